@@ -1,0 +1,20 @@
+#pragma once
+
+#include <stddef.h>
+
+#define UNUSED __attribute__((unused))
+
+// Does items [begin, end). Its results must not depend on where the ranges are cut.
+typedef void RangeFunction(const void *context, size_t begin, size_t end, float *workspace);
+
+typedef struct {
+  RangeFunction *run;
+  const void *context;
+  size_t items;
+  size_t item_cycles;  // a rough cost, which settles how many threads are worth waking
+  size_t workspace;    // floats that each thread needs to itself
+} Job;
+
+// Runs the job on the pool and the calling thread, which uses `workspace`. Workers own theirs, so
+// an operation's scratch does not depend on the thread count.
+void nnacl_pool_run(const Job *job, float *workspace);

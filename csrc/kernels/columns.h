@@ -1,0 +1,122 @@
+// Sums down the columns of a matrix, and the per-channel maps of batch and group normalisation.
+// All of them read memory in order, a few rows at a time.
+#pragma once
+
+#include "kernels/activation.h"
+
+enum { ROWS_AT_ONCE = 4 };
+
+typedef struct {
+  vec mean, scale, shift;
+} AffineVectors;
+
+INLINE AffineVectors load_affine(const Affine *affine, size_t c, size_t n) {
+  return (AffineVectors){vec_load_n(affine->mean + c, n), vec_load_n(affine->scale + c, n),
+                         vec_load_n(affine->shift + c, n)};
+}
+
+// Runs the statements with `row` and a constant `count` for each group of rows.
+#define EACH_ROW_GROUP(rows, ...)                               \
+  do {                                                          \
+    size_t row = 0;                                             \
+    for (; row + ROWS_AT_ONCE <= (rows); row += ROWS_AT_ONCE) { \
+      const size_t count = ROWS_AT_ONCE;                        \
+      __VA_ARGS__;                                              \
+    }                                                           \
+    for (; row < (rows); row++) {                               \
+      const size_t count = 1;                                   \
+      __VA_ARGS__;                                              \
+    }                                                           \
+  } while (0)
+
+INLINE void add_rows(const SumKind kind, const bool masked, const ColumnTerms *terms, size_t row,
+                     const size_t count, float *sums, size_t part_stride) {
+  EACH_VECTOR(c, n, terms->columns, {
+    vec first = vec_splat(-0.0f), second = first;  // adding -0 costs no instruction
+    AffineVectors affine = {first, first, first};
+    if (masked) affine = load_affine(&terms->affine, c, n);
+    if (sum_parts(kind) == 2) affine.mean = vec_load_n(terms->affine.mean + c, n);
+    UNROLL for (size_t i = 0; i < count; i++) {
+      const size_t at = (row + i) * terms->stride + c;
+      vec x = vec_load_n(terms->x + at, n), term = x;
+      if (sum_parts(kind) == 2) term = x = x - affine.mean;
+      if (kind == SUM_NORM_GRAD) term = vec_load_n(terms->dy + at, n);
+      if (kind == SUM_SLOPE_GRAD) term = vec_keep(~(x > 0), vec_load_n(terms->dy + at, n) * x);
+      if (masked)
+        term = clamp_grad(terms->affine.clamp, term, vec_fma(x, affine.scale, affine.shift));
+      first += term;
+      second = vec_fma(term, x, second);
+    }
+    vec_store_n(sums + c, vec_load_n(sums + c, n) + first, n);
+    float *more = sums + part_stride * (sum_parts(kind) - 1) + c;
+    if (sum_parts(kind) == 2) vec_store_n(more, vec_load_n(more, n) + second, n);
+  });
+}
+
+INLINE float sum_row(const float *x, size_t length) {
+  vec sum = vec_zero();
+  EACH_VECTOR(i, n, length, sum += vec_load_n(x + i, n));
+  return vec_sum(sum);
+}
+
+static void sum_columns(const ColumnTerms *matrix, float *sums, size_t part_stride) {
+  const ColumnTerms terms = *matrix;
+  for (size_t part = 0; part < sum_parts(terms.kind); part++) {
+    EACH_VECTOR(c, n, terms.columns, vec_store_n(sums + part * part_stride + c, vec_zero(), n));
+  }
+#define ADD_ALL_ROWS(KIND, MASKED) \
+  EACH_ROW_GROUP(terms.rows, add_rows(KIND, MASKED, &terms, row, count, sums, part_stride))
+  if (terms.kind == SUM_VALUES && terms.stride == 1) {
+    *sums = sum_row(terms.x, terms.rows);
+  } else if (terms.kind == SUM_VALUES) {
+    ADD_ALL_ROWS(SUM_VALUES, false);
+  } else if (terms.kind == SUM_MOMENTS) {
+    ADD_ALL_ROWS(SUM_MOMENTS, false);
+  } else if (terms.kind == SUM_SLOPE_GRAD) {
+    ADD_ALL_ROWS(SUM_SLOPE_GRAD, false);
+  } else if (clamps(terms.affine.clamp)) {
+    ADD_ALL_ROWS(SUM_NORM_GRAD, true);
+  } else {
+    ADD_ALL_ROWS(SUM_NORM_GRAD, false);
+  }
+}
+
+INLINE void normalize_rows(const Affine *affine, const float *x, const float *addend, float *y,
+                           size_t row, const size_t count, size_t channels) {
+  EACH_VECTOR(c, n, channels, {
+    AffineVectors a = load_affine(affine, c, n);
+    UNROLL for (size_t i = 0; i < count; i++) {
+      const size_t at = (row + i) * channels + c;
+      vec value = vec_fma(vec_load_n(x + at, n) - a.mean, a.scale, a.shift);
+      if (addend) value += vec_load_n(addend + at, n);
+      vec_store_n(y + at, vec_clamp(value, affine->clamp.low, affine->clamp.high), n);
+    }
+  });
+}
+
+static void normalize(const Affine *map, const float *x, const float *addend, float *y, size_t rows,
+                      size_t channels) {
+  const Affine affine = *map;
+  EACH_ROW_GROUP(rows, normalize_rows(&affine, x, addend, y, row, count, channels));
+}
+
+// dx = g * scale + (x - mean) * slope + offset, where g is dy inside the clamp. The clamp's mask is
+// recomputed from x, which spares a read of y.
+static void normalize_grad(const Affine *map, const float *slope, const float *offset,
+                           const float *dy, const float *x, float *dx, size_t rows,
+                           size_t channels) {
+  const Affine affine = *map;
+  const bool masked = clamps(affine.clamp);
+  EACH_ROW_GROUP(rows, EACH_VECTOR(c, n, channels, {
+                   AffineVectors a = load_affine(&affine, c, n);
+                   vec slopes = vec_load_n(slope + c, n), offsets = vec_load_n(offset + c, n);
+                   UNROLL for (size_t i = 0; i < count; i++) {
+                     const size_t at = (row + i) * channels + c;
+                     vec centred = vec_load_n(x + at, n) - a.mean, g = vec_load_n(dy + at, n);
+                     if (masked)
+                       g = clamp_grad(affine.clamp, g, vec_fma(centred, a.scale, a.shift));
+                     vec_store_n(dx + at, vec_fma(g, a.scale, vec_fma(centred, slopes, offsets)),
+                                 n);
+                   }
+                 }));
+}

@@ -1,0 +1,87 @@
+// Depthwise convolution, with channels in the lanes. Padding is skipped, never read.
+#pragma once
+
+#include "kernels/table.h"
+#include "simd/vector.h"
+
+enum { DEPTHWISE_PIXELS = 4, DEPTHWISE_VECTORS = 4 };
+
+// `pixels` neighbours share each load of the weights. Every vector has n lanes.
+INLINE void depthwise_tile(const size_t pixels, const size_t vectors, const DepthwiseRun *run,
+                           size_t pixel, size_t channel, size_t n) {
+  vec sums[DEPTHWISE_PIXELS][DEPTHWISE_VECTORS];
+  UNROLL for (size_t i = 0; i < pixels; i++) {
+    UNROLL for (size_t j = 0; j < vectors; j++) sums[i][j] = vec_zero();
+  }
+  for (size_t r = 0; r < run->taps_h; r++) {
+    const float *x_row = run->x + pixel * run->x_pixel + r * run->x_tap_h + channel;
+    const float *w_row = run->w + (ptrdiff_t)r * run->w_tap_h + channel;
+    for (size_t s = 0; s < run->taps_w; s++) {
+      const float *x = x_row + s * run->x_tap_w, *w = w_row + (ptrdiff_t)s * run->w_tap_w;
+      UNROLL for (size_t j = 0; j < vectors; j++) {
+        vec weight = vec_load_n(w + j * LANES, n);
+        UNROLL for (size_t i = 0; i < pixels; i++) {
+          sums[i][j] = vec_fma(vec_load_n(x + i * run->x_pixel + j * LANES, n), weight, sums[i][j]);
+        }
+      }
+    }
+  }
+  const Epilogue e = run->epilogue;
+  UNROLL for (size_t i = 0; i < pixels; i++) {
+    UNROLL for (size_t j = 0; j < vectors; j++) {
+      size_t c = channel + j * LANES, at = (pixel + i) * run->y_pixel + c;
+      vec sum = sums[i][j];
+      if (e.bias) sum += vec_load_n(e.bias + c, n);
+      if (e.addend) sum += vec_load_n(e.addend + at, n);
+      vec_store_n(run->y + at, vec_clamp(sum, e.clamp.low, e.clamp.high), n);
+    }
+  }
+}
+
+INLINE void depthwise_pixels(const size_t pixels, const size_t vectors, const DepthwiseRun *run,
+                             size_t pixel) {
+  size_t c = 0;
+  for (; c + vectors * LANES <= run->channels; c += vectors * LANES) {
+    depthwise_tile(pixels, vectors, run, pixel, c, LANES);
+  }
+  EACH_VECTOR(rest, n, run->channels - c, depthwise_tile(pixels, 1, run, pixel, c + rest, n));
+}
+
+static void depthwise(const DepthwiseRun *pixels) {
+  const DepthwiseRun run = *pixels;
+  size_t pixel = 0;
+  for (; pixel + DEPTHWISE_PIXELS <= run.pixels; pixel += DEPTHWISE_PIXELS) {
+    depthwise_pixels(DEPTHWISE_PIXELS, 2, &run, pixel);
+  }
+  for (; pixel < run.pixels; pixel++) depthwise_pixels(1, DEPTHWISE_VECTORS, &run, pixel);
+}
+
+INLINE void depthwise_tap_strip(const size_t vectors, const DepthwiseTap *tap, size_t channel,
+                                size_t n) {
+  vec sums[DEPTHWISE_VECTORS];
+  UNROLL for (size_t j = 0; j < vectors; j++) sums[j] = vec_zero();
+  for (size_t row = 0; row < tap->rows; row++) {
+    const float *x = tap->x + row * tap->x_row + channel,
+                *dy = tap->dy + row * tap->dy_row + channel;
+    for (size_t i = 0; i < tap->pixels; i++) {
+      UNROLL for (size_t j = 0; j < vectors; j++) {
+        sums[j] = vec_fma(vec_load_n(x + i * tap->x_pixel + j * LANES, n),
+                          vec_load_n(dy + i * tap->channels + j * LANES, n), sums[j]);
+      }
+    }
+  }
+  UNROLL for (size_t j = 0; j < vectors; j++) {
+    float *dw = tap->dw + channel + j * LANES;
+    vec_store_n(dw, vec_load_n(dw, n) + sums[j], n);
+  }
+}
+
+static void depthwise_tap_grad(const DepthwiseTap *rectangle) {
+  const DepthwiseTap tap = *rectangle;
+  size_t c = 0;
+  UNROLL for (size_t vectors = DEPTHWISE_VECTORS; vectors > 0; vectors /= 2) {
+    for (; c + vectors * LANES <= tap.channels; c += vectors * LANES)
+      depthwise_tap_strip(vectors, &tap, c, LANES);
+  }
+  if (c < tap.channels) depthwise_tap_strip(1, &tap, c, tap.channels - c);
+}

@@ -1,0 +1,118 @@
+// The register tile under dense layers and convolutions, and the packing of its second operand.
+#pragma once
+
+#include "base/size.h"
+#include "kernels/table.h"
+#include "simd/vector.h"
+
+enum { PANEL = TILE_VECTORS * LANES, TILE_ROWS = 6, NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4 };
+
+// One tile of `height` rows by `width` vectors, summed in registers. Only `rows` rows exist; the
+// rest repeat the last. The last vector has `lanes` lanes.
+INLINE void multiply_tile(const int height, const int width, const Product *p, size_t row,
+                          size_t rows, size_t column, size_t lanes) {
+  const float *a[NARROW_TILE_ROWS], *b = p->b + column * p->depth;
+  vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
+  UNROLL for (int i = 0; i < height; i++) {
+    a[i] = p->a + p->a_rows[row + size_min(i, rows - 1)];
+    UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_zero();
+  }
+
+  const size_t *step = p->a_steps, *end = step + p->depth;
+  PRAGMA(GCC unroll 2)
+  do {
+    vec weights[TILE_VECTORS];
+    UNROLL for (int j = 0; j < width; j++) weights[j] = vec_load(b + j * LANES);
+    UNROLL for (int i = 0; i < height; i++) {
+      vec value = vec_splat(a[i][*step]);
+      UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_fma(value, weights[j], sums[i][j]);
+    }
+    b += width * LANES;
+  } while (++step != end);
+
+#define EACH_SUM(...)                                                  \
+  UNROLL for (int i = 0; i < height; i++) {                            \
+    const size_t at = p->c_rows[row + size_min(i, rows - 1)] + column; \
+    UNROLL for (int j = 0; j < width; j++) {                           \
+      const size_t n = j == width - 1 ? lanes : LANES;                 \
+      (void)at, (void)n, __VA_ARGS__;                                  \
+    }                                                                  \
+  }
+  const Epilogue e = p->epilogue;
+  float *c = p->c;
+  if (e.bias) EACH_SUM(sums[i][j] += vec_load_n(e.bias + column + j * LANES, n));
+  if (e.addend) EACH_SUM(sums[i][j] += vec_load_n(e.addend + at + j * LANES, n));
+  if (clamps(e.clamp)) EACH_SUM(sums[i][j] = vec_clamp(sums[i][j], e.clamp.low, e.clamp.high));
+  EACH_SUM(vec_store_n(c + at + j * LANES, sums[i][j], n));
+}
+
+INLINE void multiply_panel(const int width, const Product *p, size_t column, size_t lanes) {
+  // Fewer than eight sums would leave the FMA units waiting on each other.
+  const size_t height = width == 1 ? NARROW_TILE_ROWS : TILE_ROWS;
+  size_t row = 0;
+  for (; row + height <= p->rows; row += height) {
+    if (height < 2 * SHORT_TILE_ROWS && p->rows - row == 2 * SHORT_TILE_ROWS) break;
+    multiply_tile(height, width, p, row, height, column, lanes);
+  }
+  for (; row + 1 < p->rows; row += SHORT_TILE_ROWS) {
+    multiply_tile(SHORT_TILE_ROWS, width, p, row, size_min(SHORT_TILE_ROWS, p->rows - row), column,
+                  lanes);
+  }
+  if (row < p->rows) multiply_tile(1, width, p, row, 1, column, lanes);
+}
+
+static void multiply(const Product *product) {
+  const Product p = *product;  // a copy that stores to c cannot alias
+  size_t column = 0;
+  for (; column + PANEL <= p.columns; column += PANEL)
+    multiply_panel(TILE_VECTORS, &p, column, LANES);
+  size_t rest = p.columns - column;
+  UNROLL for (size_t width = 1; width <= TILE_VECTORS; width++) {
+    if (divide_up(rest, LANES) == width)
+      multiply_panel(width, &p, column, rest - (width - 1) * LANES);
+  }
+}
+
+// Where a vector of columns starts in one row of a packed matrix.
+INLINE size_t packed_offset(size_t depth, size_t columns, size_t row, size_t column) {
+  size_t start = column / PANEL * PANEL;
+  size_t width = size_min(PANEL, (columns - start + LANES - 1) / LANES * LANES);
+  return start * depth + row * width + column % PANEL;
+}
+
+// The source is rows of columns.
+static void pack(const Packing *packing) {
+  const Packing p = *packing;
+  const size_t whole = p.columns / PANEL * PANEL;
+  for (size_t row = 0; row < p.rows; row++) {
+    const float *source = p.source + row * p.stride;
+    float *packed = p.packed + (p.first_row + row) * PANEL;
+    for (size_t column = 0; column < whole; column += PANEL, packed += PANEL * p.depth) {
+      UNROLL for (int j = 0; j < PANEL; j += LANES)
+          vec_store(packed + j, vec_load(source + column + j));
+    }
+    if (whole == p.columns) continue;
+    packed = p.packed + packed_offset(p.depth, p.columns, p.first_row + row, whole);
+    EACH_VECTOR(j, n, p.columns - whole, vec_store(packed + j, vec_load_n(source + whole + j, n)));
+  }
+}
+
+// The source is columns of rows.
+static void pack_transposed(const Packing *packing) {
+  const Packing p = *packing;
+  EACH_VECTOR(column, columns, p.columns, {
+    const float *source = p.source + column * p.stride;
+    const size_t start = packed_offset(p.depth, p.columns, p.first_row, column);
+    const size_t width = packed_offset(p.depth, p.columns, p.first_row + 1, column) - start;
+    EACH_VECTOR(row, rows, p.rows, {
+      vec square[LANES];
+      UNROLL for (size_t i = 0; i < LANES; i++) {
+        square[i] = i < columns ? vec_load_n(source + i * p.stride + row, rows) : vec_zero();
+      }
+      vec_transpose(square);
+      UNROLL for (size_t i = 0; i < LANES; i++) {
+        if (i < rows) vec_store(p.packed + start + (row + i) * width, square[i]);
+      }
+    });
+  });
+}

@@ -1,0 +1,35 @@
+#include "net/program.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/float_mode.h"
+#include "ops/operations.h"
+
+Operation *nnacl_find_operation(const char *name) {
+#define MATCH_OPERATION(operation) \
+  if (strcmp(name, #operation) == 0) return nnacl_op_##operation;
+  EACH_OPERATION(MATCH_OPERATION)
+  return NULL;
+}
+
+int nnacl_plan_instruction(const Instruction *instruction, size_t *scratch_bytes) {
+  Call call = nnacl_planning_call();
+  instruction->operation(&call, &instruction->args);
+  *scratch_bytes = nnacl_planned_bytes(&call);
+  return call.status;
+}
+
+int nnacl_run_program(const Instruction *program, size_t count, void *scratch, size_t scratch_bytes,
+                      double *seconds) {
+  Call call = nnacl_running_call(scratch, scratch_bytes);
+  FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
+  for (size_t i = 0; i < count && call.status == NNACL_OK; i++) {
+    double start = seconds ? clock_seconds() : 0;
+    call.used = 0;
+    program[i].operation(&call, &program[i].args);
+    if (seconds) seconds[i] = clock_seconds() - start;
+  }
+  swap_float_mode(mode);
+  return call.status;
+}

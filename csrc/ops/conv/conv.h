@@ -1,0 +1,81 @@
+// Convolution: the three passes, and the three algorithms that they choose between by shape.
+#pragma once
+
+#include "ops/axis.h"
+#include "ops/call.h"
+
+// A window sliding over a batch of images. The forward pass is one sweep, and the input gradient
+// one for each stride phase.
+typedef struct {
+  size_t batch, groups, source_c, dest_c, kernel_w;
+  bool transposed;  // the weights' last axis runs over the source's channels
+  Axis h, w;
+} Sweep;
+
+typedef struct {
+  const float *source, *weights;
+  float *dest;
+  Epilogue epilogue;
+} SweepData;
+
+typedef struct {
+  const float *dy, *x;
+  float *dw;
+} WeightsGradData;
+
+static inline size_t sweep_pixels(const Sweep *s) { return s->batch * s->h.count * s->w.count; }
+
+// The products in one result.
+static inline size_t sweep_depth(const Sweep *s) {
+  return s->h.taps * s->w.taps * (s->source_c / s->groups);
+}
+
+static inline size_t sweep_weight_tap(const Sweep *s, size_t r, size_t c) {
+  return (size_t)(s->h.first_weight + (ptrdiff_t)r * s->h.weight_step) * s->kernel_w +
+         (size_t)(s->w.first_weight + (ptrdiff_t)c * s->w.weight_step);
+}
+
+static inline size_t sweep_dest_offset(const Sweep *s, size_t image, size_t row, size_t column) {
+  size_t line = image * s->h.dest + s->h.dest_first + row * s->h.dest_step;
+  return (line * s->w.dest + s->w.dest_first + column * s->w.dest_step) * s->dest_c;
+}
+
+static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t column_phase) {
+  return (Sweep){forward->batch,
+                 forward->groups,
+                 forward->dest_c,
+                 forward->source_c,
+                 forward->kernel_w,
+                 true,
+                 axis_phase(&forward->h, row_phase),
+                 axis_phase(&forward->w, column_phase)};
+}
+
+// The one validator. Returns false, and sets the call's status, for a shape that is impossible.
+bool nnacl_conv_sweep(Call *call, const NnaclConv2d *p, Sweep *forward);
+
+void nnacl_conv_forward(Call *call, const Sweep *forward, SweepData data);
+void nnacl_conv_grad_input(Call *call, const Sweep *forward, SweepData data);
+void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
+
+// Packs rows `steps` (tap by tap, channel by channel) and some columns of one group's weights.
+void nnacl_pack_weights(const Kernels *kernels, const Sweep *sweep, const float *weights,
+                        size_t group, Span steps, Span columns, float *packed);
+
+// A weight gradient with too few tiles to share out is summed over chunks of the pixels. Each chunk
+// writes a whole gradient of its own, and these are then added in order.
+size_t nnacl_pixel_chunks(size_t tiles, size_t most);
+float *nnacl_chunk_gradients(Call *call, const Sweep *forward, size_t chunks, float *dw);
+void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
+                               const float *partial, float *dw);
+
+void nnacl_direct(Call *call, const Sweep *sweep, SweepData data);
+void nnacl_direct_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
+
+bool nnacl_winograd_pays(const Sweep *sweep);
+void nnacl_winograd(Call *call, const Sweep *sweep, SweepData data);
+void nnacl_winograd_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
+
+void nnacl_depthwise_forward(Call *call, const Sweep *forward, SweepData data);
+void nnacl_depthwise_grad_input(Call *call, const Sweep *forward, SweepData data);
+void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);

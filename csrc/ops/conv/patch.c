@@ -1,0 +1,114 @@
+#include "ops/conv/patch.h"
+
+#include <string.h>
+
+enum { TILE_ROWS_MULTIPLE = 24 };  // of every tile height
+
+Blocking nnacl_blocking(const Sweep *s, size_t wanted) {
+  size_t height = s->h.count, width = s->w.count;
+  Blocking b = {.images = 1, .rows = 1, .columns = width};
+  if (width > wanted) {
+    b.columns = size_min(width, even_piece(width, wanted, TILE_ROWS_MULTIPLE));
+  } else if (height * width > wanted) {
+    b.rows = even_piece(height, divide_up(wanted, width), 1);
+  } else {
+    b.rows = height;
+    b.images = even_piece(s->batch, divide_up(wanted, height * width), 1);
+  }
+  b.pixels = b.images * b.rows * b.columns;
+  b.blocks =
+      divide_up(s->batch, b.images) * divide_up(height, b.rows) * divide_up(width, b.columns);
+  return b;
+}
+
+Block nnacl_nth_block(const Sweep *s, const Blocking *b, size_t index) {
+  size_t across = divide_up(s->w.count, b->columns), down = divide_up(s->h.count, b->rows);
+  Block block = {.images = nth_piece(s->batch, b->images, index / across / down),
+                 .rows = nth_piece(s->h.count, b->rows, index / across % down),
+                 .columns = nth_piece(s->w.count, b->columns, index % across)};
+  block.pixels = block.images.count * block.rows.count * block.columns.count;
+  return block;
+}
+
+static bool stays_inside(const Axis *axis, Span positions) {
+  ptrdiff_t start = axis_start(axis, positions.first);
+  return start >= 0 && (size_t)start + axis_reach(axis, positions.count) <= axis->source;
+}
+
+size_t nnacl_patch_floats(const Sweep *s, const Blocking *b, size_t channels) {
+  if (stays_inside(&s->h, (Span){0, s->h.count}) && stays_inside(&s->w, (Span){0, s->w.count}))
+    return 0;
+  return size_mul4(b->images, axis_reach(&s->h, b->rows), axis_reach(&s->w, b->columns), channels);
+}
+
+static void copy_pixels(const float *source, size_t stride, size_t pixels, size_t channels,
+                        float *copy) {
+  if (stride == channels) channels *= pixels, pixels = 1;
+  for (size_t i = 0; i < pixels; i++)
+    memcpy(copy + i * channels, source + i * stride, channels * sizeof(float));
+}
+
+Patch nnacl_patch(const Sweep *s, const Block *block, const float *source, Span channels,
+                  float *copy) {
+  const size_t source_row = s->w.source * s->source_c, source_image = s->h.source * source_row;
+  const ptrdiff_t top = axis_start(&s->h, block->rows.first),
+                  left = axis_start(&s->w, block->columns.first);
+  // Wraps below zero where the corner is in the padding.
+  const size_t corner = block->images.first * source_image + (size_t)top * source_row +
+                        (size_t)left * s->source_c + channels.first;
+  if (stays_inside(&s->h, block->rows) && stays_inside(&s->w, block->columns)) {
+    return (Patch){source + corner, source_image, source_row, s->source_c};
+  }
+
+  const size_t height = axis_reach(&s->h, block->rows.count),
+               width = axis_reach(&s->w, block->columns.count);
+  const Patch patch = {copy, height * width * channels.count, width * channels.count,
+                       channels.count};
+  const Span rows = span_inside(top, 1, height, s->h.source),
+             columns = span_inside(left, 1, width, s->w.source);
+  float *filled = copy;
+  for (size_t image = 0; image < block->images.count && columns.count; image++) {
+    for (size_t row = rows.first; row < rows.first + rows.count; row++) {
+      float *pixels = copy + image * patch.image + row * patch.row + columns.first * patch.pixel;
+      memset(filled, 0, (size_t)(pixels - filled) * sizeof(float));
+      copy_pixels(
+          source + (corner + image * source_image + row * source_row + columns.first * s->source_c),
+          s->source_c, columns.count, channels.count, pixels);
+      filled = pixels + columns.count * patch.pixel;
+    }
+  }
+  memset(filled, 0, (size_t)(copy + block->images.count * patch.image - filled) * sizeof(float));
+  return patch;
+}
+
+void nnacl_window_offsets(const Sweep *s, const Block *block, const Patch *patch, size_t *offsets) {
+  for (size_t image = 0; image < block->images.count; image++) {
+    for (size_t row = 0; row < block->rows.count; row++, offsets += block->columns.count) {
+      strided_offsets(image * patch->image + row * s->h.stride * patch->row,
+                      s->w.stride * patch->pixel, block->columns.count, offsets);
+    }
+  }
+}
+
+void nnacl_tap_offsets(const Sweep *s, const Patch *patch, Span steps, size_t *offsets) {
+  const size_t channels = s->source_c / s->groups;
+  size_t channel = steps.first % channels, tap = steps.first / channels;
+  size_t row = tap / s->w.taps, column = tap % s->w.taps;
+  for (size_t done = 0, count; done < steps.count; done += count, channel = 0) {
+    count = size_min(channels - channel, steps.count - done);
+    strided_offsets(
+        row * s->h.spacing * patch->row + column * s->w.spacing * patch->pixel + channel, 1, count,
+        offsets + done);
+    if (++column == s->w.taps) column = 0, row++;
+  }
+}
+
+void nnacl_dest_offsets(const Sweep *s, const Block *block, size_t *offsets) {
+  for (size_t image = 0; image < block->images.count; image++) {
+    for (size_t row = 0; row < block->rows.count; row++, offsets += block->columns.count) {
+      size_t first = sweep_dest_offset(s, block->images.first + image, block->rows.first + row,
+                                       block->columns.first);
+      strided_offsets(first, s->w.dest_step * s->dest_c, block->columns.count, offsets);
+    }
+  }
+}

@@ -1,0 +1,38 @@
+// Direct convolution works on one block of output pixels at a time. It reads the source under the
+// block in place, or from a small zero-bordered copy where the block touches the padding.
+#pragma once
+
+#include "ops/conv/conv.h"
+
+// The size of a block: part of a row, whole rows or whole images, so its pixels are consecutive.
+typedef struct {
+  size_t images, rows, columns, pixels, blocks;
+} Blocking;
+
+typedef struct {
+  Span images, rows, columns;
+  size_t pixels;
+} Block;
+
+// The source under a block, and the distances in it.
+typedef struct {
+  const float *data;
+  size_t image, row, pixel;
+} Patch;
+
+Blocking nnacl_blocking(const Sweep *sweep, size_t wanted_pixels);
+Block nnacl_nth_block(const Sweep *sweep, const Blocking *blocking, size_t index);
+
+size_t nnacl_patch_floats(const Sweep *sweep, const Blocking *blocking, size_t channels);
+Patch nnacl_patch(const Sweep *sweep, const Block *block, const float *source, Span channels,
+                  float *copy);
+
+// The offset tables of a Product.
+void nnacl_window_offsets(const Sweep *sweep, const Block *block, const Patch *patch,
+                          size_t *offsets);
+void nnacl_tap_offsets(const Sweep *sweep, const Patch *patch, Span steps, size_t *offsets);
+void nnacl_dest_offsets(const Sweep *sweep, const Block *block, size_t *offsets);
+
+static inline void strided_offsets(size_t first, size_t stride, size_t count, size_t *offsets) {
+  for (size_t i = 0; i < count; i++) offsets[i] = first + i * stride;
+}

@@ -1,0 +1,40 @@
+// AVX-512: 32 registers of 16 floats. simd/portable.h explains the names.
+#pragma once
+
+#include <immintrin.h>
+
+#include "simd/inline.h"
+
+enum { LANES = 16, TILE_VECTORS = 4 };
+typedef float vec __attribute__((vector_size(64)));
+
+INLINE vec vec_splat(float x) { return _mm512_set1_ps(x); }
+INLINE vec vec_load(const float *p) { return _mm512_loadu_ps(p); }
+INLINE void vec_store(float *p, vec v) { _mm512_storeu_ps(p, v); }
+
+INLINE vec vec_load_tail(const float *p, size_t n) {
+  return _mm512_maskz_loadu_ps((__mmask16)((1u << n) - 1), p);
+}
+
+INLINE void vec_store_tail(float *p, vec v, size_t n) {
+  _mm512_mask_storeu_ps(p, (__mmask16)((1u << n) - 1), v);
+}
+
+INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec vec_sqrt(vec x) { return _mm512_sqrt_ps(x); }
+INLINE vec vec_min(vec bound, vec x) { return _mm512_min_ps(bound, x); }
+INLINE vec vec_max(vec bound, vec x) { return _mm512_max_ps(bound, x); }
+
+// Four perfect shuffles of the 256 values.
+INLINE void vec_transpose(vec rows[LANES]) {
+  __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+  UNROLL for (int round = 0; round < 4; round++) {
+    vec mixed[LANES];
+    UNROLL for (int i = 0; i < 8; i++) {
+      mixed[2 * i] = _mm512_permutex2var_ps(rows[i], low, rows[i + 8]);
+      mixed[2 * i + 1] = _mm512_permutex2var_ps(rows[i], high, rows[i + 8]);
+    }
+    UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+  }
+}

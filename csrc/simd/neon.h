@@ -1,0 +1,39 @@
+// NEON on aarch64: 32 registers of 4 floats. simd/portable.h explains the names.
+#pragma once
+
+#include <arm_neon.h>
+
+#include "simd/inline.h"
+
+enum { LANES = 4, TILE_VECTORS = 4 };
+typedef float32x4_t vec;
+
+INLINE vec vec_splat(float x) { return vdupq_n_f32(x); }
+INLINE vec vec_load(const float *p) { return vld1q_f32(p); }
+INLINE void vec_store(float *p, vec v) { vst1q_f32(p, v); }
+
+INLINE vec vec_load_tail(const float *p, size_t n) {
+  vec v = vld1q_lane_f32(p, vdupq_n_f32(0), 0);
+  if (n > 1) v = vld1q_lane_f32(p + 1, v, 1);
+  if (n > 2) v = vld1q_lane_f32(p + 2, v, 2);
+  return v;
+}
+
+INLINE void vec_store_tail(float *p, vec v, size_t n) {
+  vst1q_lane_f32(p, v, 0);
+  if (n > 1) vst1q_lane_f32(p + 1, v, 1);
+  if (n > 2) vst1q_lane_f32(p + 2, v, 2);
+}
+
+INLINE vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+INLINE vec vec_sqrt(vec x) { return vsqrtq_f32(x); }
+INLINE vec vec_min(vec bound, vec x) { return vminq_f32(bound, x); }
+INLINE vec vec_max(vec bound, vec x) { return vmaxq_f32(bound, x); }
+
+INLINE void vec_transpose(vec rows[LANES]) {
+  float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);
+  UNROLL for (int i = 0; i < 2; i++) {
+    rows[2 * i] = vzip1q_f32(even.val[i], odd.val[i]);
+    rows[2 * i + 1] = vzip2q_f32(even.val[i], odd.val[i]);
+  }
+}

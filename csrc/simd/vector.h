@@ -1,0 +1,64 @@
+// Built on whichever instruction set's header was included before.
+#pragma once
+
+#include <stdint.h>
+
+#include "simd/inline.h"
+
+// A comparison's result: all ones in the lanes where it holds.
+typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
+typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
+
+INLINE vec vec_zero(void) { return vec_splat(0); }
+INLINE vec vec_load_n(const float *p, size_t n) {
+  return n == LANES ? vec_load(p) : vec_load_tail(p, n);
+}
+
+INLINE void vec_store_n(float *p, vec v, size_t n) {
+  if (n == LANES) {
+    vec_store(p, v);
+  } else {
+    vec_store_tail(p, v, n);
+  }
+}
+
+INLINE vec vec_select(ivec mask, vec yes, vec no) {
+  return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
+}
+INLINE vec vec_keep(ivec mask, vec v) { return (vec)(mask & (ivec)v); }
+INLINE vec vec_abs(vec x) { return (vec)((ivec)x & INT32_MAX); }
+
+INLINE vec vec_clamp(vec x, float low, float high) {
+  return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
+}
+
+INLINE ivec vec_lane_numbers(void) {
+  ivec numbers = {0};
+  UNROLL for (int i = 0; i < LANES; i++) numbers[i] = i;
+  return numbers;
+}
+
+INLINE ivec vec_first_lanes(size_t n) { return vec_lane_numbers() < (int32_t)n; }
+
+INLINE float vec_sum(vec v) {
+  float pairs[LANES / 2], sum = 0;
+  UNROLL for (int i = 0; i < LANES / 2; i++) pairs[i] = v[i] + v[i + LANES / 2];
+  UNROLL for (int i = 0; i < LANES / 2; i++) sum += pairs[i];
+  return sum;
+}
+
+// Runs the statements for each vector of [0, length): `i` is its offset and `n` its lane count.
+// Body and tail are the same source, so they give the same bits.
+#define EACH_VECTOR(i, n, length, ...)         \
+  do {                                         \
+    const size_t end_##i = (length);           \
+    size_t i = 0;                              \
+    for (; i + LANES <= end_##i; i += LANES) { \
+      const size_t n = LANES;                  \
+      __VA_ARGS__;                             \
+    }                                          \
+    if (end_##i % LANES) {                     \
+      const size_t n = end_##i % LANES;        \
+      __VA_ARGS__;                             \
+    }                                          \
+  } while (0)
