@@ -1,0 +1,116 @@
+"""Neural-network training on ordinary CPUs."""
+
+from . import (
+    _runtime,
+    data,
+    distributed,
+    layers,
+    losses,
+    models,
+    onnx,
+    ops,
+    optimizers,
+    primitives,
+    schedules,
+)
+from ._files.restore import load_model
+from ._fitting import DivergenceError
+from ._graph import Input, Tensor
+from ._model import Model, Sequential
+from ._runtime import get_num_threads, isa, set_num_threads
+from ._trainer import Trainer
+from ._version import __version__
+from .layers import (
+    Activation,
+    Add,
+    AvgPool2D,
+    BatchNorm,
+    Concatenate,
+    Conv2D,
+    Conv2DTranspose,
+    Dense,
+    DepthwiseConv2D,
+    Divide,
+    Dropout,
+    ElementwiseActivationLayer,
+    ElementwiseActivationType,
+    Flatten,
+    GlobalAvgPool2D,
+    GroupNorm,
+    LayerNorm,
+    MaxPool2D,
+    Mean,
+    Multiply,
+    Pad,
+    PReLU,
+    Reshape,
+    Softmax,
+    Subtract,
+    TrainableFunction,
+)
+from .losses import BinaryCrossEntropy, Huber, MeanSquaredError, SoftmaxCrossEntropy
+from .optimizers import SGD, Adam, AdamW
+from .schedules import CosineDecay, StepDecay, Warmup
+
+__all__ = [
+    "SGD",
+    "Activation",
+    "Adam",
+    "AdamW",
+    "Add",
+    "AvgPool2D",
+    "BatchNorm",
+    "BinaryCrossEntropy",
+    "Concatenate",
+    "Conv2D",
+    "Conv2DTranspose",
+    "CosineDecay",
+    "Dense",
+    "DepthwiseConv2D",
+    "DivergenceError",
+    "Divide",
+    "Dropout",
+    "ElementwiseActivationLayer",
+    "ElementwiseActivationType",
+    "Flatten",
+    "GlobalAvgPool2D",
+    "GroupNorm",
+    "Huber",
+    "Input",
+    "LayerNorm",
+    "MaxPool2D",
+    "Mean",
+    "MeanSquaredError",
+    "Model",
+    "Multiply",
+    "PReLU",
+    "Pad",
+    "Reshape",
+    "Sequential",
+    "Softmax",
+    "SoftmaxCrossEntropy",
+    "StepDecay",
+    "Subtract",
+    "Tensor",
+    "TrainableFunction",
+    "Trainer",
+    "Warmup",
+    "__version__",
+    "data",
+    "distributed",
+    "get_num_threads",
+    "isa",
+    "layers",
+    "load_model",
+    "losses",
+    "models",
+    "onnx",
+    "ops",
+    "optimizers",
+    "primitives",
+    "schedules",
+    "set_num_threads",
+]
+
+_runtime.check_environment()
+_runtime.register_with_threadpoolctl()

@@ -1,0 +1,1 @@
+"""Turns a graph of layers into C programs: fusion, lowering, memory planning, binding."""

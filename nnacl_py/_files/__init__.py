@@ -1,0 +1,1 @@
+"""Saving and loading. docs/files.md describes the format."""

@@ -1,0 +1,167 @@
+"""Losses: ``value, dy = loss(prediction, target)``. They never broadcast."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from . import _checks
+from ._arrays import Array, float_array, real_array
+from ._checks import Shape
+from ._engine.plan import Plan
+from ._engine.tape import Buffer, Slot, Tape
+
+__all__ = ["BinaryCrossEntropy", "Huber", "MeanSquaredError", "SoftmaxCrossEntropy"]
+
+
+def _without_unit_axis(shape: Shape) -> Shape:
+    return shape[:-1] if len(shape) > 1 and shape[-1] == 1 else shape
+
+
+def _check_rows(target: Array, valid: Array, first_row: int, expected: str) -> None:
+    if not valid.all():
+        place = np.unravel_index(valid.argmin(), valid.shape)
+        raise ValueError(
+            f"target in row {first_row + place[0]} must be {expected}, not {target[place]}"
+        )
+
+
+def _check_probabilities(target: Array, first_row: int) -> None:
+    _check_rows(target, (target >= 0) & (target <= 1), first_row, "between 0 and 1")
+
+
+@dataclass(frozen=True)
+class _Loss:
+    reduction: str = field(default="mean", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.reduction not in ("mean", "sum"):
+            raise ValueError(f"reduction must be 'mean' or 'sum', not {self.reduction!r}")
+
+    def __call__(self, prediction: Any, target: Any) -> tuple[float, Array]:
+        """The loss, and its gradient with respect to ``prediction``."""
+        prediction = float_array("prediction", prediction)
+        shape = _checks.shape("prediction", prediction.shape, batched=True)
+        target = self._checked_target(target, shape)
+        tape = Tape()
+        value, dy = self._record(tape, prediction, target, shape, target.dtype == np.uint32)
+        tape.deliver(dy, gradient := np.empty(shape, np.float32))
+        plan = Plan.with_own_memory(tape, {"value": (value, ())})
+        plan.run("forward")
+        return float(plan.ports["value"]), gradient
+
+    def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
+        """As the kernel takes it: labels as uint32, all else as float32."""
+        target = float_array("target", target)
+        if shape not in (target.shape, _without_unit_axis(target.shape), (*target.shape, 1)):
+            raise ValueError(f"target must have the prediction's shape {shape}, not {target.shape}")
+        return target.reshape(shape)
+
+    def _record(
+        self, tape: Tape, prediction: Buffer, target: Buffer, shape: Shape, labels: bool
+    ) -> tuple[Slot, Slot]:
+        """Returns the value and the gradient."""
+        raise NotImplementedError
+
+    def _accuracy(self, prediction: Array, target: Array) -> float | None:
+        return None
+
+    def _scale(self, terms: int) -> float:
+        return 1 / max(terms, 1) if self.reduction == "mean" else 1.0
+
+
+@dataclass(frozen=True)
+class SoftmaxCrossEntropy(_Loss):
+    """Takes logits along the last axis, and integer labels or rows of probabilities."""
+
+    label_smoothing: float = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["label_smoothing"] = _checks.finite(
+            "label_smoothing", self.label_smoothing, 0, 1
+        )
+
+    def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
+        target = real_array("target", target)
+        if len(shape) < 2:
+            raise ValueError(f"prediction must have a class axis after the batch, not be {shape}")
+        classes = shape[-1]
+        if target.shape == shape and (classes > 1 or target.dtype.kind == "f"):
+            _check_probabilities(target, first_row)
+            return float_array("target", target)
+        if target.shape not in (shape[:-1], (*shape[:-1], 1)):
+            raise ValueError(
+                f"target must be labels of shape {shape[:-1]} or probabilities of shape {shape}, "
+                f"not of shape {target.shape}"
+            )
+        valid = (target >= 0) & (target < classes)
+        if target.dtype.kind == "f":
+            valid &= target == np.floor(target)
+        _check_rows(target, valid, first_row, f"a label from 0 to {classes - 1}")
+        return target.astype(np.uint32, order="C").reshape(shape[:-1])
+
+    def _record(
+        self, tape: Tape, prediction: Buffer, target: Buffer, shape: Shape, labels: bool
+    ) -> tuple[Slot, Slot]:
+        rows, value, dy = math.prod(shape[:-1]), Slot(()), Slot(shape)
+        targets = [None, target] if labels else [target, None]
+        tape.emit(
+            "cross_entropy",
+            (rows, shape[-1]),
+            [prediction, dy, value, *targets],
+            (self.label_smoothing, self._scale(rows)),
+        )
+        return value, dy
+
+    def _accuracy(self, prediction: Array, target: Array) -> float:
+        labels = target if target.dtype == np.uint32 else target.argmax(-1)
+        return float(np.mean(prediction.argmax(-1) == labels))
+
+
+@dataclass(frozen=True)
+class _PointwiseLoss(_Loss):
+    _kind: ClassVar[int]  # LossKind in csrc/kernels/table.h
+
+    def _record(
+        self, tape: Tape, prediction: Buffer, target: Buffer, shape: Shape, labels: bool
+    ) -> tuple[Slot, Slot]:
+        length, value, dy = math.prod(shape), Slot(()), Slot(shape)
+        scalars = (getattr(self, "delta", 0.0), self._scale(length))
+        tape.emit("pointwise_loss", (self._kind, length), [prediction, dy, value, target], scalars)
+        return value, dy
+
+
+@dataclass(frozen=True)
+class MeanSquaredError(_PointwiseLoss):
+    """``(prediction - target) ** 2``."""
+
+    _kind = 0
+
+
+@dataclass(frozen=True)
+class Huber(_PointwiseLoss):
+    """Half the squared error up to ``delta``, and linear beyond it."""
+
+    delta: float = 1
+    _kind = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["delta"] = _checks.positive("delta", self.delta)
+
+
+@dataclass(frozen=True)
+class BinaryCrossEntropy(_PointwiseLoss):
+    """Takes logits, and targets between 0 and 1."""
+
+    _kind = 2
+
+    def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
+        checked = super()._checked_target(target, shape)
+        _check_probabilities(checked, first_row)
+        return checked
+
+    def _accuracy(self, prediction: Array, target: Array) -> float:
+        return float(np.mean((prediction > 0) == (target > 0.5)))

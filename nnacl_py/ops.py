@@ -1,0 +1,315 @@
+"""One call, one kernel.
+
+Inputs may be any real array-like. ``out=`` takes any writable float32 array of the right shape,
+even one that overlaps an input. Images are NHWC, and convolution weights
+``(kh, kw, in_channels / groups, out_channels)``.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from . import _activations as _kinds
+from . import _checks, _core
+from ._activations import NO_CLAMP
+from ._arrays import Array, check_shape, compute_into, float_array
+from ._checks import Pair, Shape
+from ._window import Convolution, IntOrPair, Padding, checked_padding, convolution
+
+__all__ = [
+    "bias_grad",
+    "conv2d",
+    "conv2d_grad_input",
+    "conv2d_grad_weights",
+    "elu",
+    "elu_grad",
+    "gelu",
+    "gelu_grad",
+    "hsigmoid",
+    "hsigmoid_grad",
+    "hswish",
+    "hswish_grad",
+    "leaky_relu",
+    "leaky_relu_grad",
+    "relu",
+    "relu6",
+    "relu6_grad",
+    "relu_grad",
+    "sigmoid",
+    "sigmoid_grad",
+    "silu",
+    "silu_grad",
+    "softplus",
+    "softplus_grad",
+    "tanh",
+    "tanh_grad",
+]
+
+
+def _run(
+    name: str,
+    dims: Shape,
+    inputs: Sequence[Array | None],
+    shape: Shape,
+    out: Array | None,
+    scalars: Sequence[float] = (),
+) -> Array:
+    def compute(result: Array) -> None:
+        program = _core.Program()
+        program.add(name, dims, [*inputs, result], scalars)
+        program.run()
+
+    return compute_into(out, shape, inputs, compute)
+
+
+def _forward(kind: int, alpha: float, x: Any, out: Array | None) -> Array:
+    result = _core.activate(kind, alpha, 0.0, False, None, x, out)
+    if result is not None:
+        return result
+    x = float_array("x", x)
+    return _run("activation", (kind, x.size), [x], x.shape, out, (alpha, 0.0))
+
+
+def _gradient(kind: int, alpha: float, dy: Any, x: Any, out: Array | None) -> Array:
+    result = _core.activate(kind, alpha, 0.0, True, dy, x, out)
+    if result is not None:
+        return result
+    x = float_array("y" if kind in (_kinds.SIGMOID, _kinds.TANH) else "x", x)
+    dy = float_array("dy", dy)
+    check_shape("dy", dy, x.shape)
+    return _run("activation_grad", (kind, x.size), [dy, x], x.shape, out, (alpha, 0.0))
+
+
+def _slope(alpha: Any) -> float:
+    return alpha if type(alpha) is float and alpha - alpha == 0 else _checks.finite("alpha", alpha)
+
+
+def _sloped(values: Array, x: Array, alpha: Any, out: Array | None) -> Array:
+    slopes = float_array("alpha", alpha)
+    channels = x.shape[-1] if x.ndim and slopes.ndim else 1
+    if slopes.size != channels or slopes.size not in (1, *slopes.shape[-1:]):
+        raise ValueError(
+            f"alpha must be a number or one slope for each of the {channels} channels, "
+            f"not of shape {slopes.shape}"
+        )
+    return _run("sloped", (x.size // max(channels, 1), channels), [values, x, slopes], x.shape, out)
+
+
+def leaky_relu(x: Any, alpha: Any, *, out: Array | None = None) -> Array:
+    """``x`` where x > 0, else ``alpha * x``. ``alpha`` is a number or one slope per channel."""
+    if isinstance(alpha, (float, int)):
+        return _forward(_kinds.LEAKY_RELU, _slope(alpha), x, out)
+    x = float_array("x", x)
+    return _sloped(x, x, alpha, out)
+
+
+def leaky_relu_grad(dy: Any, x: Any, alpha: Any, *, out: Array | None = None) -> Array:
+    """``dy`` where x > 0, else ``alpha * dy``."""
+    if isinstance(alpha, (float, int)):
+        return _gradient(_kinds.LEAKY_RELU, _slope(alpha), dy, x, out)
+    dy, x = float_array("dy", dy), float_array("x", x)
+    check_shape("dy", dy, x.shape)
+    return _sloped(dy, x, alpha, out)
+
+
+def elu(x: Any, alpha: float = 1, *, out: Array | None = None) -> Array:
+    """``x`` where x > 0, else ``alpha * (exp(x) - 1)``."""
+    return _forward(_kinds.ELU, _slope(alpha), x, out)
+
+
+def elu_grad(dy: Any, x: Any, alpha: float = 1, *, out: Array | None = None) -> Array:
+    """``dy`` where x > 0, else ``dy * alpha * exp(x)``."""
+    return _gradient(_kinds.ELU, _slope(alpha), dy, x, out)
+
+
+def relu(x: Any, *, out: Array | None = None) -> Array:
+    """``max(x, 0)``."""
+    return _forward(_kinds.CLAMP, math.inf, x, out)
+
+
+def relu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
+    """``dy`` where x > 0, else 0."""
+    return _gradient(_kinds.CLAMP, math.inf, dy, x, out)
+
+
+def relu6(x: Any, *, out: Array | None = None) -> Array:
+    """``min(max(x, 0), 6)``."""
+    return _forward(_kinds.CLAMP, 6.0, x, out)
+
+
+def relu6_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
+    """``dy`` where 0 < x < 6, else 0."""
+    return _gradient(_kinds.CLAMP, 6.0, dy, x, out)
+
+
+def sigmoid(x: Any, *, out: Array | None = None) -> Array:
+    """``1 / (1 + exp(-x))``."""
+    return _forward(_kinds.SIGMOID, 0.0, x, out)
+
+
+def sigmoid_grad(dy: Any, y: Any, *, out: Array | None = None) -> Array:
+    """``dy * y * (1 - y)``, from the forward pass's output."""
+    return _gradient(_kinds.SIGMOID, 0.0, dy, y, out)
+
+
+def tanh(x: Any, *, out: Array | None = None) -> Array:
+    """The hyperbolic tangent."""
+    return _forward(_kinds.TANH, 0.0, x, out)
+
+
+def tanh_grad(dy: Any, y: Any, *, out: Array | None = None) -> Array:
+    """``dy * (1 - y**2)``, from the forward pass's output."""
+    return _gradient(_kinds.TANH, 0.0, dy, y, out)
+
+
+def hswish(x: Any, *, out: Array | None = None) -> Array:
+    """``x * relu6(x + 3) / 6``."""
+    return _forward(_kinds.HSWISH, 0.0, x, out)
+
+
+def hswish_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
+    """0 for x <= -3, ``dy`` for x >= 3, else ``dy * (2 * x + 3) / 6``."""
+    return _gradient(_kinds.HSWISH, 0.0, dy, x, out)
+
+
+def hsigmoid(x: Any, *, out: Array | None = None) -> Array:
+    """``relu6(x + 3) / 6``."""
+    return _forward(_kinds.HSIGMOID, 0.0, x, out)
+
+
+def hsigmoid_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
+    """``dy / 6`` where -3 < x < 3, else 0."""
+    return _gradient(_kinds.HSIGMOID, 0.0, dy, x, out)
+
+
+def gelu(x: Any, *, out: Array | None = None) -> Array:
+    """``x * (1 + erf(x / sqrt(2))) / 2``."""
+    return _forward(_kinds.GELU, 0.0, x, out)
+
+
+def gelu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
+    """The gradient of :func:`gelu`."""
+    return _gradient(_kinds.GELU, 0.0, dy, x, out)
+
+
+def silu(x: Any, *, out: Array | None = None) -> Array:
+    """``x * sigmoid(x)``."""
+    return _forward(_kinds.SILU, 0.0, x, out)
+
+
+def silu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
+    """The gradient of :func:`silu`."""
+    return _gradient(_kinds.SILU, 0.0, dy, x, out)
+
+
+def softplus(x: Any, *, out: Array | None = None) -> Array:
+    """``log(1 + exp(x))``."""
+    return _forward(_kinds.SOFTPLUS, 0.0, x, out)
+
+
+def softplus_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
+    """``dy * sigmoid(x)``."""
+    return _gradient(_kinds.SOFTPLUS, 0.0, dy, x, out)
+
+
+def _images(name: str, value: Any) -> Array:
+    array = float_array(name, value)
+    _checks.image_shape(name, array.shape)
+    _checks.shape(name, array.shape, batched=True)
+    return array
+
+
+def _weights(w: Any) -> Array:
+    w = float_array("w", w)
+    if w.ndim != 4 or w.size == 0:
+        raise ValueError(
+            f"w must have shape (kh, kw, in_channels / groups, filters), not {w.shape}"
+        )
+    return w
+
+
+def _convolution(
+    shape: Shape, filters: int, kernel: Pair, stride: Any, padding: Any, dilation: Any, groups: Any
+) -> Convolution:
+    return convolution(
+        shape,
+        filters,
+        kernel,
+        _checks.pair("stride", stride),
+        checked_padding(padding),
+        _checks.pair("dilation", dilation),
+        _checks.integer("groups", groups),
+    )
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: IntOrPair = 1,
+    padding: Padding = 0,
+    dilation: IntOrPair = 1,
+    groups: int = 1,
+    out: Array | None = None,
+) -> Array:
+    """Convolve images with filters, as neural networks do: without flipping them.
+
+    ``padding`` is an integer, ``(h, w)``, ``((top, bottom), (left, right))``, ``"valid"`` or
+    ``"same"``, which gives ``ceil(input / stride)`` pixels.
+    """
+    x, w = _images("x", x), _weights(w)
+    conv = _convolution(x.shape, w.shape[3], w.shape[:2], stride, padding, dilation, groups)
+    check_shape("w", w, conv.weight_shape)
+    if bias is not None:
+        bias = float_array("bias", bias)
+        check_shape("bias", bias, w.shape[3:])
+    return _run("conv_forward", conv.dims, [x, w, bias, None], conv.output_shape, out, NO_CLAMP)
+
+
+def conv2d_grad_input(
+    dy: Any,
+    w: Any,
+    input_shape: Sequence[int],
+    *,
+    stride: IntOrPair = 1,
+    padding: Padding = 0,
+    dilation: IntOrPair = 1,
+    groups: int = 1,
+    out: Array | None = None,
+) -> Array:
+    """The gradient of :func:`conv2d` with respect to ``x``, which had ``input_shape``."""
+    dy, w = _images("dy", dy), _weights(w)
+    shape = _checks.shape("input_shape", input_shape, batched=True)
+    _checks.image_shape("input_shape", shape)
+    conv = _convolution(shape, w.shape[3], w.shape[:2], stride, padding, dilation, groups)
+    check_shape("w", w, conv.weight_shape)
+    check_shape("dy", dy, conv.output_shape)
+    return _run("conv_grad_input", conv.dims, [dy, w, None], shape, out)
+
+
+def conv2d_grad_weights(
+    dy: Any,
+    x: Any,
+    kernel_size: IntOrPair,
+    *,
+    stride: IntOrPair = 1,
+    padding: Padding = 0,
+    dilation: IntOrPair = 1,
+    groups: int = 1,
+    out: Array | None = None,
+) -> Array:
+    """The gradient of :func:`conv2d` with respect to ``w``, summed over the batch."""
+    dy, x = _images("dy", dy), _images("x", x)
+    kernel = _checks.pair("kernel_size", kernel_size)
+    conv = _convolution(x.shape, dy.shape[3], kernel, stride, padding, dilation, groups)
+    check_shape("dy", dy, conv.output_shape)
+    return _run("conv_grad_weights", conv.dims, [dy, x], conv.weight_shape, out)
+
+
+def bias_grad(dy: Any, *, out: Array | None = None) -> Array:
+    """The sum of ``dy`` over all axes but the last."""
+    dy = float_array("dy", dy)
+    if dy.ndim == 0:
+        raise ValueError("dy must have at least one axis")
+    return _run("sum", (1, math.prod(dy.shape[:-1]), dy.shape[-1]), [dy], dy.shape[-1:], out)

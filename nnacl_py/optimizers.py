@@ -1,0 +1,205 @@
+"""Optimizers, with PyTorch's formulas and defaults. Their settings may change between steps."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from . import _checks, _core
+from ._arrays import Array, aligned_copy, allocate
+from ._model import Model
+from .layers._base import Parameter, TrainableFunction
+
+__all__ = ["SGD", "Adam", "AdamW"]
+
+
+def _not_negative(name: str, value: Any) -> float:
+    return _checks.finite(name, value, 0)
+
+
+def _betas(name: str, value: Any) -> tuple[float, ...]:
+    if not _checks.is_sequence(value) or len(value) != 2:
+        raise ValueError(f"{name} must be two numbers, not {value!r}")
+    betas = tuple(_checks.finite(name, beta, 0, 1) for beta in value)
+    if 1 in betas:
+        raise ValueError(f"{name} must be below 1, not {betas}")
+    return betas
+
+
+class _Optimizer:
+    _operation: ClassVar[str]
+    _checkers: ClassVar[dict[str, Callable[[str, Any], Any]]]  # the constructor's arguments
+
+    def __init__(self, lr: float) -> None:
+        self.lr = lr
+        self._state: dict[Parameter, dict[str, Array]] = {}
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._programs: dict[Any, _core.Program] = {}
+        self._settings = np.zeros(6)  # as the kernel reads them at each step
+
+    def _kernel_settings(self) -> tuple[float, ...]:
+        """All but the learning rate, in the order of csrc/ops/optimizer.c."""
+        raise NotImplementedError
+
+    def _state_names(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def step(self, model: Model | TrainableFunction) -> None:
+        """Update a model or a bare layer from its ``grads`` as they stand."""
+        if isinstance(model, Model):
+            with model._lock:
+                self._program(model._weighted).run()
+        elif not isinstance(model, TrainableFunction):
+            raise TypeError(f"model must be a Model or a layer, not {type(model).__name__}")
+        elif not model._built:
+            raise RuntimeError("configure() must come before an optimizer's step")
+        else:
+            self._program([model]).run()
+
+    def _program(self, layers: list[TrainableFunction], lr_factor: float = 1.0) -> _core.Program:
+        """The update of these layers, at the present settings."""
+        settings, names = (self.lr * lr_factor, *self._kernel_settings()), self._state_names()
+        self._settings[: len(settings)] = settings
+        key = (names, *[(layer.trainable, *layer._parameters.values()) for layer in layers])
+        if key not in self._programs:
+            self._forget(
+                p for layer in layers if not layer.trainable for p in layer._parameters.values()
+            )
+            program = _core.Program()
+            for parameter in (
+                p for layer in layers if layer.trainable for p in layer._parameters.values()
+            ):
+                state = self._state.setdefault(parameter, {})
+                state.update(
+                    {name: _fresh_state(name, parameter) for name in names if name not in state}
+                )
+                buffers = [
+                    self._settings[: len(settings)],
+                    parameter.value,
+                    parameter.grad,
+                    *(state[name] for name in names),
+                ]
+                program.add(self._operation, (parameter.value.size,), buffers)
+            self._programs[key] = program
+        return self._programs[key]
+
+    def _forget(self, frozen: Iterable[Parameter]) -> None:
+        for parameter in frozen:
+            if self._state.pop(parameter, None) is not None:
+                self._programs.clear()
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name: getattr(self, name) for name in self._checkers}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(
+            name, self._checkers[name](name, value) if name in self._checkers else value
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.get_config().items())})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            key: value for key, value in vars(self).items() if key not in ("_programs", "_settings")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._state = {parameter: _owned_state(arrays) for parameter, arrays in self._state.items()}
+        self._start_afresh()
+
+
+def _fresh_state(name: str, parameter: Parameter) -> Array:
+    return np.zeros(1, np.int64) if name == "steps" else allocate(parameter.value.shape)
+
+
+def _owned_state(arrays: dict[str, Array]) -> dict[str, Array]:
+    return {name: np.array(a) if name == "steps" else aligned_copy(a) for name, a in arrays.items()}
+
+
+class SGD(_Optimizer):
+    """Stochastic gradient descent, with optional momentum."""
+
+    _operation = "sgd"
+    _checkers: ClassVar = {
+        "lr": _not_negative,
+        "momentum": _not_negative,
+        "weight_decay": _not_negative,
+        "nesterov": _checks.flag,
+    }
+
+    def __init__(
+        self, lr: float, *, momentum: float = 0, weight_decay: float = 0, nesterov: bool = False
+    ) -> None:
+        super().__init__(lr)
+        self.momentum = momentum
+        self.weight_decay = weight_decay
+        self.nesterov = nesterov
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        settings = vars(self) | {name: value}
+        if (
+            name in ("momentum", "nesterov")
+            and settings.get("nesterov")
+            and settings["momentum"] == 0
+        ):
+            raise ValueError("nesterov=True needs a momentum above 0")
+        super().__setattr__(name, value)
+
+    def _kernel_settings(self) -> tuple[float, ...]:
+        return self.momentum, self.weight_decay, self.nesterov
+
+    def _state_names(self) -> tuple[str, ...]:
+        return ("velocity",) if self.momentum else ()
+
+
+class Adam(_Optimizer):
+    """Adam. ``weight_decay`` is added to the gradient."""
+
+    _operation = "adam"
+    _checkers: ClassVar = {
+        "lr": _not_negative,
+        "betas": _betas,
+        "eps": _not_negative,
+        "weight_decay": _not_negative,
+    }
+
+    def __init__(
+        self,
+        lr: float = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(lr)
+        self.betas = betas
+        self.eps = eps
+        self.weight_decay = weight_decay
+
+    def _kernel_settings(self) -> tuple[float, ...]:
+        return *self.betas, self.eps, self.weight_decay, 0
+
+    def _state_names(self) -> tuple[str, ...]:
+        return "mean", "square", "steps"
+
+
+class AdamW(Adam):
+    """Adam, with a ``weight_decay`` that shrinks the weights directly."""
+
+    def __init__(
+        self,
+        lr: float = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(lr, betas=betas, eps=eps, weight_decay=weight_decay)
+
+    def _kernel_settings(self) -> tuple[float, ...]:
+        return *self.betas, self.eps, 0, self.weight_decay

@@ -1,0 +1,52 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import nnacl_py as nn
+from nnacl_py import _core
+from nnacl_py._runtime import ISAS
+
+# NNACL_TEST_EFFORT=100 runs a hundred times the random cases.
+EFFORT = int(os.environ.get("NNACL_TEST_EFFORT", "1"))
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60 * EFFORT,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+DEFAULT_ISA = nn.isa()
+
+
+def runnable_isas():
+    found = []
+    for name in ISAS:
+        _core.cap_isa(name)
+        found += [name] if nn.isa() == name else []
+    _core.cap_isa(DEFAULT_ISA)
+    return found
+
+
+@pytest.fixture(params=runnable_isas())
+def isa(request):
+    _core.cap_isa(request.param)
+    yield request.param
+    _core.cap_isa(DEFAULT_ISA)
+
+
+@pytest.fixture(autouse=True)
+def restored_thread_count():
+    count = nn.get_num_threads()
+    yield
+    nn.set_num_threads(count)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

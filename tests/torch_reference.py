@@ -1,0 +1,165 @@
+"""Runs any model's graph in PyTorch, in float64, from the layers' public settings."""
+
+import numpy as np
+
+import nnacl_py as nn
+
+from .support import Scale, import_peer
+
+torch = import_peer("torch")
+F = torch.nn.functional
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": F.relu,
+    "relu6": F.relu6,
+    "leaky_relu": F.leaky_relu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "hswish": F.hardswish,
+    "hsigmoid": F.hardsigmoid,
+    "elu": F.elu,
+    "gelu": F.gelu,
+    "silu": F.silu,
+    "softplus": F.softplus,
+}
+KINKS = {"relu": (0,), "relu6": (0, 6), "leaky_relu": (0,), "hswish": (-3, 3), "hsigmoid": (-3, 3)}
+ARITHMETIC = {
+    nn.Add: torch.add,
+    nn.Subtract: torch.sub,
+    nn.Multiply: torch.mul,
+    nn.Divide: torch.div,
+}
+
+
+def tensor(array):
+    return torch.tensor(np.asarray(array), dtype=torch.float64, requires_grad=True)
+
+
+def pads(padding, sizes, kernel, stride, dilation=(1, 1)):
+    """In the order of F.pad."""
+    if padding == "same":
+        totals = [
+            max((-(-n // s) - 1) * s + (k - 1) * d + 1 - n, 0)
+            for n, k, s, d in zip(sizes, kernel, stride, dilation)
+        ]
+        padding = [(total // 2, total - total // 2) for total in totals]
+    return (*padding[1], *padding[0])
+
+
+def transposed(layer, x, w):
+    y = F.conv_transpose2d(x, w, None, layer.stride, 0, 0, 1, layer.dilation)
+    sizes = [n * s for n, s in zip(x.shape[2:], layer.stride)]
+    left, right, top, bottom = pads(
+        layer.padding, sizes, layer.kernel_size, layer.stride, layer.dilation
+    )
+    if layer.padding != "same":
+        sizes = np.array(y.shape[2:]) + layer.output_padding - (top + bottom, left + right)
+    return F.pad(y, (0, sizes[1], 0, sizes[0]))[:, :, top : top + sizes[0], left : left + sizes[1]]
+
+
+def pooled(layer, x):
+    border = pads(layer.padding, x.shape[2:], layer.size, layer.stride)
+    window = {"kernel_size": layer.size, "stride": layer.stride, "ceil_mode": layer.ceil_mode}
+    if border[0] == border[1] and border[2] == border[3]:
+        window["padding"], border = (border[2], border[0]), (0, 0, 0, 0)
+    if isinstance(layer, nn.MaxPool2D):
+        return F.max_pool2d(F.pad(x, border, value=-np.inf), **window)
+    y = F.avg_pool2d(F.pad(x, border), **window, count_include_pad=layer.count_include_pad)
+    if layer.count_include_pad or not any(border):
+        return y
+    return y / F.avg_pool2d(F.pad(torch.ones_like(x), border), **window)
+
+
+def channels_first(layer, x, p, training):
+    if isinstance(layer, nn.Conv2DTranspose):
+        return transposed(layer, x, p["weight"].permute(3, 2, 0, 1).contiguous())
+    if isinstance(layer, (nn.Conv2D, nn.DepthwiseConv2D)):
+        border = pads(layer.padding, x.shape[2:], layer.kernel_size, layer.stride, layer.dilation)
+        w = p["weight"].permute(3, 2, 0, 1).contiguous()
+        return F.conv2d(
+            F.pad(x, border),
+            w,
+            None,
+            layer.stride,
+            0,
+            layer.dilation,
+            getattr(layer, "groups", x.shape[1]),
+        )
+    if isinstance(layer, nn.BatchNorm):
+        statistics = p["running_mean"], p["running_var"]
+        return F.batch_norm(
+            x,
+            *statistics,
+            p["weight"],
+            p["bias"],
+            training and layer.trainable,
+            layer.momentum,
+            layer.eps,
+        )
+    if isinstance(layer, nn.GroupNorm):
+        return torch.group_norm(x, layer.groups, p["weight"], p["bias"], layer.eps)
+    if isinstance(layer, nn.PReLU):
+        return F.prelu(x, p["weight"])
+    if isinstance(layer, nn.Pad):
+        return F.pad(x, (*layer.padding[1], *layer.padding[0]))
+    if isinstance(layer, nn.GlobalAvgPool2D):
+        return x.mean((2, 3), keepdim=layer.keepdims)
+    return pooled(layer, x)
+
+
+def before_activation(layer, xs, p, training):
+    x = xs[0]
+    if type(layer) in ARITHMETIC:
+        return ARITHMETIC[type(layer)](*xs)
+    simple = {
+        nn.Activation: lambda: x,
+        nn.Dropout: lambda: x,  # for rate 0 and outside training
+        nn.Concatenate: lambda: torch.cat(xs, -1),
+        nn.Dense: lambda: x @ p["weight"],
+        nn.Flatten: lambda: x.reshape(len(x), -1),
+        nn.Reshape: lambda: x.reshape(len(x), *layer.shape),
+        nn.Softmax: lambda: x.softmax(-1),
+        nn.Mean: lambda: x.mean(layer.axis, keepdim=layer.keepdims),
+        nn.LayerNorm: lambda: F.layer_norm(x, x.shape[-1:], p["weight"], p["bias"], layer.eps),
+        Scale: lambda: layer.power * p["weight"] * x,
+    }
+    if type(layer) in simple:
+        y = simple[type(layer)]()
+    else:
+        y = channels_first(layer, x.movedim(-1, 1).contiguous(), p, training).movedim(1, -1)
+    return y + p["bias"] if getattr(layer, "use_bias", False) else y
+
+
+class Twin:
+    """``arrays`` are its own copies of the model's weights and statistics."""
+
+    def __init__(self, model):
+        self.model = model
+        self.arrays = {
+            key: tensor(array).requires_grad_(key in model.params)
+            for key, array in model.state_dict().items()
+        }
+
+    def __call__(self, x, training):
+        values = [x]
+        self.nearest_kink = np.inf  # near one, rounding may put us on its other side
+        for node in self.model._nodes:
+            layer = node.layer
+            own = {key: self.arrays[f"{node.name}.{key}"] for key in (*layer.params, *layer.state)}
+            y = before_activation(layer, [values[i] for i in node.inputs], own, training)
+            name = getattr(layer, "activation", None)
+            for kink in KINKS.get(name, (0,) if isinstance(layer, nn.PReLU) else ()):
+                distances = (y.detach() - kink).abs()
+                self.nearest_kink = distances.numpy().min(
+                    where=distances.numpy() > 0, initial=self.nearest_kink
+                )
+            values.append(ACTIVATIONS[name](y))
+        return values[-1]
+
+    def gradients(self, x, dy):
+        """Returns y, and the gradients by name, with dx as "x"."""
+        wanted = {"x": tensor(x)} | {key: self.arrays[key] for key in self.model.grads}
+        y = self(wanted["x"], training=True)
+        found = torch.autograd.grad(y, list(wanted.values()), torch.tensor(dy, dtype=torch.float64))
+        return y.detach().numpy(), {key: gradient.numpy() for key, gradient in zip(wanted, found)}
