@@ -1,0 +1,120 @@
+"""Prints the tables, and writes results.json and chart.png."""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import re
+import statistics
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import nnacl_py as nn
+
+from . import cases, footprint, ours, report, scaling
+from .timing import Duel
+
+ROOT = Path(__file__).parent.parent
+
+
+def fma_peak(threads: int, folder: Path) -> float:
+    flags = [
+        "-O2",
+        "-march=native",
+        "-pthread",
+        f"-I{ROOT}/csrc",
+        f'-DSIMD_HEADER="simd/{nn.isa()}.h"',
+    ]
+    program = folder / "peak"
+    subprocess.run(
+        [os.environ.get("CC", "cc"), *flags, ROOT / "benchmarks/peak.c", "-o", program], check=True
+    )
+    return statistics.median(
+        float(subprocess.check_output([program, str(threads), "0.3"])) for _ in range(9)
+    )
+
+
+def machine(threads: int) -> str:
+    fields = dict(
+        re.findall(r"^(.+?):\s+(.+)$", subprocess.check_output(["lscpu"], text=True), re.M)
+    )
+    cpu = f"{fields.get('Model name')} (family {fields.get('CPU family')}, model {fields.get('Model')})"
+    return f"{cpu}, {nn.isa()}, {threads} threads, PyTorch {importlib.metadata.version('torch')}"
+
+
+def steps(duel: Duel, chosen: list[cases.Step]) -> dict[str, Any]:
+    results = {}
+    for case in chosen:
+        profile = nn.Trainer(ours.network(case.network, case.shape)).profile(*case.inputs(), 1)
+        flops = sum(layer.flops for layer in profile.layers)
+        results[str(case)] = duel("step", case, 0.8) | {"target": case.target, "flops": flops}
+    return results
+
+
+def convolutions(duel: Duel, chosen: list[cases.Conv]) -> dict[str, Any]:
+    return {
+        str(conv): {
+            name: duel("convolution", cases.Pass(conv, name), 0.1) | {"flops": conv.flops}
+            for name in cases.PASSES
+        }
+        for conv in chosen
+    }
+
+
+def gradients(duel: Duel) -> dict[str, Any]:
+    return {
+        name: [duel("gradient", cases.Gradient(name, size), 0.04) for size in cases.GRADIENT_SIZES]
+        for name in cases.GRADIENTS
+    }
+
+
+def footprints(threads: int, count: int) -> dict[str, Any]:
+    sides = (("ours", count), ("peer", footprint.EARLY_STEPS))
+    return {
+        "memory": {side: footprint.memory_added(side, threads, n) for side, n in sides},
+        "steps": count,
+        "import": [footprint.import_seconds(module) for module in ("nnacl_py", "torch")],
+    }
+
+
+def main() -> None:
+    parts: dict[str, tuple[Callable[[], Any], Callable[[Any], str]]] = {
+        "steps": (lambda: steps(duel, cases.STEPS), lambda r: report.steps(r, peak)),
+        "convolutions": (
+            lambda: convolutions(duel, cases.CONVS),
+            lambda r: report.convolutions(r, 0.9),
+        ),
+        "gradients": (lambda: gradients(duel), report.gradients),
+        "other-steps": (lambda: steps(duel, cases.OTHER_STEPS), lambda r: report.steps(r, peak)),
+        "other-convolutions": (
+            lambda: convolutions(duel, cases.OTHER_CONVS),
+            lambda r: report.convolutions(r, 0.8),
+        ),
+        "footprint": (lambda: footprints(args.threads, 1000), report.footprint),
+        "scaling": (lambda: scaling.measure(args.threads), report.scaling),
+    }
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--out", type=Path, default=Path("build/bench"))
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    peak: float = fma_peak(args.threads, args.out)
+    results: dict[str, Any] = {"machine": machine(args.threads), "fma_peak_gflops": peak}
+    print(f"{results['machine']}. FMA peak {peak:.0f} GFLOP/s.", flush=True)
+    duel: Duel = Duel(args.threads, args.rounds)
+    for name in args.only:
+        measure, show = parts[name]
+        results[name] = measure()
+        print(f"\n### {name.replace('-', ' ').capitalize()}\n\n{show(results[name])}", flush=True)
+    (args.out / "results.json").write_text(json.dumps(results, indent=1))
+    if "steps" in results:
+        report.draw_chart(results, args.out / "chart.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""The results as Markdown tables and as a chart."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .cases import GRADIENT_SIZES, PASSES
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def _times(ratio: float, target: float) -> str:
+    return f"{ratio:.2f}×" + (" (miss)" if ratio < target else "")
+
+
+def steps(results: dict[str, Any], peak: float) -> str:
+    header = ("Network, input", "Ours, ms", "PyTorch, ms", "Ratio", "Target", "Of FMA peak")
+    return table(
+        header,
+        (
+            (
+                name,
+                f"{r['ours'] * 1e3:.3g}",
+                f"{r['peer'] * 1e3:.3g}",
+                _times(r["ratio"], r["target"]),
+                f"{r['target']}×",
+                f"{r['flops'] / r['ours'] / 1e9 / peak:.0%}",
+            )
+            for name, r in results.items()
+        ),
+    )
+
+
+def convolutions(results: dict[str, Any], floor: float) -> str:
+    def cell(r: dict[str, float]) -> str:
+        return f"{r['flops'] / r['ours'] / 1e9:.0f} / {r['flops'] / r['peer'] / 1e9:.0f} = {_times(r['ratio'], floor)}"
+
+    ratios = [r["ratio"] for passes in results.values() for r in passes.values()]
+    rows = ((name, *map(cell, passes.values())) for name, passes in results.items())
+    return (
+        table(("Input, channels, kernel/stride", *PASSES), rows)
+        + f"\n\nGFLOP/s, ours / PyTorch's. Geometric mean {statistics.geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×."
+    )
+
+
+def gradients(results: dict[str, Any]) -> str:
+    def cell(size: int, r: dict[str, float]) -> str:
+        return f"{r['ours'] * 1e6:.3g} / {r['peer'] * 1e6:.3g} = {_times(r['ratio'], 3 if size == 1024 else 0.9)}"
+
+    rows = ((name, *map(cell, GRADIENT_SIZES, sizes)) for name, sizes in results.items())
+    return (
+        table(("Gradient", *(f"{size:,}" for size in GRADIENT_SIZES)), rows)
+        + "\n\nMicroseconds, ours / PyTorch's."
+    )
+
+
+def footprint(r: dict[str, Any]) -> str:
+    (ours, late), (peer, _) = r["memory"]["ours"], r["memory"]["peer"]
+    return table(
+        ("", "Ours", "PyTorch"),
+        [
+            (
+                "Peak memory that `resnet20` training adds",
+                f"{ours:.0f} MB ({ours / peer:.0%})",
+                f"{peer:.0f} MB",
+            ),
+            (f"The same after {r['steps']:,} steps", f"{late:.0f} MB", ""),
+            ("Import, on top of NumPy's", *(f"{seconds * 1e3:.0f} ms" for seconds in r["import"])),
+        ],
+    )
+
+
+def scaling(results: dict[str, float]) -> str:
+    return table(
+        ("Ours against itself", "Ratio"),
+        ((name, f"{value:.2f}") for name, value in results.items()),
+    )
+
+
+def draw_chart(results: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    rows = results["steps"] | results.get("other-steps", {})
+    figure = Figure(figsize=(8, 1.3 + 0.32 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(list(rows), [r["ratio"] for r in rows.values()], color="#2a7ab0")
+    axes.bar_label(bars, [f"{r['ratio']:.1f}×" for r in rows.values()], padding=3)
+    axes.axvline(1, color="#d1603d", linestyle="--")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("Speed of a training step over PyTorch's (dashed)")
+    axes.set_title(results["machine"], fontsize=9)
+    figure.savefig(path, dpi=110)
