@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given, note, settings
 from hypothesis import strategies as st
 
 import nnacl_py as nn
@@ -141,6 +141,7 @@ def test_against_torch_in_float64(problem):
     from .torch_reference import Twin, tensor
 
     model, x, dy = problem
+    note(model._nodes)
     twin = Twin(model)
     expected = {"prediction": twin(tensor(x), training=False).detach().numpy()}
     expected["y"], gradients = twin.gradients(x, dy)

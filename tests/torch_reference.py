@@ -86,19 +86,14 @@ def channels_first(layer, x, p, training):
             layer.dilation,
             getattr(layer, "groups", x.shape[1]),
         )
+    # On images one pixel wide, PyTorch 2.13's norms mistake dy's layout; so they get three axes.
+    flat, affine = x.reshape(*x.shape[:2], -1), (p.get("weight"), p.get("bias"))
     if isinstance(layer, nn.BatchNorm):
-        statistics = p["running_mean"], p["running_var"]
-        return F.batch_norm(
-            x,
-            *statistics,
-            p["weight"],
-            p["bias"],
-            training and layer.trainable,
-            layer.momentum,
-            layer.eps,
-        )
+        statistics, learns = (p["running_mean"], p["running_var"]), training and layer.trainable
+        y = F.batch_norm(flat, *statistics, *affine, learns, layer.momentum, layer.eps)
+        return y.reshape(x.shape)
     if isinstance(layer, nn.GroupNorm):
-        return torch.group_norm(x, layer.groups, p["weight"], p["bias"], layer.eps)
+        return torch.group_norm(flat, layer.groups, *affine, layer.eps).reshape(x.shape)
     if isinstance(layer, nn.PReLU):
         return F.prelu(x, p["weight"])
     if isinstance(layer, nn.Pad):

@@ -37,8 +37,8 @@ INLINE vec activation_of(ActivationKind kind, float alpha, float beta, vec x) {
 INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec x) {
   vec density, gate;
   switch (kind) {
-    case ACTIVATION_CLAMP:  // ReLU passes the gradient at +inf too
-      return vec_keep((x > beta) & ((x < alpha) | (vec_splat(alpha) == INFINITY)), dy);
+    case ACTIVATION_CLAMP:  // nothing is at or above NaN, so ReLU passes the gradient at +inf too
+      return vec_keep((x > beta) & ~(x >= (alpha < INFINITY ? alpha : NAN)), dy);
     case ACTIVATION_LEAKY_RELU:
       return vec_select(x > 0, dy, dy * alpha);
     case ACTIVATION_SIGMOID:
@@ -71,9 +71,9 @@ INLINE vec clamp_grad(Clamp clamp, vec dy, vec y) {
 // Gives each kind a loop of its own.
 #define EACH_ACTIVATION(LOOP)                                                                      \
   LOOP(ACTIVATION_CLAMP)                                                                           \
-  LOOP(ACTIVATION_LEAKY_RELU) LOOP(ACTIVATION_SIGMOID) LOOP(ACTIVATION_TANH)                       \
-      LOOP(ACTIVATION_HSWISH) LOOP(ACTIVATION_HSIGMOID) LOOP(ACTIVATION_ELU) LOOP(ACTIVATION_GELU) \
-          LOOP(ACTIVATION_SILU) LOOP(ACTIVATION_SOFTPLUS)
+  LOOP(ACTIVATION_LEAKY_RELU)                                                                      \
+  LOOP(ACTIVATION_SIGMOID) LOOP(ACTIVATION_TANH) LOOP(ACTIVATION_HSWISH) LOOP(ACTIVATION_HSIGMOID) \
+      LOOP(ACTIVATION_ELU) LOOP(ACTIVATION_GELU) LOOP(ACTIVATION_SILU) LOOP(ACTIVATION_SOFTPLUS)
 
 static void activate(Activation f, const float *x, float *y, size_t length) {
 #define FORWARD_LOOP(KIND) \

@@ -3,8 +3,11 @@
 #pragma once
 
 #include "kernels/activation.h"
+#include "kernels/prefetch.h"
 
 enum { ROWS_AT_ONCE = 4 };
+
+INLINE size_t prefetch_distance(size_t stride) { return size_max(512, ROWS_AT_ONCE * stride); }
 
 typedef struct {
   vec mean, scale, shift;
@@ -38,6 +41,8 @@ INLINE void add_rows(const SumKind kind, const bool masked, const ColumnTerms *t
     if (sum_parts(kind) == 2) affine.mean = vec_load_n(terms->affine.mean + c, n);
     UNROLL for (size_t i = 0; i < count; i++) {
       const size_t at = (row + i) * terms->stride + c;
+      prefetch_ahead(terms->x + at, prefetch_distance(terms->stride));
+      if (kind == SUM_NORM_GRAD) prefetch_ahead(terms->dy + at, prefetch_distance(terms->stride));
       vec x = vec_load_n(terms->x + at, n), term = x;
       if (sum_parts(kind) == 2) term = x = x - affine.mean;
       if (kind == SUM_NORM_GRAD) term = vec_load_n(terms->dy + at, n);
@@ -87,6 +92,7 @@ INLINE void normalize_rows(const Affine *affine, const float *x, const float *ad
     AffineVectors a = load_affine(affine, c, n);
     UNROLL for (size_t i = 0; i < count; i++) {
       const size_t at = (row + i) * channels + c;
+      prefetch_ahead(y + at, prefetch_distance(channels));
       vec value = vec_fma(vec_load_n(x + at, n) - a.mean, a.scale, a.shift);
       if (addend) value += vec_load_n(addend + at, n);
       vec_store_n(y + at, vec_clamp(value, affine->clamp.low, affine->clamp.high), n);

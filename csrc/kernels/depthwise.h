@@ -26,16 +26,18 @@ INLINE void depthwise_tile(const size_t pixels, const size_t vectors, const Dept
       }
     }
   }
-  const Epilogue e = run->epilogue;
-  UNROLL for (size_t i = 0; i < pixels; i++) {
-    UNROLL for (size_t j = 0; j < vectors; j++) {
-      size_t c = channel + j * LANES, at = (pixel + i) * run->y_pixel + c;
-      vec sum = sums[i][j];
-      if (e.bias) sum += vec_load_n(e.bias + c, n);
-      if (e.addend) sum += vec_load_n(e.addend + at, n);
-      vec_store_n(run->y + at, vec_clamp(sum, e.clamp.low, e.clamp.high), n);
-    }
+#define EACH_RESULT(...)                                                         \
+  UNROLL for (size_t i = 0; i < pixels; i++) {                                   \
+    UNROLL for (size_t j = 0; j < vectors; j++) {                                \
+      const size_t c = channel + j * LANES, at = (pixel + i) * run->y_pixel + c; \
+      (void)at, __VA_ARGS__;                                                     \
+    }                                                                            \
   }
+  const Epilogue e = run->epilogue;
+  if (e.bias) EACH_RESULT(sums[i][j] += vec_load_n(e.bias + c, n));
+  if (e.addend) EACH_RESULT(sums[i][j] += vec_load_n(e.addend + at, n));
+  if (clamps(e.clamp)) EACH_RESULT(sums[i][j] = vec_clamp(sums[i][j], e.clamp.low, e.clamp.high));
+  EACH_RESULT(vec_store_n(run->y + at, sums[i][j], n));
 }
 
 INLINE void depthwise_pixels(const size_t pixels, const size_t vectors, const DepthwiseRun *run,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/size.h"
-#include "kernels/table.h"
+#include "kernels/prefetch.h"
 #include "simd/vector.h"
 
 enum { PANEL = TILE_VECTORS * LANES, TILE_ROWS = 6, NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4 };
@@ -46,12 +46,14 @@ INLINE void multiply_tile(const int height, const int width, const Product *p, s
   EACH_SUM(vec_store_n(c + at + j * LANES, sums[i][j], n));
 }
 
-INLINE void multiply_panel(const int width, const Product *p, size_t column, size_t lanes) {
+INLINE void multiply_panel(const int width, const Product *p, size_t column, size_t lanes,
+                           Prefetcher *ahead) {
   // Fewer than eight sums would leave the FMA units waiting on each other.
   const size_t height = width == 1 ? NARROW_TILE_ROWS : TILE_ROWS;
   size_t row = 0;
   for (; row + height <= p->rows; row += height) {
     if (height < 2 * SHORT_TILE_ROWS && p->rows - row == 2 * SHORT_TILE_ROWS) break;
+    prefetch_some(ahead);
     multiply_tile(height, width, p, row, height, column, lanes);
   }
   for (; row + 1 < p->rows; row += SHORT_TILE_ROWS) {
@@ -63,13 +65,15 @@ INLINE void multiply_panel(const int width, const Product *p, size_t column, siz
 
 static void multiply(const Product *product) {
   const Product p = *product;  // a copy that stores to c cannot alias
+  const size_t tiles = size_max(p.rows / TILE_ROWS, 1) * divide_up(p.columns, PANEL);
+  Prefetcher ahead = start_prefetching(p.upcoming, tiles);
   size_t column = 0;
   for (; column + PANEL <= p.columns; column += PANEL)
-    multiply_panel(TILE_VECTORS, &p, column, LANES);
+    multiply_panel(TILE_VECTORS, &p, column, LANES, &ahead);
   size_t rest = p.columns - column;
   UNROLL for (size_t width = 1; width <= TILE_VECTORS; width++) {
     if (divide_up(rest, LANES) == width)
-      multiply_panel(width, &p, column, rest - (width - 1) * LANES);
+      multiply_panel(width, &p, column, rest - (width - 1) * LANES, &ahead);
   }
 }
 
@@ -84,17 +88,20 @@ INLINE size_t packed_offset(size_t depth, size_t columns, size_t row, size_t col
 static void pack(const Packing *packing) {
   const Packing p = *packing;
   const size_t whole = p.columns / PANEL * PANEL;
-  for (size_t row = 0; row < p.rows; row++) {
+  for (size_t row = 0; row < p.rows && whole > 0; row++) {
     const float *source = p.source + row * p.stride;
     float *packed = p.packed + (p.first_row + row) * PANEL;
     for (size_t column = 0; column < whole; column += PANEL, packed += PANEL * p.depth) {
       UNROLL for (int j = 0; j < PANEL; j += LANES)
           vec_store(packed + j, vec_load(source + column + j));
     }
-    if (whole == p.columns) continue;
-    packed = p.packed + packed_offset(p.depth, p.columns, p.first_row + row, whole);
-    EACH_VECTOR(j, n, p.columns - whole, vec_store(packed + j, vec_load_n(source + whole + j, n)));
   }
+  EACH_VECTOR(j, n, p.columns - whole, {
+    const size_t width = round_up(p.columns - whole, LANES);
+    float *packed = p.packed + packed_offset(p.depth, p.columns, p.first_row, whole + j);
+    for (size_t row = 0; row < p.rows; row++)
+      vec_store(packed + row * width, vec_load_n(p.source + row * p.stride + whole + j, n));
+  });
 }
 
 // The source is columns of rows.

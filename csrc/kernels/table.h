@@ -48,6 +48,17 @@ typedef struct {
   float alpha, beta;  // a clamp's upper and lower bounds; alpha is also a slope
 } Activation;
 
+// Memory that will be needed next.
+typedef struct {
+  const float *data;
+  size_t length;
+} Upcoming;
+
+static inline Upcoming upcoming_share(Upcoming all, size_t shares, size_t index) {
+  size_t each = all.length / shares;
+  return each ? (Upcoming){all.data + index * each, each} : (Upcoming){0};
+}
+
 // c[c_rows[i] + j] = the sum over k of a[a_rows[i] + a_steps[k]] * b[k][j].
 // The offset tables let one kernel serve dense layers and all three convolution passes in place.
 // b is packed in panels of `panel` columns, each `depth` rows; the last is as narrow as whole
@@ -58,6 +69,7 @@ typedef struct {
   const size_t *a_rows, *a_steps, *c_rows;
   size_t rows, depth, columns;
   Epilogue epilogue;
+  Upcoming upcoming[2];  // fetched a little after each tile, so that waiting overlaps arithmetic
 } Product;
 
 // Fills rows [first_row, first_row + rows) of a packed matrix that has `depth` rows.
@@ -101,6 +113,7 @@ typedef struct {
 typedef struct {
   size_t channels, pixels, taps_h, taps_w, x_pixel, x_row;
   size_t first_tap, window_w;
+  bool alone;   // no other window covers these pixels
   float scale;  // of an average
   Clamp clamp;  // of a maximum
 } PoolRun;

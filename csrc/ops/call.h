@@ -70,6 +70,13 @@ static inline Clamp clamp_argument(const Arguments *args) {
   return (Clamp){(float)args->scalars[0], (float)args->scalars[1]};
 }
 
+// How many tasks keep the threads evenly busy. Only for cuts that change no result's bits, and that
+// need no more scratch as they get finer: planning assumes one task.
+static inline size_t wanted_tasks(const Call *call) {
+  size_t threads = call->planning ? 1 : (size_t)nnacl_get_num_threads();
+  return threads == 1 ? 1 : 4 * threads;
+}
+
 // Memory that all threads share, aligned to a cache line. NULL while planning.
 float *nnacl_scratch(Call *call, size_t floats);
 

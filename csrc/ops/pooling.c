@@ -22,6 +22,14 @@ static size_t counted_taps(const Pool *pool, const Axis *axis, size_t pad_after,
                   (size_t)((ptrdiff_t)(axis->source + pad_after) - axis_start(axis, position)));
 }
 
+static bool covers_once(const Axis *axis) {
+  return axis->taps == axis->stride && axis_start(axis, axis->count) >= (ptrdiff_t)axis->source;
+}
+
+static bool windows_tile(const Pool *pool) {
+  return covers_once(&pool->h) && covers_once(&pool->w);
+}
+
 // Visits one row of windows, over the rows `taps` of each, in runs that see the same columns.
 static void pool_row(const Pool *pool, bool backward, size_t image, size_t row, Span taps) {
   size_t channels = pool->channels, x_row = pool->w.source * channels;
@@ -33,6 +41,7 @@ static void pool_row(const Pool *pool, bool backward, size_t image, size_t row, 
                  .x_pixel = pool->w.stride * channels,
                  .x_row = x_row,
                  .window_w = pool->w.taps,
+                 .alone = windows_tile(pool),
                  .clamp = pool->clamp};
   for (size_t column = 0; column < pool->w.count; column += run.pixels) {
     AxisRun across = axis_run(&pool->w, column);
@@ -70,7 +79,7 @@ static void backward_rows(const void *context, size_t begin, size_t end, float *
   const Axis *h = &pool->h;
   size_t x_row = pool->w.source * pool->channels;
   for (size_t line = begin; line < end; line++) {
-    memset(pool->dest + line * x_row, 0, x_row * sizeof(float));
+    if (!windows_tile(pool)) memset(pool->dest + line * x_row, 0, x_row * sizeof(float));
     ptrdiff_t y = (ptrdiff_t)(line % h->source);
     Span rows = span_inside(h->origin + (ptrdiff_t)h->taps - 1 - y, h->stride, h->count, h->taps);
     for (size_t row = rows.first; row < rows.first + rows.count; row++) {

@@ -72,6 +72,10 @@ void nnacl_conv_forward(Call *call, const Sweep *forward, SweepData data) {
 
 void nnacl_conv_grad_input(Call *call, const Sweep *forward, SweepData data) {
   if (forward->batch == 0) return;
+  if (nnacl_has_few_channels(call, forward)) {
+    nnacl_few_channels_grad_input(call, forward, data);
+    return;
+  }
   size_t row_phases = axis_phases(&forward->h), column_phases = axis_phases(&forward->w);
   if (row_phases < forward->h.stride ||
       column_phases < forward->w.stride) {  // no tap reaches some pixels

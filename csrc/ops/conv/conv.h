@@ -1,4 +1,4 @@
-// Convolution: the three passes, and the three algorithms that they choose between by shape.
+// Convolution: the three passes, and the algorithms that they choose between by shape.
 #pragma once
 
 #include "ops/axis.h"
@@ -75,6 +75,9 @@ void nnacl_direct_grad_weights(Call *call, const Sweep *forward, WeightsGradData
 bool nnacl_winograd_pays(const Sweep *sweep);
 void nnacl_winograd(Call *call, const Sweep *sweep, SweepData data);
 void nnacl_winograd_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
+
+bool nnacl_has_few_channels(const Call *call, const Sweep *forward);
+void nnacl_few_channels_grad_input(Call *call, const Sweep *forward, SweepData data);
 
 void nnacl_depthwise_forward(Call *call, const Sweep *forward, SweepData data);
 void nnacl_depthwise_grad_input(Call *call, const Sweep *forward, SweepData data);

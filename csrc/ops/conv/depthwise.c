@@ -5,7 +5,7 @@
 #include "ops/conv/conv.h"
 #include "ops/copy.h"
 
-enum { SEGMENT_FLOATS = 4096 };  // of dy, which all the taps read while it is in cache
+enum { SEGMENT_FLOATS = 2048 };  // of dy, which all the taps read while it is in cache
 
 typedef struct {
   const Kernels *kernels;
@@ -183,7 +183,7 @@ void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradD
   DepthwiseWeights job = {
       .kernels = call->kernels, .sweep = without_multiplier(forward), .data = data};
   const Sweep *s = &job.sweep;
-  size_t pixels = size_max(SEGMENT_FLOATS / s->dest_c, 24);
+  size_t pixels = size_max(SEGMENT_FLOATS / s->dest_c, 14);
   job.column_piece = even_piece(s->w.count, pixels, 1);
   job.column_pieces = divide_up(s->w.count, job.column_piece);
   job.row_piece = even_piece(s->h.count, pixels / job.column_piece, 1);

@@ -10,7 +10,7 @@ enum {
   ONE_BLOCK_PIXELS = 192,
   FEWEST_COLUMNS = 32,
   MOST_COLUMNS = 256,
-  WANTED_TASKS = 16,
+
 };
 
 typedef struct {
@@ -43,9 +43,15 @@ static void pack_tasks(const void *context, size_t begin, size_t end, float *wor
   }
 }
 
-static void convolve_block(const Direct *job, const Block *block, Span groups, Span columns,
+static void convolve_block(const Direct *job, size_t index, Span groups, Span columns,
                            float *workspace) {
   const Sweep *s = &job->sweep;
+  const Block pixels = nnacl_nth_block(s, &job->blocking, index), *block = &pixels;
+  Upcoming source = {0}, dest = {0};
+  if (job->group_pieces == 1 && columns.first == 0)
+    source = nnacl_upcoming_source(s, &job->blocking, index + 1, job->data.source);
+  if (job->group_pieces * job->column_pieces == 1)
+    dest = nnacl_upcoming_dest(s, &job->blocking, index + 1, job->data.dest);
   size_t channels = s->source_c / s->groups;
   size_t *a_rows = (size_t *)(workspace + job->a_rows_at),
          *c_rows = (size_t *)(workspace + job->c_rows_at);
@@ -60,20 +66,23 @@ static void convolve_block(const Direct *job, const Block *block, Span groups, S
     nnacl_tap_offsets(s, &patch, steps, a_steps);
     for (size_t g = 0; g < groups.count; g++) {
       size_t group = groups.first + g, channel = group * job->columns + columns.first;
+      size_t shares = job->depth_pieces * groups.count, share = piece * groups.count + g;
       float *b =
           job->packed ? packed_weights(job, group, steps, columns) : workspace + job->weights_at;
       if (!job->packed)
         nnacl_pack_weights(job->kernels, s, job->data.weights, group, steps, columns, b);
-      Product product = {patch.data + g * channels,
-                         b,
-                         job->data.dest + channel,
-                         a_rows,
-                         a_steps,
-                         c_rows,
-                         block->pixels,
-                         steps.count,
-                         columns.count,
-                         epilogue_at(job->data.epilogue, channel, channel)};
+      Product product = {
+          patch.data + g * channels,
+          b,
+          job->data.dest + channel,
+          a_rows,
+          a_steps,
+          c_rows,
+          block->pixels,
+          steps.count,
+          columns.count,
+          epilogue_at(job->data.epilogue, channel, channel),
+          {upcoming_share(source, shares, share), upcoming_share(dest, shares, share)}};
       if (piece > 0) product.epilogue.bias = NULL, product.epilogue.addend = product.c;
       if (piece + 1 < job->depth_pieces) product.epilogue.clamp = NO_CLAMP;
       job->kernels->multiply(&product);
@@ -85,24 +94,25 @@ static void convolve_tasks(const void *context, size_t begin, size_t end, float 
   const Direct *job = context;
   for (size_t task = begin; task < end; task++) {
     size_t rest = task / job->column_pieces;
-    Block block = nnacl_nth_block(&job->sweep, &job->blocking, rest / job->group_pieces);
-    convolve_block(
-        job, &block, nth_piece(job->sweep.groups, job->group_piece, rest % job->group_pieces),
-        nth_piece(job->columns, job->column_piece, task % job->column_pieces), workspace);
+    convolve_block(job, rest / job->group_pieces,
+                   nth_piece(job->sweep.groups, job->group_piece, rest % job->group_pieces),
+                   nth_piece(job->columns, job->column_piece, task % job->column_pieces),
+                   workspace);
   }
 }
 
-static void cut_into_tasks(Direct *job) {
+static void cut_into_tasks(Direct *job, size_t tasks) {
   const Sweep *s = &job->sweep;
   size_t pixels = size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS);
   job->blocking =
       nnacl_blocking(s, sweep_pixels(s) <= ONE_BLOCK_PIXELS ? ONE_BLOCK_PIXELS : pixels);
-  size_t splits = divide_up(WANTED_TASKS, job->blocking.blocks);
+  size_t splits = divide_up(tasks, job->blocking.blocks);
   job->group_piece = divide_up(s->groups, splits);
   job->group_pieces = divide_up(s->groups, job->group_piece);
   size_t columns = divide_up(job->columns, divide_up(splits, job->group_pieces));
-  job->column_piece = even_piece(job->columns, size_clamp(columns, FEWEST_COLUMNS, MOST_COLUMNS),
-                                 job->kernels->panel);
+  size_t widest = even_piece(job->columns, MOST_COLUMNS, job->kernels->panel);
+  job->column_piece =
+      size_min(widest, round_up(size_max(columns, FEWEST_COLUMNS), job->kernels->panel));
   job->column_pieces = divide_up(job->columns, job->column_piece);
   job->depth_piece = even_piece(job->depth, DEPTH_PIECE, 16);
   job->depth_pieces = divide_up(job->depth, job->depth_piece);
@@ -114,7 +124,7 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
                 .data = data,
                 .depth = sweep_depth(s),
                 .columns = s->dest_c / s->groups};
-  cut_into_tasks(&job);
+  cut_into_tasks(&job, wanted_tasks(call));
   size_t piece_floats = job.depth_piece * job.column_piece, workspace = 0;
   if (job.blocking.blocks > 1) {
     job.packed = nnacl_scratch(

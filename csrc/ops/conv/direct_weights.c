@@ -3,13 +3,15 @@
 #include "ops/conv/patch.h"
 
 enum {
-  BLOCK_PIXELS = 192,
+  BLOCK_FLOATS = 8192,  // of x and dy together
+  FEWEST_PIXELS = 96,
+  MOST_PIXELS = 384,
   CHUNK_PIXELS = 256,   // at least, or adding the chunks would cost too much
-  TILE_FLOATS = 32768,  // of dw, which stays in the second-level cache while the pixels go by
-  MOST_COLUMNS = 128,
+  TILE_FLOATS = 65536,  // of dw, which stays in the second-level cache while the pixels go by
+  MOST_COLUMNS = 256,
   FEWEST_ROWS = 96,
   ROW_MULTIPLE = 24,
-  WANTED_TASKS = 16,
+
 };
 
 typedef struct {
@@ -42,14 +44,30 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
     nnacl_window_offsets(s, &block, &patch, a_steps);
     const float *dy = job->data.dy + sweep_dest_offset(s, block.images.first, block.rows.first,
                                                        block.columns.first);
+    Upcoming next_x = {0}, next_dy = {0};
+    if (i + 1 < blocks.count && job->group_pieces == 1) {
+      if (2 * rows.count > channels)
+        next_x = nnacl_upcoming_source(s, &job->blocking, blocks.first + i + 1, job->data.x);
+      if (job->column_pieces == 1)
+        next_dy = nnacl_upcoming_dest(s, &job->blocking, blocks.first + i + 1, job->data.dy);
+    }
     for (size_t g = 0; g < groups.count; g++) {
       size_t channel = (groups.first + g) * job->columns + columns.first;
       job->kernels->pack(&(Packing){dy + channel, packed, s->dest_c, 0, block.pixels, block.pixels,
                                     columns.count});
       Epilogue add_to_earlier = {NULL, i > 0 ? dw + channel : NULL, NO_CLAMP};
-      job->kernels->multiply(&(Product){patch.data + g * channels, packed, dw + channel, a_rows,
-                                        a_steps, c_rows, rows.count, block.pixels, columns.count,
-                                        add_to_earlier});
+      job->kernels->multiply(&(Product){
+          patch.data + g * channels,
+          packed,
+          dw + channel,
+          a_rows,
+          a_steps,
+          c_rows,
+          rows.count,
+          block.pixels,
+          columns.count,
+          add_to_earlier,
+          {upcoming_share(next_x, groups.count, g), upcoming_share(next_dy, groups.count, g)}});
     }
   }
 }
@@ -65,9 +83,10 @@ static void sum_tasks(const void *context, size_t begin, size_t end, float *work
   }
 }
 
-static void cut_into_tasks(DirectWeights *job) {
+static void cut_into_tasks(DirectWeights *job, size_t tasks) {
   const Sweep *s = &job->sweep;
-  job->blocking = nnacl_blocking(s, BLOCK_PIXELS);
+  job->blocking = nnacl_blocking(
+      s, size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS));
   job->column_piece = even_piece(job->columns, MOST_COLUMNS, job->kernels->panel);
   job->column_pieces = divide_up(job->columns, job->column_piece);
   job->group_piece = even_piece(s->groups, divide_up(TILE_FLOATS, job->rows * job->columns), 1);
@@ -76,7 +95,7 @@ static void cut_into_tasks(DirectWeights *job) {
   size_t row_pieces = divide_up(job->rows, TILE_FLOATS / job->column_piece);
   job->chunks = nnacl_pixel_chunks(tiles * row_pieces,
                                    size_min(job->blocking.blocks, sweep_pixels(s) / CHUNK_PIXELS));
-  row_pieces = size_clamp(divide_up(WANTED_TASKS, tiles * job->chunks), row_pieces,
+  row_pieces = size_clamp(divide_up(tasks, tiles * job->chunks), row_pieces,
                           divide_up(job->rows, FEWEST_ROWS));
   job->row_piece = size_min(job->rows, round_up(divide_up(job->rows, row_pieces), ROW_MULTIPLE));
   job->row_pieces = divide_up(job->rows, job->row_piece);
@@ -88,7 +107,7 @@ void nnacl_direct_grad_weights(Call *call, const Sweep *s, WeightsGradData data)
                        .data = data,
                        .rows = sweep_depth(s),
                        .columns = s->dest_c / s->groups};
-  cut_into_tasks(&job);
+  cut_into_tasks(&job, wanted_tasks(call));
   job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
   size_t workspace = 0;
   job.patch_at = workspace_floats(

@@ -81,6 +81,37 @@ Patch nnacl_patch(const Sweep *s, const Block *block, const float *source, Span 
   return patch;
 }
 
+static size_t nearest_inside(const Axis *axis, ptrdiff_t place) {
+  return place < 0 ? 0 : size_min((size_t)place, axis->source - 1);
+}
+
+// Just past the last pixel that a block reads.
+static size_t source_end(const Sweep *s, const Blocking *blocking, size_t index) {
+  Block b = nnacl_nth_block(s, blocking, index);
+  size_t row = nearest_inside(
+      &s->h, axis_start(&s->h, b.rows.first) + (ptrdiff_t)axis_reach(&s->h, b.rows.count) - 1);
+  size_t column = nearest_inside(&s->w, axis_start(&s->w, b.columns.first) +
+                                            (ptrdiff_t)axis_reach(&s->w, b.columns.count) - 1);
+  return (((b.images.first + b.images.count - 1) * s->h.source + row) * s->w.source + column + 1) *
+         s->source_c;
+}
+
+Upcoming nnacl_upcoming_source(const Sweep *s, const Blocking *blocking, size_t block,
+                               const float *source) {
+  if (block >= blocking->blocks || s->h.taps < s->h.stride || s->w.taps < s->w.stride)
+    return (Upcoming){0};
+  size_t first = source_end(s, blocking, block - 1), end = source_end(s, blocking, block);
+  return (Upcoming){source + first, end > first ? end - first : 0};
+}
+
+Upcoming nnacl_upcoming_dest(const Sweep *s, const Blocking *blocking, size_t block,
+                             const float *dest) {
+  if (block >= blocking->blocks || s->h.dest_step > 1 || s->w.dest_step > 1) return (Upcoming){0};
+  Block b = nnacl_nth_block(s, blocking, block);
+  return (Upcoming){dest + sweep_dest_offset(s, b.images.first, b.rows.first, b.columns.first),
+                    b.pixels * s->dest_c};
+}
+
 void nnacl_window_offsets(const Sweep *s, const Block *block, const Patch *patch, size_t *offsets) {
   for (size_t image = 0; image < block->images.count; image++) {
     for (size_t row = 0; row < block->rows.count; row++, offsets += block->columns.count) {

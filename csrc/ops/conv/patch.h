@@ -27,6 +27,12 @@ size_t nnacl_patch_floats(const Sweep *sweep, const Blocking *blocking, size_t c
 Patch nnacl_patch(const Sweep *sweep, const Block *block, const float *source, Span channels,
                   float *copy);
 
+// The stretches of the source and of the result that a block is the first to touch, if it exists.
+Upcoming nnacl_upcoming_source(const Sweep *sweep, const Blocking *blocking, size_t block,
+                               const float *source);
+Upcoming nnacl_upcoming_dest(const Sweep *sweep, const Blocking *blocking, size_t block,
+                             const float *dest);
+
 // The offset tables of a Product.
 void nnacl_window_offsets(const Sweep *sweep, const Block *block, const Patch *patch,
                           size_t *offsets);

@@ -9,6 +9,7 @@ enum {
   TILE_MULTIPLE = 6,
   WEIGHT_ROWS = 64,  // transformed at a time
   GRAD_CHANNELS = 64,
+
   GRAD_BLOCK_TILES = 64,
   GRAD_CHUNK_TILES = 128,
 };
@@ -37,6 +38,22 @@ static TileGrid source_grid(const Sweep *s) {
 static TileGrid dest_grid(const Sweep *s) {
   return (TileGrid){
       s->h.count, s->w.count, s->dest_c, divide_up(s->h.count, 2), divide_up(s->w.count, 2), 0, 0};
+}
+
+// Roughly the pixels that tiles [first, first + count) are the first to reach, of those that exist.
+static Upcoming upcoming_pixels(const TileGrid *grid, size_t images, const float *data,
+                                size_t first, size_t count) {
+  size_t ends[2], per_image = grid->tiles_h * grid->tiles_w;
+  for (size_t i = 0; i < 2; i++) {
+    size_t tile = size_min(first + i * count, images * per_image),
+           row = tile % per_image / grid->tiles_w;
+    size_t pixel = (2 * row + (grid->top < 0)) * grid->width + 4 * (tile % grid->tiles_w);
+    size_t image = grid->height * grid->width;
+    ends[i] =
+        size_min(tile / per_image * image + size_min(pixel, image) + grid->width, images * image) *
+        grid->pixel_stride;
+  }
+  return (Upcoming){data + ends[0], ends[1] > ends[0] ? ends[1] - ends[0] : 0};
 }
 
 // An odd number of cache lines, so that the sixteen planes fall into different cache sets.
@@ -89,17 +106,22 @@ static void convolve_blocks(const void *context, size_t begin, size_t end, float
     job->kernels->winograd_input(&source,
                                  (TileBlock){tiles.first, tiles.count, s->source_c, job->v_plane},
                                  job->data.source, v);
+    Upcoming next = upcoming_pixels(&source, s->batch, job->data.source, tiles.first + tiles.count,
+                                    tiles.count);
+    Upcoming results = upcoming_pixels(&dest, s->batch, job->data.dest, tiles.first, tiles.count);
     for (size_t p = 0; p < PLANES; p++) {
-      job->kernels->multiply(&(Product){v + p * job->v_plane,
-                                        job->u + p * job->u_plane,
-                                        m + p * job->m_plane,
-                                        v_rows,
-                                        steps,
-                                        m_rows,
-                                        tiles.count,
-                                        s->source_c,
-                                        columns,
-                                        {NULL, NULL, NO_CLAMP}});
+      job->kernels->multiply(
+          &(Product){v + p * job->v_plane,
+                     job->u + p * job->u_plane,
+                     m + p * job->m_plane,
+                     v_rows,
+                     steps,
+                     m_rows,
+                     tiles.count,
+                     s->source_c,
+                     columns,
+                     {NULL, NULL, NO_CLAMP},
+                     {upcoming_share(next, PLANES, p), upcoming_share(results, PLANES, p)}});
     }
     job->kernels->winograd_output(&dest,
                                   (TileBlock){tiles.first, tiles.count, s->dest_c, job->m_plane}, m,
@@ -165,18 +187,24 @@ static void sum_tile(const WinogradWeights *job, size_t chunk, Span in, Span out
                             job->data.x + in.first, v);
     kernels->winograd_output_grad(&dest, (TileBlock){first, count, out.count, job->m_plane},
                                   job->data.dy + out.first, dm);
+    Upcoming next_x = upcoming_pixels(&source, s->batch, job->data.x, first + count,
+                                      job->in_pieces == 1 ? count : 0);
+    Upcoming next_dy = upcoming_pixels(&dest, s->batch, job->data.dy, first + count,
+                                       job->out_pieces == 1 ? count : 0);
     for (size_t p = 0; p < PLANES; p++) {
       float *sums = du + p * job->u_plane;
-      kernels->multiply(&(Product){v + p * job->v_plane,
-                                   dm + p * job->m_plane,
-                                   sums,
-                                   v_rows,
-                                   steps,
-                                   u_rows,
-                                   in.count,
-                                   count,
-                                   columns,
-                                   {NULL, done ? sums : NULL, NO_CLAMP}});
+      kernels->multiply(
+          &(Product){v + p * job->v_plane,
+                     dm + p * job->m_plane,
+                     sums,
+                     v_rows,
+                     steps,
+                     u_rows,
+                     in.count,
+                     count,
+                     columns,
+                     {NULL, done ? sums : NULL, NO_CLAMP},
+                     {upcoming_share(next_x, PLANES, p), upcoming_share(next_dy, PLANES, p)}});
     }
   }
   size_t tap_stride = s->source_c * s->dest_c;
