@@ -125,21 +125,20 @@ class Fit:
             raise ValueError(f"{prefix}{error}") from None
         return x, y
 
-    def train_on(self, rows: Array) -> float:
-        x, y = self.x[rows], self.y[rows]
+    def rows_to_read(self, rows: Array) -> Array:
+        return rows
+
+    def step(self, x: Any, y: Any) -> float:
+        return self.trainer.step(x, y)
+
+    def _train_on(self, rows: Array) -> None:
+        position, own = self.trainer._position, self.rows_to_read(rows)
+        x, y = (self.x[own], self.y[own]) if len(own) else (own, own)
         with self.interrupts:
-            return self.advance(self.trainer.step(x, y), len(rows))
-
-    def advance(self, loss: float, rows: int) -> float:
-        position = self.trainer._position
-        if not math.isfinite(loss):
-            self._diverged(f"the loss is {loss}")
-        position.rows_done += rows
-        position.loss_sum += loss * self.trainer._loss_weight(rows)
-        return loss
-
-    def save(self, path: PathLike) -> None:
-        self.trainer.save(path)
+            if not math.isfinite(loss := self.step(x, y)):
+                self._diverged(f"the loss is {loss}")
+            position.rows_done += len(rows)
+            position.loss_sum += loss * self.trainer._loss_weight(len(rows))
 
     def run(self, epochs: int) -> dict[str, list[float]]:
         history: dict[str, list[float]] = {"loss": []}
@@ -167,7 +166,7 @@ class Fit:
             np.random.default_rng([trainer._seed, position.epoch]).shuffle(order)
         with self._progress_bar(title) as bar:
             for start, end in batch_ranges(position.rows_done, rows, self.batch_size):
-                self.train_on(order[start:end])
+                self._train_on(order[start:end])
                 if bar is not None:
                     bar.set_postfix_str(
                         f"loss {position.loss_sum / trainer._loss_weight(end):.4f}", refresh=False
@@ -206,11 +205,12 @@ class Fit:
             position.epoch += 1
             position.rows_done, position.loss_sum = 0, 0.0
             if self.checkpoint is not None:
-                self.save(self.checkpoint)
+                trainer.save(self.checkpoint)
         return metrics
 
     def _diverged(self, symptom: str) -> None:
         raise DivergenceError(
-            f"training diverged: {symptom} at step {self.trainer.steps}, in epoch {self.trainer.epoch + 1}; "
+            f"training diverged: {symptom} at step {self.trainer.steps}, "
+            f"in epoch {self.trainer.epoch + 1}; "
             "check the data for NaN, or try a lower learning rate or clip_norm"
         )

@@ -88,7 +88,7 @@ def _layer_names(layers: Sequence["TrainableFunction"]) -> list[str]:
         raise ValueError(f"layer names must differ, but these repeat: {_checks.listing(twice)}")
     names, taken, counts = [], set(given), Counter[str]()
     for layer in layers:
-        name = layer._given_name
+        name = layer._given_name or ""
         stem = (
             layer._name_stem
             or re.sub(r"(?<=[a-zD])(?=[A-Z][a-z])", "_", type(layer).__name__).lower()

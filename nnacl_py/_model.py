@@ -39,7 +39,8 @@ class Model:
     """The layers between two tensors.
 
     ``seed`` initialises the layers that have no weights yet, and drives dropout. Calls from
-    several threads take turns.
+    several threads take turns. ``metadata`` is a dict for your own JSON values, such as class
+    names; it is saved with the model.
     """
 
     def __init__(self, input: Tensor, output: Tensor, *, seed: int = 0) -> None:
@@ -50,6 +51,7 @@ class Model:
         self._tensors = ancestry(input, output)
         self._nodes = graph_nodes(self._tensors)
         self._row_shapes = [tensor._row_shape for tensor in self._tensors]
+        self.metadata: dict[str, Any] = {}
         self._counter = np.array([seed, 0, 0], np.int64)  # dropout's seed, step and first row
         shapes = [
             batched_shapes([self._row_shapes[i] for i in node.inputs], 1, node.listed)
@@ -97,7 +99,8 @@ class Model:
 
     def __repr__(self) -> str:
         count = sum(array.size for array in self.params.values())
-        return f"<{type(self).__name__} {self.input_shape} -> {self.output_shape}, {len(self._nodes)} layers, {count:,} parameters>"
+        sizes = f"{len(self._nodes)} layers, {count:,} parameters"
+        return f"<{type(self).__name__} {self.input_shape} -> {self.output_shape}, {sizes}>"
 
     @property
     def input(self) -> Tensor:
@@ -174,7 +177,7 @@ class Model:
     def load_torch_weights(
         self, weights: PathLike | Mapping[str, Any], strict: bool = True
     ) -> list[str]:
-        """:meth:`load_state_dict` for tensors in PyTorch's layouts: a safetensors file or a dict."""
+        """:meth:`load_state_dict` for PyTorch's layouts, from a safetensors file or a dict."""
         return self.load_state_dict(
             _weights.from_torch(self._nodes, self._row_shapes, weights), strict
         )

@@ -100,7 +100,8 @@ class _Optimizer:
         )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.get_config().items())})"
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.get_config().items())
+        return f"{type(self).__name__}({settings})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {

@@ -14,7 +14,7 @@ INLINE vec class_targets(const float *targets, uint32_t label, float smoothing, 
 static float cross_entropy(const float *logits, const float *targets, uint32_t label,
                            float smoothing, float scale, float *dy, size_t classes) {
   float largest;
-  const float log_total = logf(softmax(logits, dy, classes, &largest));
+  const float log_total = logf(softmax(false, logits, dy, classes, &largest));
   vec loss = vec_zero(), weight = vec_zero();
   EACH_VECTOR(i, n, classes, {
     vec target = class_targets(targets, label, smoothing, classes, i, n);

@@ -42,8 +42,7 @@ static void max_pool(const PoolRun *windows, const float *x, float *y, float *wi
   EACH_STRIP(run, {
     vec best[POOL_VECTORS], winner[POOL_VECTORS];
     EACH_IN_STRIP(j)
-    best[j] = vec_splat(-INFINITY),
-    winner[j] = (vec)((ivec){0} + (int32_t)run.first_tap);
+    best[j] = vec_splat(-INFINITY), winner[j] = (vec)((ivec){0} + (int32_t)run.first_tap);
     EACH_TAP(
         run, EACH_IN_STRIP(j) {
           vec value = vec_load_n(x + at + j * LANES, n);

@@ -40,8 +40,8 @@ static void layer_norm_grad(const float *dy, const float *normal, const float *w
   });
 }
 
-// Returns the sum of e^(x - *largest).
-static float softmax(const float *x, float *y, size_t length, float *largest) {
+// Returns the sum of e^(x - *largest). With `logarithm`, y must not be x.
+static float softmax(bool logarithm, const float *x, float *y, size_t length, float *largest) {
   vec maxima = vec_splat(-INFINITY), sum = vec_zero();
   EACH_VECTOR(
       i, n, length,
@@ -54,12 +54,25 @@ static float softmax(const float *x, float *y, size_t length, float *largest) {
     sum += e;
   });
   const float total = vec_sum(sum);
-  EACH_VECTOR(i, n, length, vec_store_n(y + i, vec_load_n(y + i, n) / total, n));
+  const float log_total = logarithm ? logf(total) : 0;
+  EACH_VECTOR(i, n, length,
+              vec_store_n(y + i,
+                          logarithm ? vec_load_n(x + i, n) - maximum - log_total
+                                    : vec_load_n(y + i, n) / total,
+                          n));
   *largest = maximum;
   return total;
 }
 
-static void softmax_grad(const float *dy, const float *y, float *dx, size_t length) {
+static void softmax_grad(bool logarithm, const float *dy, const float *y, float *dx,
+                         size_t length) {
+  if (logarithm) {
+    const float total = sum_row(dy, length);
+    EACH_VECTOR(
+        i, n, length,
+        vec_store_n(dx + i, vec_load_n(dy + i, n) - vec_exp(vec_load_n(y + i, n)) * total, n));
+    return;
+  }
   vec products = vec_zero();
   EACH_VECTOR(i, n, length,
               products = vec_fma(vec_load_n(dy + i, n), vec_load_n(y + i, n), products));

@@ -216,8 +216,8 @@ typedef struct {
                       float *normal, float *y, size_t length);
   void (*layer_norm_grad)(const float *dy, const float *normal, const float *weight,
                           float inverse_deviation, float *dx, size_t length);
-  float (*softmax)(const float *x, float *y, size_t length, float *largest);
-  void (*softmax_grad)(const float *dy, const float *y, float *dx, size_t length);
+  float (*softmax)(bool logarithm, const float *x, float *y, size_t length, float *largest);
+  void (*softmax_grad)(bool logarithm, const float *dy, const float *y, float *dx, size_t length);
 
   float (*cross_entropy)(const float *logits, const float *targets, uint32_t label, float smoothing,
                          float scale, float *dy, size_t classes);

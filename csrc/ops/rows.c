@@ -1,4 +1,5 @@
-// Layer normalisation and softmax. The dims of all four operations: rows, columns.
+// Layer normalisation and softmax. The dims of all four operations: rows, columns; softmax
+// adds whether to take the logarithm.
 #include "ops/copy.h"
 #include "ops/operations.h"
 #include "ops/sum.h"
@@ -6,6 +7,7 @@
 typedef struct {
   const Kernels *kernels;
   size_t columns;
+  bool logarithm;
   float eps;
   const float *source, *saved, *weight, *bias, *saved_inverses;
   float *result, *normal, *inverses;
@@ -16,6 +18,7 @@ static Rows rows_arguments(Call *call, const Arguments *args, size_t *length) {
   *length = size_mul(args->dims[0], args->dims[1]);
   return (Rows){.kernels = call->kernels,
                 .columns = args->dims[1],
+                .logarithm = args->dims[2],
                 .source = input(call, &args->buffers[0], *length),
                 .result = optional_output(call, &args->buffers[1], *length)};
 }
@@ -81,9 +84,11 @@ static void softmax_rows(const void *context, size_t begin, size_t end, float *w
   float largest;
   for (size_t at = begin * job->columns; at < end * job->columns; at += job->columns) {
     if (job->saved) {
-      job->kernels->softmax_grad(job->source + at, job->saved + at, job->result + at, job->columns);
+      job->kernels->softmax_grad(job->logarithm, job->source + at, job->saved + at,
+                                 job->result + at, job->columns);
     } else {
-      job->kernels->softmax(job->source + at, job->result + at, job->columns, &largest);
+      job->kernels->softmax(job->logarithm, job->source + at, job->result + at, job->columns,
+                            &largest);
     }
   }
 }

@@ -40,7 +40,7 @@ def checked_path(path: PathLike) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, (np.generic, np.ndarray)):
         return value.tolist()
-    raise TypeError(f"a layer's get_config() gave {value!r}, which JSON cannot hold")
+    raise TypeError(f"the metadata or a layer's get_config() holds {value!r}, which JSON cannot")
 
 
 def _encoded(description: dict[str, Any]) -> str:
@@ -107,7 +107,7 @@ class SavedFile:
         self.description: dict[str, Any] = json.loads(text)
         if (version := self.description["version"]) != FORMAT_VERSION:
             raise ValueError(
-                f"it has format version {version}, and this release reads version {FORMAT_VERSION}; "
+                f"it has format version {version}, and this release reads {FORMAT_VERSION}; "
                 "a newer file needs a newer nnacl_py"
             )
 
@@ -157,11 +157,15 @@ def _foreign_tensor(name: str, stored: Mapping[str, Any]) -> Array:
     return np.frombuffer(stored["data"], NUMPY_TYPES[stored["dtype"]])
 
 
+def is_own_file(path: PathLike) -> bool:
+    with _reading(path), safetensors.safe_open(os.fspath(path), "np") as handle:
+        return METADATA_KEY in (handle.metadata() or {})
+
+
 def read_foreign_tensors(path: PathLike) -> dict[str, Array]:
+    if is_own_file(path):
+        raise ValueError(f"{path} is in nnacl_py's layouts, not PyTorch's; use load_model()")
     with _reading(path):
-        with safetensors.safe_open(os.fspath(path), "np") as handle:
-            if METADATA_KEY in (handle.metadata() or {}):
-                raise ValueError("it is in nnacl_py's layouts, not PyTorch's; use load_model()")
         with open(path, "rb") as file:
             tensors = safetensors.deserialize(file.read())
         return {

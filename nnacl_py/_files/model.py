@@ -26,6 +26,7 @@ def describe_model(model: "Model") -> dict[str, Any]:
     return {
         "input_shape": model.input_shape,
         "layers": [_describe_layer(node) for node in model._nodes],
+        "metadata": model.metadata,
         "seed": int(model._counter[0]),
         "dropout_step": int(model._counter[1]),
     }

@@ -66,6 +66,7 @@ def restore_model(file: SavedFile, custom: Classes) -> Model:
         name for name in file.unread if not name.startswith(("optimizer/", "accumulated/"))
     ):
         raise ValueError(f"no layer takes the tensors {_checks.listing(unknown)}")
+    model.metadata = dict(description["metadata"])
     model._counter[1] = _checks.integer("dropout_step", description["dropout_step"], 0, 2**62)
     return model
 

@@ -1,0 +1,15 @@
+"""Data sets, and the scaling of their pixels."""
+
+from ._digits import load_digits
+from ._idx import load_idx_dataset
+from ._image_folder import ImageFolder
+from ._normalized import IMAGENET_MEAN, IMAGENET_STD, Normalized
+
+__all__ = [
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
+    "ImageFolder",
+    "Normalized",
+    "load_digits",
+    "load_idx_dataset",
+]

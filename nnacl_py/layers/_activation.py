@@ -233,11 +233,15 @@ class PReLU(ChannelLayer):
 
 
 class Softmax(ChannelLayer):
-    """Softmax over the last axis. ``SoftmaxCrossEntropy`` takes logits, and needs none."""
+    """Softmax over the last axis, or its logarithm. ``SoftmaxCrossEntropy`` needs neither."""
+
+    def __init__(self, *, log: bool = False, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.log = _checks.flag("log", log)
 
     def _lower(self, tape: Tape, call: Call) -> Lowered:
-        dims, y = channel_matrix(call.shape), Slot(call.shape)
-        tape.emit("softmax", dims, [call.x, y], result=y, overwrites=[call.x])
+        dims, y = (*channel_matrix(call.shape), self.log), Slot(call.shape)
+        tape.emit("softmax", dims, [call.x, y], result=y, overwrites=[] if self.log else [call.x])
 
         def backward(up: Upstream) -> Gradients:
             dx = Slot(call.shape)

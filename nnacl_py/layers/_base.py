@@ -279,5 +279,6 @@ class TrainableFunction:
         after = as_list(getattr(self, result))
         if before[0] is not None and any(a is not b for a, b in zip(before, after)):
             raise RuntimeError(
-                f"{type(self).__name__} replaced self.{result}; write into it: self.{result}[...] = ..."
+                f"{type(self).__name__} replaced self.{result}; "
+                f"write into it: self.{result}[...] = ..."
             )

@@ -1,0 +1,1 @@
+"""``python -m nnacl_py``."""

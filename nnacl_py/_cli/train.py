@@ -1,0 +1,152 @@
+"""``python -m nnacl_py train``."""
+
+import math
+import sys
+import time
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from .. import _checks, data, models, onnx
+from .._files.container import is_own_file
+from .._files.restore import load_model
+from .._model import Model, Sequential
+from .._runtime import get_num_threads, isa
+from .._trainer import Trainer
+from ..layers import Dense, Reshape, Softmax
+from ..optimizers import Adam
+from .datasets import Dataset, read_dataset
+
+IMAGENET_MODELS = ("resnet18", "resnet50", "mobilenet_v2")
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _scaled(
+    x: Any, dataset: Dataset, normalization: str, size: _checks.Pair | None, rgb: bool
+) -> data.Normalized:
+    if normalization == "imagenet":
+        mean, std = np.array([data.IMAGENET_MEAN, data.IMAGENET_STD]) * dataset.white / 255
+        return data.Normalized(x, mean, std, size=size)
+    return data.Normalized(x, 0, [dataset.white] * (3 if rgb else 1), size=size)
+
+
+def _adapted(model: Model, row_shape: _checks.Shape, classes: int, seed: int) -> Model:
+    """An imported network as a classifier of this data: logits, and one for each class."""
+    if isinstance(model.layers[-1], Softmax):
+        model = Model(model.input, model.output._inputs[0], seed=seed)
+    head = model.layers[-1]
+    if model.output_shape != (classes,) and isinstance(head, Dense):
+        _say(f"{head.name} gets {classes} new outputs")
+        model = Model(
+            model.input, Dense(classes, name=head.name)(model.output._inputs[0]), seed=seed
+        )
+    if (
+        len(model.input_shape) == 1 < len(row_shape)
+        and math.prod(row_shape) == model.input_shape[0]
+    ):
+        if row_shape[-1] > 1:
+            raise ValueError(
+                "the model takes flat rows, with colours in an unknown order; use an .npz"
+            )
+        return Sequential([Reshape(model.input_shape), model], row_shape, seed=seed)
+    return model
+
+
+def _load_weights(model: Model, path: str, source: Model | None) -> None:
+    """Everything must fit but the head, which may have other classes."""
+    if source is None:
+        skipped = model.load_torch_weights(path, strict=False)
+    else:
+        skipped = model.load_state_dict(source.state_dict(), strict=False)
+    head = model._weighted[-1].name
+    if misfits := [name for name in skipped if not name.startswith(f"{head}.")]:
+        raise ValueError(f"{path} does not fit this --model: {_checks.listing(misfits, 4)}")
+    if skipped:
+        _say(f"{head} starts from new weights")
+
+
+def _new_trainer(
+    args: Namespace,
+    imported: Model | None,
+    source: Model | None,
+    row_shape: _checks.Shape,
+    classes: int,
+) -> Trainer:
+    if imported is None:
+        model = getattr(models, args.model)(row_shape, classes, seed=args.seed)
+    else:
+        model = _adapted(imported, row_shape, classes, args.seed)
+    if args.weights:
+        _load_weights(model, args.weights, source)
+    if args.freeze:
+        for layer in model._weighted[:-1]:
+            layer.trainable = False
+    return Trainer(model, optimizer=Adam(), seed=args.seed)
+
+
+def _prepare(args: Namespace) -> tuple[Trainer, list[tuple[Any, Any]]]:
+    """The trainer, and the scaled training and test sets. A file's own settings come first."""
+    trainer = Trainer.load(args.checkpoint) if args.resume else None
+    imported = (
+        onnx.load(args.model) if trainer is None and args.model not in models.__all__ else None
+    )
+    source = (
+        load_model(args.weights)
+        if trainer is None and args.weights and is_own_file(args.weights)
+        else None
+    )
+    fixed = trainer.model if trainer else imported
+    earlier = trainer.model if trainer else source
+
+    pretrained = args.weights and args.model in IMAGENET_MODELS
+    normalization = args.normalize or ("imagenet" if pretrained else "unit")
+    if earlier is not None and (trainer or not args.normalize):
+        normalization = earlier.metadata.get("normalize", args.normalize or "unit")
+    size = args.size and _checks.pair("--size", args.size)
+    if fixed is not None and len(fixed.input_shape) == 3:
+        size = (fixed.input_shape[0], fixed.input_shape[1])
+    dataset = read_dataset(
+        args.data, size or ((224, 224) if args.model in IMAGENET_MODELS else (32, 32))
+    )
+    rgb = bool(pretrained and not source) or any(
+        m is not None and m.input_shape[2:] == (3,) for m in (fixed, source)
+    )
+    sets = [
+        (_scaled(x, dataset, normalization, size, rgb), y) for x, y in (dataset.train, dataset.test)
+    ]
+
+    trainer = trainer or _new_trainer(args, imported, source, sets[0][0].shape[1:], dataset.classes)
+    known = trainer.model.metadata.get("classes")
+    if known and dataset.class_names and known != dataset.class_names:
+        raise ValueError(f"the checkpoint was trained on other classes: {_checks.listing(known)}")
+    trainer.model.metadata |= {"normalize": normalization, "classes": dataset.class_names}
+    if args.lr is not None:
+        trainer.optimizer.lr = args.lr
+    return trainer, list(sets)
+
+
+def train(args: Namespace) -> None:
+    trainer, (training, test) = _prepare(args)
+    batch_size = args.batch_size or trainer.model.metadata.get("batch_size", 64)
+    trainer.model.metadata["batch_size"] = batch_size
+    start = time.perf_counter()
+    try:
+        epochs = max(args.epochs - trainer.epoch, 0)
+        history = trainer.fit(
+            *training, epochs, batch_size, validation=test, checkpoint=args.checkpoint
+        )
+    except KeyboardInterrupt:
+        if args.checkpoint and all(np.isfinite(a).all() for a in trainer.model.params.values()):
+            trainer.save(args.checkpoint)
+            _say(f"saved {args.checkpoint}; --resume goes on from here")
+        raise
+    seconds = time.perf_counter() - start
+    _say(f"{epochs} epochs in {seconds:.1f} s on {isa()}, {get_num_threads()} threads")
+    accuracy = (
+        history["val_accuracy"][-1] if epochs else trainer.evaluate(*test, batch_size)["accuracy"]
+    )
+    print(f"test accuracy {accuracy:.4f}")

@@ -1,0 +1,65 @@
+"""Scales pixels one batch at a time, so that a data set can stay uint8 or on disk."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import Array, float_array
+from .._batches import indexable
+from .._checks import Shape
+
+# What torchvision's and timm's ImageNet weights expect, for pixels from 0 to 255.
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+
+
+def _resampled(images: Array, axis: int, size: int) -> Array:
+    """Linear interpolation between pixel centres."""
+    old = images.shape[axis]
+    if old == size:
+        return images
+    places = ((np.arange(size) + 0.5) * old / size - 0.5).clip(0, old - 1)
+    below = places.astype(np.intp)
+    weights = (places - below).astype(np.float32).reshape(-1, *[1] * (-axis - 1))
+    lower, upper = images.take(below, axis), images.take(np.minimum(below + 1, old - 1), axis)
+    return lower + (upper - lower) * weights
+
+
+class Normalized:
+    """A lazy ``(x - mean) / std``, in float32.
+
+    ``mean`` and ``std`` are numbers or one value per channel; three values turn grey images into
+    RGB. ``size`` also resizes images, by linear interpolation.
+    """
+
+    def __init__(
+        self, x: Any, mean: Any = 0, std: Any = 255, *, size: int | Sequence[int] | None = None
+    ) -> None:
+        self._x = indexable("x", x)
+        self._mean, self._std = float_array("mean", mean), float_array("std", std)
+        self._size = None if size is None else _checks.pair("size", size)
+        if not (np.isfinite(self._mean).all() and (self._std > 0).all()):
+            raise ValueError("mean must be finite, and std above 0")
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self), *self[np.arange(min(len(self), 1))].shape[1:])
+
+    def __len__(self) -> int:
+        return len(self._x)
+
+    def __getitem__(self, index: Any) -> Array:
+        batch = float_array("x", self._x[index])
+        channels = {batch.shape[-1] if batch.ndim else 1, self._mean.size, self._std.size} - {1}
+        if len(channels) > 1:
+            raise ValueError(
+                f"x has {batch.shape[-1:]} channels, "
+                f"but mean has {self._mean.size} and std {self._std.size}"
+            )
+        if self._size is not None:
+            if batch.ndim < 3:
+                raise ValueError(f"size needs images, but x gave shape {batch.shape}")
+            batch = _resampled(_resampled(batch, -2, self._size[1]), -3, self._size[0])
+        return (batch - self._mean) / self._std
