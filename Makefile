@@ -34,7 +34,7 @@ lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
-	$(VENV)/bin/cython-lint nnacl_py/_core.pyx
+	PATH="$(VENV)/bin:$$PATH" cython-lint nnacl_py/_core.pyx
 	$(VENV)/bin/clang-format --dry-run -Werror $(SOURCES) $(HEADERS) $(wildcard tests/c/* examples/*.c benchmarks/*.c)
 
 clean:

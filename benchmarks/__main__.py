@@ -40,7 +40,8 @@ def machine(threads: int) -> str:
     fields = dict(
         re.findall(r"^(.+?):\s+(.+)$", subprocess.check_output(["lscpu"], text=True), re.M)
     )
-    cpu = f"{fields.get('Model name')} (family {fields.get('CPU family')}, model {fields.get('Model')})"
+    name, family, model = map(fields.get, ("Model name", "CPU family", "Model"))
+    cpu = f"{name} (family {family}, model {model})"
     return f"{cpu}, {nn.isa()}, {threads} threads, PyTorch {importlib.metadata.version('torch')}"
 
 

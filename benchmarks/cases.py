@@ -40,7 +40,8 @@ class Conv(NamedTuple):
             if 1 < self.groups == self.channels
             else f"{self.channels}→{self.filters}{kind}"
         )
-        return f"{self.batch}×{self.height}×{self.width}, {channels}, {self.kernel}×{self.kernel}/{self.stride}"
+        window = f"{self.kernel}×{self.kernel}/{self.stride}"
+        return f"{self.batch}×{self.height}×{self.width}, {channels}, {window}"
 
     @property
     def output_shape(self) -> tuple[int, ...]:

@@ -41,7 +41,7 @@ def memory_added(side: str, threads: int, steps: int) -> list[float]:
 
 def import_seconds(module: str) -> float:
     """On top of NumPy's import."""
-    script = f"import numpy, time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    script = f"import numpy, timeit; print(timeit.timeit('import {module}', number=1))"
     return statistics.median(
         float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5)
     )

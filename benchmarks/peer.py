@@ -31,7 +31,9 @@ def step(case: Step, weights: None) -> Prepared:
         optimizer.step()
         return float(loss.item())
 
-    results = {"weights": {key: value.numpy().copy() for key, value in model.state_dict().items()}}
+    results: dict[str, Any] = {
+        "weights": {key: value.numpy().copy() for key, value in model.state_dict().items()}
+    }
     with torch.no_grad():
         results["logits"] = model.eval()(x).numpy()
     model.train()

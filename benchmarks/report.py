@@ -13,6 +13,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
+def _digits(value: float) -> str:
+    return f"{value:.3g}" if value < 999 else f"{value:,.0f}"
+
+
 def _times(ratio: float, target: float) -> str:
     return f"{ratio:.2f}×" + (" (miss)" if ratio < target else "")
 
@@ -24,8 +28,8 @@ def steps(results: dict[str, Any], peak: float) -> str:
         (
             (
                 name,
-                f"{r['ours'] * 1e3:.3g}",
-                f"{r['peer'] * 1e3:.3g}",
+                _digits(r["ours"] * 1e3),
+                _digits(r["peer"] * 1e3),
                 _times(r["ratio"], r["target"]),
                 f"{r['target']}×",
                 f"{r['flops'] / r['ours'] / 1e9 / peak:.0%}",
@@ -37,19 +41,22 @@ def steps(results: dict[str, Any], peak: float) -> str:
 
 def convolutions(results: dict[str, Any], floor: float) -> str:
     def cell(r: dict[str, float]) -> str:
-        return f"{r['flops'] / r['ours'] / 1e9:.0f} / {r['flops'] / r['peer'] / 1e9:.0f} = {_times(r['ratio'], floor)}"
+        ours, peer = (r["flops"] / r[side] / 1e9 for side in ("ours", "peer"))
+        return f"{ours:.0f} / {peer:.0f} = {_times(r['ratio'], floor)}"
 
     ratios = [r["ratio"] for passes in results.values() for r in passes.values()]
     rows = ((name, *map(cell, passes.values())) for name, passes in results.items())
     return (
         table(("Input, channels, kernel/stride", *PASSES), rows)
-        + f"\n\nGFLOP/s, ours / PyTorch's. Geometric mean {statistics.geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×."
+        + f"\n\nGFLOP/s, ours / PyTorch's. "
+        f"Geometric mean {statistics.geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×."
     )
 
 
 def gradients(results: dict[str, Any]) -> str:
     def cell(size: int, r: dict[str, float]) -> str:
-        return f"{r['ours'] * 1e6:.3g} / {r['peer'] * 1e6:.3g} = {_times(r['ratio'], 3 if size == 1024 else 0.9)}"
+        ratio = _times(r["ratio"], 3 if size == 1024 else 0.9)
+        return f"{_digits(r['ours'] * 1e6)} / {_digits(r['peer'] * 1e6)} = {ratio}"
 
     rows = ((name, *map(cell, GRADIENT_SIZES, sizes)) for name, sizes in results.items())
     return (

@@ -26,7 +26,11 @@ def ratio(first: Work, second: Work, budget: float = 0.4) -> float:
 
 
 def on_threads(count: int, work: Work) -> Work:
-    return lambda: (nn.set_num_threads(count), work())
+    def run() -> None:
+        nn.set_num_threads(count)
+        work()
+
+    return run
 
 
 def stepper(case: Step) -> Work:
@@ -34,6 +38,7 @@ def stepper(case: Step) -> Work:
 
 
 def residual_stack(blocks: int) -> Work:
+    y: nn.Tensor
     x = y = nn.Input((16, 16, 16))
     for _ in range(blocks):
         y = nn.Add()([y, nn.BatchNorm(activation="relu")(nn.Conv2D(16, 3, padding=1)(y))])

@@ -71,6 +71,7 @@ CASES = {
     "layer norm": (lambda x: nn.LayerNorm()(x), (3, 21)),
     "prelu": (lambda x: nn.PReLU()(x), IMAGE),
     "softmax": (lambda x: nn.Softmax()(x), (2, 19)),
+    "log softmax": (lambda x: nn.Softmax(log=True)(x), (2, 19)),
     "dropout off": (lambda x: nn.Dropout(0)(x), (5,)),
     "global pool": (lambda x: nn.GlobalAvgPool2D()(x), IMAGE),
     "mean": (lambda x: nn.Mean((1, -1))(x), IMAGE),

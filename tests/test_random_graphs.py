@@ -1,4 +1,4 @@
-"""Random graphs with branches, shared tensors and frozen parts find planning and fusion mistakes."""
+"""Random graphs with branches, shared tensors and frozen parts test planning and fusion."""
 
 import contextlib
 import copy

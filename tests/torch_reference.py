@@ -114,7 +114,7 @@ def before_activation(layer, xs, p, training):
         nn.Dense: lambda: x @ p["weight"],
         nn.Flatten: lambda: x.reshape(len(x), -1),
         nn.Reshape: lambda: x.reshape(len(x), *layer.shape),
-        nn.Softmax: lambda: x.softmax(-1),
+        nn.Softmax: lambda: x.log_softmax(-1) if layer.log else x.softmax(-1),
         nn.Mean: lambda: x.mean(layer.axis, keepdim=layer.keepdims),
         nn.LayerNorm: lambda: F.layer_norm(x, x.shape[-1:], p["weight"], p["bias"], layer.eps),
         Scale: lambda: layer.power * p["weight"] * x,

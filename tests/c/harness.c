@@ -1,0 +1,93 @@
+// Runs every test on every instruction set that the CPU has.
+#include "harness.h"
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "isa/isa.h"
+#include "nnacl.h"
+
+static _Atomic int failures;
+static uint64_t random_state;
+static struct {
+  char *start;
+  size_t bytes;
+} mappings[64];
+static size_t mapped;
+
+void check_that(bool holds, const char *text, const char *file, int line) {
+  if (!holds && failures++ < 10) printf("%s:%d: on %s, %s\n", file, line, nnacl_isa(), text);
+}
+
+size_t random_size(size_t low, size_t high) {
+  random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+  return low + (size_t)(random_state >> 33) % (high - low + 1);
+}
+
+void *guarded_bytes(size_t bytes, Placement placement) {
+  // QEMU's masked loads fault on the lanes that are masked off; real CPUs' do not.
+  size_t slack = getenv("MASKED_LOADS_FAULT") ? 32 : 0;
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = round_up(bytes + slack + 64, page);
+  char *start = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED || mprotect(start + page, inner, PROT_READ | PROT_WRITE) != 0) abort();
+  mappings[mapped].start = start;
+  mappings[mapped++].bytes = inner + 2 * page;
+  memset(start + page, 0xff, inner);
+  return start + page +
+         (placement == AT_END     ? inner - bytes - slack
+          : placement == AT_START ? 0
+                                  : 4);
+}
+
+float *guarded_floats(size_t count, Placement placement) {
+  return guarded_bytes(count * sizeof(float), placement);
+}
+
+float *guarded_integers(size_t count, Placement placement) {
+  float *values = guarded_floats(count, placement);
+  for (size_t i = 0; i < count; i++) values[i] = (float)random_size(0, 6) - 3;
+  return values;
+}
+
+void release_guarded(void) {
+  for (; mapped > 0; mapped--) munmap(mappings[mapped - 1].start, mappings[mapped - 1].bytes);
+}
+
+int main(void) {
+  void (*const tests[])(void) = {test_activation_gradients,
+                                 test_activation_arguments,
+                                 test_convolution_shapes,
+                                 test_convolution_arguments,
+                                 test_large_index,
+                                 test_operations_stay_in_bounds,
+                                 test_pool_runs_each_item_once,
+                                 test_pool_with_several_callers,
+                                 test_pool_after_fork,
+                                 test_float_mode_is_restored,
+                                 test_cgroup_quota};
+  const char *const isas[] = {"avx512", "avx2", "neon", "portable"},
+                    *expected = getenv("EXPECTED_ISA");
+  int passed = 0, failed = expected && strcmp(expected, nnacl_isa()) != 0;
+  printf("C tests, by default on %s, running on:", nnacl_isa());
+  for (size_t i = 0; i < sizeof isas / sizeof *isas; i++) {
+    nnacl_cap_isa(isas[i]);
+    if (strcmp(nnacl_isa(), isas[i]) != 0) continue;
+    printf(" %s", isas[i]);
+    for (size_t t = 0; t < sizeof tests / sizeof *tests; t++) {
+      fflush(stdout);
+      failures = 0;
+      random_state = 1;
+      nnacl_set_num_threads(3);
+      tests[t]();
+      release_guarded();
+      *(failures ? &failed : &passed) += 1;
+    }
+  }
+  printf("\n%d passed, %d failed\n", passed, failed);
+  return failed > 0;
+}

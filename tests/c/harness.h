@@ -1,0 +1,32 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define CHECK(condition) check_that(condition, #condition, __FILE__, __LINE__)
+void check_that(bool holds, const char *text, const char *file, int line);
+
+// From low to high, both included. Each test starts from the same seed.
+size_t random_size(size_t low, size_t high);
+
+// Where a buffer lies between two pages that fault when touched. Against the far page its start is
+// only as aligned as its size makes it.
+typedef enum { AT_START, AT_END, UNALIGNED, PLACEMENTS } Placement;
+
+// Filled with NaN. All are released together.
+void *guarded_bytes(size_t bytes, Placement placement);
+float *guarded_floats(size_t count, Placement placement);
+float *guarded_integers(size_t count, Placement placement);  // small ones, so that sums are exact
+void release_guarded(void);
+
+void test_activation_gradients(void);
+void test_activation_arguments(void);
+void test_convolution_shapes(void);
+void test_convolution_arguments(void);
+void test_large_index(void);
+void test_operations_stay_in_bounds(void);
+void test_pool_runs_each_item_once(void);
+void test_pool_with_several_callers(void);
+void test_pool_after_fork(void);
+void test_float_mode_is_restored(void);
+void test_cgroup_quota(void);

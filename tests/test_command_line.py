@@ -1,0 +1,166 @@
+import re
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+
+import nnacl_py as nn
+from nnacl_py._cli.command import main
+
+from .support import assert_same_arrays, python
+from .test_data import write_idx_folder
+
+
+@pytest.fixture
+def train(capsys):
+    def run(*arguments):
+        assert main(["train", *map(str, arguments)]) == 0
+        return float(re.fullmatch(r"test accuracy (\d\.\d{4})\n", capsys.readouterr().out)[1])
+
+    return run
+
+
+def test_the_default_run_and_info():
+    result = python(None, "-m", "nnacl_py", "train")
+    assert float(result.stdout.split()[-1]) > 0.95 and "epoch 10/10" in result.stderr
+    settings = {"NNACL_ISA": "portable", "NNACL_NUM_THREADS": "5"}
+    info = python(None, "-m", "nnacl_py", "info", environment=settings).stdout
+    assert info == f"nnacl_py {nn.__version__}\ninstruction set: portable\nthreads: 5\n"
+
+
+NPZ_FORMS = {
+    "uint8": (lambda x: x, lambda y: y),
+    "no channel axis, labels in a column": (lambda x: x[..., 0], lambda y: y[:, None]),
+    "flat floats, float labels": (lambda x: x.reshape(-1, 64).astype(float), lambda y: 1.0 * y),
+    "scaled, channels first, one-hot": (
+        lambda x: np.moveaxis(x, 3, 1) / np.float32(255),
+        lambda y: np.eye(10)[y],
+    ),
+}
+
+
+@pytest.mark.parametrize("form", NPZ_FORMS)
+def test_every_form_of_the_same_data_trains_alike(form, train, tmp_path):
+    expected = train("--data", write_idx_folder(tmp_path), "--model", "mlp", "--epochs", 5)
+    ((x, y), (x_test, y_test)), (pixels, labels) = (
+        nn.data.load_idx_dataset(tmp_path),
+        NPZ_FORMS[form],
+    )
+    np.savez(
+        tmp_path / "data.npz",
+        x_train=pixels(x),
+        y_train=labels(y),
+        x_test=pixels(x_test),
+        y_test=labels(y_test),
+    )
+    assert (
+        train("--data", tmp_path / "data.npz", "--model", "mlp", "--epochs", 5) == expected > 0.85
+    )
+
+
+def test_resume_gives_the_bits_of_an_unbroken_run(train, tmp_path):
+    settings = ("--batch-size", 50, "--lr", 0.002, "--seed", 3)
+    expected = train(*settings, "--epochs", 3, "--checkpoint", tmp_path / "whole")
+    train(*settings, "--epochs", 1, "--checkpoint", tmp_path / "parts")
+    for _ in range(2):  # the second has nothing left to do
+        assert train("--epochs", 3, "--checkpoint", tmp_path / "parts", "--resume") == expected
+    assert (tmp_path / "whole").read_bytes() == (tmp_path / "parts").read_bytes()
+
+
+def write_photos(folder, rng):
+    for name, colour in (("red", (200, 30, 30)), ("blue", (30, 30, 200))):
+        (folder / name).mkdir(parents=True)
+        for i in range(10):
+            Image.fromarray((rng.integers(40, size=(20, 30, 3)) + colour).astype(np.uint8)).save(
+                folder / name / f"{i}.JPG"
+            )
+
+
+@pytest.mark.parametrize("splits", [["."], ["train", "val"]])
+def test_folders_of_photos(splits, train, tmp_path, rng):
+    for split in splits:
+        write_photos(tmp_path / "photos" / split, rng)
+    assert train("--data", tmp_path / "photos", "--checkpoint", tmp_path / "run") == 1
+    assert nn.load_model(tmp_path / "run").metadata["classes"] == ["blue", "red"]
+
+
+def write_torch_weights(model, path):
+    arrays = {
+        key: a.transpose(3, 2, 0, 1) if a.ndim == 4 else a.T
+        for key, a in model.state_dict().items()
+    }
+    safetensors.numpy.save_file({key: np.ascontiguousarray(a) for key, a in arrays.items()}, path)
+    return path
+
+
+def test_fine_tuning_a_frozen_backbone(train, tmp_path, capsys):
+    base = nn.models.resnet18((8, 8, 3), 1000, seed=7)
+    weights, data = (
+        write_torch_weights(base, tmp_path / "weights"),
+        write_idx_folder(tmp_path, rows=40),
+    )
+    train(
+        "--data",
+        data,
+        "--model",
+        "resnet18",
+        "--weights",
+        weights,
+        "--freeze",
+        "--size",
+        16,
+        "--epochs",
+        1,
+        "--checkpoint",
+        tmp_path / "run",
+    )
+    train("--data", data, "--epochs", 2, "--checkpoint", tmp_path / "run", "--resume")
+    train(
+        "--data",
+        data,
+        "--model",
+        "resnet18",
+        "--weights",
+        tmp_path / "run",
+        "--freeze",
+        "--epochs",
+        1,
+        "--checkpoint",
+        tmp_path / "again",
+    )
+    for name, size in (("run", 16), ("again", 8)):
+        tuned = nn.load_model(tmp_path / name)
+        assert (tuned.input_shape, tuned.output_shape, tuned.metadata["normalize"]) == (
+            (size, size, 3),
+            (10,),
+            "imagenet",
+        )
+        assert_same_arrays(*(dict(list(m.state_dict().items())[:-2]) for m in (tuned, base)))
+    assert main(["train", "--model", "resnet50", "--weights", str(weights)]) == 1
+    assert "does not fit this --model" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--data nowhere", "nowhere"),
+        ("--data README.md", "as an .npz"),
+        ("--data docs", "neither IDX files nor"),
+        ("--model vgg", "--model must be"),
+        ("--model absent.onnx", "absent.onnx"),
+        ("--epochs many", "--epochs"),
+        ("--batch-size 0", "--batch-size must be at least 1"),
+        ("--lr -1", "--lr"),
+        ("--resume", "needs --checkpoint"),
+        ("--resume --checkpoint README.md", "not a safetensors file"),
+        ("--checkpoint no/such/folder", "No such folder"),
+        ("--freeze", "needs --weights"),
+        ("--weights absent", "absent"),
+        ("--size 2", "does not fit"),
+    ],
+)
+def test_a_mistake_is_one_line(arguments, message):
+    result = python(None, "-m", "nnacl_py", "train", *arguments.split(), check=False)
+    assert result.returncode in (1, 2) and result.stdout == ""
+    assert message in result.stderr and result.stderr.count("\n") == 1

@@ -1,0 +1,92 @@
+import os
+import re
+import subprocess
+
+import pytest
+
+import nnacl_py as nn
+from nnacl_py.onnx._walk import OPERATORS
+
+from .support import ROOT, python
+from .test_command_line import write_photos, write_torch_weights
+from .test_data import write_idx_folder
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def accuracy(example, *arguments):
+    return float(python(None, f"examples/{example}.py", *arguments).stdout.split()[-1])
+
+
+@pytest.mark.parametrize("example", ["bare_layers", "custom_layer", "federated_averaging"])
+def test_small_examples(example):
+    assert accuracy(example) > 0.9
+
+
+def test_the_resnet20_recipe(tmp_path):
+    assert accuracy("train_resnet20", write_idx_folder(tmp_path), "--epochs", 6) > 0.5
+
+
+def test_fine_tuning(tmp_path):
+    weights = write_torch_weights(nn.models.resnet18((8, 8, 3), 1000), tmp_path / "weights")
+    assert (
+        accuracy(
+            "fine_tune_resnet18", write_idx_folder(tmp_path), "--weights", weights, "--size", 8
+        )
+        > 0.5
+    )
+
+
+def run_c(source, folder):
+    subprocess.run(["make", "lib"], cwd=ROOT, check=True, capture_output=True)
+    flags = ["-Wall", "-Wextra", "-Werror", "-Icsrc/include", "build/libnnacl.a", "-lm", "-pthread"]
+    subprocess.run(
+        [os.environ.get("CC", "cc"), source, *flags, "-o", folder / "program"], cwd=ROOT, check=True
+    )
+    return subprocess.check_output([folder / "program"], text=True)
+
+
+def test_calling_the_kernels_from_c(tmp_path):
+    assert run_c("examples/from_c.c", tmp_path).endswith("-2.00 ... 2.00\n")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_python_blocks_run_in_order(page, tmp_path, rng):
+    """In a folder with the files that the pages speak of."""
+    write_photos(tmp_path / "photos", rng)
+    write_torch_weights(nn.models.resnet18((8, 8, 3), 1000), tmp_path / "resnet18.safetensors")
+    source = "\n".join(
+        [f"import nnacl_py, os; os.chdir({str(tmp_path)!r})", *blocks(page, "python")]
+    )
+    assert python(source).returncode == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_paths_lead_somewhere(page):
+    text = page.read_text()
+    links = [page.parent / link for link in re.findall(r"\]\((?!http|#)([^)#]+)", text)]
+    paths = [
+        ROOT / path
+        for path in re.findall(r"`((?:csrc|nnacl_py|tests|examples|benchmarks)/[\w/.]+)`", text)
+    ]
+    assert [path for path in (*links, *paths) if not path.exists()] == []
+
+
+def test_the_docs_name_everything():
+    reference = (ROOT / "docs/reference.md").read_text()
+    names = [
+        *nn.__all__,
+        *nn.ops.__all__,
+        *nn.data.__all__,
+        *nn.models.__all__,
+        *nn.primitives.__all__,
+    ]
+    assert [name for name in names if name not in reference] == []
+    guide = (ROOT / "docs/guide.md").read_text()
+    assert [name for name in OPERATORS if not re.search(rf"\b{name}\b", guide)] == []

@@ -1,0 +1,272 @@
+import copy
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import nnacl_py as nn
+from nnacl_py import _core
+
+from .support import Scale, assert_close, assert_same_arrays, small_data, small_model
+
+X, Y = small_data(8)
+
+
+def test_names_count_within_each_model():
+    for _ in range(2):
+        layers = [
+            nn.Conv2D(1, 1),
+            nn.Conv2D(1, 1),
+            nn.Conv2DTranspose(1, 1),
+            nn.MaxPool2D(1),
+            nn.PReLU(),
+            nn.Dense(1),
+            nn.Dense(1, name="dense"),
+        ]
+        model = nn.Sequential(layers, (2, 2, 1))
+        assert [layer.name for layer in model.layers] == [
+            "conv2d",
+            "conv2d_1",
+            "conv2d_transpose",
+            "max_pool2d",
+            "prelu",
+            "dense_1",
+            "dense",
+        ]
+    assert model.get_layer("dense_1") is layers[5]
+
+
+def test_seeds():
+    assert_same_arrays(small_model(1).state_dict(), small_model(1).state_dict())
+    assert not np.array_equal(
+        small_model(1).params["dense.weight"], small_model(2).params["dense.weight"]
+    )
+
+
+def test_a_new_head_shares_the_backbone():
+    base = small_model()
+    before = base.state_dict()
+    model = nn.Model(base.input, nn.Dense(5)(base.get_tensor("flatten")), seed=9)
+    assert_same_arrays(base.state_dict(), before)
+    assert model.params["conv2d.weight"] is base.params["conv2d.weight"]
+    nested = nn.Sequential([base, nn.Softmax()], base.input_shape)
+    assert_close(
+        np.log(nested.predict(X)), (y := base.predict(X)) - np.log(np.exp(y).sum(1, keepdims=True))
+    )
+
+
+def test_bad_graphs():
+    x, layer = nn.Input((3,)), nn.Dense(3)
+
+    class Louder(nn.Dense):
+        def forward(self, training):
+            super().forward(training)
+
+    for error, message, make in [
+        (ValueError, "used twice", lambda: nn.Model(x, layer(layer(x)))),
+        (ValueError, "other than input", lambda: nn.Model(x, nn.Add()([x, nn.Input((3,))]))),
+        (
+            ValueError,
+            "names must differ",
+            lambda: nn.Sequential([nn.Dense(1, name="a"), nn.Dense(1, name="a")], (3,)),
+        ),
+        (ValueError, "keep the batch axis", lambda: nn.Mean(0, keepdims=True)(x)),
+        (ValueError, "do not broadcast", lambda: nn.Add()([x, nn.Dense(2)(x)])),
+        (ValueError, "4 axes", lambda: nn.Conv2D(1, 1)(x)),
+        (ValueError, "a list of 2 inputs", lambda: nn.Add()(x)),
+        (ValueError, "no activation is set", lambda: nn.Sequential([nn.Activation()], (3,))),
+        (ValueError, "no layer is named", lambda: small_model().get_layer("fc")),
+        (TypeError, "builds a graph", lambda: layer(np.ones((1, 3)))),
+        (TypeError, r"layers\[0\]", lambda: nn.Sequential([nn.Flatten], (3,))),
+        (TypeError, "overrides", lambda: nn.Sequential([Louder(1)], (3,))),
+    ]:
+        with pytest.raises(error, match=message):
+            make()
+    assert not layer.params
+
+
+def test_results_are_the_callers_to_keep_at_any_batch_size():
+    model = small_model()
+    first = model.forward(X[:2])
+    kept = first.copy()
+    for size in [8, *range(1, 40)]:
+        assert_close(
+            model.forward(small_data(40)[0][:size]), model.predict(small_data(40)[0])[:size]
+        )
+    assert_array_equal(first, kept)
+
+
+def test_inputs_are_cast_never_scaled():
+    model, pixels = small_model(), (X * 40).clip(0, 255).astype(np.uint8)
+    expected = model.forward(pixels.astype(np.float32))
+    for x in (pixels, pixels.tolist(), np.asfortranarray(pixels, float)):
+        assert_array_equal(model.predict(x), expected)
+
+
+def test_backward_belongs_to_the_latest_training_forward():
+    model, dy = small_model(), np.ones((8, 3))
+    for between in (
+        lambda: model.forward(X),
+        lambda: model.predict(X),
+        lambda: nn.Trainer(model).step(X, Y),
+    ):
+        model.forward(X, training=True)
+        assert model.backward(dy) is None
+        between()
+        with pytest.raises(RuntimeError, match="must directly follow"):
+            model.backward(dy)
+    model.forward(X, training=True)
+    with pytest.raises(ValueError, match="dy must have shape"):
+        model.backward(dy[:2])
+    with pytest.raises(ValueError, match=r"x must have shape \(batch, 6, 6, 2\)"):
+        model.forward(X[0])
+    model.backward(dy)
+
+
+def test_dx_through_a_frozen_start_counts_the_batch_once():
+    frozen, free, dy = small_model(), small_model(), np.ones((8, 3))
+    frozen.layers[0].trainable = False
+    results = []
+    for model in (frozen, free):
+        model.forward(X, training=True)
+        results.append(model.backward(dy, input_grad=True))
+    assert_array_equal(*results)
+    assert_same_arrays(frozen.state_dict(), free.state_dict())
+
+
+def planned_bytes(model, run):
+    run(model)
+    return model._arena.memory.nbytes
+
+
+@pytest.mark.parametrize(
+    "train", [lambda m, x: nn.Trainer(m).step(x, Y), lambda m, x: m.backward(m.forward(x, True))]
+)
+def test_a_frozen_backbone_costs_only_its_forward_pass(train):
+    x = np.ones((8, 32, 32, 3))
+    free, frozen, served = (nn.models.resnet20(x.shape[1:], 3) for _ in range(3))
+    for layer in frozen.layers[:-1]:
+        layer.trainable = False
+    predicting = planned_bytes(served, lambda m: m.predict(x))
+    assert planned_bytes(frozen, lambda m: train(m, x)) < 1.2 * predicting
+    assert planned_bytes(free, lambda m: train(m, x)) > 5 * predicting
+    assert list(frozen.grads) == ["fc.weight", "fc.bias"]
+    flops = [
+        sum(row.flops for row in nn.Trainer(m).profile(x, Y, 1).layers) for m in (frozen, free)
+    ]
+    assert flops[0] < flops[1] / 2.9
+
+
+def test_a_step_is_one_call_into_c_and_smaller_batches_share_its_memory():
+    trainer = nn.Trainer(small_model())
+    trainer.step(X, Y)
+    memory = trainer.model._arena.memory
+    trainer.step(X[:5], Y[:5])
+    assert trainer.model._arena.memory is memory
+    for plan in trainer.model._arena._plans.values():
+        assert [type(stage) for stage in plan._sections["forward"]] == [_core.Program]
+
+
+def test_state_dicts():
+    model, other = small_model(0), small_model(1)
+    state, live = other.state_dict(), model.params["dense.bias"]
+    assert list(state)[1:5] == [
+        f"batch_norm.{k}" for k in ("weight", "bias", "running_mean", "running_var")
+    ]
+    before = model.state_dict()
+    for error, message, bad in [
+        (ValueError, "unknown: extra", state | {"extra": 1}),
+        (ValueError, "missing: conv2d.weight", dict(list(state.items())[1:])),
+        (ValueError, "wrong shape: dense.bias", state | {"dense.bias": [1]}),
+        (TypeError, "dense.bias must hold real numbers", state | {"dense.bias": ["a"] * 3}),
+    ]:
+        with pytest.raises(error, match=message):
+            model.load_state_dict(bad)
+    with pytest.raises(ValueError, match="none of the weights fit"):
+        model.load_state_dict({"extra": 1}, strict=False)
+    assert_same_arrays(model.state_dict(), before)
+    assert model.load_state_dict(state | {"extra": 1, "dense.bias": [1]}, strict=False) == [
+        "extra",
+        "dense.bias",
+    ]
+    assert model.load_state_dict(state) == []
+    assert_array_equal(live, state["dense.bias"])
+
+
+def test_summary(capsys):
+    text = nn.models.cnn((28, 28, 1), 10).summary()
+    assert capsys.readouterr().out == text + "\n"
+    assert "conv2d_1 Conv2D (None, 14, 14, 64) 18,496 7,225,344" in " ".join(text.split())
+    assert "Parameters: 421,642" in text and "MB to train" in text
+
+
+def test_parameter_counts_are_the_published_ones():
+    counts = {"resnet18": 11_689_512, "resnet50": 25_557_032, "mobilenet_v2": 3_504_872}
+    for name, count in counts.items():
+        assert f"{count:,} parameters" in repr(getattr(nn.models, name)((32, 32, 3), 1000))
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_trains_on_alike_and_apart(clone):
+    trainer = nn.Trainer(nn.Sequential([Scale(), small_model()], (6, 6, 2)), accumulate=2)
+    for _ in range(3):
+        trainer.step(X, Y)
+    twin = clone(trainer)
+    assert [twin.step(X, Y) for _ in range(4)] == [trainer.step(X, Y) for _ in range(4)]
+    assert_same_arrays(twin.model.state_dict(), trainer.model.state_dict())
+
+
+def test_a_deep_model_needs_no_recursion():
+    model = nn.Sequential([nn.Dense(2) for _ in range(3000)], (2,))
+    assert_array_equal(
+        copy.deepcopy(model).predict(np.ones((1, 2))), model.predict(np.ones((1, 2)))
+    )
+
+
+def test_joblib_workers_can_train_on_read_only_maps():
+    trainer = nn.Trainer(small_model())
+    trainer.step(X, Y)
+    losses = joblib.Parallel(2, max_nbytes=0)(joblib.delayed(trainer.step)(X, Y) for _ in range(2))
+    assert losses == [trainer.step(X, Y)] * 2
+
+
+def test_a_custom_layer_keeps_its_arrays_and_the_callers_float_mode():
+    class Watchful(nn.TrainableFunction):
+        def __init__(self):
+            self.checks = []
+
+        def output_shape(self, input_shape):
+            return input_shape[0]
+
+        def forward(self, training):
+            self.output[...] = self.input[0] * self.input[1]
+            self.seen = copy.deepcopy([*self.input, self.output])
+
+        def backward(self):
+            self.checks += (
+                *map(np.array_equal, self.seen, [*self.input, self.output]),
+                np.float32(1e-40) / 2 > 0,
+            )
+            for dx, other in zip(self.back_prop_input, self.input[::-1]):
+                dx[...] = self.back_prop_output * other
+
+    x, own = nn.Input((6, 6, 2)), Watchful()
+    models = [
+        nn.Model(x, small_model()(nn.Activation("tanh")(product([nn.Dense(2)(x), x]))))
+        for product in (own, nn.Multiply())
+    ]
+    for model in models:
+        nn.Trainer(model).step(X, Y)
+    assert own.checks == [True] * 4
+    assert_close(models[0].grads["dense.weight"], models[1].grads["dense.weight"])
+
+
+def test_a_custom_layer_that_rebinds_its_output_is_told_so():
+    class Careless(Scale):
+        def forward(self, training):
+            self.output = self.input * 2
+
+    with pytest.raises(RuntimeError, match=r"self\.output\[\.\.\.\]"):
+        nn.Sequential([Careless()], (3,)).predict(np.ones((1, 3)))
