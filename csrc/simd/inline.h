@@ -7,6 +7,7 @@
 #define PRAGMA(text) _Pragma(#text)
 
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"  // unrolling is a hint
 #define UNROLL PRAGMA(unroll)
 #else
 #define UNROLL PRAGMA(GCC unroll 16)

@@ -1,1 +1,1 @@
-"""Saving and loading. docs/files.md describes the format."""
+"""Saving and loading. docs/reference.md describes the format."""
