@@ -38,5 +38,11 @@ def row(case: cases.Step) -> list[str]:
 if __name__ == "__main__":
     rows = [row(case) for case in (*cases.STEPS, cases.OTHER_STEPS[-1])]
     if WORLD.rank == 0:
-        header = ("Network, input per rank", "MB", "Step alone, ms", "Parallel step, ms", "All-reduce, ms")
+        header = (
+            "Network, input per rank",
+            "MB",
+            "Step alone, ms",
+            "Parallel step, ms",
+            "All-reduce, ms",
+        )
         print(report.table(header, rows))

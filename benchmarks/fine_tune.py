@@ -34,7 +34,9 @@ def peer(folder: str, weights: str) -> tuple[float, float]:
     train, test = recipe.prepared(folder, ROWS, SIZE)
     head = recipe.with_new_head(weights, SIZE).get_layer("fc").params
     model = network("resnet18", (SIZE, SIZE, 3), 10).to(memory_format=torch.channels_last)
-    model.load_state_dict(load_file(weights) | {f"fc.{key}": torch.tensor(a.T) for key, a in head.items()})
+    model.load_state_dict(
+        load_file(weights) | {f"fc.{key}": torch.tensor(a.T) for key, a in head.items()}
+    )
     start = time.perf_counter()
     for trained, lr in ((model.fc, recipe.HEAD_LR), (model, recipe.WHOLE_LR)):
         model.requires_grad_(False).eval()

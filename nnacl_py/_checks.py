@@ -17,6 +17,8 @@ MAX_RANK = 8
 
 
 def integer(name: str, value: Any, low: int = 1, high: int = MAX_SETTING) -> int:
+    if type(value) is int and low <= value <= high:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     number = operator.index(value)

@@ -1,5 +1,6 @@
 """The geometry of a window that slides over images: padding and output sizes."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -80,6 +81,7 @@ class Convolution(NamedTuple):
     output_shape: Shape
 
 
+@functools.lru_cache(256)
 def convolution(
     input_shape: Shape,
     filters: int,

@@ -215,7 +215,8 @@ def softplus_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
 def _images(name: str, value: Any) -> Array:
     array = float_array(name, value)
     _checks.image_shape(name, array.shape)
-    _checks.shape(name, array.shape, batched=True)
+    if 0 in array.shape[1:]:
+        raise ValueError(f"only the batch axis of {name} may be empty, but it is {array.shape}")
     return array
 
 

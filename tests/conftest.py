@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import nnacl_py as nn
 from nnacl_py import _core
+from nnacl_py._engine import fusion
 from nnacl_py._runtime import ISAS
 
 # NNACL_TEST_EFFORT=100 runs a hundred times the random cases.
@@ -45,6 +46,11 @@ def restored_thread_count():
     count = nn.get_num_threads()
     yield
     nn.set_num_threads(count)
+
+
+@pytest.fixture
+def norms_deferred_at_any_size(monkeypatch):
+    monkeypatch.setattr(fusion, "DEFERRED_FLOATS", 0)
 
 
 @pytest.fixture

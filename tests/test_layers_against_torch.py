@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._engine import fusion
 
 from .layer_cases import case_model, each_case, randomized
 from .support import assert_close
@@ -53,3 +54,23 @@ def test_every_channel_tail_and_large_inputs(name, rng):
     ]:
         model = randomized(nn.Sequential([CHANNELWISE[name]()], shape[1:]), rng)
         check_against_twin(model, rng.standard_normal(shape, np.float32), rng)
+
+
+READERS = {
+    "depthwise": lambda: nn.DepthwiseConv2D(3, padding=1),
+    "strided depthwise": lambda: nn.DepthwiseConv2D((3, 5), stride=2, padding="same"),
+    "pointwise": lambda: nn.Conv2D(20, 1, activation="tanh"),
+    "padded pointwise in groups": lambda: nn.Conv2D(8, 1, stride=2, padding=1, groups=2),
+    "dense": lambda: nn.Dense(3),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("shape", [(2, 5, 4, 6), (3, 31, 30, 70), (2, 1, 900, 50)], ids=str)
+@pytest.mark.usefixtures("norms_deferred_at_any_size")
+def test_a_norm_that_its_reader_applies(reader, shape, rng):
+    model = randomized(
+        nn.Sequential([nn.BatchNorm(activation="relu"), READERS[reader]()], shape[1:]), rng
+    )
+    assert fusion.fuse(model._nodes, dict.fromkeys(range(3), shape))[0].deferred
+    check_against_twin(model, rng.standard_normal(shape, np.float32), rng)

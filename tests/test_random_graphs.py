@@ -18,7 +18,7 @@ from .layer_cases import randomized
 from .numpy_reference import ACTIVATIONS
 from .support import Scale, assert_close, assert_same_arrays
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("isa", "norms_deferred_at_any_size")
 
 activations = st.sampled_from([None, None, "relu", "relu", "relu6", *ACTIVATIONS])
 widths = st.sampled_from([2, 3, 8, 10, 17])
@@ -46,8 +46,17 @@ def growths(draw, x, other, dropout):
             nn.Add()(draw(st.permutations([x, branch(other)])))
         )
 
+    def normalized_convolution():
+        reader = (
+            nn.DepthwiseConv2D(3, **window)
+            if draw(st.booleans())
+            else nn.Conv2D(draw(widths), 1, **window)
+        )
+        return reader(nn.BatchNorm(eps=0.1, activation=draw(activations))(x))
+
     return [
         residual,
+        normalized_convolution,
         lambda: nn.Conv2D(draw(widths), draw(small), activation=draw(activations), **window)(x),
         lambda: nn.Conv2D(2 * channels, 2, groups=2, dilation=draw(small), **window)(x),
         lambda: nn.DepthwiseConv2D(
@@ -168,7 +177,7 @@ def test_same_bits_at_any_thread_count(problem):
 @given(problems(st.integers(1, 9), dropout=0.3))
 def test_fused_and_unfused_runs_agree(problem):
     fused = poisoned_results(*problem)
-    with mock.patch.object(fusion, "RULES", ()):
+    with mock.patch.multiple(fusion, RULES=(), DEFERRED_FLOATS=np.inf):
         unfused = poisoned_results(*problem)
     floor = max(np.abs(array).max() for array in unfused.values())
     for name, expected in unfused.items():

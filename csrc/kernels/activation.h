@@ -69,13 +69,14 @@ INLINE vec clamp_grad(Clamp clamp, vec dy, vec y) {
 }
 
 // Gives each kind a loop of its own.
-#define EACH_ACTIVATION(LOOP)                                                                  \
-  LOOP(ACTIVATION_CLAMP)                                                                       \
-  LOOP(ACTIVATION_LEAKY_RELU)                                                                  \
-  LOOP(ACTIVATION_SIGMOID)                                                                     \
-  LOOP(ACTIVATION_TANH)                                                                        \
-  LOOP(ACTIVATION_HSWISH) LOOP(ACTIVATION_HSIGMOID) LOOP(ACTIVATION_ELU) LOOP(ACTIVATION_GELU) \
-      LOOP(ACTIVATION_SILU) LOOP(ACTIVATION_SOFTPLUS)
+#define EACH_ACTIVATION(LOOP) \
+  LOOP(ACTIVATION_CLAMP)      \
+  LOOP(ACTIVATION_LEAKY_RELU) \
+  LOOP(ACTIVATION_SIGMOID)    \
+  LOOP(ACTIVATION_TANH)       \
+  LOOP(ACTIVATION_HSWISH)     \
+  LOOP(ACTIVATION_HSIGMOID)   \
+  LOOP(ACTIVATION_ELU) LOOP(ACTIVATION_GELU) LOOP(ACTIVATION_SILU) LOOP(ACTIVATION_SOFTPLUS)
 
 static void activate(Activation f, const float *x, float *y, size_t length) {
 #define FORWARD_LOOP(KIND) \

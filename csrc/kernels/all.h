@@ -28,7 +28,7 @@
    .winograd_output_grad = winograd_output_grad,   \
    .winograd_weights_grad = winograd_weights_grad, \
    .depthwise = depthwise,                         \
-   .depthwise_tap_grad = depthwise_tap_grad,       \
+   .depthwise_taps_grad = depthwise_taps_grad,     \
    .max_pool = max_pool,                           \
    .max_pool_grad = max_pool_grad,                 \
    .average_pool = average_pool,                   \

@@ -7,7 +7,7 @@
 
 enum { ROWS_AT_ONCE = 4 };
 
-INLINE size_t prefetch_distance(size_t stride) { return size_max(512, ROWS_AT_ONCE * stride); }
+INLINE size_t prefetch_distance(size_t stride) { return size_max(512, 2 * ROWS_AT_ONCE * stride); }
 
 typedef struct {
   vec mean, scale, shift;
@@ -92,6 +92,7 @@ INLINE void normalize_rows(const Affine *affine, const float *x, const float *ad
     AffineVectors a = load_affine(affine, c, n);
     UNROLL for (size_t i = 0; i < count; i++) {
       const size_t at = (row + i) * channels + c;
+      prefetch_ahead(x + at, prefetch_distance(channels));
       prefetch_ahead(y + at, prefetch_distance(channels));
       vec value = vec_fma(vec_load_n(x + at, n) - a.mean, a.scale, a.shift);
       if (addend) value += vec_load_n(addend + at, n);
@@ -118,6 +119,8 @@ static void normalize_grad(const Affine *map, const float *slope, const float *o
                    vec slopes = vec_load_n(slope + c, n), offsets = vec_load_n(offset + c, n);
                    UNROLL for (size_t i = 0; i < count; i++) {
                      const size_t at = (row + i) * channels + c;
+                     prefetch_ahead(x + at, prefetch_distance(channels));
+                     prefetch_ahead(dy + at, prefetch_distance(channels));
                      vec centred = vec_load_n(x + at, n) - a.mean, g = vec_load_n(dy + at, n);
                      if (masked)
                        g = clamp_grad(affine.clamp, g, vec_fma(centred, a.scale, a.shift));

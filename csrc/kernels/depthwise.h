@@ -1,7 +1,7 @@
 // Depthwise convolution, with channels in the lanes. Padding is skipped, never read.
 #pragma once
 
-#include "kernels/table.h"
+#include "kernels/prefetch.h"
 #include "simd/vector.h"
 
 enum { DEPTHWISE_PIXELS = 4, DEPTHWISE_VECTORS = 4 };
@@ -13,6 +13,8 @@ INLINE void depthwise_tile(const size_t pixels, const size_t vectors, const Dept
   UNROLL for (size_t i = 0; i < pixels; i++) {
     UNROLL for (size_t j = 0; j < vectors; j++) sums[i][j] = vec_zero();
   }
+  UNROLL for (size_t i = 0; i < pixels; i++)
+      prefetch_ahead(run->y, (pixel + pixels + i) * run->y_pixel + channel);
   for (size_t r = 0; r < run->taps_h; r++) {
     const float *x_row = run->x + pixel * run->x_pixel + r * run->x_tap_h + channel;
     const float *w_row = run->w + (ptrdiff_t)r * run->w_tap_h + channel;
@@ -55,35 +57,47 @@ static void depthwise(const DepthwiseRun *pixels) {
   for (; pixel + DEPTHWISE_PIXELS <= run.pixels; pixel += DEPTHWISE_PIXELS) {
     depthwise_pixels(DEPTHWISE_PIXELS, 2, &run, pixel);
   }
-  for (; pixel < run.pixels; pixel++) depthwise_pixels(1, DEPTHWISE_VECTORS, &run, pixel);
+  if (pixel + 2 <= run.pixels) depthwise_pixels(2, DEPTHWISE_VECTORS, &run, pixel), pixel += 2;
+  if (pixel < run.pixels) depthwise_pixels(1, DEPTHWISE_VECTORS, &run, pixel);
 }
 
-INLINE void depthwise_tap_strip(const size_t vectors, const DepthwiseTap *tap, size_t channel,
-                                size_t n) {
-  vec sums[DEPTHWISE_VECTORS];
-  UNROLL for (size_t j = 0; j < vectors; j++) sums[j] = vec_zero();
-  for (size_t row = 0; row < tap->rows; row++) {
-    const float *x = tap->x + row * tap->x_row + channel,
-                *dy = tap->dy + row * tap->dy_row + channel;
-    for (size_t i = 0; i < tap->pixels; i++) {
+// `taps` neighbouring taps share each load of dy.
+INLINE void depthwise_taps_strip(const size_t taps, const size_t vectors, const DepthwiseTaps *p,
+                                 size_t channel, size_t n) {
+  vec sums[DEPTHWISE_TAPS][DEPTHWISE_VECTORS];
+  UNROLL for (size_t t = 0; t < taps; t++) {
+    UNROLL for (size_t j = 0; j < vectors; j++) sums[t][j] = vec_zero();
+  }
+  for (size_t row = 0; row < p->rows; row++) {
+    const float *x = p->x + row * p->x_row + channel, *dy = p->dy + row * p->dy_row + channel;
+    for (size_t i = 0; i < p->pixels; i++) {
       UNROLL for (size_t j = 0; j < vectors; j++) {
-        sums[j] = vec_fma(vec_load_n(x + i * tap->x_pixel + j * LANES, n),
-                          vec_load_n(dy + i * tap->channels + j * LANES, n), sums[j]);
+        vec gradient = vec_load_n(dy + i * p->channels + j * LANES, n);
+        UNROLL for (size_t t = 0; t < taps; t++) {
+          sums[t][j] = vec_fma(vec_load_n(x + i * p->x_pixel + t * p->x_tap + j * LANES, n),
+                               gradient, sums[t][j]);
+        }
+        KEEP_ORDER();
       }
     }
   }
-  UNROLL for (size_t j = 0; j < vectors; j++) {
-    float *dw = tap->dw + channel + j * LANES;
-    vec_store_n(dw, vec_load_n(dw, n) + sums[j], n);
+  UNROLL for (size_t t = 0; t < taps; t++) {
+    UNROLL for (size_t j = 0; j < vectors; j++) {
+      float *dw = p->dw + t * p->channels + channel + j * LANES;
+      vec_store_n(dw, vec_load_n(dw, n) + sums[t][j], n);
+    }
   }
 }
 
-static void depthwise_tap_grad(const DepthwiseTap *rectangle) {
-  const DepthwiseTap tap = *rectangle;
-  size_t c = 0;
-  UNROLL for (size_t vectors = DEPTHWISE_VECTORS; vectors > 0; vectors /= 2) {
-    for (; c + vectors * LANES <= tap.channels; c += vectors * LANES)
-      depthwise_tap_strip(vectors, &tap, c, LANES);
+static void depthwise_taps_grad(const DepthwiseTaps *rectangle) {
+  const DepthwiseTaps p = *rectangle;
+  UNROLL for (size_t taps = 1; taps <= DEPTHWISE_TAPS; taps++) {
+    if (taps != p.taps) continue;
+    size_t c = 0;
+    UNROLL for (size_t vectors = DEPTHWISE_VECTORS; vectors > 0; vectors /= 2) {
+      for (; c + vectors * LANES <= p.channels; c += vectors * LANES)
+        depthwise_taps_strip(taps, vectors, &p, c, LANES);
+    }
+    if (c < p.channels) depthwise_taps_strip(taps, 1, &p, c, p.channels - c);
   }
-  if (c < tap.channels) depthwise_tap_strip(1, &tap, c, tap.channels - c);
 }

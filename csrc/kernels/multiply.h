@@ -12,7 +12,8 @@ enum { PANEL = TILE_VECTORS * LANES, TILE_ROWS = 6, NARROW_TILE_ROWS = 8, SHORT_
 INLINE void multiply_tile(const int height, const int width, const Product *p, size_t row,
                           size_t rows, size_t column, size_t lanes) {
   const float *a[NARROW_TILE_ROWS], *b = p->b + column * p->depth;
-  vec sums[NARROW_TILE_ROWS][TILE_VECTORS];
+  const float *extra = p->b + (width > TILE_VECTORS ? column + PANEL : column) * p->depth;
+  vec sums[NARROW_TILE_ROWS][TILE_VECTORS + 1];
   UNROLL for (int i = 0; i < height; i++) {
     a[i] = p->a + p->a_rows[row + size_min(i, rows - 1)];
     UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_zero();
@@ -21,13 +22,16 @@ INLINE void multiply_tile(const int height, const int width, const Product *p, s
   const size_t *step = p->a_steps, *end = step + p->depth;
   PRAGMA(GCC unroll 2)
   do {
-    vec weights[TILE_VECTORS];
-    UNROLL for (int j = 0; j < width; j++) weights[j] = vec_load(b + j * LANES);
+    vec weights[TILE_VECTORS + 1];
+    UNROLL for (int j = 0; j < width; j++) weights[j] =
+        vec_load(j < TILE_VECTORS ? b + j * LANES : extra);
     UNROLL for (int i = 0; i < height; i++) {
       vec value = vec_splat(a[i][*step]);
       UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_fma(value, weights[j], sums[i][j]);
+      if (i % 2) KEEP_ORDER();
     }
-    b += width * LANES;
+    b += width > TILE_VECTORS ? PANEL : width * LANES;
+    extra += LANES;
   } while (++step != end);
 
 #define EACH_SUM(...)                                                  \
@@ -49,10 +53,12 @@ INLINE void multiply_tile(const int height, const int width, const Product *p, s
 INLINE void multiply_panel(const int width, const Product *p, size_t column, size_t lanes,
                            Prefetcher *ahead) {
   // Fewer than eight sums would leave the FMA units waiting on each other.
-  const size_t height = width == 1 ? NARROW_TILE_ROWS : TILE_ROWS;
+  const size_t height = width == 1             ? NARROW_TILE_ROWS
+                        : width > TILE_VECTORS ? SHORT_TILE_ROWS
+                                               : TILE_ROWS;
   size_t row = 0;
   for (; row + height <= p->rows; row += height) {
-    if (height < 2 * SHORT_TILE_ROWS && p->rows - row == 2 * SHORT_TILE_ROWS) break;
+    if (height == TILE_ROWS && p->rows - row == 2 * SHORT_TILE_ROWS) break;
     prefetch_some(ahead);
     multiply_tile(height, width, p, row, height, column, lanes);
   }
@@ -68,10 +74,11 @@ static void multiply(const Product *product) {
   const size_t tiles = size_max(p.rows / TILE_ROWS, 1) * divide_up(p.columns, PANEL);
   Prefetcher ahead = start_prefetching(p.upcoming, tiles);
   size_t column = 0;
-  for (; column + PANEL <= p.columns; column += PANEL)
+  // A lone last vector would make a poor tile, so it joins the panel before it.
+  for (; column + PANEL == p.columns || column + PANEL + LANES < p.columns; column += PANEL)
     multiply_panel(TILE_VECTORS, &p, column, LANES, &ahead);
   size_t rest = p.columns - column;
-  UNROLL for (size_t width = 1; width <= TILE_VECTORS; width++) {
+  UNROLL for (size_t width = 1; width <= TILE_VECTORS + 1; width++) {
     if (divide_up(rest, LANES) == width)
       multiply_panel(width, &p, column, rest - (width - 1) * LANES, &ahead);
   }

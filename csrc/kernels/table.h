@@ -101,12 +101,14 @@ typedef struct {
   Epilogue epilogue;
 } DepthwiseRun;
 
-// dw += the sum of x * dy over a rectangle of pixels, for one tap.
+enum { DEPTHWISE_TAPS = 3 };
+
+// dw += the sum of x * dy over a rectangle of pixels, for up to DEPTHWISE_TAPS taps in a row.
 typedef struct {
   const float *x, *dy;
   float *dw;
-  size_t channels, rows, pixels, x_row, x_pixel, dy_row;
-} DepthwiseTap;
+  size_t channels, taps, rows, pixels, x_row, x_pixel, x_tap, dy_row;
+} DepthwiseTaps;
 
 // A row of pooling windows that all hold the same rectangle of input. A tap's number is its place
 // in the whole window, in row order.
@@ -199,7 +201,7 @@ typedef struct {
                                 size_t tap_stride);
 
   void (*depthwise)(const DepthwiseRun *);
-  void (*depthwise_tap_grad)(const DepthwiseTap *);
+  void (*depthwise_taps_grad)(const DepthwiseTaps *);
 
   void (*max_pool)(const PoolRun *, const float *x, float *y, float *winners);
   void (*max_pool_grad)(const PoolRun *, const float *dy, const float *winners, float *dx);

@@ -11,7 +11,7 @@ typedef struct {
   bool own_statistics;
   Clamp clamp;
   const float *x, *weight, *bias, *addend, *dy, *slope, *offset;
-  float *mean, *inverse_deviation, *scale;  // saved for backward, each samples by channels
+  float *mean, *scale, *inverse_deviation;  // `saved`, in this order, each samples by channels
   float *result;
 } Norm;
 
@@ -35,8 +35,8 @@ static bool norm_arguments(Call *call, const Arguments *args, Norm *norm) {
                  .bias = input(call, &b[2], d[2]),
                  .mean = output(call, &b[3], size_mul(3, entries))};
   if (call->status != NNACL_OK) return false;
-  norm->inverse_deviation = norm->mean + entries;
-  norm->scale = norm->mean + 2 * entries;
+  norm->scale = norm->mean + entries;
+  norm->inverse_deviation = norm->mean + 2 * entries;
   return true;
 }
 
@@ -88,14 +88,14 @@ static double group_statistics(const Norm *n, const float *sums, float *means) {
   return variance < 0 ? 0 : variance;
 }
 
-// low, high, eps, momentum; x, weight, bias, saved, addend?, y, running_mean?, running_var?
+// low, high, eps, momentum; x, weight, bias, saved, addend?, y?, running_mean?, running_var?
 void nnacl_op_normalize(Call *call, const Arguments *args) {
   Norm n;
   if (!norm_arguments(call, args, &n)) return;
   const Buffer *b = args->buffers;
   double eps = args->scalars[2], momentum = args->scalars[3];
   n.addend = optional_input(call, &b[4], n.length);
-  n.result = output(call, &b[5], n.length);
+  n.result = optional_output(call, &b[5], n.length);
   float *running_mean = optional_output(call, &b[6], n.channels),
         *running_var = optional_output(call, &b[7], n.channels);
   if (!require(call, !running_mean == !running_var && (running_mean || n.own_statistics)) ||
@@ -131,7 +131,7 @@ void nnacl_op_normalize(Call *call, const Arguments *args) {
       }
     }
   }
-  map_all_rows(call, &n);
+  if (n.result) map_all_rows(call, &n);
 }
 
 static void parameter_gradients(const Norm *n, const float *sums, float *dweight, float *dbias) {

@@ -12,3 +12,10 @@
 #else
 #define UNROLL PRAGMA(GCC unroll 16)
 #endif
+
+// GCC for Arm would hoist all of a tile's loads to the top, and then spill its sums.
+#if defined(__aarch64__) && !defined(__clang__)
+#define KEEP_ORDER() __asm__ volatile("")
+#else
+#define KEEP_ORDER() (void)0
+#endif

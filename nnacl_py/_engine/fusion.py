@@ -1,5 +1,6 @@
 """Passes that merge a node into its neighbour, to spare trips through memory."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,6 +8,8 @@ from dataclasses import replace
 from .._activations import NO_CLAMP
 from .._checks import Shape
 from .node import Node
+
+DEFERRED_FLOATS = 1 << 19  # smaller tensors stay in the cache anyway
 
 # Given a producer and the only reader of its output: the node that does the work of both, if any.
 Rule = Callable[[Node, Node, dict[int, Shape]], Node | None]
@@ -56,6 +59,22 @@ def _apply(rule: Rule, nodes: Sequence[Node], shapes: dict[int, Shape]) -> list[
     return list(done.values())
 
 
+def _defer_norms(nodes: Sequence[Node], shapes: dict[int, Shape]) -> list[Node]:
+    """A large batch norm's output is never stored if its one reader can normalise as it reads."""
+    readers = Counter(tensor for node in nodes for tensor in node.reads)
+    able = {
+        node.inputs[0]
+        for node in nodes
+        if node.layer._normalizes_as_it_reads(shapes[node.inputs[0]])
+    }
+
+    def defers(node: Node) -> bool:
+        worthwhile = readers[node.output] == 1 and math.prod(shapes[node.output]) >= DEFERRED_FLOATS
+        return node.layer._can_defer and node.addend is None and node.output in able and worthwhile
+
+    return [replace(node, deferred=True) if defers(node) else node for node in nodes]
+
+
 def split_activations(nodes: Sequence[Node], shapes: dict[int, Shape]) -> list[Node]:
     """Give each ``activation=`` a node of its own, and note the new tensor's shape."""
     split = []
@@ -76,4 +95,4 @@ def fuse(nodes: Sequence[Node], shapes: dict[int, Shape]) -> list[Node]:
     fused = split_activations(nodes, shapes)
     for rule in RULES:
         fused = _apply(rule, fused, shapes)
-    return fused
+    return _defer_norms(fused, shapes)

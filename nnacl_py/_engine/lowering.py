@@ -8,7 +8,7 @@ from .._arrays import Array
 from .._checks import Shape
 from . import broadcast
 from .fusion import fuse
-from .node import Call, Gradients, Node, Upstream
+from .node import Call, DeferredNorm, Gradients, Node, Upstream
 from .tape import Buffer, Tape
 
 
@@ -41,6 +41,7 @@ class ForwardPass:
         self._result = nodes[-1].output if nodes else 0
         self._recorded: list[_Recorded] = []
         buffers = dict(enumerate(inputs))
+        norms: dict[int, DeferredNorm | None] = {}
         differentiable = set(self._inputs if input_grad else ())
         for node in fuse(nodes, shapes):
             learns = training and node.layer._learns
@@ -58,9 +59,12 @@ class ForwardPass:
                 recording=node.output in differentiable,
                 counter=counter,
                 position=abs(node.output),
+                deferred=node.deferred,
+                input_norm=norms.get(node.inputs[0]),
             )
             tape.label = node.name
             buffers[node.output], backward = node.layer._lower(tape, call)
+            norms[node.output] = call.output_norm
             self._recorded.append(_Recorded(node, call, buffers[node.output], backward))
         self.output = buffers[self._result]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._activations import NO_CLAMP, Clamp
 from .._arrays import Array
@@ -25,10 +25,19 @@ class Node:
     # Fused neighbours: the result is clamp(layer(inputs) + addend).
     addend: int | None = None
     clamp: Clamp = NO_CLAMP
+    deferred: bool = False  # a norm that leaves its reader to apply it
 
     @property
     def reads(self) -> tuple[int, ...]:
         return self.inputs if self.addend is None else (*self.inputs, self.addend)
+
+
+class DeferredNorm(NamedTuple):
+    """What a reader applies to a batch norm's input, in place of reading its output."""
+
+    saved: Buffer
+    bias: Array | None
+    clamp: Clamp
 
 
 @dataclass(slots=True)
@@ -44,6 +53,9 @@ class Call:
     recording: bool  # a backward pass may follow
     counter: Array  # for dropout: seed, step, first row
     position: int  # in the graph, which fusion does not change
+    deferred: bool
+    input_norm: DeferredNorm | None
+    output_norm: DeferredNorm | None = None  # set by a deferred layer
 
     @property
     def x(self) -> Buffer:

@@ -94,6 +94,7 @@ class TrainableFunction:
     _takes_clamp = False
     _commutes_with_clamp = False
     _adds_to_pending = False
+    _can_defer = False
 
     def __init__(self, *, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):
@@ -240,6 +241,9 @@ class TrainableFunction:
     def _activation_layer(self) -> "TrainableFunction | None":
         """The layer that ``activation=`` stands for."""
         return None
+
+    def _normalizes_as_it_reads(self, input_shape: Shape) -> bool:
+        return False
 
     def _masks_its_clamp(self, call: Call) -> bool:
         """Whether the backward pass takes care of a fused clamp's gradient."""

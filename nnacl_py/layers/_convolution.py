@@ -7,7 +7,7 @@ from .._activations import NO_CLAMP
 from .._checks import Shape
 from .._engine import broadcast
 from .._engine.node import Call, Gradients, Lowered, Upstream
-from .._engine.tape import Buffer, Tape
+from .._engine.tape import Buffer, Slot, Tape
 from .._window import Convolution, IntOrPair, Padding, checked_padding, convolution
 from ._activation import ActivatedLayer, channel_matrix
 from ._builtin import Declared
@@ -40,19 +40,29 @@ class LinearLayer(ActivatedLayer):
         bias = {"bias": Declared(self._output_shape(shape)[-1:], fan_in=fan_in)}
         return {"weight": Declared(weight_shape, fan_in=fan_in)} | (bias if self.use_bias else {})
 
+    def _normalizes_as_it_reads(self, input_shape: Shape) -> bool:
+        """Where the input is read about once: depthwise, and 1x1 to few channels."""
+        *kernel, per_group, filters = self._convolution(input_shape).weight_shape
+        if per_group == 1:
+            return filters == input_shape[-1]
+        return kernel == [1, 1] and filters <= 256
+
     def _record_bias_grad(self, tape: Tape, call: Call, dy: Buffer) -> None:
         if (dbias := self._grad("bias", call.learns)) is not None:
             tape.emit("sum", (1, *channel_matrix(call.output_shape)), [dy, dbias])
 
     def _lower(self, tape: Tape, call: Call) -> Lowered:
         conv, weight = self._convolution(call.shape), self._value("weight")
-        inputs = [call.x, weight, self._value("bias"), call.addend]
-        y = tape.compute(
+        y = Slot(call.output_shape)
+        *norm, norm_clamp = call.input_norm or (None, None, NO_CLAMP)
+        scalars = (*call.clamp, *norm_clamp)
+        buffers = [call.x, weight, self._value("bias"), call.addend, y, *norm]
+        tape.emit(
             "conv_forward",
             conv.dims,
-            inputs,
-            call.output_shape,
-            call.clamp,
+            buffers,
+            scalars,
+            result=y,
             overwrites=[call.addend],
             flops=_flops(conv),
         )
@@ -60,12 +70,8 @@ class LinearLayer(ActivatedLayer):
         def backward(up: Upstream) -> Gradients:
             self._record_bias_grad(tape, call, up.dy)
             if call.learns:
-                tape.emit(
-                    "conv_grad_weights",
-                    conv.dims,
-                    [up.dy, call.x, self._grad("weight", True)],
-                    flops=_flops(conv),
-                )
+                buffers = [up.dy, call.x, self._grad("weight", True), None, None, *norm]
+                tape.emit("conv_grad_weights", conv.dims, buffers, scalars, flops=_flops(conv))
             if not up.wanted[0]:
                 return [None]
             inputs = [up.dy, weight, up.pending]
@@ -222,6 +228,9 @@ class Conv2DTranspose(WindowedLayer):
         if min(sizes) < 1:
             raise ValueError("the padding leaves no output")
         return (shapes[0][0], *sizes, self.filters)
+
+    def _normalizes_as_it_reads(self, input_shape: Shape) -> bool:
+        return False
 
     def _convolution(self, shape: Shape) -> Convolution:
         """The convolution that runs from this layer's output to its input."""

@@ -6,7 +6,7 @@ from .. import _checks
 from .._activations import NO_CLAMP
 from .._arrays import Array
 from .._checks import Shape
-from .._engine.node import Call, Gradients, Lowered, Upstream
+from .._engine.node import Call, DeferredNorm, Gradients, Lowered, Upstream
 from .._engine.tape import Slot, Tape
 from ._activation import ActivatedLayer, ChannelLayer, channel_matrix
 from ._builtin import Declared
@@ -37,9 +37,9 @@ class StatisticsNormalization(Normalization):
         tape.emit(
             "normalize",
             dims,
-            [*shared, call.addend, y, *self._state.values()],
+            [*shared, call.addend, None if call.deferred else y, *self._state.values()],
             (*call.clamp, self.eps, momentum),
-            result=y,
+            result=None if call.deferred else y,
             overwrites=[call.x, call.addend],
         )
 
@@ -56,7 +56,9 @@ class StatisticsNormalization(Normalization):
             )
             return [dx]
 
-        return y, backward
+        if call.deferred:
+            call.output_norm = DeferredNorm(saved, self._value("bias"), call.clamp)
+        return call.x if call.deferred else y, backward
 
 
 class BatchNorm(StatisticsNormalization, ActivatedLayer):
@@ -65,6 +67,8 @@ class BatchNorm(StatisticsNormalization, ActivatedLayer):
     Outside training, and when frozen, it uses ``state["running_mean"]`` and
     ``state["running_var"]``. ``momentum`` is the newest batch's weight in them, as in PyTorch.
     """
+
+    _can_defer = True
 
     def __init__(
         self,

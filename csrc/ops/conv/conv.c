@@ -112,11 +112,24 @@ static bool sweep_argument(Call *call, const Arguments *args, Sweep *forward) {
   return nnacl_conv_sweep(call, &p, forward);
 }
 
-// low, high; x, w, bias?, addend?, y
+// Scalars 2 and 3 are the clamp of the source's norm, and buffers 5 and 6 its `saved` and its bias.
+static void source_norm_argument(Call *call, const Arguments *args, Sweep *s, Affine *norm) {
+  const float *saved = optional_input(call, &args->buffers[5], 3 * s->source_c);
+  if (!saved || !require(call, !is_depthwise(s) || s->source_c == s->dest_c)) return;
+  *norm = (Affine){saved,
+                   saved + s->source_c,
+                   input(call, &args->buffers[6], s->source_c),
+                   {(float)args->scalars[2], (float)args->scalars[3]}};
+  s->source_norm = norm;
+}
+
+// low, high; x, w, bias?, addend?, y; optionally the source's norm
 void nnacl_op_conv_forward(Call *call, const Arguments *args) {
   Sweep s;
   if (!sweep_argument(call, args, &s)) return;
   const Buffer *b = args->buffers;
+  Affine norm;
+  source_norm_argument(call, args, &s, &norm);
   size_t length = dest_length(&s, s.batch);
   Epilogue epilogue = {optional_input(call, &b[2], s.dest_c), optional_input(call, &b[3], length),
                        clamp_argument(args)};
@@ -139,11 +152,13 @@ void nnacl_op_conv_grad_input(Call *call, const Arguments *args) {
                   input(call, &b[1], weights_length(&s)), output(call, &b[3], length), epilogue});
 }
 
-// dy, x, dw
+// dy, x, dw; optionally the source's norm
 void nnacl_op_conv_grad_weights(Call *call, const Arguments *args) {
   Sweep s;
   if (!sweep_argument(call, args, &s)) return;
   const Buffer *b = args->buffers;
+  Affine norm;
+  source_norm_argument(call, args, &s, &norm);
   nnacl_conv_grad_weights(call, &s,
                           (WeightsGradData){input(call, &b[0], dest_length(&s, s.batch)),
                                             input(call, &b[1], source_length(&s, s.batch)),

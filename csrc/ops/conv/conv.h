@@ -10,6 +10,8 @@ typedef struct {
   size_t batch, groups, source_c, dest_c, kernel_w;
   bool transposed;  // the weights' last axis runs over the source's channels
   Axis h, w;
+  // Unless NULL, a batch norm that is applied to the source as it is read, and so is never stored.
+  const Affine *source_norm;
 } Sweep;
 
 typedef struct {
@@ -48,7 +50,8 @@ static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t c
                  forward->kernel_w,
                  true,
                  axis_phase(&forward->h, row_phase),
-                 axis_phase(&forward->w, column_phase)};
+                 axis_phase(&forward->w, column_phase),
+                 NULL};
 }
 
 // The one validator. Returns false, and sets the call's status, for a shape that is impossible.

@@ -2,17 +2,52 @@
 // the output's.
 #include <string.h>
 
-#include "ops/conv/conv.h"
+#include "ops/conv/patch.h"
 #include "ops/copy.h"
 
-enum { SEGMENT_FLOATS = 2048 };  // of dy, which all the taps read while it is in cache
+enum {
+  BLOCK_FLOATS = 32768,  // of the source
+  PIECE_FLOATS = 4096,   // of dy, which all the taps read while it is in the first-level cache
+  FEWEST_PIECE_PIXELS = 36,
+};
+
+static Blocking source_blocking(const Sweep *s) {
+  size_t pixels = BLOCK_FLOATS / size_mul3(s->source_c, s->h.stride, s->w.stride);
+  return nnacl_blocking(s, size_max(pixels, FEWEST_PIECE_PIXELS));
+}
+
+static size_t normalized_floats(const Sweep *s, const Blocking *blocking) {
+  return s->source_norm ? nnacl_patch_floats(s, blocking, s->source_c) : 0;
+}
+
+static void narrow_axis(Axis *axis, Span positions, bool copied) {
+  axis->origin = copied ? 0 : axis_start(axis, positions.first);
+  axis->source = copied ? axis_reach(axis, positions.count) : axis->source;
+  axis->count = positions.count;
+  axis->dest_first = positions.first;
+}
+
+// One block as a sweep of its own. Moves `source` to the block's first image or, if there is a
+// norm, to a normalised copy. Returns the offset of the first image's results.
+static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, const float **source,
+                              float *copy) {
+  if (s->source_norm) {
+    *source = nnacl_patch(kernels, s, &block, *source, (Span){0, s->source_c}, copy).data;
+  } else {
+    *source += block.images.first * s->h.source * s->w.source * s->source_c;
+  }
+  size_t offset = sweep_dest_offset(s, block.images.first, 0, 0);
+  s->batch = block.images.count;
+  narrow_axis(&s->h, block.rows, s->source_norm);
+  narrow_axis(&s->w, block.columns, s->source_norm);
+  return offset;
+}
 
 typedef struct {
   const Kernels *kernels;
   Sweep sweep;  // the forward one
   SweepData data;
-  bool backward;
-  size_t rows, segments, segment;  // tasks in an image
+  Blocking blocking;
 } Depthwise;
 
 static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t row,
@@ -42,30 +77,56 @@ static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t
   }
 }
 
-// For dx a task runs all the phases, which interleave in memory.
-static void sweep_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+static void forward_blocks(const void *context, size_t begin, size_t end, float *workspace) {
+  const Depthwise *all = context;
+  for (size_t index = begin; index < end; index++) {
+    Depthwise job = *all;
+    Block block = nnacl_nth_block(&job.sweep, &job.blocking, index);
+    size_t offset = narrow_to_block(job.kernels, &job.sweep, block, &job.data.source, workspace);
+    job.data.dest += offset;
+    job.data.epilogue = epilogue_at(job.data.epilogue, 0, offset);
+    for (size_t image = 0; image < block.images.count; image++) {
+      for (size_t row = 0; row < block.rows.count; row++)
+        sweep_row(&job, &job.sweep, image, row, (Span){0, block.columns.count});
+    }
+  }
+}
+
+// The positions of the stride phase that has the most.
+static Sweep fullest_phase(const Sweep *forward) {
+  Sweep phase = *forward;
+  phase.h.count = divide_up(forward->h.source, forward->h.stride);
+  phase.w.count = divide_up(forward->w.source, forward->w.stride);
+  return phase;
+}
+
+// A block runs all the phases, which interleave in memory.
+static void backward_blocks(const void *context, size_t begin, size_t end,
+                            float *workspace UNUSED) {
   const Depthwise *job = context;
-  size_t row_phases = job->backward ? axis_phases(&job->sweep.h) : 1;
-  size_t column_phases = job->backward ? axis_phases(&job->sweep.w) : 1;
-  for (size_t task = begin; task < end; task++) {
-    size_t line = task / job->segments, image = line / job->rows, row = line % job->rows;
-    Span columns = {task % job->segments * job->segment, job->segment};
-    for (size_t r = 0; r < row_phases; r++) {
-      for (size_t c = 0; c < column_phases; c++) {
-        Sweep s = job->backward ? sweep_phase(&job->sweep, r, c) : job->sweep;
-        if (row < s.h.count) sweep_row(job, &s, image, row, columns);
+  const Sweep fullest = fullest_phase(&job->sweep);
+  const size_t column_phases = axis_phases(&job->sweep.w),
+               phases = axis_phases(&job->sweep.h) * column_phases;
+  for (size_t index = begin; index < end; index++) {
+    Block b = nnacl_nth_block(&fullest, &job->blocking, index);
+    for (size_t phase = 0; phase < phases; phase++) {
+      Sweep s = sweep_phase(&job->sweep, phase / column_phases, phase % column_phases);
+      for (size_t image = b.images.first; image < b.images.first + b.images.count; image++) {
+        for (size_t row = b.rows.first; row < size_min(b.rows.first + b.rows.count, s.h.count);
+             row++)
+          sweep_row(job, &s, image, row, b.columns);
       }
     }
   }
 }
 
 static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {
-  size_t rows = backward ? divide_up(s->h.source, s->h.stride) : s->h.count;
-  size_t columns = backward ? divide_up(s->w.source, s->w.stride) : s->w.count;
-  size_t segment = even_piece(columns, 256, 4);
-  Depthwise job = {call->kernels, *s, data, backward, rows, divide_up(columns, segment), segment};
-  size_t cycles = 200 + size_mul3(segment, sweep_depth(s), s->dest_c) / 8;
-  nnacl_parallel(call, (Job){sweep_tasks, &job, s->batch * rows * job.segments, cycles, 0});
+  if (s->batch == 0) return;
+  const Sweep positions = backward ? fullest_phase(s) : *s;
+  Depthwise job = {call->kernels, *s, data, source_blocking(&positions)};
+  size_t cycles = size_mul3(job.blocking.pixels, sweep_depth(s), s->dest_c) / 8;
+  nnacl_parallel(call, (Job){backward ? backward_blocks : forward_blocks, &job, job.blocking.blocks,
+                             cycles, normalized_floats(s, &job.blocking)});
 }
 
 typedef struct {
@@ -134,48 +195,73 @@ typedef struct {
   const Kernels *kernels;
   Sweep sweep;
   WeightsGradData data;
-  size_t row_piece, column_piece, row_pieces, column_pieces, chunks;
+  Blocking blocking;
+  size_t chunks;
 } DepthwiseWeights;
 
 // The positions among `positions` at which a tap lies inside the source.
-static Span positions_of_tap(const Axis *axis, Span positions, size_t tap, size_t *source_first) {
+static Span positions_of_tap(const Axis *axis, Span positions, size_t tap) {
   ptrdiff_t start = axis_start(axis, positions.first) + (ptrdiff_t)(tap * axis->spacing);
   Span inside = span_inside(start, axis->stride, positions.count, axis->source);
-  *source_first = (size_t)start + inside.first * axis->stride;
   return (Span){positions.first + inside.first, inside.count};
 }
 
+static void sum_taps(const DepthwiseWeights *job, size_t image, size_t r, Span taps, Span rows,
+                     Span columns, float *dw) {
+  const Sweep *s = &job->sweep;
+
+  size_t channels = s->dest_c, source_row = s->w.source * channels;
+  size_t top = (size_t)axis_start(&s->h, rows.first) + r * s->h.spacing;
+  size_t left = (size_t)axis_start(&s->w, columns.first) + taps.first * s->w.spacing;
+  job->kernels->depthwise_taps_grad(
+      &(DepthwiseTaps){job->data.x + (image * s->h.source + top) * source_row + left * channels,
+                       job->data.dy + sweep_dest_offset(s, image, rows.first, columns.first),
+                       dw + (r * s->w.taps + taps.first) * channels, channels, taps.count,
+                       rows.count, columns.count, s->h.stride * source_row, s->w.stride * channels,
+                       s->w.spacing * channels, s->w.dest * channels});
+}
+
+// Taps go in threes over the columns that hold all three, and in smaller groups at the edges.
 static void sum_rectangle(const DepthwiseWeights *job, size_t image, Span rows, Span columns,
                           float *dw) {
   const Sweep *s = &job->sweep;
-  size_t channels = s->dest_c, source_row = s->w.source * channels, top, left;
-  for (size_t r = 0; r < s->h.taps; r++) {
-    Span down = positions_of_tap(&s->h, rows, r, &top);
-    for (size_t c = 0; c < s->w.taps && down.count; c++) {
-      Span across = positions_of_tap(&s->w, columns, c, &left);
-      if (across.count == 0) continue;
-      job->kernels->depthwise_tap_grad(
-          &(DepthwiseTap){job->data.x + (image * s->h.source + top) * source_row + left * channels,
-                          job->data.dy + sweep_dest_offset(s, image, down.first, across.first),
-                          dw + (r * s->w.taps + c) * channels, channels, down.count, across.count,
-                          s->h.stride * source_row, s->w.stride * channels, s->w.count * channels});
+  for (size_t first = 0; first < s->w.taps; first += DEPTHWISE_TAPS) {
+    Axis group = s->w;
+    group.origin += (ptrdiff_t)(first * group.spacing);
+    group.taps = size_min(DEPTHWISE_TAPS, s->w.taps - first);
+    group.count = columns.first + columns.count;
+    for (size_t column = columns.first; column < group.count;) {
+      AxisRun run = axis_run(&group, column);
+      for (size_t r = 0; r < s->h.taps && run.taps.count; r++) {
+        Span down = positions_of_tap(&s->h, rows, r);
+        if (down.count)
+          sum_taps(job, image, r, (Span){first + run.taps.first, run.taps.count}, down,
+                   (Span){column, run.positions}, dw);
+      }
+      column += run.positions;
     }
   }
 }
 
-static void sum_chunks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+static void sum_block(DepthwiseWeights job, size_t index, float *dw, float *workspace) {
+  Sweep *s = &job.sweep;
+  job.data.dy += narrow_to_block(job.kernels, s, nnacl_nth_block(s, &job.blocking, index),
+                                 &job.data.x, workspace);
+  Blocking pieces = nnacl_blocking(s, size_max(PIECE_FLOATS / s->dest_c, FEWEST_PIECE_PIXELS));
+  for (size_t i = 0; i < pieces.blocks; i++) {
+    Block piece = nnacl_nth_block(s, &pieces, i);
+    for (size_t n = 0; n < piece.images.count; n++)
+      sum_rectangle(&job, piece.images.first + n, piece.rows, piece.columns, dw);
+  }
+}
+
+static void sum_chunks(const void *context, size_t begin, size_t end, float *workspace) {
   const DepthwiseWeights *job = context;
-  const Sweep *s = &job->sweep;
-  size_t length = sweep_depth(s) * s->dest_c;
+  size_t length = sweep_depth(&job->sweep) * job->sweep.dest_c;
   for (size_t chunk = begin; chunk < end; chunk++) {
     float *dw = memset(job->data.dw + chunk * length, 0, length * sizeof(float));
-    Span pieces = nth_share(s->batch * job->row_pieces * job->column_pieces, job->chunks, chunk);
-    for (size_t piece = pieces.first; piece < pieces.first + pieces.count; piece++) {
-      size_t rest = piece / job->column_pieces;
-      sum_rectangle(job, rest / job->row_pieces,
-                    nth_piece(s->h.count, job->row_piece, rest % job->row_pieces),
-                    nth_piece(s->w.count, job->column_piece, piece % job->column_pieces), dw);
-    }
+    Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
+    for (size_t i = 0; i < blocks.count; i++) sum_block(*job, blocks.first + i, dw, workspace);
   }
 }
 
@@ -183,16 +269,12 @@ void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradD
   DepthwiseWeights job = {
       .kernels = call->kernels, .sweep = without_multiplier(forward), .data = data};
   const Sweep *s = &job.sweep;
-  size_t pixels = size_max(SEGMENT_FLOATS / s->dest_c, 14);
-  job.column_piece = even_piece(s->w.count, pixels, 1);
-  job.column_pieces = divide_up(s->w.count, job.column_piece);
-  job.row_piece = even_piece(s->h.count, pixels / job.column_piece, 1);
-  job.row_pieces = divide_up(s->h.count, job.row_piece);
-  job.chunks = nnacl_pixel_chunks(
-      1, size_min(s->batch * job.row_pieces * job.column_pieces, sweep_pixels(s) / 24));
+  job.blocking = source_blocking(s);
+  job.chunks = nnacl_pixel_chunks(1, job.blocking.blocks);
   job.data.x = repeated_input(call, forward, data.x);
   job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
   size_t cycles = size_mul3(sweep_pixels(s) / job.chunks, sweep_depth(s), s->dest_c) / 6;
-  nnacl_parallel(call, (Job){sum_chunks, &job, job.chunks, cycles, 0});
+  nnacl_parallel(call,
+                 (Job){sum_chunks, &job, job.chunks, cycles, normalized_floats(s, &job.blocking)});
   nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw);
 }

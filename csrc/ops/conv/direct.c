@@ -8,7 +8,7 @@ enum {
   FEWEST_PIXELS = 96,
   MOST_PIXELS = 768,
   ONE_BLOCK_PIXELS = 192,
-  FEWEST_COLUMNS = 32,
+
   MOST_COLUMNS = 256,
 
 };
@@ -56,7 +56,7 @@ static void convolve_block(const Direct *job, size_t index, Span groups, Span co
   size_t *a_rows = (size_t *)(workspace + job->a_rows_at),
          *c_rows = (size_t *)(workspace + job->c_rows_at);
   size_t *a_steps = (size_t *)(workspace + job->a_steps_at);
-  Patch patch = nnacl_patch(s, block, job->data.source,
+  Patch patch = nnacl_patch(job->kernels, s, block, job->data.source,
                             (Span){groups.first * channels, groups.count * channels},
                             workspace + job->patch_at);
   nnacl_window_offsets(s, block, &patch, a_rows);
@@ -112,7 +112,7 @@ static void cut_into_tasks(Direct *job, size_t tasks) {
   size_t columns = divide_up(job->columns, divide_up(splits, job->group_pieces));
   size_t widest = even_piece(job->columns, MOST_COLUMNS, job->kernels->panel);
   job->column_piece =
-      size_min(widest, round_up(size_max(columns, FEWEST_COLUMNS), job->kernels->panel));
+      size_min(widest, size_max(columns / job->kernels->panel, 1) * job->kernels->panel);
   job->column_pieces = divide_up(job->columns, job->column_piece);
   job->depth_piece = even_piece(job->depth, DEPTH_PIECE, 16);
   job->depth_pieces = divide_up(job->depth, job->depth_piece);

@@ -37,7 +37,7 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
   Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
   for (size_t i = 0; i < blocks.count; i++) {
     Block block = nnacl_nth_block(s, &job->blocking, blocks.first + i);
-    Patch patch = nnacl_patch(s, &block, job->data.x,
+    Patch patch = nnacl_patch(job->kernels, s, &block, job->data.x,
                               (Span){groups.first * channels, groups.count * channels},
                               workspace + job->patch_at);
     nnacl_tap_offsets(s, &patch, rows, a_rows);

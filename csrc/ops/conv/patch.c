@@ -36,27 +36,36 @@ static bool stays_inside(const Axis *axis, Span positions) {
 }
 
 size_t nnacl_patch_floats(const Sweep *s, const Blocking *b, size_t channels) {
-  if (stays_inside(&s->h, (Span){0, s->h.count}) && stays_inside(&s->w, (Span){0, s->w.count}))
+  if (!s->source_norm && stays_inside(&s->h, (Span){0, s->h.count}) &&
+      stays_inside(&s->w, (Span){0, s->w.count}))
     return 0;
   return size_mul4(b->images, axis_reach(&s->h, b->rows), axis_reach(&s->w, b->columns), channels);
 }
 
-static void copy_pixels(const float *source, size_t stride, size_t pixels, size_t channels,
-                        float *copy) {
-  if (stride == channels) channels *= pixels, pixels = 1;
-  for (size_t i = 0; i < pixels; i++)
-    memcpy(copy + i * channels, source + i * stride, channels * sizeof(float));
+static void copy_pixels(const Kernels *kernels, const Sweep *s, const float *source, size_t pixels,
+                        Span channels, float *copy) {
+  const Affine *norm = s->source_norm;
+  const size_t together = channels.count == s->source_c ? pixels : 1, c = channels.first;
+  for (size_t i = 0; i < pixels;
+       i += together, source += together * s->source_c, copy += together * channels.count) {
+    if (norm) {
+      Affine part = {norm->mean + c, norm->scale + c, norm->shift + c, norm->clamp};
+      kernels->normalize(&part, source, NULL, copy, together, channels.count);
+    } else {
+      memcpy(copy, source, together * channels.count * sizeof(float));
+    }
+  }
 }
 
-Patch nnacl_patch(const Sweep *s, const Block *block, const float *source, Span channels,
-                  float *copy) {
+Patch nnacl_patch(const Kernels *kernels, const Sweep *s, const Block *block, const float *source,
+                  Span channels, float *copy) {
   const size_t source_row = s->w.source * s->source_c, source_image = s->h.source * source_row;
   const ptrdiff_t top = axis_start(&s->h, block->rows.first),
                   left = axis_start(&s->w, block->columns.first);
   // Wraps below zero where the corner is in the padding.
   const size_t corner = block->images.first * source_image + (size_t)top * source_row +
                         (size_t)left * s->source_c + channels.first;
-  if (stays_inside(&s->h, block->rows) && stays_inside(&s->w, block->columns)) {
+  if (!s->source_norm && stays_inside(&s->h, block->rows) && stays_inside(&s->w, block->columns)) {
     return (Patch){source + corner, source_image, source_row, s->source_c};
   }
 
@@ -72,8 +81,9 @@ Patch nnacl_patch(const Sweep *s, const Block *block, const float *source, Span 
       float *pixels = copy + image * patch.image + row * patch.row + columns.first * patch.pixel;
       memset(filled, 0, (size_t)(pixels - filled) * sizeof(float));
       copy_pixels(
+          kernels, s,
           source + (corner + image * source_image + row * source_row + columns.first * s->source_c),
-          s->source_c, columns.count, channels.count, pixels);
+          columns.count, channels, pixels);
       filled = pixels + columns.count * patch.pixel;
     }
   }

@@ -1,5 +1,6 @@
 // Direct convolution works on one block of output pixels at a time. It reads the source under the
-// block in place, or from a small zero-bordered copy where the block touches the padding.
+// block in place, or from a small zero-bordered copy where the block touches the padding or
+// the source has a norm to apply.
 #pragma once
 
 #include "ops/conv/conv.h"
@@ -24,8 +25,8 @@ Blocking nnacl_blocking(const Sweep *sweep, size_t wanted_pixels);
 Block nnacl_nth_block(const Sweep *sweep, const Blocking *blocking, size_t index);
 
 size_t nnacl_patch_floats(const Sweep *sweep, const Blocking *blocking, size_t channels);
-Patch nnacl_patch(const Sweep *sweep, const Block *block, const float *source, Span channels,
-                  float *copy);
+Patch nnacl_patch(const Kernels *kernels, const Sweep *sweep, const Block *block,
+                  const float *source, Span channels, float *copy);
 
 // The stretches of the source and of the result that a block is the first to touch, if it exists.
 Upcoming nnacl_upcoming_source(const Sweep *sweep, const Blocking *blocking, size_t block,

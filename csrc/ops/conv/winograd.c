@@ -24,7 +24,7 @@ static bool is_dense_triple(const Axis *axis) {
 
 // Counts products for each pair of channels; the transforms add a quarter, and a fixed cost.
 bool nnacl_winograd_pays(const Sweep *s) {
-  return s->groups == 1 && is_dense_triple(&s->h) && is_dense_triple(&s->w) &&
+  return s->groups == 1 && !s->source_norm && is_dense_triple(&s->h) && is_dense_triple(&s->w) &&
          size_min(s->source_c, s->dest_c) >= FEWEST_CHANNELS &&
          20 * tile_count(s) + 300 < 9 * sweep_pixels(s);
 }
