@@ -1,5 +1,6 @@
 """Peak memory and import time, each in a fresh process with the default allocator."""
 
+import compileall
 import importlib
 import re
 import statistics
@@ -40,7 +41,8 @@ def memory_added(side: str, threads: int, steps: int) -> list[float]:
 
 
 def import_seconds(module: str) -> float:
-    """On top of NumPy's import."""
+    """On top of NumPy's import, from bytecode, which pip writes but a checkout may lack."""
+    compileall.compile_dir(Path(__file__).parent.parent / "nnacl_py", quiet=1)
     script = f"import numpy, timeit; print(timeit.timeit('import {module}', number=1))"
     return statistics.median(
         float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5)

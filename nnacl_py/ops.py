@@ -81,7 +81,8 @@ def _gradient(kind: int, alpha: float, dy: Any, x: Any, out: Array | None) -> Ar
 
 
 def _slope(alpha: Any) -> float:
-    return alpha if type(alpha) is float and alpha - alpha == 0 else _checks.finite("alpha", alpha)
+    plain = type(alpha) in (float, int) and -1e38 < alpha < 1e38  # spares the slower check
+    return alpha if plain else _checks.finite("alpha", alpha)
 
 
 def _sloped(values: Array, x: Array, alpha: Any, out: Array | None) -> Array:

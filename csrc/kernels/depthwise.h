@@ -77,7 +77,6 @@ INLINE void depthwise_taps_strip(const size_t taps, const size_t vectors, const 
           sums[t][j] = vec_fma(vec_load_n(x + i * p->x_pixel + t * p->x_tap + j * LANES, n),
                                gradient, sums[t][j]);
         }
-        KEEP_ORDER();
       }
     }
   }
