@@ -41,8 +41,7 @@ def fine_tune(model: nn.Model, x: Any, y: Any) -> nn.Trainer:
         layer.trainable = False
     nn.Trainer(model, optimizer=nn.Adam(HEAD_LR)).fit(x, y, 1, BATCH, shuffle=False)
 
-    for layer in model.layers:
-        layer.trainable = True
+    model.trainable = True
     trainer = nn.Trainer(
         model, optimizer=nn.Adam(WHOLE_LR), schedule=nn.CosineDecay(len(x) // BATCH)
     )

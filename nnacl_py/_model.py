@@ -124,6 +124,16 @@ class Model:
     def layers(self) -> list[TrainableFunction]:
         return list(self._layers.values())
 
+    @property
+    def trainable(self) -> bool:
+        """Whether any layer with weights is trained. Setting it sets every layer's."""
+        return any(self._trainable_flags())
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self._layers.values():
+            layer.trainable = _checks.flag("trainable", value)
+
     def get_layer(self, name: str) -> TrainableFunction:
         if name not in self._layers:
             raise ValueError(

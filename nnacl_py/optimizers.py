@@ -1,6 +1,6 @@
 """Optimizers, with PyTorch's formulas and defaults. Their settings may change between steps."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -64,31 +64,32 @@ class _Optimizer:
         self._settings[: len(settings)] = settings
         key = (names, *[(layer.trainable, *layer._parameters.values()) for layer in layers])
         if key not in self._programs:
-            self._forget(
-                p for layer in layers if not layer.trainable for p in layer._parameters.values()
-            )
             program = _core.Program()
-            for parameter in (
-                p for layer in layers if layer.trainable for p in layer._parameters.values()
-            ):
-                state = self._state.setdefault(parameter, {})
-                state.update(
-                    {name: _fresh_state(name, parameter) for name in names if name not in state}
+            for parameter, state in self._states(layers, names).items():
+                buffers = [self._settings[: len(settings)], parameter.value, parameter.grad]
+                program.add(
+                    self._operation,
+                    (parameter.value.size,),
+                    buffers + [state[name] for name in names],
                 )
-                buffers = [
-                    self._settings[: len(settings)],
-                    parameter.value,
-                    parameter.grad,
-                    *(state[name] for name in names),
-                ]
-                program.add(self._operation, (parameter.value.size,), buffers)
             self._programs[key] = program
         return self._programs[key]
 
-    def _forget(self, frozen: Iterable[Parameter]) -> None:
-        for parameter in frozen:
-            if self._state.pop(parameter, None) is not None:
-                self._programs.clear()
+    def _states(
+        self, layers: list[TrainableFunction], names: tuple[str, ...]
+    ) -> dict[Parameter, dict[str, Array]]:
+        """Makes the state that trained parameters lack, and drops that of frozen ones."""
+        states = {}
+        for layer in layers:
+            for parameter in layer._parameters.values():
+                if bool(layer.trainable) != (parameter in self._state):
+                    self._programs.clear()  # they hold the old state, or would not drop the new
+                if not layer.trainable:
+                    self._state.pop(parameter, None)
+                    continue
+                state = states[parameter] = self._state.setdefault(parameter, {})
+                state.update({n: _fresh_state(n, parameter) for n in names if n not in state})
+        return states
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""

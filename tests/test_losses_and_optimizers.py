@@ -186,3 +186,11 @@ def test_schedules():
         nn.CosineDecay(6, warmup=2, floor=0.2)(step) for step in (0, 2, 4, 6, 9)
     ] == pytest.approx([0.5, 1, 0.6, 0.2, 0.2])
     assert [nn.StepDecay([2, 4], 0.5)(step) for step in range(5)] == [1, 1, 0.5, 0.5, 0.25]
+
+
+def test_state_starts_afresh_after_every_freeze():
+    (layer, weight, grad), optimizer = dense(3), nn.SGD(1, momentum=0.5)
+    for trainable in (False, True, False, True, False, True):
+        layer.trainable = trainable
+        optimizer.step(layer)
+    assert_array_equal(weight, -3 * grad)

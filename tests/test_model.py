@@ -51,6 +51,8 @@ def test_a_new_head_shares_the_backbone():
     model = nn.Model(base.input, nn.Dense(5)(base.get_tensor("flatten")), seed=9)
     assert_same_arrays(base.state_dict(), before)
     assert model.params["conv2d.weight"] is base.params["conv2d.weight"]
+    base.trainable = False
+    assert model.trainable and list(model.grads) == ["dense.weight", "dense.bias"]
     nested = nn.Sequential([base, nn.Softmax()], base.input_shape)
     assert_close(
         np.log(nested.predict(X)), (y := base.predict(X)) - np.log(np.exp(y).sum(1, keepdims=True))

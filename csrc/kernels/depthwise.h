@@ -88,15 +88,17 @@ INLINE void depthwise_taps_strip(const size_t taps, const size_t vectors, const 
   }
 }
 
+INLINE void depthwise_taps_channels(const size_t taps, const DepthwiseTaps *p) {
+  size_t c = 0;
+  for (; c + DEPTHWISE_VECTORS * LANES <= p->channels; c += DEPTHWISE_VECTORS * LANES)
+    depthwise_taps_strip(taps, DEPTHWISE_VECTORS, p, c, LANES);
+  if (c + 2 * LANES <= p->channels) depthwise_taps_strip(taps, 2, p, c, LANES), c += 2 * LANES;
+  EACH_VECTOR(rest, n, p->channels - c, depthwise_taps_strip(taps, 1, p, c + rest, n));
+}
+
 static void depthwise_taps_grad(const DepthwiseTaps *rectangle) {
   const DepthwiseTaps p = *rectangle;
-  UNROLL for (size_t taps = 1; taps <= DEPTHWISE_TAPS; taps++) {
-    if (taps != p.taps) continue;
-    size_t c = 0;
-    UNROLL for (size_t vectors = DEPTHWISE_VECTORS; vectors > 0; vectors /= 2) {
-      for (; c + vectors * LANES <= p.channels; c += vectors * LANES)
-        depthwise_taps_strip(taps, vectors, &p, c, LANES);
-    }
-    if (c < p.channels) depthwise_taps_strip(taps, 1, &p, c, p.channels - c);
-  }
+  if (p.taps == 1) depthwise_taps_channels(1, &p);
+  if (p.taps == 2) depthwise_taps_channels(2, &p);
+  if (p.taps == DEPTHWISE_TAPS) depthwise_taps_channels(DEPTHWISE_TAPS, &p);
 }
