@@ -76,7 +76,10 @@ INLINE vec clamp_grad(Clamp clamp, vec dy, vec y) {
   LOOP(ACTIVATION_TANH)       \
   LOOP(ACTIVATION_HSWISH)     \
   LOOP(ACTIVATION_HSIGMOID)   \
-  LOOP(ACTIVATION_ELU) LOOP(ACTIVATION_GELU) LOOP(ACTIVATION_SILU) LOOP(ACTIVATION_SOFTPLUS)
+  LOOP(ACTIVATION_ELU)        \
+  LOOP(ACTIVATION_GELU)       \
+  LOOP(ACTIVATION_SILU)       \
+  LOOP(ACTIVATION_SOFTPLUS)
 
 static void activate(Activation f, const float *x, float *y, size_t length) {
 #define FORWARD_LOOP(KIND) \
