@@ -105,7 +105,8 @@ static bool enter_gate(void) {
 static bool reserve_workspace(Worker *self, size_t floats) {
   if (floats > self->capacity) {
     free(self->workspace);
-    self->workspace = aligned_alloc(CACHE_LINE, round_up(floats * sizeof(float), CACHE_LINE));
+    self->workspace =
+        aligned_alloc(CACHE_LINE, (floats * sizeof(float) / CACHE_LINE + 1) * CACHE_LINE);
     self->capacity = self->workspace ? floats : 0;
   }
   return floats <= self->capacity;
