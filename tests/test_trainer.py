@@ -168,6 +168,15 @@ def full_trainer(optimizer):
     )
 
 
+@pytest.fixture
+def ctrl_c_enabled():
+    """A shell starts background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_enabled")
 @pytest.mark.parametrize("optimizer", [nn.AdamW, lambda: nn.SGD(0.1, momentum=0.9, nesterov=True)])
 @pytest.mark.parametrize("where", ["reading", "stepping"])
 @pytest.mark.parametrize("when", [2, 5, 8])
