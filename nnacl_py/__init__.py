@@ -1,24 +1,13 @@
 """Neural-network training on ordinary CPUs."""
 
-from . import (
-    _runtime,
-    data,
-    distributed,
-    layers,
-    losses,
-    models,
-    onnx,
-    ops,
-    optimizers,
-    primitives,
-    schedules,
-)
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import _runtime, layers, ops
 from ._files.restore import load_model
-from ._fitting import DivergenceError
 from ._graph import Input, Tensor
 from ._model import Model, Sequential
 from ._runtime import get_num_threads, isa, set_num_threads
-from ._trainer import Trainer
 from ._version import __version__
 from .layers import (
     Activation,
@@ -48,9 +37,14 @@ from .layers import (
     Subtract,
     TrainableFunction,
 )
-from .losses import BinaryCrossEntropy, Huber, MeanSquaredError, SoftmaxCrossEntropy
-from .optimizers import SGD, Adam, AdamW
-from .schedules import CosineDecay, StepDecay, Warmup
+
+if TYPE_CHECKING:
+    from . import data, distributed, losses, models, onnx, optimizers, primitives, schedules
+    from ._fitting import DivergenceError
+    from ._trainer import Trainer
+    from .losses import BinaryCrossEntropy, Huber, MeanSquaredError, SoftmaxCrossEntropy
+    from .optimizers import SGD, Adam, AdamW
+    from .schedules import CosineDecay, StepDecay, Warmup
 
 __all__ = [
     "SGD",
@@ -111,6 +105,39 @@ __all__ = [
     "schedules",
     "set_num_threads",
 ]
+
+# These load on first use, which keeps the import quick.
+_MODULES = (
+    "data",
+    "distributed",
+    "losses",
+    "models",
+    "onnx",
+    "optimizers",
+    "primitives",
+    "schedules",
+)
+_HOMES = {
+    "Trainer": "_trainer",
+    "DivergenceError": "_fitting",
+    **dict.fromkeys(
+        ("BinaryCrossEntropy", "Huber", "MeanSquaredError", "SoftmaxCrossEntropy"), "losses"
+    ),
+    **dict.fromkeys(("SGD", "Adam", "AdamW"), "optimizers"),
+    **dict.fromkeys(("CosineDecay", "StepDecay", "Warmup"), "schedules"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES and name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f".{_HOMES.get(name, name)}", __name__)
+    return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 _runtime.check_environment()
 _runtime.register_with_threadpoolctl()
