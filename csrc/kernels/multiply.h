@@ -10,12 +10,14 @@ enum { PANEL = TILE_VECTORS * LANES, TILE_ROWS = 6, NARROW_TILE_ROWS = 8, SHORT_
 // One tile of `height` rows by `width` vectors, summed in registers. Only `rows` rows exist; the
 // rest repeat the last. The last vector has `lanes` lanes.
 INLINE void multiply_tile(const int height, const int width, const Product *p, size_t row,
-                          size_t rows, size_t column, size_t lanes) {
+                          size_t rows, size_t column, size_t lanes, bool plain) {
+  PIN_POINTER(p);
   const float *a[NARROW_TILE_ROWS], *b = p->b + column * p->depth;
   const float *extra = p->b + (width > TILE_VECTORS ? column + PANEL : column) * p->depth;
   vec sums[NARROW_TILE_ROWS][TILE_VECTORS + 1];
   UNROLL for (int i = 0; i < height; i++) {
     a[i] = p->a + p->a_rows[row + size_min(i, rows - 1)];
+    PIN_POINTER(a[i]);
     UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_zero();
   }
 
@@ -34,19 +36,22 @@ INLINE void multiply_tile(const int height, const int width, const Product *p, s
     extra += LANES;
   } while (++step != end);
 
-#define EACH_SUM(...)                                                  \
-  UNROLL for (int i = 0; i < height; i++) {                            \
-    const size_t at = p->c_rows[row + size_min(i, rows - 1)] + column; \
-    UNROLL for (int j = 0; j < width; j++) {                           \
-      const size_t n = j == width - 1 ? lanes : LANES;                 \
-      (void)at, (void)n, __VA_ARGS__;                                  \
-    }                                                                  \
+#define EACH_SUM(...)                                  \
+  UNROLL for (int i = 0; i < height; i++) {            \
+    const size_t at = c_rows[size_min(i, rows - 1)];   \
+    UNROLL for (int j = 0; j < width; j++) {           \
+      const size_t n = j == width - 1 ? lanes : LANES; \
+      (void)at, (void)n, __VA_ARGS__;                  \
+    }                                                  \
   }
-  const Epilogue e = p->epilogue;
-  float *c = p->c;
-  if (e.bias) EACH_SUM(sums[i][j] += vec_load_n(e.bias + column + j * LANES, n));
-  if (e.addend) EACH_SUM(sums[i][j] += vec_load_n(e.addend + at + j * LANES, n));
-  if (clamps(e.clamp)) EACH_SUM(sums[i][j] = vec_clamp(sums[i][j], e.clamp.low, e.clamp.high));
+  PIN_POINTER(p);  // or all that follows would be loaded early, and crowd the loop's registers
+  const size_t *c_rows = p->c_rows + row;
+  const Epilogue *e = &p->epilogue;
+  float *c = p->c + column;
+  if (!plain && e->bias) EACH_SUM(sums[i][j] += vec_load_n(e->bias + column + j * LANES, n));
+  if (e->addend) EACH_SUM(sums[i][j] += vec_load_n(e->addend + column + at + j * LANES, n));
+  if (!plain && clamps(e->clamp))
+    EACH_SUM(sums[i][j] = vec_clamp(sums[i][j], e->clamp.low, e->clamp.high));
   EACH_SUM(vec_store_n(c + at + j * LANES, sums[i][j], n));
 }
 
@@ -56,32 +61,48 @@ INLINE void multiply_panel(const int width, const Product *p, size_t column, siz
   const size_t height = width == 1             ? NARROW_TILE_ROWS
                         : width > TILE_VECTORS ? SHORT_TILE_ROWS
                                                : TILE_ROWS;
+  const bool plain = !p->epilogue.bias && !clamps(p->epilogue.clamp);
   size_t row = 0;
   for (; row + height <= p->rows; row += height) {
     if (height == TILE_ROWS && p->rows - row == 2 * SHORT_TILE_ROWS) break;
     prefetch_some(ahead);
-    multiply_tile(height, width, p, row, height, column, lanes);
+    multiply_tile(height, width, p, row, height, column, lanes, plain);
   }
   for (; row + 1 < p->rows; row += SHORT_TILE_ROWS) {
     multiply_tile(SHORT_TILE_ROWS, width, p, row, size_min(SHORT_TILE_ROWS, p->rows - row), column,
-                  lanes);
+                  lanes, plain);
   }
-  if (row < p->rows) multiply_tile(1, width, p, row, 1, column, lanes);
+  if (row < p->rows) multiply_tile(1, width, p, row, 1, column, lanes, plain);
 }
 
-static void multiply(const Product *product) {
-  const Product p = *product;  // a copy that stores to c cannot alias
-  const size_t tiles = size_max(p.rows / TILE_ROWS, 1) * divide_up(p.columns, PANEL);
-  Prefetcher ahead = start_prefetching(p.upcoming, tiles);
+// Each width is a function of its own, because GCC allocates registers badly in a large one.
+#define DEFINE_PANEL(WIDTH)                                                           \
+  NOINLINE void multiply_panel_##WIDTH(const Product *p, size_t column, size_t lanes, \
+                                       Prefetcher *ahead) {                           \
+    if (WIDTH > TILE_VECTORS + 1) return;                                             \
+    if (lanes == LANES) {                                                             \
+      multiply_panel(WIDTH, p, column, LANES, ahead);                                 \
+    } else {                                                                          \
+      multiply_panel(WIDTH, p, column, lanes % LANES, ahead);                         \
+    }                                                                                 \
+  }
+DEFINE_PANEL(1)
+DEFINE_PANEL(2)
+DEFINE_PANEL(3)
+DEFINE_PANEL(4)
+DEFINE_PANEL(5)
+
+static void multiply(const Product *p) {
+  static void (*const panels[])(const Product *, size_t, size_t, Prefetcher *) = {
+      multiply_panel_1, multiply_panel_2, multiply_panel_3, multiply_panel_4, multiply_panel_5};
+  const size_t tiles = size_max(p->rows / TILE_ROWS, 1) * divide_up(p->columns, PANEL);
+  Prefetcher ahead = start_prefetching(p->upcoming, tiles);
   size_t column = 0;
   // A lone last vector would make a poor tile, so it joins the panel before it.
-  for (; column + PANEL == p.columns || column + PANEL + LANES < p.columns; column += PANEL)
-    multiply_panel(TILE_VECTORS, &p, column, LANES, &ahead);
-  size_t rest = p.columns - column;
-  UNROLL for (size_t width = 1; width <= TILE_VECTORS + 1; width++) {
-    if (divide_up(rest, LANES) == width)
-      multiply_panel(width, &p, column, rest - (width - 1) * LANES, &ahead);
-  }
+  for (; column + PANEL + LANES < p->columns; column += PANEL)
+    panels[TILE_VECTORS - 1](p, column, LANES, &ahead);
+  const size_t last = p->columns - column - 1;
+  panels[last / LANES](p, column, last % LANES + 1, &ahead);
 }
 
 // Where a vector of columns starts in one row of a packed matrix.

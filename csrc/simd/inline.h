@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
 #define PRAGMA(text) _Pragma(#text)
 
 #ifdef __clang__
@@ -19,3 +20,7 @@
 #else
 #define KEEP_ORDER() (void)0
 #endif
+
+// Hides where a pointer came from, so that GCC neither precomputes addresses from it nor loads
+// through it early. Either takes registers from an inner loop.
+#define PIN_POINTER(pointer) __asm__ volatile("" : "+r"(pointer))
