@@ -76,9 +76,23 @@ def check_window_fits(axes: Sequence[Axis]) -> None:
 
 
 class Convolution(NamedTuple):
-    dims: Shape  # the fields of NnaclConv2d
-    weight_shape: Shape
+    input_shape: Shape
     output_shape: Shape
+    kernel: Pair
+    stride: Pair
+    dilation: Pair
+    pads: Shape  # top, bottom, left, right
+    groups: int
+
+    @property
+    def weight_shape(self) -> Shape:
+        return (*self.kernel, self.input_shape[-1] // self.groups, self.output_shape[-1])
+
+    @property
+    def dims(self) -> Shape:
+        """The fields of NnaclConv2d."""
+        window = (*self.kernel, *self.stride, *self.dilation, *self.pads)
+        return (*self.input_shape, self.output_shape[-1], *window, self.groups)
 
 
 @functools.lru_cache(256)
@@ -100,8 +114,5 @@ def convolution(
             f"and the filters ({filters})"
         )
     pads = (h.before, h.after, w.before, w.after)
-    return Convolution(
-        (*input_shape, filters, *kernel, *stride, *dilation, *pads, groups),
-        (*kernel, channels // groups, filters),
-        _checks.shape("the output", (input_shape[0], h.count, w.count, filters), batched=True),
-    )
+    shape = _checks.shape("the output", (input_shape[0], h.count, w.count, filters), batched=True)
+    return Convolution(input_shape, shape, kernel, stride, dilation, pads, groups)

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import nnacl_py as nn
 from nnacl_py import _core
-from nnacl_py._engine import fusion
+from nnacl_py._engine import conv_fusion
 from nnacl_py._runtime import ISAS
 
 # NNACL_TEST_EFFORT=100 runs a hundred times the random cases.
@@ -49,8 +49,9 @@ def restored_thread_count():
 
 
 @pytest.fixture
-def norms_deferred_at_any_size(monkeypatch):
-    monkeypatch.setattr(fusion, "DEFERRED_FLOATS", 0)
+def norms_fused_at_any_size(monkeypatch):
+    monkeypatch.setattr(conv_fusion, "LARGE_INPUT_FLOATS", 0)
+    monkeypatch.setattr(conv_fusion, "FEWEST_JOINT_PIXELS", 1)
 
 
 @pytest.fixture

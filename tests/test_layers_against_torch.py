@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -67,10 +69,72 @@ READERS = {
 
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("shape", [(2, 5, 4, 6), (3, 31, 30, 70), (2, 1, 900, 50)], ids=str)
-@pytest.mark.usefixtures("norms_deferred_at_any_size")
+@pytest.mark.usefixtures("norms_fused_at_any_size")
 def test_a_norm_that_its_reader_applies(reader, shape, rng):
     model = randomized(
         nn.Sequential([nn.BatchNorm(activation="relu"), READERS[reader]()], shape[1:]), rng
     )
     assert fusion.fuse(model._nodes, dict.fromkeys(range(3), shape))[0].deferred
     check_against_twin(model, rng.standard_normal(shape, np.float32), rng)
+
+
+def clear_of_kinks(model, shape, rng):
+    """An input for which rounding cannot flip a ReLU."""
+    while True:
+        x, twin = rng.standard_normal(shape, np.float32), Twin(model)
+        twin(tensor(x), training=True)
+        if twin.nearest_kink > 1e-6:
+            return x
+
+
+def depthwise(kernel, **window):
+    return lambda: nn.DepthwiseConv2D(kernel, use_bias=False, **window)
+
+
+JOINT = {
+    "depthwise": depthwise(3, padding=1),
+    "strided depthwise": depthwise(3, stride=2, padding=1),
+    "wide depthwise": depthwise((7, 5), padding="same"),
+    "unevenly strided depthwise": depthwise((4, 8), stride=(3, 2), padding=((0, 3), (9, 1))),
+    "depthwise that leaves the last pixels out": depthwise(3, stride=3, padding=((2, 0), (0, 0))),
+    "narrowing pointwise": lambda: nn.Conv2D(5, 1, use_bias=False),
+    "widening pointwise": lambda: nn.Conv2D(200, 1, use_bias=False),
+}
+
+
+@pytest.mark.parametrize("layer", JOINT)
+@pytest.mark.parametrize("shape", [(2, 5, 4, 6), (3, 31, 29, 70), (2, 1, 900, 50)], ids=str)
+@pytest.mark.usefixtures("norms_fused_at_any_size")
+def test_a_convolution_that_does_the_work_of_the_norms_around_it(layer, shape, rng):
+    layers = [nn.BatchNorm(activation="relu6"), JOINT[layer](), nn.BatchNorm(activation="relu")]
+    model = randomized(nn.Sequential(layers, shape[1:]), rng)
+    check_against_twin(model, clear_of_kinks(model, shape, rng), rng)
+    steps = [
+        step
+        for plan in model._arena._plans.values()
+        for section in plan.tape.sections.values()
+        for step in section
+    ]
+    joint = [step.buffers for step in steps if step.action == "conv_backward"]
+    assert {sum(b is not None for b in buffers) for buffers in joint} == {12}  # all but an addend
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: nn.Conv2D(300, 1),
+        lambda: nn.Conv2D(12, 5, stride=2, groups=2),
+        lambda: nn.DepthwiseConv2D(3, depth_multiplier=2),
+    ],
+    ids=["pointwise", "grouped", "depthwise"],
+)
+def test_statistics_taken_by_a_convolution_survive_a_large_mean(layer, rng):
+    conv, norm = layer(), nn.BatchNorm(momentum=1)
+    model = nn.Sequential([conv, norm], (90, 70, 4))
+    conv.params["bias"][...] = 1000
+    x = rng.standard_normal((3, 90, 70, 4), np.float32)
+    x += np.linspace(-1, 1, 90, dtype=np.float32)[:, None, None]  # so that blocks differ
+    y = nn.Sequential([copy.deepcopy(conv)], x.shape[1:]).forward(x).astype(np.float64)
+    model.forward(x, training=True)
+    np.testing.assert_allclose(norm.state["running_mean"], y.mean((0, 1, 2)), rtol=2e-7)
+    np.testing.assert_allclose(norm.state["running_var"], y.var((0, 1, 2), ddof=1), rtol=1e-5)

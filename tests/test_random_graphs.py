@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 import nnacl_py as nn
 from nnacl_py import _core
-from nnacl_py._engine import fusion
+from nnacl_py._engine import conv_fusion, fusion
 
 from .conftest import EFFORT
 from .layer_cases import randomized
 from .numpy_reference import ACTIVATIONS
 from .support import Scale, assert_close, assert_same_arrays
 
-pytestmark = pytest.mark.usefixtures("isa", "norms_deferred_at_any_size")
+pytestmark = pytest.mark.usefixtures("isa", "norms_fused_at_any_size")
 
 activations = st.sampled_from([None, None, "relu", "relu", "relu6", *ACTIVATIONS])
 widths = st.sampled_from([2, 3, 8, 10, 17])
@@ -54,7 +54,16 @@ def growths(draw, x, other, dropout):
         )
         return reader(nn.BatchNorm(eps=0.1, activation=draw(activations))(x))
 
+    def convolution_and_norm():
+        layer = (
+            nn.DepthwiseConv2D(draw(st.integers(1, 5)), use_bias=False, **window)
+            if draw(st.booleans())
+            else nn.Conv2D(draw(widths), 1, use_bias=False)
+        )
+        return nn.BatchNorm(eps=0.1, activation=draw(activations))(layer(x))
+
     return [
+        convolution_and_norm,
         residual,
         normalized_convolution,
         lambda: nn.Conv2D(draw(widths), draw(small), activation=draw(activations), **window)(x),
@@ -177,7 +186,10 @@ def test_same_bits_at_any_thread_count(problem):
 @given(problems(st.integers(1, 9), dropout=0.3))
 def test_fused_and_unfused_runs_agree(problem):
     fused = poisoned_results(*problem)
-    with mock.patch.multiple(fusion, RULES=(), DEFERRED_FLOATS=np.inf):
+    never = dict.fromkeys(
+        ["has_joint_backward", "normalizes_input", "takes_moments"], lambda conv: False
+    )
+    with mock.patch.object(fusion, "RULES", ()), mock.patch.multiple(conv_fusion, **never):
         unfused = poisoned_results(*problem)
     floor = max(np.abs(array).max() for array in unfused.values())
     for name, expected in unfused.items():

@@ -38,7 +38,7 @@ INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec
   vec density, gate;
   switch (kind) {
     case ACTIVATION_CLAMP:  // nothing is at or above NaN, so ReLU passes the gradient at +inf too
-      return vec_keep((x > beta) & ~(x >= (alpha < INFINITY ? alpha : NAN)), dy);
+      return vec_keep(x > beta, vec_drop(x >= (alpha < INFINITY ? alpha : NAN), dy));
     case ACTIVATION_LEAKY_RELU:
       return vec_select(x > 0, dy, dy * alpha);
     case ACTIVATION_SIGMOID:
@@ -47,7 +47,7 @@ INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec
       return dy * vec_fma(-x, x, vec_splat(1));
     case ACTIVATION_HSWISH:
       gate = vec_fma(x, vec_splat(1.f / 3), vec_splat(0.5f));
-      return vec_keep(~(x <= -3), vec_select(x >= 3, dy, dy * gate));
+      return vec_drop(x <= -3, vec_select(x >= 3, dy, dy * gate));
     case ACTIVATION_HSIGMOID:
       return vec_keep((x > -3) & (x < 3), dy * (1.f / 6));
     case ACTIVATION_ELU:

@@ -5,7 +5,9 @@
 #include "kernels/arithmetic.h"
 #include "kernels/columns.h"
 #include "kernels/depthwise.h"
+#include "kernels/depthwise_backward.h"
 #include "kernels/loss.h"
+#include "kernels/moments.h"
 #include "kernels/multiply.h"
 #include "kernels/optimizer.h"
 #include "kernels/pooling.h"
@@ -29,11 +31,15 @@
    .winograd_weights_grad = winograd_weights_grad, \
    .depthwise = depthwise,                         \
    .depthwise_taps_grad = depthwise_taps_grad,     \
+   .depthwise_backward = depthwise_backward,       \
    .max_pool = max_pool,                           \
    .max_pool_grad = max_pool_grad,                 \
    .average_pool = average_pool,                   \
    .average_pool_grad = average_pool_grad,         \
    .sum_columns = sum_columns,                     \
+   .mask_and_sum = mask_and_sum,                   \
+   .take_moments = take_moments,                   \
+   .merge_moments = merge_moments,                 \
    .normalize = normalize,                         \
    .normalize_grad = normalize_grad,               \
    .layer_norm = layer_norm,                       \

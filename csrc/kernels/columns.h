@@ -7,7 +7,9 @@
 
 enum { ROWS_AT_ONCE = 4 };
 
-INLINE size_t prefetch_distance(size_t stride) { return size_max(512, 2 * ROWS_AT_ONCE * stride); }
+INLINE size_t prefetch_distance(size_t stride) {
+  return size_max(512, size_min(6 * ROWS_AT_ONCE * stride, 4096));
+}
 
 typedef struct {
   vec mean, scale, shift;
@@ -32,8 +34,9 @@ INLINE AffineVectors load_affine(const Affine *affine, size_t c, size_t n) {
     }                                                           \
   } while (0)
 
+// `masked_dy`, unless NULL, gets the first terms.
 INLINE void add_rows(const SumKind kind, const bool masked, const ColumnTerms *terms, size_t row,
-                     const size_t count, float *sums, size_t part_stride) {
+                     const size_t count, float *sums, size_t part_stride, float *masked_dy) {
   EACH_VECTOR(c, n, terms->columns, {
     vec first = vec_splat(-0.0f), second = first;  // adding -0 costs no instruction
     AffineVectors affine = {first, first, first};
@@ -41,14 +44,16 @@ INLINE void add_rows(const SumKind kind, const bool masked, const ColumnTerms *t
     if (sum_parts(kind) == 2) affine.mean = vec_load_n(terms->affine.mean + c, n);
     UNROLL for (size_t i = 0; i < count; i++) {
       const size_t at = (row + i) * terms->stride + c;
-      prefetch_ahead(terms->x + at, prefetch_distance(terms->stride));
-      if (kind == SUM_NORM_GRAD) prefetch_ahead(terms->dy + at, prefetch_distance(terms->stride));
+      if (!masked_dy) prefetch_ahead(terms->x + at, prefetch_distance(terms->stride));
+      if (kind == SUM_NORM_GRAD && !masked_dy)
+        prefetch_ahead(terms->dy + at, prefetch_distance(terms->stride));
       vec x = vec_load_n(terms->x + at, n), term = x;
       if (sum_parts(kind) == 2) term = x = x - affine.mean;
       if (kind == SUM_NORM_GRAD) term = vec_load_n(terms->dy + at, n);
-      if (kind == SUM_SLOPE_GRAD) term = vec_keep(~(x > 0), vec_load_n(terms->dy + at, n) * x);
+      if (kind == SUM_SLOPE_GRAD) term = vec_drop(x > 0, vec_load_n(terms->dy + at, n) * x);
       if (masked)
         term = clamp_grad(terms->affine.clamp, term, vec_fma(x, affine.scale, affine.shift));
+      if (masked_dy) vec_store_n(masked_dy + at, term, n);
       first += term;
       second = vec_fma(term, x, second);
     }
@@ -70,7 +75,7 @@ static void sum_columns(const ColumnTerms *matrix, float *sums, size_t part_stri
     EACH_VECTOR(c, n, terms.columns, vec_store_n(sums + part * part_stride + c, vec_zero(), n));
   }
 #define ADD_ALL_ROWS(KIND, MASKED) \
-  EACH_ROW_GROUP(terms.rows, add_rows(KIND, MASKED, &terms, row, count, sums, part_stride))
+  EACH_ROW_GROUP(terms.rows, add_rows(KIND, MASKED, &terms, row, count, sums, part_stride, NULL))
   if (terms.kind == SUM_VALUES && terms.stride == 1) {
     *sums = sum_row(terms.x, terms.rows);
   } else if (terms.kind == SUM_VALUES) {
@@ -84,6 +89,13 @@ static void sum_columns(const ColumnTerms *matrix, float *sums, size_t part_stri
   } else {
     ADD_ALL_ROWS(SUM_NORM_GRAD, false);
   }
+}
+
+// For a block that is in the cache: zeroes dy outside the clamp, and adds its SUM_NORM_GRAD.
+__attribute__((nonnull)) static void mask_and_sum(const Affine *affine, const float *x, float *dy,
+                                                  size_t rows, size_t channels, float *sums) {
+  const ColumnTerms terms = {SUM_NORM_GRAD, x, dy, rows, channels, channels, *affine};
+  EACH_ROW_GROUP(rows, add_rows(SUM_NORM_GRAD, true, &terms, row, count, sums, channels, dy));
 }
 
 INLINE void normalize_rows(const Affine *affine, const float *x, const float *addend, float *y,
@@ -107,25 +119,29 @@ static void normalize(const Affine *map, const float *x, const float *addend, fl
   EACH_ROW_GROUP(rows, normalize_rows(&affine, x, addend, y, row, count, channels));
 }
 
-// dx = g * scale + (x - mean) * slope + offset, where g is dy inside the clamp. The clamp's mask is
-// recomputed from x, which spares a read of y.
-static void normalize_grad(const Affine *map, const float *slope, const float *offset,
-                           const float *dy, const float *x, float *dx, size_t rows,
+// The clamp's mask is recomputed from x, which spares a read of y.
+INLINE void normalize_grad_rows(const bool masked, const NormGrad *norm, const float *dy, float *dx,
+                                size_t row, const size_t count, size_t channels) {
+  EACH_VECTOR(c, n, channels, {
+    AffineVectors a = load_affine(&norm->affine, c, n);
+    vec slope = vec_load_n(norm->slope + c, n), offset = vec_load_n(norm->offset + c, n);
+    UNROLL for (size_t i = 0; i < count; i++) {
+      const size_t at = (row + i) * channels + c;
+      prefetch_ahead(norm->x + at, prefetch_distance(channels));
+      prefetch_ahead(dy + at, prefetch_distance(channels));
+      vec centred = vec_load_n(norm->x + at, n) - a.mean, g = vec_load_n(dy + at, n);
+      if (masked) g = clamp_grad(norm->affine.clamp, g, vec_fma(centred, a.scale, a.shift));
+      vec_store_n(dx + at, vec_fma(g, a.scale, vec_fma(centred, slope, offset)), n);
+    }
+  });
+}
+
+static void normalize_grad(const NormGrad *map, const float *dy, float *dx, size_t rows,
                            size_t channels) {
-  const Affine affine = *map;
-  const bool masked = clamps(affine.clamp);
-  EACH_ROW_GROUP(rows, EACH_VECTOR(c, n, channels, {
-                   AffineVectors a = load_affine(&affine, c, n);
-                   vec slopes = vec_load_n(slope + c, n), offsets = vec_load_n(offset + c, n);
-                   UNROLL for (size_t i = 0; i < count; i++) {
-                     const size_t at = (row + i) * channels + c;
-                     prefetch_ahead(x + at, prefetch_distance(channels));
-                     prefetch_ahead(dy + at, prefetch_distance(channels));
-                     vec centred = vec_load_n(x + at, n) - a.mean, g = vec_load_n(dy + at, n);
-                     if (masked)
-                       g = clamp_grad(affine.clamp, g, vec_fma(centred, a.scale, a.shift));
-                     vec_store_n(dx + at, vec_fma(g, a.scale, vec_fma(centred, slopes, offsets)),
-                                 n);
-                   }
-                 }));
+  const NormGrad norm = *map;
+  if (clamps(norm.affine.clamp)) {
+    EACH_ROW_GROUP(rows, normalize_grad_rows(true, &norm, dy, dx, row, count, channels));
+  } else {
+    EACH_ROW_GROUP(rows, normalize_grad_rows(false, &norm, dy, dx, row, count, channels));
+  }
 }

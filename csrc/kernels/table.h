@@ -144,7 +144,26 @@ typedef struct {
   Affine affine;
 } ColumnTerms;
 
-// nnacl_py/_broadcast.py uses these numbers.
+// A norm's input gradient: g * scale + (x - mean) * slope + offset, where g is dy inside the clamp.
+typedef struct {
+  Affine affine;
+  const float *slope, *offset, *x;
+} NormGrad;
+
+// Some input pixels of a depthwise convolution, and up to DEPTHWISE_TAPS taps each way that lead
+// from each to a rectangle of dy. dx = the taps' sum + addend; dw and norm_sums are added to.
+typedef struct {
+  const float *x, *dy, *w, *addend;
+  float *dx, *dw;
+  const Affine *norm;  // unless NULL, applied to x
+  float *norm_sums;    // unless NULL, that norm's SUM_NORM_GRAD; dx is then zero outside its clamp
+  const size_t *x_offsets, *dy_offsets;
+  size_t channels, pixels, taps_h, taps_w, dy_row;
+  ptrdiff_t w_tap_h, w_tap_w;
+  size_t ahead, ahead_step;  // where in x and dx to start prefetching, and how far for each vector
+} DepthwiseBackward;
+
+// nnacl_py/_engine/broadcast.py uses these numbers.
 typedef enum {
   BINARY_ADD,
   BINARY_SUBTRACT,
@@ -202,6 +221,7 @@ typedef struct {
 
   void (*depthwise)(const DepthwiseRun *);
   void (*depthwise_taps_grad)(const DepthwiseTaps *);
+  void (*depthwise_backward)(const DepthwiseBackward *);
 
   void (*max_pool)(const PoolRun *, const float *x, float *y, float *winners);
   void (*max_pool_grad)(const PoolRun *, const float *dy, const float *winners, float *dx);
@@ -209,10 +229,15 @@ typedef struct {
   void (*average_pool_grad)(const PoolRun *, const float *dy, float *dx);
 
   void (*sum_columns)(const ColumnTerms *, float *sums, size_t part_stride);
+  void (*mask_and_sum)(const Affine *, const float *x, float *dy, size_t rows, size_t channels,
+                       float *sums);
+  void (*take_moments)(const float *x, size_t rows, size_t columns, size_t stride, float *moments);
+  void (*merge_moments)(const float *more, size_t rows, float *moments, size_t earlier,
+                        size_t columns);
   void (*normalize)(const Affine *, const float *x, const float *addend, float *y, size_t rows,
                     size_t channels);
-  void (*normalize_grad)(const Affine *, const float *slope, const float *offset, const float *dy,
-                         const float *x, float *dx, size_t rows, size_t channels);
+  void (*normalize_grad)(const NormGrad *, const float *dy, float *dx, size_t rows,
+                         size_t channels);
 
   float (*layer_norm)(const float *x, const float *weight, const float *bias, float eps,
                       float *normal, float *y, size_t length);

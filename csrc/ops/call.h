@@ -7,7 +7,7 @@
 #include "kernels/table.h"
 #include "nnacl.h"
 
-enum { MAX_DIMS = 25, MAX_SCALARS = 4, MAX_BUFFERS = 8 };
+enum { MAX_DIMS = 25, MAX_SCALARS = 4, MAX_BUFFERS = 13 };
 
 typedef struct {
   float *data;  // NULL where an optional buffer is absent
@@ -74,7 +74,7 @@ static inline Clamp clamp_argument(const Arguments *args) {
 // need no more scratch as they get finer: planning assumes one task.
 static inline size_t wanted_tasks(const Call *call) {
   size_t threads = call->planning ? 1 : (size_t)nnacl_get_num_threads();
-  return threads == 1 ? 1 : 4 * threads;
+  return threads == 1 ? 1 : 8 * threads;
 }
 
 // Memory that all threads share, aligned to a cache line. NULL while planning.

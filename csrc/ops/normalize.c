@@ -1,5 +1,7 @@
 // Batch and group normalisation. Statistics are taken over each sample's rows and each group's
 // channels; batch normalisation is the case of one sample and one channel to a group.
+#include <string.h>
+
 #include "ops/operations.h"
 #include "ops/sum.h"
 
@@ -47,8 +49,8 @@ static void map_rows(const void *context, size_t begin, size_t end, float *works
     count = size_min(end, (sample + 1) * n->rows) - row;
     Affine affine = {n->mean + entry, n->scale + entry, n->bias, n->clamp};
     if (n->dy) {
-      n->kernels->normalize_grad(&affine, n->slope + entry, n->offset + entry, n->dy + at,
-                                 n->x + at, n->result + at, count, n->channels);
+      NormGrad grad = {affine, n->slope + entry, n->offset + entry, n->x + at};
+      n->kernels->normalize_grad(&grad, n->dy + at, n->result + at, count, n->channels);
     } else {
       n->kernels->normalize(&affine, n->x + at, n->addend ? n->addend + at : NULL, n->result + at,
                             count, n->channels);
@@ -88,7 +90,8 @@ static double group_statistics(const Norm *n, const float *sums, float *means) {
   return variance < 0 ? 0 : variance;
 }
 
-// low, high, eps, momentum; x, weight, bias, saved, addend?, y?, running_mean?, running_var?
+// low, high, eps, momentum; x, weight, bias, saved, addend?, y?, moments?, running_mean?,
+// running_var? The moments are x's, if the layer before has taken them.
 void nnacl_op_normalize(Call *call, const Arguments *args) {
   Norm n;
   if (!norm_arguments(call, args, &n)) return;
@@ -96,22 +99,27 @@ void nnacl_op_normalize(Call *call, const Arguments *args) {
   double eps = args->scalars[2], momentum = args->scalars[3];
   n.addend = optional_input(call, &b[4], n.length);
   n.result = optional_output(call, &b[5], n.length);
-  float *running_mean = optional_output(call, &b[6], n.channels),
-        *running_var = optional_output(call, &b[7], n.channels);
+  float *running_mean = optional_output(call, &b[7], n.channels),
+        *running_var = optional_output(call, &b[8], n.channels);
   if (!require(call, !running_mean == !running_var && (running_mean || n.own_statistics)) ||
       n.length == 0)
     return;
 
-  float *moments = NULL;
-  if (n.own_statistics) {
-    moments = nnacl_scratch(call, 2 * n.samples * n.channels);
+  const float *moments = optional_input(call, &b[6], 3 * n.channels);
+  if (moments) {
+    if (!require(call, n.own_statistics && n.samples == 1)) return;
+    if (running(call)) memcpy(n.mean, moments, n.channels * sizeof(float));
+    moments += n.channels;
+  } else if (n.own_statistics) {
+    float *sums = nnacl_scratch(call, 2 * n.samples * n.channels);
     if (running(call)) take_pilot_means(&n);
     ColumnTerms terms = {.kind = SUM_MOMENTS,
                          .x = n.x,
                          .rows = n.rows,
                          .columns = n.channels,
                          .affine.mean = n.mean};
-    nnacl_sum_columns(call, terms, n.samples, moments);
+    nnacl_sum_columns(call, terms, n.samples, sums);
+    moments = sums;
   }
   double unbiasing = (double)n.rows / ((double)n.rows - 1);
   for (size_t start = 0; running(call) && start < n.samples * n.channels; start += n.channels) {
@@ -164,7 +172,9 @@ static void statistics_gradients(const Norm *n, const float *sums, float *slope,
   }
 }
 
-// low, high; x, weight, bias, saved, dy, dx?, dweight?, dbias?
+// low, high; x, weight, bias, saved, dy, dx?, dweight?, dbias?, sums?, line?
+// The sums are SUM_NORM_GRAD, if the layer after has taken them. The line is a NormGrad's slope and
+// offset, for a layer before that works out dx as it reads.
 void nnacl_op_normalize_grad(Call *call, const Arguments *args) {
   Norm n;
   if (!norm_arguments(call, args, &n)) return;
@@ -176,16 +186,21 @@ void nnacl_op_normalize_grad(Call *call, const Arguments *args) {
         *dbias = optional_output(call, &b[7], n.channels);
   if (!require(call, !dweight == !dbias)) return;
 
-  float *sums = nnacl_scratch(call, 2 * entries);
-  if (n.length && (dweight || n.own_statistics)) {
+  const float *sums = optional_input(call, &b[8], 2 * entries);
+  float *line = optional_output(call, &b[9], 2 * entries);
+  if (!sums && n.length && (dweight || n.own_statistics)) {
     ColumnTerms terms = {
         SUM_NORM_GRAD, n.x, n.dy, n.rows, n.channels, 0, {n.mean, n.scale, n.bias, n.clamp}};
-    nnacl_sum_columns(call, terms, n.samples, sums);
+    float *own_sums = nnacl_scratch(call, 2 * entries);
+    nnacl_sum_columns(call, terms, n.samples, own_sums);
+    sums = own_sums;
   }
   if (running(call) && dweight) parameter_gradients(&n, sums, dweight, dbias);
-  if (!n.result || n.length == 0) return;
-  float *slope = nnacl_scratch(call, entries), *offset = nnacl_scratch(call, entries);
-  if (running(call)) statistics_gradients(&n, sums, slope, offset);
-  n.slope = slope, n.offset = offset;
-  map_all_rows(call, &n);
+  if (!(n.result || line) || n.length == 0) return;
+  if (!line) line = nnacl_scratch(call, 2 * entries);
+  if (running(call)) {
+    statistics_gradients(&n, sums, line, line + entries);
+    n.slope = line, n.offset = line + entries;
+  }
+  if (n.result) map_all_rows(call, &n);
 }

@@ -12,6 +12,7 @@
   X(conv_forward)         \
   X(conv_grad_input)      \
   X(conv_grad_weights)    \
+  X(conv_backward)        \
   X(max_pool)             \
   X(max_pool_grad)        \
   X(average_pool)         \

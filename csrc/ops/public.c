@@ -64,7 +64,7 @@ static int run_pass(Pass pass, const NnaclConv2d *p, const float *first, const f
   if (status != NNACL_OK) return status;
   Call call = nnacl_running_call(scratch, bytes);
   FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
-  convolve(&call, pass, p, (SweepData){first, second, result, {bias, NULL, NO_CLAMP}});
+  convolve(&call, pass, p, (SweepData){first, second, result, {bias, NULL, NO_CLAMP}, NULL});
   swap_float_mode(mode);
   return call.status;
 }

@@ -8,6 +8,9 @@
 enum { LANES = 8, TILE_VECTORS = 2 };
 typedef float vec __attribute__((vector_size(32)));
 
+// Keeps GCC from loading a vector again for each use, and from turning masks into slower blends.
+#define PIN_VECTOR(vector) __asm__("" : "+x"(vector))
+
 INLINE vec vec_splat(float x) { return _mm256_set1_ps(x); }
 INLINE vec vec_load(const float *p) { return _mm256_loadu_ps(p); }
 INLINE void vec_store(float *p, vec v) { _mm256_storeu_ps(p, v); }

@@ -9,6 +9,10 @@
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
 
+#ifndef PIN_VECTOR
+#define PIN_VECTOR(vector) (void)0
+#endif
+
 INLINE vec vec_zero(void) { return vec_splat(0); }
 INLINE vec vec_load_n(const float *p, size_t n) {
   return n == LANES ? vec_load(p) : vec_load_tail(p, n);
@@ -25,7 +29,14 @@ INLINE void vec_store_n(float *p, vec v, size_t n) {
 INLINE vec vec_select(ivec mask, vec yes, vec no) {
   return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
 }
-INLINE vec vec_keep(ivec mask, vec v) { return (vec)(mask & (ivec)v); }
+INLINE vec vec_keep(ivec mask, vec v) {
+  PIN_VECTOR(mask);
+  return (vec)(mask & (ivec)v);
+}
+INLINE vec vec_drop(ivec mask, vec v) {
+  PIN_VECTOR(mask);
+  return (vec)(~mask & (ivec)v);
+}
 INLINE vec vec_abs(vec x) { return (vec)((ivec)x & INT32_MAX); }
 
 INLINE vec vec_clamp(vec x, float low, float high) {

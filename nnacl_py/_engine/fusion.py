@@ -1,6 +1,5 @@
 """Passes that merge a node into its neighbour, to spare trips through memory."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,8 +7,6 @@ from dataclasses import replace
 from .._activations import NO_CLAMP
 from .._checks import Shape
 from .node import Node
-
-DEFERRED_FLOATS = 1 << 19  # smaller tensors stay in the cache anyway
 
 # Given a producer and the only reader of its output: the node that does the work of both, if any.
 Rule = Callable[[Node, Node, dict[int, Shape]], Node | None]
@@ -60,7 +57,7 @@ def _apply(rule: Rule, nodes: Sequence[Node], shapes: dict[int, Shape]) -> list[
 
 
 def _defer_norms(nodes: Sequence[Node], shapes: dict[int, Shape]) -> list[Node]:
-    """A large batch norm's output is never stored if its one reader can normalise as it reads."""
+    """A batch norm's output is never stored if its one reader can normalise as it reads."""
     readers = Counter(tensor for node in nodes for tensor in node.reads)
     able = {
         node.inputs[0]
@@ -69,8 +66,8 @@ def _defer_norms(nodes: Sequence[Node], shapes: dict[int, Shape]) -> list[Node]:
     }
 
     def defers(node: Node) -> bool:
-        worthwhile = readers[node.output] == 1 and math.prod(shapes[node.output]) >= DEFERRED_FLOATS
-        return node.layer._can_defer and node.addend is None and node.output in able and worthwhile
+        has_reader = readers[node.output] == 1 and node.output in able
+        return node.layer._is_batch_norm and node.addend is None and has_reader
 
     return [replace(node, deferred=True) if defers(node) else node for node in nodes]
 

@@ -1,5 +1,6 @@
 """Records a graph's forward pass on a tape, and then its backward pass in reverse."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from .._arrays import Array
 from .._checks import Shape
 from . import broadcast
 from .fusion import fuse
-from .node import Call, DeferredNorm, Gradients, Node, Upstream
+from .node import Call, DeferredNormGrad, Gradients, Node, Upstream
 from .tape import Buffer, Tape
 
 
@@ -41,13 +42,18 @@ class ForwardPass:
         self._result = nodes[-1].output if nodes else 0
         self._recorded: list[_Recorded] = []
         buffers = dict(enumerate(inputs))
-        norms: dict[int, DeferredNorm | None] = {}
+        calls: dict[int, Call] = {}
         differentiable = set(self._inputs if input_grad else ())
-        for node in fuse(nodes, shapes):
+        fused = fuse(nodes, shapes)
+        measured = {
+            n.inputs[0] for n in fused if training and n.layer._is_batch_norm and n.layer._learns
+        }
+        for node in fused:
+            before = calls.get(node.inputs[0])
             learns = training and node.layer._learns
             if learns or (training and not differentiable.isdisjoint(node.reads)):
                 differentiable.add(node.output)
-            call = Call(
+            call = calls[node.output] = Call(
                 inputs=[buffers[tensor] for tensor in node.inputs],
                 input_shapes=[shapes[tensor] for tensor in node.inputs],
                 output_shape=shapes[node.output],
@@ -60,13 +66,25 @@ class ForwardPass:
                 counter=counter,
                 position=abs(node.output),
                 deferred=node.deferred,
-                input_norm=norms.get(node.inputs[0]),
+                input_norm=before.output_norm if before else None,
+                input_moments=before.output_moments if before else None,
+                measured=node.output in measured,
             )
             tape.label = node.name
             buffers[node.output], backward = node.layer._lower(tape, call)
-            norms[node.output] = call.output_norm
             self._recorded.append(_Recorded(node, call, buffers[node.output], backward))
         self.output = buffers[self._result]
+
+    def _deferrable_gradients(self, wanted: set[int]) -> set[int]:
+        """Tensors whose producer can apply the gradient of a batch norm that alone reads them."""
+        readers = Counter(tensor for r in self._recorded for tensor in r.node.reads)
+        return {
+            node.output
+            for node, call, _, _ in self._recorded
+            if readers[node.output] == 1
+            and node.inputs[0] in wanted
+            and node.layer._applies_norm_grad(call)
+        }
 
     def record_backward(self, dy: Buffer, input_grads: Sequence[bool]) -> list[Buffer | None]:
         """Goes no further back than the earliest layer that learns or input that is asked for."""
@@ -77,6 +95,8 @@ class ForwardPass:
             if call.learns or not wanted.isdisjoint(node.reads):
                 wanted.add(node.output)
         gradients = {self._result: dy}
+        deferrable = self._deferrable_gradients(wanted)
+        deferred: dict[int, DeferredNormGrad | None] = {}
 
         def contribute(tensor: int, gradient: Buffer | None) -> None:
             if gradient is not None and tensor in wanted:
@@ -105,6 +125,10 @@ class ForwardPass:
             if not (call.learns or any(asked)):
                 continue
             pending = gradients.pop(node.inputs[0], None) if node.layer._adds_to_pending else None
-            for tensor, gradient in zip(node.inputs, backward(Upstream(dy, asked, pending))):
+            up = Upstream(
+                dy, asked, pending, deferred.get(node.output), node.inputs[0] in deferrable
+            )
+            for tensor, gradient in zip(node.inputs, backward(up)):
                 contribute(tensor, gradient)
+            deferred[node.inputs[0]] = up.dx_norm
         return [gradients[tensor] if input_grads[tensor] else None for tensor in self._inputs]

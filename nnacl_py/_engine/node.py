@@ -32,11 +32,23 @@ class Node:
         return self.inputs if self.addend is None else (*self.inputs, self.addend)
 
 
-class DeferredNorm(NamedTuple):
+@dataclass(slots=True)
+class DeferredNorm:
     """What a reader applies to a batch norm's input, in place of reading its output."""
 
     saved: Buffer
     bias: Array | None
+    clamp: Clamp
+    sums: Buffer | None = None  # for the norm's backward pass; set by a reader that takes them
+
+
+class DeferredNormGrad(NamedTuple):
+    """What turns the gradient of a batch norm's output into its input's, which is not stored."""
+
+    x: Buffer
+    saved: Buffer
+    bias: Array | None
+    line: Buffer
     clamp: Clamp
 
 
@@ -55,7 +67,10 @@ class Call:
     position: int  # in the graph, which fusion does not change
     deferred: bool
     input_norm: DeferredNorm | None
+    input_moments: Buffer | None
+    measured: bool  # a batch norm could use the output's moments
     output_norm: DeferredNorm | None = None  # set by a deferred layer
+    output_moments: Buffer | None = None  # set by a measured layer that takes them
 
     @property
     def x(self) -> Buffer:
@@ -71,6 +86,9 @@ class Upstream:
     dy: Buffer
     wanted: list[bool]  # for each input
     pending: Buffer | None  # gradient that the input has already, for layers that can add to it
+    dy_norm: DeferredNormGrad | None  # still to be applied to dy
+    deferred: bool  # for a batch norm: the layer before will apply its gradient
+    dx_norm: DeferredNormGrad | None = None  # set by such a norm, which hands on dy as it is
 
 
 Gradients = Sequence[Buffer | None]

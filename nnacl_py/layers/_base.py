@@ -94,7 +94,7 @@ class TrainableFunction:
     _takes_clamp = False
     _commutes_with_clamp = False
     _adds_to_pending = False
-    _can_defer = False
+    _is_batch_norm = False
 
     def __init__(self, *, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):
@@ -243,6 +243,9 @@ class TrainableFunction:
         return None
 
     def _normalizes_as_it_reads(self, input_shape: Shape) -> bool:
+        return False
+
+    def _applies_norm_grad(self, call: Call) -> bool:
         return False
 
     def _masks_its_clamp(self, call: Call) -> bool:

@@ -3,10 +3,10 @@
 import math
 
 from .. import _checks
-from .._activations import NO_CLAMP
+from .._activations import NO_CLAMP, Clamp
 from .._checks import Shape
-from .._engine import broadcast
-from .._engine.node import Call, Gradients, Lowered, Upstream
+from .._engine import broadcast, conv_fusion
+from .._engine.node import Call, DeferredNorm, Gradients, Lowered, Upstream
 from .._engine.tape import Buffer, Slot, Tape
 from .._window import Convolution, IntOrPair, Padding, checked_padding, convolution
 from ._activation import ActivatedLayer, channel_matrix
@@ -15,6 +15,10 @@ from ._builtin import Declared
 
 def _flops(conv: Convolution) -> int:
     return 2 * math.prod(conv.output_shape) * math.prod(conv.weight_shape[:3])
+
+
+def _norm_arguments(norm: DeferredNorm | None) -> tuple[list[Buffer | None], Clamp]:
+    return ([norm.saved, norm.bias], norm.clamp) if norm else ([None, None], NO_CLAMP)
 
 
 class LinearLayer(ActivatedLayer):
@@ -41,11 +45,32 @@ class LinearLayer(ActivatedLayer):
         return {"weight": Declared(weight_shape, fan_in=fan_in)} | (bias if self.use_bias else {})
 
     def _normalizes_as_it_reads(self, input_shape: Shape) -> bool:
-        """Where the input is read about once: depthwise, and 1x1 to few channels."""
-        *kernel, per_group, filters = self._convolution(input_shape).weight_shape
-        if per_group == 1:
-            return filters == input_shape[-1]
-        return kernel == [1, 1] and filters <= 256
+        return conv_fusion.normalizes_input(self._convolution(input_shape))
+
+    def _has_joint_backward(self, call: Call) -> bool:
+        return call.learns and conv_fusion.has_joint_backward(self._convolution(call.shape))
+
+    def _applies_norm_grad(self, call: Call) -> bool:
+        plain = not self.use_bias and call.addend is None and call.clamp == NO_CLAMP
+        return plain and self._has_joint_backward(call)
+
+    def _record_joint_backward(self, tape: Tape, call: Call, up: Upstream) -> Slot:
+        conv, dx, sums = self._convolution(call.shape), Slot(call.shape), None
+        norm, norm_clamp = _norm_arguments(call.input_norm)
+        if call.input_norm:
+            sums = call.input_norm.sums = Slot((2, call.shape[-1]))
+        *next_norm, next_clamp = up.dy_norm or (NO_CLAMP,)
+        weight, dweight = self._value("weight"), self._grad("weight", True)
+        tape.emit(
+            "conv_backward",
+            conv.dims,
+            [up.dy, call.x, weight, up.pending, dx, *norm, sums, dweight, *next_norm],
+            (*next_clamp, *norm_clamp),
+            result=dx,
+            overwrites=[up.pending],
+            flops=2 * _flops(conv),
+        )
+        return dx
 
     def _record_bias_grad(self, tape: Tape, call: Call, dy: Buffer) -> None:
         if (dbias := self._grad("bias", call.learns)) is not None:
@@ -54,9 +79,11 @@ class LinearLayer(ActivatedLayer):
     def _lower(self, tape: Tape, call: Call) -> Lowered:
         conv, weight = self._convolution(call.shape), self._value("weight")
         y = Slot(call.output_shape)
-        *norm, norm_clamp = call.input_norm or (None, None, NO_CLAMP)
+        norm, norm_clamp = _norm_arguments(call.input_norm)
         scalars = (*call.clamp, *norm_clamp)
-        buffers = [call.x, weight, self._value("bias"), call.addend, y, *norm]
+        if call.measured and conv_fusion.takes_moments(conv):
+            call.output_moments = Slot((3, call.output_shape[-1]))
+        buffers = [call.x, weight, self._value("bias"), call.addend, y, *norm, call.output_moments]
         tape.emit(
             "conv_forward",
             conv.dims,
@@ -69,6 +96,8 @@ class LinearLayer(ActivatedLayer):
 
         def backward(up: Upstream) -> Gradients:
             self._record_bias_grad(tape, call, up.dy)
+            if up.wanted[0] and self._has_joint_backward(call):
+                return [self._record_joint_backward(tape, call, up)]
             if call.learns:
                 buffers = [up.dy, call.x, self._grad("weight", True), None, None, *norm]
                 tape.emit("conv_grad_weights", conv.dims, buffers, scalars, flops=_flops(conv))
@@ -230,6 +259,9 @@ class Conv2DTranspose(WindowedLayer):
         return (shapes[0][0], *sizes, self.filters)
 
     def _normalizes_as_it_reads(self, input_shape: Shape) -> bool:
+        return False
+
+    def _has_joint_backward(self, call: Call) -> bool:
         return False
 
     def _convolution(self, shape: Shape) -> Convolution:

@@ -6,7 +6,7 @@ from .. import _checks
 from .._activations import NO_CLAMP
 from .._arrays import Array
 from .._checks import Shape
-from .._engine.node import Call, DeferredNorm, Gradients, Lowered, Upstream
+from .._engine.node import Call, DeferredNorm, DeferredNormGrad, Gradients, Lowered, Upstream
 from .._engine.tape import Slot, Tape
 from ._activation import ActivatedLayer, ChannelLayer, channel_matrix
 from ._builtin import Declared
@@ -34,27 +34,34 @@ class StatisticsNormalization(Normalization):
     def _normalize(self, tape: Tape, call: Call, dims: Shape, momentum: float = 0.0) -> Lowered:
         y, saved = Slot(call.shape), Slot((3, dims[0], dims[2]))
         shared = [call.x, self._value("weight"), self._value("bias"), saved]
+        moments = call.input_moments if self._is_batch_norm and call.learns else None
         tape.emit(
             "normalize",
             dims,
-            [*shared, call.addend, None if call.deferred else y, *self._state.values()],
+            [*shared, call.addend, None if call.deferred else y, moments, *self._state.values()],
             (*call.clamp, self.eps, momentum),
             result=None if call.deferred else y,
             overwrites=[call.x, call.addend],
         )
 
         def backward(up: Upstream) -> Gradients:
-            dx = Slot(call.shape) if up.wanted[0] else None
-            clamp = call.clamp if self._masks_its_clamp(call) else NO_CLAMP
+            sums = call.output_norm.sums if call.output_norm else None
+            # A reader that has taken the sums has applied the clamp's mask too.
+            clamp = call.clamp if self._masks_its_clamp(call) and sums is None else NO_CLAMP
+            line = Slot((2, dims[2])) if up.deferred and self._is_batch_norm else None
+            dx = Slot(call.shape) if up.wanted[0] and line is None else None
             tape.emit(
                 "normalize_grad",
                 dims,
-                [*shared, up.dy, dx, *self._grads(call)],
+                [*shared, up.dy, dx, *self._grads(call), sums, line],
                 clamp,
                 result=dx,
                 overwrites=[up.dy, call.x],
             )
-            return [dx]
+            if line is None:
+                return [dx]
+            up.dx_norm = DeferredNormGrad(call.x, saved, self._value("bias"), line, clamp)
+            return [up.dy]
 
         if call.deferred:
             call.output_norm = DeferredNorm(saved, self._value("bias"), call.clamp)
@@ -68,7 +75,7 @@ class BatchNorm(StatisticsNormalization, ActivatedLayer):
     ``state["running_var"]``. ``momentum`` is the newest batch's weight in them, as in PyTorch.
     """
 
-    _can_defer = True
+    _is_batch_norm = True
 
     def __init__(
         self,

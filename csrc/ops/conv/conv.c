@@ -62,7 +62,7 @@ bool nnacl_conv_sweep(Call *call, const NnaclConv2d *p, Sweep *s) {
 static void run_sweep(Call *call, const Sweep *sweep, SweepData data) {
   if (sweep_pixels(sweep) == 0) return;
   size_t used = call->used;
-  (nnacl_winograd_pays(sweep) ? nnacl_winograd : nnacl_direct)(call, sweep, data);
+  (nnacl_winograd_pays(sweep) && !data.moments ? nnacl_winograd : nnacl_direct)(call, sweep, data);
   call->used = used;
 }
 
@@ -123,7 +123,7 @@ static void source_norm_argument(Call *call, const Arguments *args, Sweep *s, Af
   s->source_norm = norm;
 }
 
-// low, high; x, w, bias?, addend?, y; optionally the source's norm
+// low, high; x, w, bias?, addend?, y, the source's norm?, y's moments?
 void nnacl_op_conv_forward(Call *call, const Arguments *args) {
   Sweep s;
   if (!sweep_argument(call, args, &s)) return;
@@ -136,7 +136,8 @@ void nnacl_op_conv_forward(Call *call, const Arguments *args) {
   nnacl_conv_forward(
       call, &s,
       (SweepData){input(call, &b[0], source_length(&s, s.batch)),
-                  input(call, &b[1], weights_length(&s)), output(call, &b[4], length), epilogue});
+                  input(call, &b[1], weights_length(&s)), output(call, &b[4], length), epilogue,
+                  optional_output(call, &b[7], 3 * s.dest_c)});
 }
 
 // dy, w, addend?, dx
@@ -146,10 +147,10 @@ void nnacl_op_conv_grad_input(Call *call, const Arguments *args) {
   const Buffer *b = args->buffers;
   size_t length = source_length(&s, s.batch);
   Epilogue epilogue = {NULL, optional_input(call, &b[2], length), NO_CLAMP};
-  nnacl_conv_grad_input(
-      call, &s,
-      (SweepData){input(call, &b[0], dest_length(&s, s.batch)),
-                  input(call, &b[1], weights_length(&s)), output(call, &b[3], length), epilogue});
+  nnacl_conv_grad_input(call, &s,
+                        (SweepData){input(call, &b[0], dest_length(&s, s.batch)),
+                                    input(call, &b[1], weights_length(&s)),
+                                    output(call, &b[3], length), epilogue, NULL});
 }
 
 // dy, x, dw; optionally the source's norm
@@ -163,4 +164,46 @@ void nnacl_op_conv_grad_weights(Call *call, const Arguments *args) {
                           (WeightsGradData){input(call, &b[0], dest_length(&s, s.batch)),
                                             input(call, &b[1], source_length(&s, s.batch)),
                                             output(call, &b[2], weights_length(&s))});
+}
+
+static bool every_pixel_has_taps(const Axis *axis) {
+  return axis->spacing == 1 && axis->taps >= axis->stride;
+}
+
+// For depthwise and 1x1 convolutions. Scalars 0 and 1 are the clamp of the norm after it.
+// dy, x, w, addend?, dx, the source's norm?, that norm's sums?, dw;
+// optionally the next norm's input, `saved`, bias and line
+void nnacl_op_conv_backward(Call *call, const Arguments *args) {
+  Sweep s;
+  if (!sweep_argument(call, args, &s)) return;
+  const Buffer *b = args->buffers;
+  const size_t x_length = source_length(&s, s.batch), y_length = dest_length(&s, s.batch);
+  Affine norm;
+  source_norm_argument(call, args, &s, &norm);
+  BackwardData data = {input(call, &b[0], y_length),
+                       input(call, &b[1], x_length),
+                       input(call, &b[2], weights_length(&s)),
+                       optional_input(call, &b[3], x_length),
+                       output(call, &b[4], x_length),
+                       output(call, &b[8], weights_length(&s)),
+                       optional_output(call, &b[7], 2 * s.source_c),
+                       NULL};
+  NormGrad dy_norm;
+  if (b[9].data) {
+    const float *saved = input(call, &b[10], 3 * s.dest_c),
+                *line = input(call, &b[12], 2 * s.dest_c);
+    if (call->status != NNACL_OK) return;
+    dy_norm =
+        (NormGrad){{saved, saved + s.dest_c, input(call, &b[11], s.dest_c), clamp_argument(args)},
+                   line,
+                   line + s.dest_c,
+                   input(call, &b[9], y_length)};
+    data.dy_norm = &dy_norm;
+  }
+  const bool pointwise = s.groups == 1 && is_pointwise(&s.h) && is_pointwise(&s.w);
+  const bool depthwise = s.groups == s.source_c && s.groups == s.dest_c &&
+                         every_pixel_has_taps(&s.h) && every_pixel_has_taps(&s.w);
+  if (!require(call, (pointwise || depthwise) && s.batch > 0 && !s.source_norm == !data.norm_sums))
+    return;
+  (pointwise ? nnacl_pointwise_backward : nnacl_depthwise_backward)(call, &s, data);
 }

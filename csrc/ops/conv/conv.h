@@ -12,18 +12,29 @@ typedef struct {
   Axis h, w;
   // Unless NULL, a batch norm that is applied to the source as it is read, and so is never stored.
   const Affine *source_norm;
+  // Likewise for a source that is the gradient of a batch norm's output, and should be its input's.
+  const NormGrad *source_norm_grad;
 } Sweep;
 
 typedef struct {
   const float *source, *weights;
   float *dest;
   Epilogue epilogue;
+  float *moments;  // unless NULL, those of the result; kernels/moments.h has their form
 } SweepData;
 
 typedef struct {
   const float *dy, *x;
   float *dw;
 } WeightsGradData;
+
+// Both gradients at once, with the share of the batch norms on either side.
+typedef struct {
+  const float *dy, *x, *weights, *addend;
+  float *dx, *dw;
+  float *norm_sums;         // unless NULL, the SUM_NORM_GRAD of the forward sweep's source_norm
+  const NormGrad *dy_norm;  // unless NULL, applied to dy as it is read
+} BackwardData;
 
 static inline size_t sweep_pixels(const Sweep *s) { return s->batch * s->h.count * s->w.count; }
 
@@ -51,6 +62,7 @@ static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t c
                  true,
                  axis_phase(&forward->h, row_phase),
                  axis_phase(&forward->w, column_phase),
+                 NULL,
                  NULL};
 }
 
@@ -71,6 +83,16 @@ size_t nnacl_pixel_chunks(size_t tiles, size_t most);
 float *nnacl_chunk_gradients(Call *call, const Sweep *forward, size_t chunks, float *dw);
 void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
                                const float *partial, float *dw);
+
+// The same for a whole backward pass, whose chunks start at zero and are added to.
+BackwardData nnacl_backward_chunks(Call *call, const Sweep *forward, size_t chunks,
+                                   BackwardData data);
+BackwardData nnacl_start_backward_chunk(const Sweep *forward, BackwardData all, size_t chunk);
+void nnacl_add_backward_chunks(Call *call, const Sweep *forward, size_t chunks, BackwardData all,
+                               BackwardData data);
+
+void nnacl_pointwise_backward(Call *call, const Sweep *forward, BackwardData data);
+void nnacl_depthwise_backward(Call *call, const Sweep *forward, BackwardData data);
 
 void nnacl_direct(Call *call, const Sweep *sweep, SweepData data);
 void nnacl_direct_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);

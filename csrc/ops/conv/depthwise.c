@@ -2,7 +2,7 @@
 // the output's.
 #include <string.h>
 
-#include "ops/conv/patch.h"
+#include "ops/conv/moments.h"
 #include "ops/copy.h"
 
 enum {
@@ -27,14 +27,18 @@ static void narrow_axis(Axis *axis, Span positions, bool copied) {
   axis->dest_first = positions.first;
 }
 
+static Patch whole_source(size_t height, size_t width, size_t channels, const float *data) {
+  return (Patch){data, height * width * channels, width * channels, channels};
+}
+
 // One block as a sweep of its own. Moves `source` to the block's first image or, if there is a
 // norm, to a normalised copy. Returns the offset of the first image's results.
-static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, const float **source,
+static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Patch *source,
                               float *copy) {
   if (s->source_norm) {
-    *source = nnacl_patch(kernels, s, &block, *source, (Span){0, s->source_c}, copy).data;
+    *source = nnacl_patch(kernels, s, &block, source->data, (Span){0, s->source_c}, copy);
   } else {
-    *source += block.images.first * s->h.source * s->w.source * s->source_c;
+    source->data += block.images.first * source->image;
   }
   size_t offset = sweep_dest_offset(s, block.images.first, 0, 0);
   s->batch = block.images.count;
@@ -48,11 +52,13 @@ typedef struct {
   Sweep sweep;  // the forward one
   SweepData data;
   Blocking blocking;
+  Patch source;
+  float *block_moments;
 } Depthwise;
 
 static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t row,
                       Span columns) {
-  size_t channels = s->dest_c, source_row = s->w.source * channels;
+  size_t channels = s->dest_c, source_row = job->source.row;
   size_t end = size_min(columns.first + columns.count, s->w.count);
   AxisRun down = axis_run(&s->h, row);
   DepthwiseRun run = {.channels = channels,
@@ -68,7 +74,7 @@ static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t
     size_t at = sweep_dest_offset(s, image, row, column);
     run.pixels = size_min(across.positions, end - column);
     run.taps_w = across.taps.count;
-    run.x = job->data.source + (image * s->h.source + down.source_first) * source_row +
+    run.x = job->source.data + image * job->source.image + down.source_first * source_row +
             across.source_first * channels;
     run.w = job->data.weights + sweep_weight_tap(s, down.taps.first, across.taps.first) * channels;
     run.y = job->data.dest + at;
@@ -82,12 +88,17 @@ static void forward_blocks(const void *context, size_t begin, size_t end, float 
   for (size_t index = begin; index < end; index++) {
     Depthwise job = *all;
     Block block = nnacl_nth_block(&job.sweep, &job.blocking, index);
-    size_t offset = narrow_to_block(job.kernels, &job.sweep, block, &job.data.source, workspace);
+    size_t offset = narrow_to_block(job.kernels, &job.sweep, block, &job.source, workspace);
     job.data.dest += offset;
     job.data.epilogue = epilogue_at(job.data.epilogue, 0, offset);
     for (size_t image = 0; image < block.images.count; image++) {
       for (size_t row = 0; row < block.rows.count; row++)
         sweep_row(&job, &job.sweep, image, row, (Span){0, block.columns.count});
+    }
+    if (all->block_moments) {
+      const size_t channels = all->sweep.dest_c;
+      take_block_moments(all->kernels, &all->sweep, &block, all->data.dest, (Span){0, channels},
+                         all->block_moments + 3 * index * channels);
     }
   }
 }
@@ -123,10 +134,14 @@ static void backward_blocks(const void *context, size_t begin, size_t end,
 static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {
   if (s->batch == 0) return;
   const Sweep positions = backward ? fullest_phase(s) : *s;
-  Depthwise job = {call->kernels, *s, data, source_blocking(&positions)};
+  const Patch source = backward ? whole_source(s->h.count, s->w.count, s->dest_c, data.source)
+                                : whole_source(s->h.source, s->w.source, s->dest_c, data.source);
+  Depthwise job = {call->kernels, *s, data, source_blocking(&positions), source, NULL};
+  job.block_moments = reserve_block_moments(call, s, &job.blocking, &data);
   size_t cycles = size_mul3(job.blocking.pixels, sweep_depth(s), s->dest_c) / 8;
   nnacl_parallel(call, (Job){backward ? backward_blocks : forward_blocks, &job, job.blocking.blocks,
                              cycles, normalized_floats(s, &job.blocking)});
+  merge_block_moments(call, s, &job.blocking, job.block_moments, data.moments);
 }
 
 typedef struct {
@@ -185,8 +200,8 @@ void nnacl_depthwise_grad_input(Call *call, const Sweep *s, SweepData data) {
   Sweep wide = without_multiplier(s);
   float *repeats = nnacl_scratch(call, length);
   nnacl_copy(call, NULL, repeats, length);
-  run_sweep(call, &wide, (SweepData){data.source, data.weights, repeats, {NULL, NULL, NO_CLAMP}},
-            true);
+  run_sweep(call, &wide,
+            (SweepData){data.source, data.weights, repeats, {NULL, NULL, NO_CLAMP}, NULL}, true);
   Repetition job = {repeats, data.epilogue.addend, data.dest, multiplier};
   nnacl_parallel(call, (Job){add_repeats, &job, input_values(s), multiplier, 0});
 }
@@ -196,6 +211,7 @@ typedef struct {
   Sweep sweep;
   WeightsGradData data;
   Blocking blocking;
+  Patch x;
   size_t chunks;
 } DepthwiseWeights;
 
@@ -209,12 +225,11 @@ static Span positions_of_tap(const Axis *axis, Span positions, size_t tap) {
 static void sum_taps(const DepthwiseWeights *job, size_t image, size_t r, Span taps, Span rows,
                      Span columns, float *dw) {
   const Sweep *s = &job->sweep;
-
-  size_t channels = s->dest_c, source_row = s->w.source * channels;
+  size_t channels = s->dest_c, source_row = job->x.row;
   size_t top = (size_t)axis_start(&s->h, rows.first) + r * s->h.spacing;
   size_t left = (size_t)axis_start(&s->w, columns.first) + taps.first * s->w.spacing;
   job->kernels->depthwise_taps_grad(
-      &(DepthwiseTaps){job->data.x + (image * s->h.source + top) * source_row + left * channels,
+      &(DepthwiseTaps){job->x.data + image * job->x.image + top * source_row + left * channels,
                        job->data.dy + sweep_dest_offset(s, image, rows.first, columns.first),
                        dw + (r * s->w.taps + taps.first) * channels, channels, taps.count,
                        rows.count, columns.count, s->h.stride * source_row, s->w.stride * channels,
@@ -245,8 +260,8 @@ static void sum_rectangle(const DepthwiseWeights *job, size_t image, Span rows, 
 
 static void sum_block(DepthwiseWeights job, size_t index, float *dw, float *workspace) {
   Sweep *s = &job.sweep;
-  job.data.dy += narrow_to_block(job.kernels, s, nnacl_nth_block(s, &job.blocking, index),
-                                 &job.data.x, workspace);
+  job.data.dy +=
+      narrow_to_block(job.kernels, s, nnacl_nth_block(s, &job.blocking, index), &job.x, workspace);
   Blocking pieces = nnacl_blocking(s, size_max(PIECE_FLOATS / s->dest_c, FEWEST_PIECE_PIXELS));
   for (size_t i = 0; i < pieces.blocks; i++) {
     Block piece = nnacl_nth_block(s, &pieces, i);
@@ -271,7 +286,7 @@ void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradD
   const Sweep *s = &job.sweep;
   job.blocking = source_blocking(s);
   job.chunks = nnacl_pixel_chunks(1, job.blocking.blocks);
-  job.data.x = repeated_input(call, forward, data.x);
+  job.x = whole_source(s->h.source, s->w.source, s->dest_c, repeated_input(call, forward, data.x));
   job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
   size_t cycles = size_mul3(sweep_pixels(s) / job.chunks, sweep_depth(s), s->dest_c) / 6;
   nnacl_parallel(call,

@@ -1,6 +1,6 @@
 // Direct convolution, forward and for dx: pixels are the product's rows, taps and source channels
 // its depth, and result channels its columns.
-#include "ops/conv/patch.h"
+#include "ops/conv/moments.h"
 
 enum {
   DEPTH_PIECE = 256,     // keeps a panel of weights in the first-level cache
@@ -8,9 +8,7 @@ enum {
   FEWEST_PIXELS = 96,
   MOST_PIXELS = 768,
   ONE_BLOCK_PIXELS = 192,
-
   MOST_COLUMNS = 256,
-
 };
 
 typedef struct {
@@ -24,6 +22,7 @@ typedef struct {
   // With several blocks, the weights are packed once for all. With one, each task packs its own
   // just before use, which spares a trip through memory.
   float *packed;
+  float *block_moments;
   size_t patch_at, weights_at, a_rows_at, c_rows_at, a_steps_at;
 } Direct;
 
@@ -88,6 +87,13 @@ static void convolve_block(const Direct *job, size_t index, Span groups, Span co
       job->kernels->multiply(&product);
     }
   }
+  const size_t together = columns.count == job->columns ? groups.count : 1;
+  for (size_t g = groups.first; job->block_moments && g < groups.first + groups.count;
+       g += together) {
+    take_block_moments(job->kernels, s, block, job->data.dest,
+                       (Span){g * job->columns + columns.first, together * columns.count},
+                       job->block_moments + 3 * index * s->dest_c);
+  }
 }
 
 static void convolve_tasks(const void *context, size_t begin, size_t end, float *workspace) {
@@ -125,6 +131,7 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
                 .depth = sweep_depth(s),
                 .columns = s->dest_c / s->groups};
   cut_into_tasks(&job, wanted_tasks(call));
+  job.block_moments = reserve_block_moments(call, s, &job.blocking, &data);
   size_t piece_floats = job.depth_piece * job.column_piece, workspace = 0;
   if (job.blocking.blocks > 1) {
     job.packed = nnacl_scratch(
@@ -145,4 +152,5 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   nnacl_parallel(
       call, (Job){convolve_tasks, &job, job.blocking.blocks * job.group_pieces * job.column_pieces,
                   cycles, workspace});
+  merge_block_moments(call, s, &job.blocking, job.block_moments, data.moments);
 }

@@ -4,14 +4,14 @@
 
 enum {
   BLOCK_FLOATS = 8192,  // of x and dy together
-  FEWEST_PIXELS = 96,
+  FEWEST_PIXELS = 192,
   MOST_PIXELS = 384,
   CHUNK_PIXELS = 256,   // at least, or adding the chunks would cost too much
   TILE_FLOATS = 65536,  // of dw, which stays in the second-level cache while the pixels go by
   MOST_COLUMNS = 256,
+  FEWEST_COLUMNS = 64,
   FEWEST_ROWS = 96,
   ROW_MULTIPLE = 24,
-
 };
 
 typedef struct {
@@ -42,8 +42,7 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
                               workspace + job->patch_at);
     nnacl_tap_offsets(s, &patch, rows, a_rows);
     nnacl_window_offsets(s, &block, &patch, a_steps);
-    const float *dy = job->data.dy + sweep_dest_offset(s, block.images.first, block.rows.first,
-                                                       block.columns.first);
+    const float *dy = job->data.dy + block_dest_offset(s, &block);
     Upcoming next_x = {0}, next_dy = {0};
     if (i + 1 < blocks.count && job->group_pieces == 1) {
       if (2 * rows.count > channels)
@@ -95,6 +94,13 @@ static void cut_into_tasks(DirectWeights *job, size_t tasks) {
   size_t row_pieces = divide_up(job->rows, TILE_FLOATS / job->column_piece);
   job->chunks = nnacl_pixel_chunks(tiles * row_pieces,
                                    size_min(job->blocking.blocks, sweep_pixels(s) / CHUNK_PIXELS));
+  // Each piece of the rows packs dy again, so more tasks come from the columns first.
+  size_t splits = divide_up(tasks, tiles * row_pieces * job->chunks);
+  job->column_piece =
+      size_min(job->column_piece,
+               round_up(size_max(job->column_piece / splits, FEWEST_COLUMNS), job->kernels->panel));
+  job->column_pieces = divide_up(job->columns, job->column_piece);
+  tiles = job->group_pieces * job->column_pieces;
   row_pieces = size_clamp(divide_up(tasks, tiles * job->chunks), row_pieces,
                           divide_up(job->rows, FEWEST_ROWS));
   job->row_piece = size_min(job->rows, round_up(divide_up(job->rows, row_pieces), ROW_MULTIPLE));

@@ -49,8 +49,8 @@ void nnacl_few_channels_grad_input(Call *call, const Sweep *s, SweepData data) {
   size_t rows = s->batch * s->h.source, row_floats = size_mul(s->w.count, column.source_c);
   float *strips = nnacl_scratch(call, size_mul(rows, row_floats));
   if (call->peak > SIZE_LIMIT) return;
-  nnacl_conv_grad_input(call, &column,
-                        (SweepData){data.source, data.weights, strips, {NULL, NULL, NO_CLAMP}});
+  nnacl_conv_grad_input(
+      call, &column, (SweepData){data.source, data.weights, strips, {NULL, NULL, NO_CLAMP}, NULL});
   Overlap job = {*s, strips, data.epilogue.addend, data.dest};
   nnacl_parallel(call, (Job){add_strips, &job, rows, 2 * row_floats, 0});
 }

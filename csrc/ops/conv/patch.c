@@ -35,26 +35,41 @@ static bool stays_inside(const Axis *axis, Span positions) {
   return start >= 0 && (size_t)start + axis_reach(axis, positions.count) <= axis->source;
 }
 
+static bool is_stored(const Sweep *s) { return !s->source_norm && !s->source_norm_grad; }
+
 size_t nnacl_patch_floats(const Sweep *s, const Blocking *b, size_t channels) {
-  if (!s->source_norm && stays_inside(&s->h, (Span){0, s->h.count}) &&
+  if (is_stored(s) && stays_inside(&s->h, (Span){0, s->h.count}) &&
       stays_inside(&s->w, (Span){0, s->w.count}))
     return 0;
   return size_mul4(b->images, axis_reach(&s->h, b->rows), axis_reach(&s->w, b->columns), channels);
 }
 
-static void copy_pixels(const Kernels *kernels, const Sweep *s, const float *source, size_t pixels,
-                        Span channels, float *copy) {
-  const Affine *norm = s->source_norm;
+static Affine affine_from(const Affine *all, size_t c) {
+  return (Affine){all->mean + c, all->scale + c, all->shift + c, all->clamp};
+}
+
+static void copy_pixels(const Kernels *kernels, const Sweep *s, const float *source, size_t at,
+                        size_t pixels, Span channels, float *copy) {
+  const NormGrad *grad = s->source_norm_grad;
   const size_t together = channels.count == s->source_c ? pixels : 1, c = channels.first;
   for (size_t i = 0; i < pixels;
-       i += together, source += together * s->source_c, copy += together * channels.count) {
-    if (norm) {
-      Affine part = {norm->mean + c, norm->scale + c, norm->shift + c, norm->clamp};
-      kernels->normalize(&part, source, NULL, copy, together, channels.count);
+       i += together, at += together * s->source_c, copy += together * channels.count) {
+    if (s->source_norm) {
+      Affine part = affine_from(s->source_norm, c);
+      kernels->normalize(&part, source + at, NULL, copy, together, channels.count);
+    } else if (grad) {
+      NormGrad part = {affine_from(&grad->affine, c), grad->slope + c, grad->offset + c,
+                       grad->x + at};
+      kernels->normalize_grad(&part, source + at, copy, together, channels.count);
     } else {
-      memcpy(copy, source, together * channels.count * sizeof(float));
+      memcpy(copy, source + at, together * channels.count * sizeof(float));
     }
   }
+}
+
+// The zeros after one row or image also serve before the next.
+static size_t shared_padding(Span inside, size_t extent) {
+  return size_min(inside.first, extent - inside.first - inside.count);
 }
 
 Patch nnacl_patch(const Kernels *kernels, const Sweep *s, const Block *block, const float *source,
@@ -65,29 +80,30 @@ Patch nnacl_patch(const Kernels *kernels, const Sweep *s, const Block *block, co
   // Wraps below zero where the corner is in the padding.
   const size_t corner = block->images.first * source_image + (size_t)top * source_row +
                         (size_t)left * s->source_c + channels.first;
-  if (!s->source_norm && stays_inside(&s->h, block->rows) && stays_inside(&s->w, block->columns)) {
+  if (is_stored(s) && stays_inside(&s->h, block->rows) && stays_inside(&s->w, block->columns)) {
     return (Patch){source + corner, source_image, source_row, s->source_c};
   }
 
   const size_t height = axis_reach(&s->h, block->rows.count),
                width = axis_reach(&s->w, block->columns.count);
-  const Patch patch = {copy, height * width * channels.count, width * channels.count,
-                       channels.count};
   const Span rows = span_inside(top, 1, height, s->h.source),
              columns = span_inside(left, 1, width, s->w.source);
-  float *filled = copy;
+  const size_t row_floats = (width - shared_padding(columns, width)) * channels.count;
+  const Patch patch = {copy, (height - shared_padding(rows, height)) * row_floats, row_floats,
+                       channels.count};
+  float *filled = copy, *end = copy + (block->images.count - 1) * patch.image +
+                               (height - 1) * patch.row + width * patch.pixel;
   for (size_t image = 0; image < block->images.count && columns.count; image++) {
     for (size_t row = rows.first; row < rows.first + rows.count; row++) {
       float *pixels = copy + image * patch.image + row * patch.row + columns.first * patch.pixel;
       memset(filled, 0, (size_t)(pixels - filled) * sizeof(float));
-      copy_pixels(
-          kernels, s,
-          source + (corner + image * source_image + row * source_row + columns.first * s->source_c),
-          columns.count, channels, pixels);
+      copy_pixels(kernels, s, source,
+                  corner + image * source_image + row * source_row + columns.first * s->source_c,
+                  columns.count, channels, pixels);
       filled = pixels + columns.count * patch.pixel;
     }
   }
-  memset(filled, 0, (size_t)(copy + block->images.count * patch.image - filled) * sizeof(float));
+  memset(filled, 0, (size_t)(end - filled) * sizeof(float));
   return patch;
 }
 
@@ -118,8 +134,7 @@ Upcoming nnacl_upcoming_dest(const Sweep *s, const Blocking *blocking, size_t bl
                              const float *dest) {
   if (block >= blocking->blocks || s->h.dest_step > 1 || s->w.dest_step > 1) return (Upcoming){0};
   Block b = nnacl_nth_block(s, blocking, block);
-  return (Upcoming){dest + sweep_dest_offset(s, b.images.first, b.rows.first, b.columns.first),
-                    b.pixels * s->dest_c};
+  return (Upcoming){dest + block_dest_offset(s, &b), b.pixels * s->dest_c};
 }
 
 void nnacl_window_offsets(const Sweep *s, const Block *block, const Patch *patch, size_t *offsets) {

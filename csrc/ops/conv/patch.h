@@ -24,6 +24,10 @@ typedef struct {
 Blocking nnacl_blocking(const Sweep *sweep, size_t wanted_pixels);
 Block nnacl_nth_block(const Sweep *sweep, const Blocking *blocking, size_t index);
 
+static inline size_t block_dest_offset(const Sweep *sweep, const Block *block) {
+  return sweep_dest_offset(sweep, block->images.first, block->rows.first, block->columns.first);
+}
+
 size_t nnacl_patch_floats(const Sweep *sweep, const Blocking *blocking, size_t channels);
 Patch nnacl_patch(const Kernels *kernels, const Sweep *sweep, const Block *block,
                   const float *source, Span channels, float *copy);
