@@ -1,8 +1,10 @@
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 MAX_THREADS: int
 
@@ -11,9 +13,8 @@ def cap_isa(cap: str) -> None: ...
 def get_num_threads() -> int: ...
 def set_num_threads(count: int) -> None: ...
 def scratch(size: int) -> NDArray[np.uint8]: ...
-def activate(
-    kind: int, alpha: float, beta: float, gradient: bool, dy: object, x: object, out: object
-) -> NDArray[np.float32] | None: ...
+def fast_activation(general: _Function) -> _Function: ...
+def fast_gradient(general: _Function) -> _Function: ...
 
 class Program:
     @property

@@ -25,6 +25,8 @@ cdef extern from "isa/isa.h":
     void nnacl_cap_isa(const char *cap)
 
 cdef extern from "ops/activation.h" nogil:
+    enum:
+        ACTIVATION_CLAMP
     ctypedef struct Activation:
         int kind
         float alpha, beta
@@ -191,13 +193,15 @@ cdef bint staggered(const float *a, const float *b, size_t length):
     return a != NULL and a != b and a < b + length and b < a + length
 
 
-def activate(int kind, float alpha, float beta, bint gradient, dy, x, out):
-    """An activation or its gradient, or None if the arrays need converting first.
+cdef object activate(int kind, alpha, bint gradient, dy, x, out):
+    """An activation or its gradient, or None if the arguments need checking or converting first.
 
     This looks at the arrays directly: acquiring three memoryviews costs several times as much as
     the kernel does on a thousand elements.
     """
-    if not cnp.PyArray_CheckExact(x):
+    if type(alpha) is not float and type(alpha) is not int or not cnp.PyArray_CheckExact(x):
+        return None
+    if kind != ACTIVATION_CLAMP and not -1e38 < alpha < 1e38:
         return None
     cdef cnp.ndarray like = <cnp.ndarray>x
     cdef const float *x_data = plain_data(x, like)
@@ -211,7 +215,26 @@ def activate(int kind, float alpha, float beta, bint gradient, dy, x, out):
     if (result == NULL or not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>out)
             or staggered(x_data, result, length) or staggered(dy_data, result, length)):
         return None
-    cdef Activation f = Activation(kind, alpha, beta)
-    with nogil:
+    cdef Activation f = Activation(kind, alpha, 0)
+    if length <= 4096:  # over before another thread could use the GIL
         nnacl_activate_now(f, dy_data, x_data, result, length)
+    else:
+        with nogil:
+            nnacl_activate_now(f, dy_data, x_data, result, length)
     return out
+
+
+def fast_activation(general):
+    """A decorator: plain arguments go straight to the kernel, with no Python frame."""
+    def forward(int kind, alpha, x, out, /):
+        result = activate(kind, alpha, False, None, x, out)
+        return general(kind, alpha, x, out) if result is None else result
+    return forward
+
+
+def fast_gradient(general):
+    """The same, for an activation's gradient."""
+    def gradient(int kind, alpha, dy, x, out, /):
+        result = activate(kind, alpha, True, dy, x, out)
+        return general(kind, alpha, dy, x, out) if result is None else result
+    return gradient

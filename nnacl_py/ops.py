@@ -62,27 +62,30 @@ def _run(
     return compute_into(out, shape, inputs, compute)
 
 
-def _forward(kind: int, alpha: float, x: Any, out: Array | None) -> Array:
-    result = _core.activate(kind, alpha, 0.0, False, None, x, out)
-    if result is not None:
-        return result
+def _has_slopes(kind: int, alpha: Any) -> bool:
+    return kind == _kinds.LEAKY_RELU and not isinstance(alpha, (float, int))
+
+
+def _scalars(kind: int, alpha: Any) -> tuple[float, float]:
+    return alpha if kind == _kinds.CLAMP else _checks.finite("alpha", alpha), 0.0
+
+
+@_core.fast_activation
+def _forward(kind: int, alpha: Any, x: Any, out: Array | None) -> Array:
     x = float_array("x", x)
-    return _run("activation", (kind, x.size), [x], x.shape, out, (alpha, 0.0))
+    if _has_slopes(kind, alpha):
+        return _sloped(x, x, alpha, out)
+    return _run("activation", (kind, x.size), [x], x.shape, out, _scalars(kind, alpha))
 
 
-def _gradient(kind: int, alpha: float, dy: Any, x: Any, out: Array | None) -> Array:
-    result = _core.activate(kind, alpha, 0.0, True, dy, x, out)
-    if result is not None:
-        return result
+@_core.fast_gradient
+def _gradient(kind: int, alpha: Any, dy: Any, x: Any, out: Array | None) -> Array:
     x = float_array("y" if kind in (_kinds.SIGMOID, _kinds.TANH) else "x", x)
     dy = float_array("dy", dy)
     check_shape("dy", dy, x.shape)
-    return _run("activation_grad", (kind, x.size), [dy, x], x.shape, out, (alpha, 0.0))
-
-
-def _slope(alpha: Any) -> float:
-    plain = type(alpha) in (float, int) and -1e38 < alpha < 1e38  # spares the slower check
-    return alpha if plain else _checks.finite("alpha", alpha)
+    if _has_slopes(kind, alpha):
+        return _sloped(dy, x, alpha, out)
+    return _run("activation_grad", (kind, x.size), [dy, x], x.shape, out, _scalars(kind, alpha))
 
 
 def _sloped(values: Array, x: Array, alpha: Any, out: Array | None) -> Array:
@@ -98,29 +101,22 @@ def _sloped(values: Array, x: Array, alpha: Any, out: Array | None) -> Array:
 
 def leaky_relu(x: Any, alpha: Any, *, out: Array | None = None) -> Array:
     """``x`` where x > 0, else ``alpha * x``. ``alpha`` is a number or one slope per channel."""
-    if isinstance(alpha, (float, int)):
-        return _forward(_kinds.LEAKY_RELU, _slope(alpha), x, out)
-    x = float_array("x", x)
-    return _sloped(x, x, alpha, out)
+    return _forward(_kinds.LEAKY_RELU, alpha, x, out)
 
 
 def leaky_relu_grad(dy: Any, x: Any, alpha: Any, *, out: Array | None = None) -> Array:
     """``dy`` where x > 0, else ``alpha * dy``."""
-    if isinstance(alpha, (float, int)):
-        return _gradient(_kinds.LEAKY_RELU, _slope(alpha), dy, x, out)
-    dy, x = float_array("dy", dy), float_array("x", x)
-    check_shape("dy", dy, x.shape)
-    return _sloped(dy, x, alpha, out)
+    return _gradient(_kinds.LEAKY_RELU, alpha, dy, x, out)
 
 
 def elu(x: Any, alpha: float = 1, *, out: Array | None = None) -> Array:
     """``x`` where x > 0, else ``alpha * (exp(x) - 1)``."""
-    return _forward(_kinds.ELU, _slope(alpha), x, out)
+    return _forward(_kinds.ELU, alpha, x, out)
 
 
 def elu_grad(dy: Any, x: Any, alpha: float = 1, *, out: Array | None = None) -> Array:
     """``dy`` where x > 0, else ``dy * alpha * exp(x)``."""
-    return _gradient(_kinds.ELU, _slope(alpha), dy, x, out)
+    return _gradient(_kinds.ELU, alpha, dy, x, out)
 
 
 def relu(x: Any, *, out: Array | None = None) -> Array:

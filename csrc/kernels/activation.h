@@ -81,23 +81,40 @@ INLINE vec clamp_grad(Clamp clamp, vec dy, vec y) {
   LOOP(ACTIVATION_SILU)       \
   LOOP(ACTIVATION_SOFTPLUS)
 
-static void activate(Activation f, const float *x, float *y, size_t length) {
+enum { VECTORS_AT_ONCE = 4 };
+
+// The forward pass, or with `dy` the gradient.
+INLINE void activate_vectors(const size_t vectors, const ActivationKind kind, const bool gradient,
+                             Activation f, const float *dy, const float *x, float *result,
+                             size_t at, size_t n) {
+  vec values[VECTORS_AT_ONCE];
+  UNROLL for (size_t j = 0; j < vectors; j++) {
+    vec input = vec_load_n(x + at + j * LANES, n);
+    values[j] = gradient
+                    ? gradient_of(kind, f.alpha, f.beta, vec_load_n(dy + at + j * LANES, n), input)
+                    : activation_of(kind, f.alpha, f.beta, input);
+  }
+  UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(result + at + j * LANES, values[j], n);
+}
+
+INLINE void activate_all(const ActivationKind kind, const bool gradient, Activation f,
+                         const float *dy, const float *x, float *result, size_t length) {
+  size_t at = 0;
+  for (; at + VECTORS_AT_ONCE * LANES <= length; at += VECTORS_AT_ONCE * LANES)
+    activate_vectors(VECTORS_AT_ONCE, kind, gradient, f, dy, x, result, at, LANES);
+  EACH_VECTOR(i, n, length - at, activate_vectors(1, kind, gradient, f, dy, x, result, at + i, n));
+}
+
+INTERLEAVED static void activate(Activation f, const float *x, float *y, size_t length) {
 #define FORWARD_LOOP(KIND) \
-  if (f.kind == KIND)      \
-    EACH_VECTOR(           \
-        i, n, length,      \
-        vec_store_n(y + i, activation_of(KIND, f.alpha, f.beta, vec_load_n(x + i, n)), n));
+  if (f.kind == KIND) activate_all(KIND, false, f, NULL, x, y, length);
   EACH_ACTIVATION(FORWARD_LOOP)
 }
 
-static void activate_grad(Activation f, const float *dy, const float *x, float *dx, size_t length) {
-#define GRADIENT_LOOP(KIND)                                                                \
-  if (f.kind == KIND)                                                                      \
-    EACH_VECTOR(i, n, length, {                                                            \
-      vec result =                                                                         \
-          gradient_of(KIND, f.alpha, f.beta, vec_load_n(dy + i, n), vec_load_n(x + i, n)); \
-      vec_store_n(dx + i, result, n);                                                      \
-    });
+INTERLEAVED static void activate_grad(Activation f, const float *dy, const float *x, float *dx,
+                                      size_t length) {
+#define GRADIENT_LOOP(KIND) \
+  if (f.kind == KIND) activate_all(KIND, true, f, dy, x, dx, length);
   EACH_ACTIVATION(GRADIENT_LOOP)
 }
 

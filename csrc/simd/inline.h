@@ -24,3 +24,10 @@
 // Hides where a pointer came from, so that GCC neither precomputes addresses from it nor loads
 // through it early. Either takes registers from an inner loop.
 #define PIN_POINTER(pointer) __asm__ volatile("" : "+r"(pointer))
+
+// GCC for x86 would emit long independent chains one after the other, which the CPU cannot overlap.
+#if defined(__x86_64__) && !defined(__clang__)
+#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure", "fp-contract=off")))
+#else
+#define INTERLEAVED
+#endif
