@@ -6,59 +6,90 @@
 
 enum { DEPTHWISE_PIXELS = 4, DEPTHWISE_VECTORS = 4 };
 
-// `pixels` neighbours share each load of the weights. Every vector has n lanes.
-INLINE void depthwise_tile(const size_t pixels, const size_t vectors, const DepthwiseRun *run,
-                           size_t pixel, size_t channel, size_t n) {
+// `pixels` neighbours share each load of the weights. Every vector has n lanes. A `triple` has
+// 3x3 taps, which are unrolled.
+INLINE void depthwise_tile(const bool triple, const size_t pixels, const size_t vectors,
+                           const DepthwiseRun *run, size_t pixel, size_t channel, size_t n,
+                           bool plain) {
+  PIN_POINTER(run);
   vec sums[DEPTHWISE_PIXELS][DEPTHWISE_VECTORS];
+  const float *x[DEPTHWISE_PIXELS], *w = run->w + channel;
   UNROLL for (size_t i = 0; i < pixels; i++) {
+    x[i] = i ? x[i - 1] + run->x_pixel : run->x + pixel * run->x_pixel + channel;
+    PIN_POINTER(x[i]);
     UNROLL for (size_t j = 0; j < vectors; j++) sums[i][j] = vec_zero();
   }
-  UNROLL for (size_t i = 0; i < pixels; i++)
-      prefetch_ahead(run->y, (pixel + pixels + i) * run->y_pixel + channel);
-  for (size_t r = 0; r < run->taps_h; r++) {
-    const float *x_row = run->x + pixel * run->x_pixel + r * run->x_tap_h + channel;
-    const float *w_row = run->w + (ptrdiff_t)r * run->w_tap_h + channel;
-    for (size_t s = 0; s < run->taps_w; s++) {
-      const float *x = x_row + s * run->x_tap_w, *w = w_row + (ptrdiff_t)s * run->w_tap_w;
-      UNROLL for (size_t j = 0; j < vectors; j++) {
-        vec weight = vec_load_n(w + j * LANES, n);
-        UNROLL for (size_t i = 0; i < pixels; i++) {
-          sums[i][j] = vec_fma(vec_load_n(x + i * run->x_pixel + j * LANES, n), weight, sums[i][j]);
-        }
-      }
-    }
+#define ADD_TAPS(LOOP, ROWS, COLUMNS)                                                         \
+  LOOP                                                                                        \
+  for (size_t r = 0; r < (ROWS); r++, row += run->x_tap_h, w_row += (size_t)run->w_tap_h) {   \
+    size_t at = row, tap = w_row;                                                             \
+    LOOP                                                                                      \
+    for (size_t s = 0; s < (COLUMNS); s++, at += run->x_tap_w, tap += (size_t)run->w_tap_w) { \
+      PIN_POINTER(at);                                                                        \
+      UNROLL for (size_t j = 0; j < vectors; j++) {                                           \
+        vec weight = vec_load_n(w + (ptrdiff_t)tap + j * LANES, n);                           \
+        UNROLL for (size_t i = 0; i < pixels; i++) sums[i][j] =                               \
+            vec_fma(vec_load_n(x[i] + at + j * LANES, n), weight, sums[i][j]);                \
+      }                                                                                       \
+    }                                                                                         \
   }
-#define EACH_RESULT(...)                                                         \
-  UNROLL for (size_t i = 0; i < pixels; i++) {                                   \
-    UNROLL for (size_t j = 0; j < vectors; j++) {                                \
-      const size_t c = channel + j * LANES, at = (pixel + i) * run->y_pixel + c; \
-      (void)at, __VA_ARGS__;                                                     \
-    }                                                                            \
+  size_t row = 0, w_row = 0;
+  if (triple) {
+    ADD_TAPS(UNROLL, 3, 3)
+  } else {
+    ADD_TAPS(, run->taps_h, run->taps_w)
   }
-  const Epilogue e = run->epilogue;
-  if (e.bias) EACH_RESULT(sums[i][j] += vec_load_n(e.bias + c, n));
-  if (e.addend) EACH_RESULT(sums[i][j] += vec_load_n(e.addend + at, n));
-  if (clamps(e.clamp)) EACH_RESULT(sums[i][j] = vec_clamp(sums[i][j], e.clamp.low, e.clamp.high));
-  EACH_RESULT(vec_store_n(run->y + at, sums[i][j], n));
+  PIN_POINTER(run);
+#define EACH_RESULT(...)                                                    \
+  UNROLL for (size_t i = 0; i < pixels; i++) {                              \
+    UNROLL for (size_t j = 0; j < vectors; j++) {                           \
+      const size_t c = channel + j * LANES, at = (pixel + i) * y_pixel + c; \
+      (void)at, __VA_ARGS__;                                                \
+    }                                                                       \
+  }
+  const Epilogue *e = &run->epilogue;
+  const size_t y_pixel = run->y_pixel;
+  if (!plain) {
+    if (e->bias) EACH_RESULT(sums[i][j] += vec_load_n(e->bias + c, n));
+    if (e->addend) EACH_RESULT(sums[i][j] += vec_load_n(e->addend + at, n));
+    if (clamps(e->clamp))
+      EACH_RESULT(sums[i][j] = vec_clamp(sums[i][j], e->clamp.low, e->clamp.high));
+  }
+  float *y = run->y + pixel * y_pixel + channel;
+  UNROLL for (size_t i = 0; i < pixels; i++, y += y_pixel) {
+    PIN_POINTER(y);
+    prefetch_ahead(y, pixels * y_pixel);
+    UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(y + j * LANES, sums[i][j], n);
+  }
 }
 
-INLINE void depthwise_pixels(const size_t pixels, const size_t vectors, const DepthwiseRun *run,
-                             size_t pixel) {
+INLINE void depthwise_pixels(const bool triple, const size_t pixels, const size_t vectors,
+                             const DepthwiseRun *run, size_t pixel, bool plain) {
   size_t c = 0;
   for (; c + vectors * LANES <= run->channels; c += vectors * LANES) {
-    depthwise_tile(pixels, vectors, run, pixel, c, LANES);
+    depthwise_tile(triple, pixels, vectors, run, pixel, c, LANES, plain);
   }
-  EACH_VECTOR(rest, n, run->channels - c, depthwise_tile(pixels, 1, run, pixel, c + rest, n));
+  EACH_VECTOR(rest, n, run->channels - c,
+              depthwise_tile(false, pixels, 1, run, pixel, c + rest, n, plain));
 }
 
-static void depthwise(const DepthwiseRun *pixels) {
-  const DepthwiseRun run = *pixels;
+INLINE void depthwise_run(const bool triple, const DepthwiseRun *run) {
+  const bool plain = !run->epilogue.bias && !run->epilogue.addend && !clamps(run->epilogue.clamp);
   size_t pixel = 0;
-  for (; pixel + DEPTHWISE_PIXELS <= run.pixels; pixel += DEPTHWISE_PIXELS) {
-    depthwise_pixels(DEPTHWISE_PIXELS, 2, &run, pixel);
+  for (; pixel + DEPTHWISE_PIXELS <= run->pixels; pixel += DEPTHWISE_PIXELS) {
+    depthwise_pixels(triple, DEPTHWISE_PIXELS, 2, run, pixel, plain);
   }
-  if (pixel + 2 <= run.pixels) depthwise_pixels(2, DEPTHWISE_VECTORS, &run, pixel), pixel += 2;
-  if (pixel < run.pixels) depthwise_pixels(1, DEPTHWISE_VECTORS, &run, pixel);
+  if (pixel + 3 == run->pixels) depthwise_pixels(triple, 3, 2, run, pixel, plain);
+  if (pixel + 2 == run->pixels) depthwise_pixels(triple, 2, DEPTHWISE_VECTORS, run, pixel, plain);
+  if (pixel + 1 == run->pixels) depthwise_pixels(triple, 1, DEPTHWISE_VECTORS, run, pixel, plain);
+}
+
+static void depthwise(const DepthwiseRun *run) {
+  if (run->taps_h == 3 && run->taps_w == 3) {
+    depthwise_run(true, run);
+  } else {
+    depthwise_run(false, run);
+  }
 }
 
 // `taps` neighbouring taps share each load of dy.

@@ -21,8 +21,8 @@
 #define KEEP_ORDER() (void)0
 #endif
 
-// Hides where a pointer came from, so that GCC neither precomputes addresses from it nor loads
-// through it early. Either takes registers from an inner loop.
+// Hides where a pointer or an offset came from, so that GCC neither precomputes addresses from it
+// nor loads through it early. Either takes registers from an inner loop.
 #define PIN_POINTER(pointer) __asm__ volatile("" : "+r"(pointer))
 
 // GCC for x86 would emit long independent chains one after the other, which the CPU cannot overlap.
