@@ -189,6 +189,25 @@ cdef float *plain_data(array, cnp.ndarray like):
     return <float *>cnp.PyArray_DATA(a)
 
 
+def narrow_labels(cnp.ndarray labels, cnp.int64_t classes):
+    """Contiguous int64 labels as uint32; None for other arrays, or if one is not a class.
+
+    NumPy's four calls for this would take a thirtieth of a small model's step.
+    """
+    if cnp.PyArray_TYPE(labels) != cnp.NPY_INT64 or not cnp.PyArray_ISCARRAY_RO(labels):
+        return None
+    cdef cnp.ndarray narrow = cnp.PyArray_EMPTY(
+        cnp.PyArray_NDIM(labels), cnp.PyArray_DIMS(labels), cnp.NPY_UINT32, 0)
+    cdef const cnp.int64_t *source = <const cnp.int64_t *>cnp.PyArray_DATA(labels)
+    cdef cnp.uint32_t *dest = <cnp.uint32_t *>cnp.PyArray_DATA(narrow)
+    cdef Py_ssize_t i
+    for i in range(cnp.PyArray_SIZE(labels)):
+        if not 0 <= source[i] < classes:
+            return None
+        dest[i] = <cnp.uint32_t>source[i]
+    return narrow
+
+
 cdef bint staggered(const float *a, const float *b, size_t length):
     return a != NULL and a != b and a < b + length and b < a + length
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _core
 from ._arrays import Array, float_array, real_array
 from ._checks import Shape
 from ._engine.plan import Plan
@@ -96,6 +96,8 @@ class SoftmaxCrossEntropy(_Loss):
                 f"target must be labels of shape {shape[:-1]} or probabilities of shape {shape}, "
                 f"not of shape {target.shape}"
             )
+        if (labels := _core.narrow_labels(target, classes)) is not None:
+            return labels.reshape(shape[:-1])
         valid = (target >= 0) & (target < classes)
         if target.dtype.kind == "f":
             valid &= target == np.floor(target)

@@ -1,7 +1,7 @@
 // Parameter updates, by PyTorch's formulas, and the arithmetic on whole gradients around them.
 #pragma once
 
-#include "kernels/table.h"
+#include "kernels/prefetch.h"
 #include "simd/vector.h"
 
 static void sgd(const SgdStep *step, float *w, const float *g, float *velocity, size_t length) {
@@ -18,20 +18,37 @@ static void sgd(const SgdStep *step, float *w, const float *g, float *velocity, 
   });
 }
 
-static void adam(const AdamStep *step, float *w, const float *g, float *m, float *v,
-                 size_t length) {
-  const AdamStep s = *step;
-  EACH_VECTOR(i, n, length, {
+enum { ADAM_VECTORS = 2, ADAM_AHEAD = 256 };
+
+INLINE void adam_vectors(const size_t vectors, const bool decays, const AdamStep *s, float *w,
+                         const float *g, float *m, float *v, size_t at, size_t n) {
+  vec weights[ADAM_VECTORS], means[ADAM_VECTORS], squares[ADAM_VECTORS];
+  UNROLL for (size_t j = 0; j < vectors; j++) {
+    const size_t i = at + j * LANES;
     vec weight = vec_load_n(w + i, n), gradient = vec_load_n(g + i, n);
     vec mean = vec_load_n(m + i, n), square = vec_load_n(v + i, n);
-    if (s.weight_decay != 0) gradient = vec_fma(weight, vec_splat(s.weight_decay), gradient);
-    mean = vec_fma(gradient - mean, vec_splat(s.rate1), mean);
-    square = vec_fma(gradient * s.rate2, gradient, square - square * s.rate2);
-    vec_store_n(m + i, mean, n);
-    vec_store_n(v + i, square, n);
-    vec direction = mean / vec_fma(vec_sqrt(square), vec_splat(s.correction2), vec_splat(s.eps));
-    vec_store_n(w + i, vec_fma(direction, vec_splat(-s.step_size), weight * s.shrink), n);
-  });
+    if (decays) gradient = vec_fma(weight, vec_splat(s->weight_decay), gradient);
+    means[j] = vec_fma(gradient - mean, vec_splat(s->rate1), mean);
+    squares[j] = vec_fma(gradient * s->rate2, gradient, square - square * s->rate2);
+    vec direction =
+        means[j] / vec_fma(vec_sqrt(squares[j]), vec_splat(s->correction2), vec_splat(s->eps));
+    weights[j] = vec_fma(direction, vec_splat(-s->step_size), weight * s->shrink);
+  }
+  prefetch_ahead(w + at, ADAM_AHEAD), prefetch_ahead(g + at, ADAM_AHEAD);
+  prefetch_ahead(m + at, ADAM_AHEAD), prefetch_ahead(v + at, ADAM_AHEAD);
+  UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(m + at + j * LANES, means[j], n);
+  UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(v + at + j * LANES, squares[j], n);
+  UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(w + at + j * LANES, weights[j], n);
+}
+
+INTERLEAVED static void adam(const AdamStep *step, float *w, const float *g, float *m, float *v,
+                             size_t length) {
+  const AdamStep s = *step;
+  size_t at = 0;
+  const bool decays = s.weight_decay != 0;
+  for (; at + ADAM_VECTORS * LANES <= length; at += ADAM_VECTORS * LANES)
+    adam_vectors(ADAM_VECTORS, decays, &s, w, g, m, v, at, LANES);
+  EACH_VECTOR(i, n, length - at, adam_vectors(1, decays, &s, w, g, m, v, at + i, n));
 }
 
 // y = a * x + b * y. With b = 0, what y held does not matter.

@@ -45,5 +45,10 @@ void nnacl_tap_offsets(const Sweep *sweep, const Patch *patch, Span steps, size_
 void nnacl_dest_offsets(const Sweep *sweep, const Block *block, size_t *offsets);
 
 static inline void strided_offsets(size_t first, size_t stride, size_t count, size_t *offsets) {
-  for (size_t i = 0; i < count; i++) offsets[i] = first + i * stride;
+  typedef size_t Pair
+      __attribute__((vector_size(2 * sizeof(size_t)), aligned(sizeof(size_t)), may_alias));
+  Pair pair = {first, first + stride};
+  size_t i = 0;
+  for (; i + 2 <= count; i += 2, pair += 2 * stride) *(Pair *)(offsets + i) = pair;
+  if (i < count) offsets[i] = pair[0];
 }

@@ -3,7 +3,7 @@
 #include "ops/conv/patch.h"
 
 enum {
-  BLOCK_FLOATS = 8192,  // of x and dy together
+  BLOCK_FLOATS = 12288,  // of x and dy together
   FEWEST_PIXELS = 48,
   MOST_PIXELS = 192,
   CHUNK_PIXELS = 128,  // at least, or adding the chunks would cost too much
