@@ -1,4 +1,4 @@
-// Depthwise convolution, with channels in the lanes. Padding is skipped, never read.
+// Depthwise convolution, with channels in the lanes. Callers leave out the taps in the padding.
 #pragma once
 
 #include "kernels/prefetch.h"

@@ -38,6 +38,23 @@ typedef struct {
 
 static inline size_t sweep_pixels(const Sweep *s) { return s->batch * s->h.count * s->w.count; }
 
+static inline size_t source_length(const Sweep *s, size_t batch) {
+  return size_mul4(batch, s->h.source, s->w.source, s->source_c);
+}
+static inline size_t dest_length(const Sweep *s, size_t batch) {
+  return size_mul4(batch, s->h.dest, s->w.dest, s->dest_c);
+}
+static inline size_t weights_length(const Sweep *s) {
+  return size_mul4(s->h.taps, s->w.taps, s->source_c / s->groups, s->dest_c);
+}
+
+static inline bool is_depthwise(const Sweep *s) {
+  return s->groups > 1 && s->groups == s->source_c;
+}
+static inline bool is_pointwise(const Axis *axis) {
+  return axis->taps == 1 && axis->stride == 1 && axis->count == axis->source;
+}
+
 // The products in one result.
 static inline size_t sweep_depth(const Sweep *s) {
   return s->h.taps * s->w.taps * (s->source_c / s->groups);

@@ -1,6 +1,4 @@
 // A depthwise convolution's whole backward pass, in one trip over its input.
-#include <string.h>
-
 #include "ops/conv/patch.h"
 
 enum {

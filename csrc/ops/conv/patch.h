@@ -1,6 +1,6 @@
 // Direct convolution works on one block of output pixels at a time. It reads the source under the
 // block in place, or from a small zero-bordered copy where the block touches the padding or
-// the source has a norm to apply.
+// the source has a norm, or a norm's gradient, to apply.
 #pragma once
 
 #include "ops/conv/conv.h"
@@ -44,6 +44,7 @@ void nnacl_window_offsets(const Sweep *sweep, const Block *block, const Patch *p
 void nnacl_tap_offsets(const Sweep *sweep, const Patch *patch, Span steps, size_t *offsets);
 void nnacl_dest_offsets(const Sweep *sweep, const Block *block, size_t *offsets);
 
+// Two at a time, since compilers leave this loop scalar at -O2.
 static inline void strided_offsets(size_t first, size_t stride, size_t count, size_t *offsets) {
   typedef size_t Pair
       __attribute__((vector_size(2 * sizeof(size_t)), aligned(sizeof(size_t)), may_alias));
