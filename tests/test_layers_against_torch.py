@@ -94,8 +94,9 @@ def depthwise(kernel, **window):
 JOINT = {
     "depthwise": depthwise(3, padding=1),
     "strided depthwise": depthwise(3, stride=2, padding=1),
-    "wide depthwise": depthwise((7, 5), padding="same"),
-    "unevenly strided depthwise": depthwise((4, 8), stride=(3, 2), padding=((0, 3), (9, 1))),
+    "wide depthwise": depthwise(5, padding="same"),
+    "tall depthwise": depthwise((7, 3), padding="same"),
+    "unevenly strided depthwise": depthwise((3, 8), stride=(3, 2), padding=((0, 3), (9, 1))),
     "depthwise that leaves the last pixels out": depthwise(3, stride=3, padding=((2, 0), (0, 0))),
     "narrowing pointwise": lambda: nn.Conv2D(5, 1, use_bias=False),
     "widening pointwise": lambda: nn.Conv2D(200, 1, use_bias=False),

@@ -9,6 +9,8 @@ LARGE_INPUT_FLOATS = 1 << 19  # smaller tensors stay in the cache anyway
 # A 1x1 convolution's joint backward pass gives each chunk of pixels a whole dw of its own.
 FEWEST_JOINT_PIXELS = 1024
 MOST_JOINT_WEIGHTS = 1 << 15
+# A depthwise one multiplies its padding too, and takes a pass for every nine taps.
+MOST_JOINT_TAPS = 25
 
 
 def _is_depthwise(conv: Convolution) -> bool:
@@ -20,7 +22,8 @@ def has_joint_backward(conv: Convolution) -> bool:
     pixels = math.prod(conv.input_shape[:3])
     if _is_depthwise(conv):
         skips_pixels = any(map(operator.lt, conv.kernel, conv.stride))
-        return pixels > 0 and conv.dilation == (1, 1) and not skips_pixels
+        few_taps = math.prod(conv.kernel) <= MOST_JOINT_TAPS
+        return pixels > 0 and few_taps and conv.dilation == (1, 1) and not skips_pixels
     pointwise = conv.kernel == conv.stride == (1, 1) and conv.groups == 1 and not any(conv.pads)
     few_weights = math.prod(conv.weight_shape) <= MOST_JOINT_WEIGHTS
     return pointwise and few_weights and pixels >= FEWEST_JOINT_PIXELS
