@@ -32,7 +32,11 @@ def row(case: cases.Step) -> list[str]:
         functools.partial(WORLD.Allreduce, MPI.IN_PLACE, values),
     ]
     medians = map(statistics.median, zip(*([seconds(work) for work in works] for _ in range(15))))
-    return [str(case), f"{values.nbytes / 1e6:.1f}", *(f"{value * 1e3:.3g}" for value in medians)]
+    return [
+        str(case),
+        f"{values.nbytes / 1e6:.1f}",
+        *(report.digits(value * 1e3) for value in medians),
+    ]
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def _digits(value: float) -> str:
+def digits(value: float) -> str:
     return f"{value:.3g}" if value < 999 else f"{value:,.0f}"
 
 
@@ -28,8 +28,8 @@ def steps(results: dict[str, Any], peak: float) -> str:
         (
             (
                 name,
-                _digits(r["ours"] * 1e3),
-                _digits(r["peer"] * 1e3),
+                digits(r["ours"] * 1e3),
+                digits(r["peer"] * 1e3),
                 _times(r["ratio"], r["target"]),
                 f"{r['target']}×",
                 f"{r['flops'] / r['ours'] / 1e9 / peak:.0%}",
@@ -56,7 +56,7 @@ def convolutions(results: dict[str, Any], floor: float) -> str:
 def gradients(results: dict[str, Any]) -> str:
     def cell(size: int, r: dict[str, float]) -> str:
         ratio = _times(r["ratio"], 3 if size == 1024 else 0.9)
-        return f"{_digits(r['ours'] * 1e6)} / {_digits(r['peer'] * 1e6)} = {ratio}"
+        return f"{digits(r['ours'] * 1e6)} / {digits(r['peer'] * 1e6)} = {ratio}"
 
     rows = ((name, *map(cell, GRADIENT_SIZES, sizes)) for name, sizes in results.items())
     return (
