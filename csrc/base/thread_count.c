@@ -6,6 +6,7 @@
 #include <math.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,22 +37,42 @@ static double quota_of(const char *folder) {
   return quota > 0 && period > 0 ? ceil(quota / period) : INT_MAX;
 }
 
+static double tightest_quota(const char *root, const char *mount, const char *path) {
+  double cpus = INT_MAX;
+  char folder[PATH_LENGTH];
+  snprintf(folder, sizeof folder, "%s/%s%s/", root, mount, path);
+  for (char *slash; (slash = strrchr(folder, '/')) && slash > folder + strlen(root);) {
+    *slash = '\0';
+    cpus = fmin(cpus, quota_of(folder));
+  }
+  return cpus;
+}
+
+static bool lists_cpu(char *controllers) {
+  while (controllers) {
+    if (strcmp(strsep(&controllers, ","), "cpu") == 0) return true;
+  }
+  return false;
+}
+
 int nnacl_cgroup_cpus(const char *membership, const char *root) {
   FILE *file = fopen(membership, "re");
   if (!file) return INT_MAX;
   double cpus = INT_MAX;
-  char line[PATH_LENGTH], folder[PATH_LENGTH];
+  char line[PATH_LENGTH];
   while (fgets(line, sizeof line, file)) {
     // "id:controllers:path". Version 1 mounts a hierarchy under its controllers' names; version 2
     // names no controllers.
     char *rest = line;
     strsep(&rest, ":");
-    const char *controllers = strsep(&rest, ":"), *path = strsep(&rest, "\n");
+    char *controllers = strsep(&rest, ":"), *path = strsep(&rest, "\n");
     if (!path) continue;
-    snprintf(folder, sizeof folder, "%s/%s%s/", root, controllers, path);
-    for (char *slash; (slash = strrchr(folder, '/')) && slash > folder + strlen(root);) {
-      *slash = '\0';
-      cpus = fmin(cpus, quota_of(folder));
+    cpus = fmin(cpus, tightest_quota(root, controllers, path));
+    if (!lists_cpu(controllers)) continue;
+    // The mount's name need not have the kernel's order, or all of the controllers.
+    static const char *const mounts[] = {"cpu", "cpu,cpuacct", "cpuacct,cpu"};
+    for (size_t i = 0; i < sizeof mounts / sizeof *mounts; i++) {
+      cpus = fmin(cpus, tightest_quota(root, mounts[i], path));
     }
   }
   fclose(file);

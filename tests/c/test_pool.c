@@ -81,6 +81,29 @@ static void write_text(const char *path, const char *text) {
   fclose(file);
 }
 
+// Under a version 1 mount in the current folder, the group "job" has a quota of two CPUs.
+static int cpus_with_mount(const char *mount, const char *membership, const char *root) {
+  CHECK(mkdir(mount, 0700) == 0 && chdir(mount) == 0 && mkdir("job", 0700) == 0);
+  write_text("job/cpu.cfs_quota_us", "200000\n");
+  write_text("job/cpu.cfs_period_us", "100000\n");
+  write_text("membership", membership);
+  int cpus = nnacl_cgroup_cpus("membership", root);
+  const char *const made[] = {"job/cpu.cfs_quota_us", "job/cpu.cfs_period_us", "job", "membership"};
+  for (size_t i = 0; i < 4; i++) remove(made[i]);
+  CHECK(chdir("..") == 0 && remove(mount) == 0);
+  return cpus;
+}
+
+static void check_any_order_of_controllers(const char *root) {
+  const char *const mounts[] = {"cpu", "cpu,cpuacct", "cpuacct,cpu"};
+  for (size_t i = 0; i < 3; i++) {
+    CHECK(cpus_with_mount(mounts[i], "3:cpuacct,cpu:/job\n", root) == 2);
+    CHECK(cpus_with_mount(mounts[i], "3:cpu,cpuacct:/job/step\n", root) == 2);
+    CHECK(cpus_with_mount(mounts[i], "3:cpuset,cpu,cpuacct:/job\n", root) == 2);
+    CHECK(cpus_with_mount(mounts[i], "4:cpuset:/job\n3:cpuacct:/job\n2:cpu:/\n", root) == INT_MAX);
+  }
+}
+
 void test_cgroup_quota(void) {
   char root[] = "/tmp/nnacl-cgroup-XXXXXX", before[PATH_MAX];
   CHECK(getcwd(before, sizeof before) && mkdtemp(root) && chdir(root) == 0);
@@ -101,5 +124,6 @@ void test_cgroup_quota(void) {
   CHECK(nnacl_cgroup_cpus("absent", root) == INT_MAX);
   for (size_t i = 0; i < 7; i++) remove(files[i][0]);
   for (size_t i = 3; i-- > 0;) remove(folders[i]);
+  check_any_order_of_controllers(root);
   CHECK(chdir(before) == 0 && remove(root) == 0);
 }
