@@ -13,19 +13,32 @@ Array = np.ndarray[Any, np.dtype[Any]]
 FLOATS_PER_LINE = 16
 
 
+def _as_array(name: str, value: Any) -> Array:
+    if hasattr(value, "detach"):  # a torch tensor may want gradients
+        value = value.detach()
+        if str(getattr(value, "dtype", None)) == "torch.bfloat16":  # NumPy has no such type
+            value = value.float()
+    elif hasattr(value, "iloc") and value.ndim == 2 and len(set(value.dtypes)) > 1:
+        # pandas would make a Python object of each value of a frame with mixed columns.
+        columns = [real_array(f"column {key!r} of {name}", part) for key, part in value.items()]
+        return np.stack(columns, axis=1)
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} is not an array: {error}") from None
+
+
 def real_array(name: str, value: Any) -> Array:
     """``value`` as an array of its own dtype, without a copy where it is one."""
-    if type(value) is not np.ndarray:
-        if hasattr(value, "detach"):  # a torch tensor may want gradients
-            value = value.detach()
-        try:
-            value = np.asarray(value)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{name} is not an array: {error}") from None
-    if value.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
-    return value
+    array = value if type(value) is np.ndarray else _as_array(name, value)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype == object and array.size:  # such as the values of a mixed frame
+        unboxed = _as_array(name, array.tolist())
+        if unboxed.dtype.kind in "biuf":
+            return unboxed
+    raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
 
 
 def float_array(name: str, value: Any) -> Array:

@@ -1,15 +1,47 @@
 """Data sets: anything with ``len(x)`` and ``x[index_array]``."""
 
+import array
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from ._arrays import real_array
+import numpy as np
+
+from ._arrays import Array, real_array
+
+PLAIN_SEQUENCES = (list, tuple, range, memoryview, deque, array.array)
+
+
+class _AnyOrder:
+    """Rows in any order from an h5py data set, which takes only ascending indices."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: Any) -> Array:
+        rows = np.asarray(index) if isinstance(index, (list, np.ndarray)) else None
+        if rows is None or rows.dtype.kind not in "iu":
+            return self._dataset[index]
+        ascending, places = np.unique(
+            np.where(rows < 0, rows + len(self), rows), return_inverse=True
+        )
+        return self._dataset[ascending][places.reshape(rows.shape)]
+
+    # Marks targets that are cheap enough to check before training.
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self._dataset, dtype)
 
 
 def indexable(name: str, data: Any) -> Any:
     # Lists take no index array, and pandas would read one as labels.
-    if isinstance(data, (list, tuple, range, memoryview)) or hasattr(data, "iloc"):
+    if isinstance(data, PLAIN_SEQUENCES) or hasattr(data, "iloc"):
         return real_array(name, data)
+    # Only h5py's: a user's own class may augment each row by its place in the batch.
+    if type(data).__module__.startswith("h5py.") and hasattr(data, "dtype"):
+        return _AnyOrder(data)
     if (
         hasattr(data, "__len__")
         and hasattr(data, "__getitem__")
