@@ -1,8 +1,10 @@
 """Checks of scalar arguments and shapes. Each returns the value in its plain Python form."""
 
+import inspect
 import math
 import numbers
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -106,3 +108,11 @@ def image_shape(name: str, sizes: Sequence[int]) -> None:
 def listing(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def warn(message: str) -> None:
+    """Blames the nearest caller outside this package, so Python shows it once for that line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

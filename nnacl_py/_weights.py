@@ -1,6 +1,7 @@
 """Loading weights by name, in our layouts or PyTorch's."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,13 +12,30 @@ from ._arrays import Array, real_array
 from ._checks import Shape
 from ._engine.node import Node
 from ._files.container import PathLike, read_foreign_tensors
+from ._files.formats import FROM_PYTORCH
 from .layers._convolution import WindowedLayer
 
 # These treat each feature by itself, so a flattened image's order passes through them.
 FEATUREWISE = (layers.Activation, layers.Dropout, layers.PReLU, layers.BatchNorm, layers.LayerNorm)
 
 
+def _owner(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _may_be_live(array: Array, live_owners: set[int]) -> bool:
+    owner = _owner(array)
+    return id(owner) in live_owners or not owner.flags.owndata
+
+
 def load_arrays(live: dict[str, Array], given: Mapping[str, Any], strict: bool) -> list[str]:
+    if isinstance(given, (str, os.PathLike)):
+        raise TypeError(
+            "state must map names to arrays, not be a path; use load_model() for a saved model, "
+            f"or {FROM_PYTORCH}"
+        )
     if not isinstance(given, Mapping):
         raise TypeError(f"state must map names to arrays, not be a {type(given).__name__}")
     arrays = {key: real_array(key, given[key]) for key in live if key in given}
@@ -38,8 +56,11 @@ def load_arrays(live: dict[str, Array], given: Mapping[str, Any], strict: bool) 
     if report and len(arrays) == len(misshapen):
         raise ValueError(f"none of the weights fit the model ({report})")
     # Converted first: that may fail, and the sources may be the live arrays in another order.
+    owners = {id(_owner(array)) for array in live.values()}
     converted = {
-        key: array.astype(np.float32) for key, array in arrays.items() if key not in misshapen
+        key: array.astype(np.float32, copy=_may_be_live(array, owners))
+        for key, array in arrays.items()
+        if key not in misshapen
     }
     for key, array in converted.items():
         live[key][...] = array

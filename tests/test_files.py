@@ -1,9 +1,12 @@
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import time
+import warnings
+import zipfile
 
 import numpy as np
 import pytest
@@ -13,7 +16,16 @@ from numpy.testing import assert_array_equal
 import nnacl_py as nn
 
 from .layer_cases import case_model, each_case
-from .support import ROOT, Scale, assert_close, assert_same_arrays, python, small_data, small_model
+from .support import (
+    ROOT,
+    Scale,
+    assert_close,
+    assert_same_arrays,
+    needs_plain_build,
+    python,
+    small_data,
+    small_model,
+)
 
 VERSION_1 = ROOT / "tests/data/version1.safetensors"
 
@@ -125,6 +137,202 @@ def test_saving_keeps_links_and_permissions(tmp_path):
     small_model().save(link)
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600
     assert_same_arrays(nn.load_model(real).state_dict(), small_model().state_dict())
+
+
+WRITERS = {
+    "model": lambda path: small_model().save(path),
+    "trainer": lambda path: nn.Trainer(small_model()).save(path),
+    "fit": lambda path: nn.Trainer(small_model()).fit(
+        *small_data(), checkpoint=path, progress=False
+    ),
+    "onnx": lambda path: nn.onnx.export(small_model(), path),
+}
+each_writer = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act for other users")
+
+
+@each_writer
+def test_a_read_only_file_is_kept(write, tmp_path):
+    (real := tmp_path / "real").write_text("kept")
+    real.chmod(0o444)
+    (link := tmp_path / "link").symlink_to(real)
+    for path in (real, link):
+        with pytest.raises(PermissionError, match=path.name):
+            write(path)
+    assert real.read_text() == "kept" and sorted(os.listdir(tmp_path)) == ["link", "real"]
+
+
+@needs_root
+@each_writer
+def test_root_leaves_a_users_file_to_its_owner(write, tmp_path):
+    (real := tmp_path / "real").touch(0o640)
+    os.chown(real, 1234, 5678)
+    os.utime(real, (0, 0))
+    (link := tmp_path / "link").symlink_to(real)
+    write(link)
+    status = real.stat()
+    assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (1234, 5678, 0o640)
+    assert link.is_symlink() and status.st_size > 0 and status.st_mtime > 0
+
+
+@needs_root
+def test_another_users_file_needs_permission_and_keeps_its_group():
+    script = """
+        import os, tempfile, nnacl_py as nn
+        model = nn.Sequential([nn.Dense(2)], (2,))
+        with tempfile.TemporaryDirectory() as folder:
+            os.chmod(folder, 0o777)
+            model.save(path := f"{folder}/model")
+            os.chown(path, 1234, 5678)
+            os.setgroups([5678])
+            for mode in (0o644, 0o664):
+                os.chmod(path, mode)
+                os.seteuid(4321)
+                try:
+                    model.save(path)
+                    print(os.stat(path).st_gid, oct(os.stat(path).st_mode))
+                except PermissionError:
+                    print("denied")
+                os.seteuid(0)
+    """
+    assert python(script).stdout.splitlines() == ["denied", "5678 0o100664"]
+
+
+@pytest.mark.parametrize("writer", ["model", "trainer", "fit"])
+@pytest.mark.parametrize("suffix", [".onnx", ".pt", ".PTH", ".npz", ".h5", ".keras"])
+def test_another_formats_suffix_is_a_warning(suffix, writer, tmp_path):
+    with pytest.warns(UserWarning, match=r"end its name with \.safetensors") as caught:
+        WRITERS[writer](tmp_path / f"m{suffix}")
+    assert [warning.filename for warning in caught] == [__file__]
+    assert ("onnx.export" in str(caught[0].message)) == (suffix == ".onnx")
+    assert nn.load_model(tmp_path / f"m{suffix}").output_shape == (3,)
+
+
+def test_only_misleading_suffixes_warn(tmp_path):
+    with pytest.warns(UserWarning, match=r"end its name with \.onnx, or use save"):
+        WRITERS["onnx"](tmp_path / "m.safetensors")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        WRITERS["onnx"](tmp_path / "m.onnx")
+        for name in ("m.safetensors", "m.ckpt", "m.onnx.safetensors", "lr0.1", "m"):
+            WRITERS["model"](tmp_path / name)
+    assert [warning for warning in caught if warning.category is UserWarning] == []
+
+
+LOADERS = {
+    "load_model": nn.load_model,
+    "Trainer.load": nn.Trainer.load,
+    "load_torch_weights": lambda path: small_model().load_torch_weights(path),
+    "onnx.load": nn.onnx.load,
+}
+
+
+@pytest.mark.parametrize("load", LOADERS.values(), ids=LOADERS)
+def test_other_formats_are_told_their_conversion(load, tmp_path):
+    (tmp_path / "old.pth").write_bytes(pickle.dumps({"weight": 1}, protocol=2))
+    with zipfile.ZipFile(tmp_path / "new.pth", "w") as archive:
+        archive.writestr("new/data.pkl", pickle.dumps({"weight": 1}))
+    np.savez(tmp_path / "m.npz", **small_model().state_dict())
+    (tmp_path / "m.h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(99))
+    for name, advice in {
+        "old.pth": r"safetensors\.torch\.save_file\(torch\.load",
+        "new.pth": r"safetensors\.torch\.save_file\(torch\.load",
+        "m.npz": r"load_state_dict\(numpy\.load",
+        "m.h5": "Keras model to ONNX",
+    }.items():
+        with pytest.raises(ValueError, match=f"cannot load .*{name}: .*{advice}"):
+            load(tmp_path / name)
+
+
+def test_a_state_dict_is_not_a_path():
+    with pytest.raises(TypeError, match=r"not be a path.*torch\.load"):
+        small_model().load_state_dict("weights.pth")
+
+
+def test_onnx_and_safetensors_loaders_point_to_each_other(tmp_path):
+    WRITERS["onnx"](tmp_path / "m.onnx")
+    with pytest.raises(ValueError, match=r"use nnacl_py\.onnx\.load"):
+        nn.load_model(tmp_path / "m.onnx")
+    with pytest.raises(ValueError, match="use load_model"):
+        nn.onnx.load(VERSION_1)
+
+
+def test_a_checkpoint_has_the_bytes_that_safetensors_would_write(tmp_path):
+    trainer = nn.Trainer(nn.Sequential([nn.Dense(3, name='schön "a"')], (5,)))
+    trainer.step(np.ones((2, 5)), [0, 1])
+    trainer.save(path := tmp_path / "run")
+    assert rewritten(path, tmp_path / "again", lambda d, t: None).read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("shape", "offsets"),
+    [
+        ([2], [4, 12]),
+        ([2], [0, 8]),
+        ([3], [8, 16]),
+        ([2**40], [8, 16]),
+        ([-1, -2], [8, 16]),
+        ([2.0], [8, 16]),
+        ([2], [8]),
+        ([2], None),
+    ],
+)
+def test_tensors_must_match_their_bytes(shape, offsets, tmp_path):
+    weight = {"dtype": "F32", "shape": [2, 1], "data_offsets": [0, 8]}
+    bias = {"dtype": "F32", "shape": shape, "data_offsets": offsets}
+    header = json.dumps({"dense.weight": weight, "dense.bias": bias}).encode()
+    (tmp_path / "bad").write_bytes(len(header).to_bytes(8, "little") + header + bytes(16))
+    with pytest.raises(ValueError, match="truncated or damaged"):
+        nn.Sequential([nn.Dense(2)], (1,)).load_torch_weights(tmp_path / "bad")
+
+
+SHORT_OF_MEMORY = """
+import resource, sys, numpy as np, nnacl_py as nn
+
+def spare(megabytes):
+    with open("/proc/self/statm") as file:
+        limit = int(file.read().split()[0]) * resource.getpagesize() + (megabytes << 20)
+    resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+
+# 8 tensors of 4 MB. With gradients and Adam's state, a trainer has 128 MB.
+trainer = nn.Trainer(nn.Sequential([nn.Dense(1024) for _ in range(8)], (1024,)))
+x, path = np.ones((2, 1024)), sys.argv[1]
+trainer.step(x, [0, 1])
+"""
+
+
+@needs_plain_build
+def test_saving_and_loading_need_little_beyond_the_largest_tensor(tmp_path):
+    script = """
+spare(4)
+trainer.model.save(path)
+trainer.save(path)
+spare(128 + 16)
+print(nn.Trainer.load(path).steps)
+"""
+    assert python(SHORT_OF_MEMORY + script, tmp_path / "run").stdout == "1\n"
+
+
+@needs_plain_build
+def test_loading_without_the_memory_is_a_memory_error(tmp_path):
+    script = """
+import safetensors.numpy
+trainer.save(path)
+safetensors.numpy.save_file(trainer.model.state_dict(), path + ".torch")
+for megabytes in (2, 20, 50, 100):
+    spare(megabytes)
+    for load, suffix in ((nn.Trainer.load, ""), (trainer.model.load_torch_weights, ".torch")):
+        try:
+            load(path + suffix)
+            print("loaded")
+        except MemoryError:
+            print("short")
+"""
+    # A fixed threshold has malloc give freed tensors back, so that `spare` is exact.
+    result = python(
+        SHORT_OF_MEMORY + script, tmp_path / "run", environment={"MALLOC_MMAP_THRESHOLD_": "65536"}
+    )
+    assert result.stdout.split() == ["short"] * 4 + ["short", "loaded"] * 2
 
 
 def test_a_full_disk_leaves_the_old_file(tmp_path):

@@ -197,6 +197,14 @@ def test_state_dicts():
     assert_array_equal(live, state["dense.bias"])
 
 
+@pytest.mark.parametrize("view", [np.asarray, memoryview])
+def test_a_state_dict_may_swap_the_live_arrays(view):
+    model = nn.Sequential([nn.Dense(2, use_bias=False) for _ in range(2)], (2,))
+    before = list(model.state_dict().values())
+    model.load_state_dict(dict(zip(model.params, map(view, list(model.params.values())[::-1]))))
+    assert_array_equal(list(model.params.values()), before[::-1])
+
+
 def test_summary(capsys):
     text = nn.models.cnn((28, 28, 1), 10).summary()
     assert capsys.readouterr().out == text + "\n"

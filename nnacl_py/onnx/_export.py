@@ -9,7 +9,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from .. import _activations, layers
 from .._checks import Shape
-from .._files.container import PathLike, replace_file
+from .._files import formats
+from .._files.container import PathLike, checked_path
+from .._files.replacing import replace_file
 from .._model import Model
 from .._version import __version__
 from .._window import window_axes
@@ -282,7 +284,7 @@ def write_model(model: Model, path: PathLike) -> None:
         raise TypeError(f"model must be a Model, not {model!r}")
     if own := sorted({type(layer).__name__ for layer in model.layers if not _known_class(layer)}):
         raise ValueError(f"only built-in layers can be exported, not {', '.join(own)}")
-    b = Builder()
+    path, b = checked_path(path), Builder()
     values = [Value("input", model.input_shape, len(model.input_shape) == 3)]
     with model._lock:
         for node in model._nodes:
@@ -308,4 +310,5 @@ def write_model(model: Model, path: PathLike) -> None:
         producer_name="nnacl_py",
         producer_version=__version__,
     )
-    replace_file(path, proto.SerializeToString())
+    replace_file(path, [proto.SerializeToString()])
+    formats.warn_of_misleading_suffix(path, formats.ONNX)

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from .._arrays import Array
 from .._files.container import MAX_LAYERS, PathLike, checked_path
+from .._files.formats import ONNX, advice
 from .._graph import Input
 from .._model import Model
 from ._constants import FOLDERS, most_elements
@@ -265,7 +266,8 @@ def read_model(path: PathLike) -> Model:
                 onnx.load(path, "protobuf", load_external_data=False), os.path.dirname(path)
             )
     except DecodeError:
-        raise ValueError(f"cannot load {path}: it is truncated, or not an ONNX model") from None
+        cause = f"it is truncated, or not an ONNX model{advice(path, besides=ONNX)}"
+        raise ValueError(f"cannot load {path}: {cause}") from None
     except (ValueError, onnx.checker.ValidationError) as error:
         raise ValueError(f"cannot load {path}: {error}") from None
     except (TypeError, LookupError, AttributeError, ArithmeticError) as error:

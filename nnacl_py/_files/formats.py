@@ -1,0 +1,51 @@
+"""What to say when a file's name or content belongs to another format."""
+
+import os
+
+from .. import _checks
+from .tensors import starts_like_safetensors
+
+FROM_PYTORCH = (
+    "convert PyTorch's weights with safetensors.torch.save_file(torch.load(path, "
+    "map_location='cpu', weights_only=True), 'weights.safetensors'), and give that file to "
+    "load_torch_weights() or --weights"
+)
+SAFETENSORS, ONNX = ".safetensors", ".onnx"
+FORMAT_SUFFIXES = {
+    SAFETENSORS,
+    ONNX,
+    *(".pt", ".pth", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
+    *(".h5", ".hdf5", ".keras", ".pb", ".tflite", ".gguf", ".json"),
+}
+START_BYTES = 64
+
+
+def _suffix(path: str) -> str:
+    return os.path.splitext(os.fsdecode(path))[1].lower()
+
+
+def warn_of_misleading_suffix(path: str, written: str) -> None:
+    """``written`` is the suffix of the format that the file will have."""
+    if (suffix := _suffix(path)) in FORMAT_SUFFIXES - {written}:
+        writer = {ONNX: "nnacl_py.onnx.export(model, path)", SAFETENSORS: "save()"}.get(suffix)
+        _checks.warn(
+            f"{path} is written as {written[1:]}, which programs that read {suffix} files cannot "
+            f"open; end its name with {written}" + (f", or use {writer}" if writer else "")
+        )
+
+
+def advice(path: str, *, besides: str) -> str:
+    """For the error of a loader of ``besides``: how to read this file, if its format is known."""
+    with open(path, "rb") as file:
+        start = file.read(START_BYTES)
+    if besides != SAFETENSORS and starts_like_safetensors(start):
+        return "; for safetensors, use load_model() or load_torch_weights()"
+    if start.startswith(b"\x93NUMPY") or (start.startswith(b"PK") and b".npy" in start):
+        return "; for NumPy's arrays, use load_state_dict(numpy.load(path))"
+    if start.startswith(b"\x89HDF") or _suffix(path) == ".keras":
+        return "; export a Keras model to ONNX, and use nnacl_py.onnx.load()"
+    if start.startswith((b"PK", b"\x80")):
+        return f"; pickles are never read, so {FROM_PYTORCH}"
+    if besides != ONNX and start[0:3:2] == b"\x08\x12":  # the tags of its version and producer
+        return "; for ONNX, use nnacl_py.onnx.load()"
+    return ""

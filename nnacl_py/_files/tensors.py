@@ -1,0 +1,116 @@
+"""The safetensors format, one tensor at a time.
+
+The safetensors package copies or maps the whole file, and aborts the process if memory runs out.
+"""
+
+import io
+import json
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import Array
+from .._checks import Shape
+
+MAX_HEADER_BYTES = 16 << 20
+MAX_AXES = 32  # NumPy 1 takes no more
+LENGTH_BYTES = 8
+NUMPY_TYPES = {
+    "F16": "<f2",
+    "F32": "<f4",
+    "F64": "<f8",
+    "I64": "<i8",
+    "I32": "<i4",
+    "U8": "u1",
+    "BOOL": "?",
+}
+TYPE_NAMES = {np.dtype(kind): name for name, kind in NUMPY_TYPES.items()}
+STORED_TYPES = NUMPY_TYPES | {"BF16": "<u2"}
+
+
+def encode(arrays: Mapping[str, Array], metadata: dict[str, str]) -> list[bytes | memoryview]:
+    """A file's content, in pieces that share the arrays' memory."""
+    header: dict[str, Any] = {"__metadata__": metadata}
+    pieces, end = [], 0
+    # The widest types go first, which leaves every tensor aligned.
+    for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):
+        array = arrays[name]
+        start, end = end, end + array.nbytes
+        kind = TYPE_NAMES[array.dtype]
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": (start, end)}
+        pieces.append(array.ravel().data)
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > MAX_HEADER_BYTES:
+        raise ValueError(f"the model's description is over {MAX_HEADER_BYTES >> 20} MiB")
+    return [len(text).to_bytes(LENGTH_BYTES, "little"), text, *pieces]
+
+
+def starts_like_safetensors(start: bytes) -> bool:
+    return start[LENGTH_BYTES : LENGTH_BYTES + 1] == b"{"
+
+
+class Entry(NamedTuple):
+    start: int
+    end: int
+    dtype: str
+    shape: Shape
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    (start, end), shape = (
+        [_checks.integer(key, number, 0, _checks.MAX_ELEMENTS) for number in fields[key]]
+        for key in ("data_offsets", "shape")
+    )
+    return Entry(start, end, fields["dtype"], tuple(shape))
+
+
+def _damaged(cause: str) -> ValueError:
+    return ValueError(f"it is truncated or damaged ({cause})")
+
+
+class TensorReader:
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        file.seek(0)
+        header_bytes = int.from_bytes(file.read(LENGTH_BYTES), "little")
+        if header_bytes > MAX_HEADER_BYTES:
+            raise ValueError(f"its header claims more than {MAX_HEADER_BYTES >> 20} MiB")
+        try:
+            header = json.loads(file.read(header_bytes).decode())
+            self.metadata = dict(header.pop("__metadata__", None) or {})
+            self.entries = {name: _entry(fields) for name, fields in header.items()}
+        except (ValueError, TypeError, KeyError) as error:
+            raise _damaged(f"{type(error).__name__} in its header: {error}") from None
+        self._data_start = LENGTH_BYTES + header_bytes
+        self._check_filled(os.fstat(file.fileno()).st_size - self._data_start)
+
+    def _check_filled(self, data_bytes: int) -> None:
+        """So that no tensor can claim more memory than it has bytes in the file."""
+        reached = 0
+        for start, end in sorted(entry[:2] for entry in self.entries.values()):
+            if not reached == start <= end:
+                raise _damaged("its tensors overlap or leave a gap")
+            reached = end
+        if reached != data_bytes:
+            raise _damaged(f"its tensors should have {reached:,} bytes, not {data_bytes:,}")
+
+    def read(self, name: str) -> Array:
+        start, end, kind, shape = self.entries[name]
+        if kind not in STORED_TYPES:
+            raise ValueError(f"{name} has the unsupported type {kind}")
+        dtype = np.dtype(STORED_TYPES[kind])
+        if len(shape) > MAX_AXES or math.prod(shape) * dtype.itemsize != end - start:
+            raise _damaged(f"{name} does not have the bytes of its shape")
+        content = np.empty(end - start, np.uint8)
+        self._file.seek(self._data_start + start)
+        if self._file.readinto(content.data) != len(content):
+            raise _damaged(f"it ends within {name}")
+        values = content.view(dtype)
+        if kind == "BF16":  # NumPy has no such type; it is a float32's upper half
+            values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+        return values.reshape(shape)
