@@ -1,5 +1,6 @@
 """The IDX files of MNIST and its relatives."""
 
+import glob
 import gzip
 import io
 import math
@@ -67,7 +68,7 @@ def _read_idx(path: str, ranks: tuple[int, ...]) -> Array:
             raise ValueError(f"cannot read {path}: {error}") from None
 
 
-def idx_files(folder: str) -> dict[tuple[str, str], str]:
+def _files_in(folder: str) -> dict[tuple[str, str], str]:
     """Paths by split and kind. Copies of one file, packed or spelt otherwise, count once."""
     found, prefixes = {}, set()
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name, reverse=True):
@@ -80,6 +81,20 @@ def idx_files(folder: str) -> dict[tuple[str, str], str]:
             f"{folder} holds several data sets ({sorted(prefixes)}); give each a folder"
         )
     return found
+
+
+def idx_files(folder: str) -> dict[tuple[str, str], str]:
+    """Those in the folder, or else where torchvision puts them: in ``raw`` or ``MNIST/raw``."""
+    if files := _files_in(folder):
+        return files
+    for pattern in ("raw/", "*/raw/"):
+        places = [os.path.join(folder, name) for name in glob.glob(pattern, root_dir=folder)]
+        found = {place: files for place in sorted(places) if (files := _files_in(place))}
+        if len(found) > 1:
+            raise ValueError(f"{folder} holds several data sets; name one of {', '.join(found)}")
+        if found:
+            return found.popitem()[1]
+    return {}
 
 
 def _read_split(files: dict[tuple[str, str], str], split: str) -> Split:
@@ -98,7 +113,8 @@ def load_idx_dataset(folder: PathLike) -> tuple[Split, Split]:
     """Read ``(x_train, y_train), (x_test, y_test)``, with the images as uint8 NHWC.
 
     The folder holds ``train-images-idx3-ubyte``, ``train-labels-idx1-ubyte`` and the same for
-    ``t10k``. They may be gzipped, and may have a dot before ``idx``.
+    ``t10k``. They may be gzipped, and may have a dot before ``idx``. They may also lie in
+    ``raw`` or ``MNIST/raw`` under the folder, as torchvision leaves them.
     """
     files = idx_files(checked_path(folder))
     for split in ("train", "t10k"):

@@ -1,6 +1,7 @@
 """A folder of photos, one subfolder to a class."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from .. import _checks
 from .._arrays import Array
-from .._checks import Pair, Shape
+from .._checks import Shape
 from .._extras import needs_extra
 from .._files.container import PathLike, checked_path
 
@@ -42,40 +43,23 @@ def subfolders(folder: str) -> list[str]:
     )
 
 
-def _images_under(folder: str) -> list[str]:
+def images_under(folder: str) -> list[str]:
     names = sorted(
         name for name in os.listdir(folder) if _visible(name) and name.lower().endswith(EXTENSIONS)
     )
     paths = [path for name in names if not os.path.isdir(path := os.path.join(folder, name))]
     return paths + [
-        path for name in subfolders(folder) for path in _images_under(os.path.join(folder, name))
+        path for name in subfolders(folder) for path in images_under(os.path.join(folder, name))
     ]
 
 
-def _read_image(path: str, size: Pair) -> Array:
-    from PIL import Image, ImageOps
-
-    with open(path, "rb") as file:
-        try:
-            image: Image.Image = Image.open(file)
-            image.draft(None, (2 * max(size),) * 2)  # JPEG decodes much faster at a lower scale
-            image = ImageOps.exif_transpose(image)
-            if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-                image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
-            if image.has_transparency_data:
-                image = Image.alpha_composite(
-                    Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-                )
-            return np.asarray(
-                ImageOps.fit(image.convert("RGB"), size[::-1], Image.Resampling.BILINEAR)
-            )
-        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-            cause = (
-                "Pillow does not know its format"
-                if isinstance(error, Image.UnidentifiedImageError)
-                else error
-            )
-            raise ValueError(f"cannot read the image {path}: {cause}") from error
+def _checked_classes(classes: Any) -> list[str]:
+    if not _checks.is_sequence(classes) or not all(isinstance(name, str) for name in classes):
+        raise TypeError(f"classes must be a list of subfolders' names, not {classes!r}")
+    names = [str(name) for name in classes]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"classes repeats {_checks.listing(repeated)}")
+    return names
 
 
 class ImageFolder:
@@ -85,23 +69,41 @@ class ImageFolder:
     ``size`` (an integer or ``(height, width)``) and cropped in the middle. Hidden files and files
     that are not images are ignored.
 
+    ``classes`` fixes the numbering. Give a validation folder the training folder's: a class may
+    then be absent or empty, and images of any other class are an error.
+
     Attributes
     ----------
-    classes : the subfolders' names, sorted.
+    classes : as given, or else the subfolders' names, sorted.
     labels : each image's index into ``classes``.
     paths : each image's file.
     """
 
-    def __init__(self, folder: PathLike, size: int | Sequence[int]) -> None:
+    def __init__(
+        self, folder: PathLike, size: int | Sequence[int], *, classes: Sequence[str] | None = None
+    ) -> None:
         with needs_extra("images", "Pillow"):
             import PIL.Image  # noqa: F401
         self.size = _checks.pair("size", size)
-        self.classes = subfolders(checked_path(folder))
-        if not self.classes:
+        names = subfolders(checked_path(folder))
+        self.classes = names if classes is None else _checked_classes(classes)
+        if not names:
             raise ValueError(f"{folder} has no subfolders; it needs one of images for each class")
-        images = [_images_under(os.path.join(folder, name)) for name in self.classes]
-        if empty := [name for name, paths in zip(self.classes, images) if not paths]:
-            raise ValueError(f"these classes in {folder} have no images: {_checks.listing(empty)}")
+        found = {
+            name: paths for name in names if (paths := images_under(os.path.join(folder, name)))
+        }
+        if classes is None and (empty := [name for name in names if name not in found]):
+            raise ValueError(
+                f"these classes in {folder} have no images: {_checks.listing(empty)}; "
+                "remove them, or pass classes= to keep their numbers"
+            )
+        if unknown := sorted(found.keys() - set(self.classes)):
+            raise ValueError(
+                f"classes lacks these subfolders of {folder}: {_checks.listing(unknown)}"
+            )
+        if not found:
+            raise ValueError(f"the subfolders of {folder} have no images")
+        images = [found.get(name, []) for name in self.classes]
         self.paths = [path for paths in images for path in paths]
         self.labels = np.repeat(np.arange(len(images)), [len(paths) for paths in images])
 
@@ -113,10 +115,12 @@ class ImageFolder:
         return len(self.paths)
 
     def __getitem__(self, index: Any) -> Array:
+        from ._images import read_image
+
         rows = np.arange(len(self))[index]
         batch = np.empty((*rows.shape, *self.shape[1:]), np.uint8)
         for place in np.ndindex(rows.shape):
-            batch[place] = _read_image(self.paths[rows[place]], self.size)
+            batch[place] = read_image(self.paths[rows[place]], self.size)
         return batch
 
     def __repr__(self) -> str:

@@ -1,18 +1,23 @@
 """Scales pixels one batch at a time, so that a data set can stay uint8 or on disk."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import _checks
-from .._arrays import Array, float_array
+from .._arrays import Array, float_array, real_array
 from .._batches import indexable
 from .._checks import Shape
 
 # What torchvision's and timm's ImageNet weights expect, for pixels from 0 to 255.
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
+
+# Pixels that were never scaled reach the first, and scaled ones stay within the second.
+UNSCALED_PEAK = 16
+SCALED_PEAK = 2
 
 
 def _resampled(images: Array, axis: int, size: int) -> Array:
@@ -27,11 +32,29 @@ def _resampled(images: Array, axis: int, size: int) -> Array:
     return lower + (upper - lower) * weights
 
 
+def _scale_mismatch(batch: Array, mean: Array, std: Array) -> str | None:
+    """What to change, if the statistics are for 0..1 and the pixels for 0..255, or the reverse."""
+    low, high = float(batch.min()), float(batch.max())
+    are_pixels = batch.dtype == np.uint8 or (batch.ndim >= 3 and low >= 0)
+    if are_pixels and high >= UNSCALED_PEAK and (std < 1).all() and (abs(mean) <= 1).all():
+        return (
+            f"x has pixels up to {high:g}, but mean and std are for pixels from 0 to 1; "
+            "multiply both by 255, as IMAGENET_MEAN and IMAGENET_STD are"
+        )
+    if max(-low, high) <= SCALED_PEAK and (std >= UNSCALED_PEAK).all() and (batch % 1).any():
+        return (
+            f"x is scaled already, to {low:.3g}..{high:.3g}, but mean and std are for pixels "
+            "from 0 to 255; divide both by 255, or pass the pixels unscaled"
+        )
+    return None
+
+
 class Normalized:
     """A lazy ``(x - mean) / std``, in float32.
 
     ``mean`` and ``std`` are numbers or one value per channel; three values turn grey images into
-    RGB. ``size`` also resizes images, by linear interpolation.
+    RGB. ``size`` also resizes images, by linear interpolation. Statistics for pixels from 0 to 1
+    on pixels from 0 to 255, or the reverse, give a warning when rows are first read.
     """
 
     def __init__(
@@ -42,6 +65,12 @@ class Normalized:
         self._size = None if size is None else _checks.pair("size", size)
         if not (np.isfinite(self._mean).all() and (self._std > 0).all()):
             raise ValueError("mean must be finite, and std above 0")
+        self._scale_checked = False
+
+    @property
+    def classes(self) -> Any:
+        """Those of ``x``, where it has them."""
+        return self._x.classes
 
     @property
     def shape(self) -> Shape:
@@ -51,13 +80,18 @@ class Normalized:
         return len(self._x)
 
     def __getitem__(self, index: Any) -> Array:
-        batch = float_array("x", self._x[index])
+        stored = real_array("x", self._x[index])
+        batch = float_array("x", stored)
         channels = {batch.shape[-1] if batch.ndim else 1, self._mean.size, self._std.size} - {1}
         if len(channels) > 1:
             raise ValueError(
                 f"x has {batch.shape[-1:]} channels, "
                 f"but mean has {self._mean.size} and std {self._std.size}"
             )
+        if not self._scale_checked and stored.any():  # black says nothing of the scale
+            self._scale_checked = True
+            if advice := _scale_mismatch(stored, self._mean, self._std):
+                warnings.warn(advice, stacklevel=2)
         if self._size is not None:
             if batch.ndim < 3:
                 raise ValueError(f"size needs images, but x gave shape {batch.shape}")
