@@ -38,6 +38,7 @@ cdef extern from "net/program.h" nogil:
         MAX_DIMS
         MAX_SCALARS
         MAX_BUFFERS
+        CALL_STOPPED
     ctypedef struct Buffer:
         float *data
         size_t length
@@ -92,6 +93,31 @@ cdef object pin(array):
     while isinstance(array.base, np.ndarray):
         array = array.base
     return weakref.ref(array)
+
+
+cdef enum:
+    MOST_PROGRAMS = 8  # in one call
+
+
+cdef void execute(tuple programs, double *seconds) except *:
+    cdef const Instruction *codes[MOST_PROGRAMS]
+    cdef size_t counts[MOST_PROGRAMS]
+    cdef size_t i, size = 0, total = len(programs)
+    cdef Program program
+    if total > MOST_PROGRAMS:
+        raise ValueError(f"one call runs at most {MOST_PROGRAMS} programs")
+    for i in range(total):
+        program = <Program?>programs[i]
+        codes[i], counts[i], size = program.code, program.count, max(size, program.scratch_bytes)
+    cdef cnp.ndarray memory = scratch(size)
+    cdef void *data = cnp.PyArray_DATA(memory)
+    cdef int status = NNACL_OK
+    with nogil:
+        for i in range(total):
+            if status == NNACL_OK:
+                status = nnacl_run_program(codes[i], counts[i], data, size, seconds)
+    if status != NNACL_OK and status != CALL_STOPPED:
+        raise RuntimeError("the instruction set has changed since this program was planned")
 
 
 cdef class Program:
@@ -151,31 +177,16 @@ cdef class Program:
             raise MemoryError()
         self.code, self.capacity = <Instruction *>code, capacity
 
-    cdef void execute(self, Program then, double *seconds) except *:
-        cdef size_t size = max(self.scratch_bytes, then.scratch_bytes)
-        cdef cnp.ndarray memory = scratch(size)
-        cdef void *data = cnp.PyArray_DATA(memory)
-        cdef int status
-        with nogil:
-            status = nnacl_run_program(self.code, self.count, data, size, seconds)
-            if status == NNACL_OK:
-                status = nnacl_run_program(then.code, then.count, data, size, NULL)
-        if status != NNACL_OK:
-            raise RuntimeError("the instruction set has changed since this program was planned")
-
-    def run(self, Program then=None):
-        """Run this program, and ``then`` in the same call."""
-        self.execute(NOTHING if then is None else then, NULL)
+    def run(self, *then):
+        """Run this program and those of ``then`` in one call, unless a check among them stops."""
+        execute((self,) + then, NULL)
 
     def timed(self):
         """Run this program, and return the seconds that each operation took."""
         seconds = np.zeros(self.count)
         cdef double[::1] view = seconds
-        self.execute(NOTHING, &view[0])
+        execute((self,), &view[0])
         return seconds
-
-
-cdef Program NOTHING = Program()
 
 
 cdef float *plain_data(array, cnp.ndarray like):

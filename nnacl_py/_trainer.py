@@ -106,7 +106,7 @@ class Trainer:
                 value = self._gradients(x, target)
                 self._use_gradients(len(x))
                 return value
-            value = self._gradients(x, target, then=self._update_program())
+            value = self._gradients(x, target, self._update_program())
             self._position.steps += 1
             self._position.updates += 1
             return value
@@ -259,10 +259,10 @@ class Trainer:
         tape.call(call, [prediction, *results])
         return results
 
-    def _gradients(self, x: Array, target: Array, then: _core.Program | None = None) -> float:
+    def _gradients(self, x: Array, target: Array, *then: _core.Program) -> float:
         plan = self._filled_plan(x, target)
         self.model._counter[1] += 1
-        plan.run("forward", then)
+        plan.run("forward", *then)
         return float(plan.ports["value"])
 
     def _update_program(self) -> _core.Program:

@@ -2,12 +2,17 @@
 // it only checks its arguments and adds up its scratch, and then for real.
 #pragma once
 
+#include <string.h>
+
 #include "base/pool.h"
 #include "base/size.h"
 #include "kernels/table.h"
 #include "nnacl.h"
 
 enum { MAX_DIMS = 25, MAX_SCALARS = 4, MAX_BUFFERS = 13 };
+
+// A status beside nnacl.h's: nothing is wrong with the call, but the program is to go no further.
+enum { CALL_STOPPED = -1 };
 
 typedef struct {
   float *data;  // NULL where an optional buffer is absent
@@ -63,6 +68,15 @@ static inline float *optional_output(Call *call, const Buffer *buffer, size_t le
 static inline float *output(Call *call, const Buffer *buffer, size_t length) {
   require(call, buffer->data && buffer->writable && buffer->length == length);
   return buffer->data;
+}
+
+// A double travels as the floats that have its bits, and is only as aligned as they are.
+enum { FLOATS_PER_DOUBLE = sizeof(double) / sizeof(float) };
+
+static inline double stored_double(const float *stored) {
+  double value;
+  memcpy(&value, stored, sizeof value);
+  return value;
 }
 
 // By convention, the first two scalars of an operation that ends in a clamp.

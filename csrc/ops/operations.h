@@ -34,7 +34,11 @@
   X(sgd)                  \
   X(adam)                 \
   X(blend)                \
-  X(sum_squares)
+  X(sum_squares)          \
+  X(clip)                 \
+  X(stop_unless_finite)   \
+  X(stop_unless_within)   \
+  X(copy_pair_if_finite)
 
 #define DECLARE_OPERATION(name) Operation nnacl_op_##name;
 EACH_OPERATION(DECLARE_OPERATION)

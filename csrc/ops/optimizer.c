@@ -4,7 +4,7 @@
 
 #include "ops/operations.h"
 
-enum { FLOATS_PER_DOUBLE = sizeof(double) / sizeof(float), SQUARES_PIECE = 4096 };
+enum { SQUARES_PIECE = 4096 };
 
 typedef struct {
   const Kernels *kernels;
@@ -119,8 +119,19 @@ void nnacl_op_sum_squares(Call *call, const Arguments *args) {
                  (double *)nnacl_scratch(call, pieces * FLOATS_PER_DOUBLE)};
   nnacl_parallel(call, (Job){square_pieces, &job, pieces, SQUARES_PIECE / 2, 0});
   if (!running(call)) return;
-  double total;
-  memcpy(&total, stored, sizeof total);
+  double total = stored_double(stored);
   for (size_t piece = 0; piece < pieces; piece++) total += job.sums[piece];
   memcpy(stored, &total, sizeof total);
+}
+
+// g, the sum of all gradients' squares, the limit on their norm (doubles)
+void nnacl_op_clip(Call *call, const Arguments *args) {
+  size_t length = args->dims[0];
+  float *g = output(call, &args->buffers[0], length);
+  const float *squares = input(call, &args->buffers[1], FLOATS_PER_DOUBLE),
+              *limit = input(call, &args->buffers[2], FLOATS_PER_DOUBLE);
+  if (!running(call)) return;
+  double factor = stored_double(limit) / (sqrt(stored_double(squares)) + 1e-6);
+  Blend job = {call->kernels, length, g, (float[]){(float)factor, 0}, g};
+  if (factor < 1) nnacl_parallel(call, strip_job(blend_strips, &job, length, 4));
 }

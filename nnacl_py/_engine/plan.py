@@ -63,12 +63,12 @@ class Plan:
         """So that a MemoryError comes before any state has changed."""
         _core.scratch(self._scratch_bytes)
 
-    def run(self, section: str, then: _core.Program | None = None) -> None:
+    def run(self, section: str, *then: _core.Program) -> None:
         stages = self._sections[section]
         for i in range(0, len(stages) - 1, 2):
             stages[i].run()
             stages[i + 1]()
-        stages[-1].run(then)
+        stages[-1].run(*then)
 
     def timed(self, section: str) -> list[tuple[Step, float]]:
         seconds: list[float] = []

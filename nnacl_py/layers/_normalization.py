@@ -35,14 +35,19 @@ class StatisticsNormalization(Normalization):
         y, saved = Slot(call.shape), Slot((3, dims[0], dims[2]))
         shared = [call.x, self._value("weight"), self._value("bias"), saved]
         moments = call.input_moments if self._is_batch_norm and call.learns else None
+        running = list(self._state.values())
+        # New running statistics are made aside, since one NaN in them would stay for ever.
+        updated = [tape.compute("copy", (a.size,), [a], a.shape) for a in running if call.learns]
         tape.emit(
             "normalize",
             dims,
-            [*shared, call.addend, None if call.deferred else y, moments, *self._state.values()],
+            [*shared, call.addend, None if call.deferred else y, moments, *(updated or running)],
             (*call.clamp, self.eps, momentum),
             result=None if call.deferred else y,
             overwrites=[call.x, call.addend],
         )
+        if updated:
+            tape.emit("copy_pair_if_finite", (dims[2],), [*updated, *running])
 
         def backward(up: Upstream) -> Gradients:
             sums = call.output_norm.sums if call.output_norm else None
@@ -73,6 +78,7 @@ class BatchNorm(StatisticsNormalization, ActivatedLayer):
 
     Outside training, and when frozen, it uses ``state["running_mean"]`` and
     ``state["running_var"]``. ``momentum`` is the newest batch's weight in them, as in PyTorch.
+    A batch that would make them NaN or infinite leaves them as they are.
     """
 
     _is_batch_norm = True

@@ -6,8 +6,9 @@
 #include "isa/isa.h"
 #include "net/program.h"
 
-// A buffer's role is a letter: read, written, updated, positive, absent, or int64 that starts at 0.
-// 'k' holds pooling winners or labels, and 's' an optimizer's settings.
+// A buffer's role is a letter. Floats are read, written, updated or positive, and '-' is absent.
+// 32-bit integers are 'k', pooling winners or labels, or 'K' where they are written; 'n' holds
+// 64-bit counts. Doubles are 's', settings and limits, or 'd', a sum.
 typedef struct {
   const char *name, *roles;
   size_t lengths[MAX_BUFFERS], dims[MAX_DIMS];
@@ -16,16 +17,29 @@ typedef struct {
 
 static float *make_buffer(char role, size_t length, Placement placement) {
   if (role == '-') return NULL;
-  if (role == 'w') return guarded_floats(length, placement);
+  if (role == 'w' || role == 'K') return guarded_floats(length, placement);
   float *values = guarded_integers(length, placement);
-  const double settings[] = {0.1, 0.5, 0.9, 1, 0.1, 0.1};
+  const double settings[] = {0.1, 0.5, 0.9, 1, 0.1, 0.1}, sum = 0.0625;
+  const uint64_t counts[] = {2, 1, 0};
   for (size_t i = 0; i < length; i++) {
     if (role == 'p') values[i] += 4;
     if (role == 'k') memcpy(values + i, &(uint32_t){(uint32_t)(values[i] + 3)}, sizeof(float));
-    if (role == '0') values[i] = 0;
   }
   if (role == 's') memcpy(values, settings, length * sizeof(float));
+  if (role == 'd') memcpy(values, &sum, sizeof sum);
+  if (role == 'n') memcpy(values, counts, length * sizeof(float));
   return values;
+}
+
+static bool agree(char role, const float *found, const float *expected, size_t length) {
+  if (strchr("kKn", role)) return memcmp(found, expected, length * sizeof(float)) == 0;
+  const bool doubles = strchr("sd", role);
+  for (size_t i = 0; i < length; i += doubles ? FLOATS_PER_DOUBLE : 1) {
+    double a = doubles ? stored_double(found + i) : found[i];
+    double b = doubles ? stored_double(expected + i) : expected[i];
+    if (!(fabs(a - b) <= (doubles ? 1e-12 : 2e-3) * (1 + fabs(b)))) return false;
+  }
+  return true;
 }
 
 static void run(const Instruction *instruction, Placement placement) {
@@ -56,10 +70,8 @@ static void check_case(const Case *c, Placement placement) {
   nnacl_cap_isa(isa);
   for (size_t b = 0; c->roles[b]; b++) {
     const float *found = tested.args.buffers[b].data, *expected = portable.args.buffers[b].data;
-    for (size_t i = 0; found && i < c->lengths[b]; i++) {
-      float difference = fabsf(found[i] - expected[i]);
-      check_that(difference <= 2e-3f * (1 + fabsf(expected[i])), c->name, __FILE__, __LINE__);
-    }
+    check_that(!found || agree(c->roles[b], found, expected, c->lengths[b]), c->name, __FILE__,
+               __LINE__);
   }
   size_t bytes;
   tested.args.buffers[0].length++;
@@ -114,7 +126,7 @@ static void check_all(size_t r, size_t c, Placement placement) {
        {n, 4 * n, 4 * c, 4 * n, 4 * n, 0, 0, 0, 4 * c},
        {r, 1, 4, c, c, 1, 4, 1, 1, 1, 1, 0, 0, 0, 0, c},
        {0}},
-      {"max_pool", "rww", {12 * n, 6 * n, 6 * n}, {POOL}, {0, 2}},
+      {"max_pool", "rwK", {12 * n, 6 * n, 6 * n}, {POOL}, {0, 2}},
       {"max_pool_grad", "rwk", {6 * n, 12 * n, 6 * n}, {POOL}, {0}},
       {"average_pool", "rw", {12 * n, 6 * n}, {POOL, flag}, {0}},
       {"average_pool_grad", "rw", {6 * n, 12 * n}, {POOL, flag}, {0}},
@@ -137,7 +149,7 @@ static void check_all(size_t r, size_t c, Placement placement) {
       {"softmax_grad", "rwr", {n, n, n}, {r, c, flag}, {0}},
       {"binary", "rpw", {n, c, n}, {op, SHAPE(r, c), SHAPE(r, c), SHAPE(1, c)}, {-9, 9}},
       {"binary", "rpw", {r, n, n}, {op, SHAPE(r, c), SHAPE(r, 1), SHAPE(r, c)}, {-9, 9}},
-      {"dropout", "rw0", {n, n, 6}, {r, c, 1}, {0.5}},
+      {"dropout", "rwn", {n, n, 6}, {r, c, 1}, {0.5}},
       {"sum", "rw", {2 * n, 2 * c}, {2, r, c}, {0}},
       {"zero", "w", {n}, {n}, {0}},
       {"copy", "rw", {n, n}, {n}, {0}},
@@ -146,9 +158,13 @@ static void check_all(size_t r, size_t c, Placement placement) {
       {"cross_entropy", "rwwp", {n, n, 1, n}, {r, c}, {0, 1}},
       {"pointwise_loss", "rwwr", {n, n, 1, n}, {op % LOSS_KINDS, n}, {1, 1}},
       {"sgd", "suru", {8, n, n, n}, {n}, {0}},
-      {"adam", "surup0", {12, n, n, n, n, 2}, {n}, {0}},
+      {"adam", "surupn", {12, n, n, n, n, 2}, {n}, {0}},
       {"blend", "rru", {n, 2, n}, {n}, {0}},
-      {"sum_squares", "r0", {n, 2}, {n}, {0}},
+      {"sum_squares", "rd", {n, 2}, {n}, {0}},
+      {"clip", "uds", {n, 2, 2}, {n}, {0}},
+      {"stop_unless_finite", "r", {n}, {n}, {0}},
+      {"stop_unless_within", "dsK", {2, 2, 1}, {0}, {0}},
+      {"copy_pair_if_finite", "rrww", {n, n, n, n}, {n}, {0}},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) check_case(&cases[i], placement);
 }
