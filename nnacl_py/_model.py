@@ -1,7 +1,7 @@
 """A graph of layers with one input and one output."""
 
+import copy
 import functools
-import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -18,6 +18,7 @@ from ._engine.tape import Slot, Tape
 from ._files.container import PathLike, write_file
 from ._files.model import describe_model
 from ._graph import Input, Tensor, ancestry, batched_shapes, graph_nodes
+from ._locking import ModelLock
 from ._summary import summarize
 from .layers._base import Parameter, TrainableFunction
 from .layers._builtin import BuiltinLayer
@@ -68,7 +69,7 @@ class Model:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = ModelLock()
         self._arena = Arena()
         self._layers = {node.name: node.layer for node in self._nodes}
         self._weighted = [node.layer for node in self._nodes if node.layer._parameters]
@@ -83,6 +84,27 @@ class Model:
         vars(self).update(state, _counter=state["_counter"].copy())
         self._tensors = self._replay(Input(self._row_shapes[0]))
         self._start_afresh()
+        if snapshot := vars(self).pop("_snapshot", None):
+            for key, array in self._live_arrays().items():
+                array[...] = snapshot[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle reads the layers later, without the lock. Copies cannot stand in for them, since
+        # an optimizer or another model in the same pickle may share them.
+        with self._lock:
+            whole_step = {"_snapshot": self.state_dict(), "_counter": self._counter.copy()}
+            return object.__new__, (type(self),), self.__getstate__() | whole_step
+
+    def __copy__(self) -> "Model":
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        twin = memo[id(self)] = object.__new__(type(self))
+        with self._lock:
+            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def _replay(self, input: Tensor) -> list[Tensor]:
         tensors = [input]

@@ -1,6 +1,9 @@
 """Living inside somebody else's process."""
 
+import copy
 import os
+import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +13,7 @@ import threadpoolctl
 
 import nnacl_py as nn
 
-from .support import assert_same_arrays, needs_plain_build, python
+from .support import Scale, assert_same_arrays, needs_plain_build, python
 
 PRELUDE = """
 import os, sys, threading, time
@@ -58,6 +61,144 @@ sys.exit(os.waitpid(child, 0)[1] if child else 0)
 """
     first, second = python(PRELUDE + script, environment={"NNACL_ISA": isa}).stdout.splitlines()
     assert first == second
+
+
+class Meddling(Scale):
+    """Has another thread train, if it can, at the moment when this layer is being copied."""
+
+    meddle = None
+
+    def __getstate__(self):
+        self.meddle()
+        return super().__getstate__()
+
+    def get_config(self):
+        self.meddle()
+        return {}
+
+
+def through_a_file(model, path):
+    model.save(path)
+    return nn.load_model(path, [Meddling])
+
+
+@pytest.mark.parametrize(
+    "clone",
+    [lambda m, _: copy.deepcopy(m), lambda m, _: pickle.loads(pickle.dumps(m)), through_a_file],
+    ids=["deepcopy", "pickle", "save"],
+)
+def test_a_copy_made_while_a_thread_trains_is_a_whole_step(clone, tmp_path, monkeypatch):
+    layers = [nn.Flatten(), nn.Dense(4), Meddling(), nn.BatchNorm(), nn.Dropout(0.5), nn.Dense(10)]
+    model = nn.Sequential(layers, X.shape[1:])
+    training = threading.Thread(target=nn.Trainer(model).step, args=(X, Y))
+
+    def meddle(self):
+        training.start()
+        training.join(0.2)
+
+    before = model.state_dict()
+    monkeypatch.setattr(Meddling, "meddle", meddle)
+    twin = clone(model, tmp_path / "model")
+    training.join()
+    assert_same_arrays(twin.state_dict(), before)
+    nn.Trainer(twin).step(X, Y)
+    assert_same_arrays(twin.state_dict(), model.state_dict())
+
+
+def test_one_pickle_keeps_layers_shared():
+    base = nn.Sequential([nn.Dense(2)], (2,))
+    models = base, nn.Sequential([base, nn.Dense(1)], (2,)), copy.copy(base)
+    first, *others = (model.layers[0] for model in pickle.loads(pickle.dumps(models)))
+    assert others == [first, first] and first is not base.layers[0]
+
+
+FORKING = """
+import copy, signal
+from tests.support import Scale
+signal.alarm(60)
+
+def in_child(check):
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        try:
+            print(check(), flush=True)
+        except RuntimeError as error:
+            print(error, flush=True)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+def test_a_fork_while_threads_train_sees_whole_steps():
+    """Each step also calls a second model, whose lock the fork must not take too early."""
+    script = """
+teacher = nn.Sequential([nn.Dense(10)], (1,))
+
+def distil(prediction, target):
+    time.sleep(0.002)
+    return nn.MeanSquaredError()(prediction, teacher.predict(target[:, None]))
+
+def new_trainer():
+    layers = [nn.Flatten(), nn.BatchNorm(), nn.Dropout(0.5), nn.Dense(10)]
+    return nn.Trainer(nn.Sequential(layers, x.shape[1:]), distil)
+
+def train(trainer):
+    while not done:
+        trainer.step(x, y)
+
+def is_whole(trainer):
+    unbroken = new_trainer()
+    for _ in range(trainer.steps + 1):
+        unbroken.step(x, y)
+    (thread := threading.Thread(target=trainer.step, args=(x, y))).start()
+    thread.join()
+    states = (t.model.state_dict().values() for t in (trainer, unbroken))
+    return all(map(np.array_equal, *states))
+
+done, trainers = False, [new_trainer() for _ in range(3)]
+for trainer in trainers:
+    trainer.step(x, y)
+    threading.Thread(target=train, args=(trainer,), daemon=True).start()
+for _ in range(3):
+    in_child(lambda: all(map(is_whole, trainers)))
+done = True
+"""
+    assert python(PRELUDE + FORKING + script).stdout.split() == ["True"] * 3
+
+
+def test_a_custom_layer_may_fork():
+    script = """
+class Forking(Scale):
+    def forward(self, training):
+        in_child(lambda: len(model.state_dict()))
+        super().forward(training)
+
+model = nn.Sequential([Forking()], (1,))
+model.predict([[1]])
+"""
+    assert python(PRELUDE + FORKING + script).stdout == "1\n"
+
+
+def test_a_call_that_outlasts_a_forks_patience_is_an_error_in_the_child():
+    script = """
+nn._locking.FORK_PATIENCE_SECONDS = 0.01
+begun, forked = threading.Event(), threading.Event()
+
+class Waiting(Scale):
+    def forward(self, training):
+        begun.set()
+        forked.wait()
+
+model = nn.Sequential([Waiting()], (1,))
+threading.Thread(target=model.predict, args=([[1]],)).start()
+begun.wait()
+in_child(model.state_dict)
+in_child(lambda: trainer.model.predict(x).shape)
+forked.set()
+print(len(model.state_dict()))
+"""
+    refused, *others = python(PRELUDE + FORKING + script).stdout.splitlines()
+    assert "forked while another thread" in refused and others == ["(32, 10)", "1"]
 
 
 def test_exit_while_a_thread_is_training():
