@@ -1,4 +1,7 @@
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ from PIL import Image
 import nnacl_py as nn
 from nnacl_py._cli.command import main
 
-from .support import assert_same_arrays, python
+from .support import ROOT, assert_same_arrays, python
 from .test_data import write_idx_folder
 
 
@@ -27,6 +30,24 @@ def test_the_default_run_and_info():
     settings = {"NNACL_ISA": "portable", "NNACL_NUM_THREADS": "5"}
     info = python(None, "-m", "nnacl_py", "info", environment=settings).stdout
     assert info == f"nnacl_py {nn.__version__}\ninstruction set: portable\nthreads: 5\n"
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize(
+    ("arguments", "closed"),
+    [("info", "stdout"), ("train --epochs 0", "stdout"), ("train --epochs 1", "stderr")],
+)
+def test_a_reader_that_has_gone_causes_no_traceback(arguments, closed, unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        result = subprocess.run(
+            [sys.executable, "-m", "nnacl_py", *arguments.split()],
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+            cwd=ROOT,
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, closed: pipe},
+        )
+    assert result.returncode == 141 and b"pipe" not in (result.stderr or b"")
 
 
 NPZ_FORMS = {
@@ -66,6 +87,52 @@ def test_resume_gives_the_bits_of_an_unbroken_run(train, tmp_path):
     for _ in range(2):  # the second has nothing left to do
         assert train("--epochs", 3, "--checkpoint", tmp_path / "parts", "--resume") == expected
     assert (tmp_path / "whole").read_bytes() == (tmp_path / "parts").read_bytes()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def train_into(path, *arguments):
+    settings = ("--model", "mlp", "--epochs", 1, "--checkpoint", path, *arguments)
+    return main(["train", *map(str, settings)])
+
+
+def test_forgetting_resume_never_loses_a_checkpoint(tmp_path, capsys):
+    path, runs = tmp_path / "F", []
+    for seed in range(4):
+        assert train_into(path, "--seed", seed) == 0
+        assert (f"kept as {path}.previous" in capsys.readouterr().err) == (seed > 0)
+        runs.append(path.read_bytes())
+        path.chmod(0o640)
+    assert len(set(runs)) == 4
+    names = ["F.previous.1", "F.previous.2", "F.previous", "F"]
+    assert contents(tmp_path) == dict(zip(names, runs))
+    assert (tmp_path / "F.previous").stat().st_mode & 0o777 == 0o640
+    assert train_into(path, "--resume", "--epochs", 2) == 0
+    assert contents(tmp_path) == dict(zip(names, [*runs[:3], path.read_bytes()]))
+
+
+def test_a_run_that_fails_before_saving_leaves_the_checkpoint_to_resume(tmp_path):
+    path = tmp_path / "F"
+    train_into(path)
+    saved = path.read_bytes()
+    assert train_into(path, "--data", "nowhere") == 1
+    assert train_into(path, "--epochs", 0) == 0
+    path.chmod(0o444)
+    assert train_into(path) == 1
+    path.chmod(0o644)
+    assert contents(tmp_path) == {"F": saved}
+    for _ in range(2):
+        assert train_into(path, "--lr", 1e30) == 1
+        assert contents(tmp_path) == {"F": saved, "F.previous": saved}
+
+
+def test_the_file_behind_a_linked_checkpoint_is_kept(tmp_path):
+    (tmp_path / "elsewhere").write_bytes(b"an earlier run")
+    (tmp_path / "F").symlink_to("elsewhere")
+    assert train_into(tmp_path / "F") == 0
+    assert (tmp_path / "F.previous").read_bytes() == b"an earlier run"
 
 
 def write_photos(folder, rng):

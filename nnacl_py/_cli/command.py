@@ -1,7 +1,10 @@
 """The arguments, and the rule that a user's mistake is one line."""
 
 import argparse
+import os
+import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -63,6 +66,12 @@ def _parser() -> argparse.ArgumentParser:
 
 def _check(args: argparse.Namespace) -> None:
     imported = args.model.lower().endswith(".onnx")
+    if args.model.lower().endswith((".pt", ".pth")):
+        raise ValueError(
+            f"--model {args.model} is named as PyTorch's pickles are, which are never read; "
+            "convert a model with torch.onnx.export(model, (x,), 'model.onnx'), or its weights, "
+            "for --weights, with safetensors.torch.save_file(state_dict, 'weights.safetensors')"
+        )
     if args.model not in models.__all__ and not imported:
         raise ValueError(
             f"--model must be {', '.join(models.__all__)} or an .onnx file, not {args.model!r}"
@@ -78,17 +87,44 @@ def _check(args: argparse.Namespace) -> None:
         _checks.finite("--lr", args.lr, 0)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
+    print("nnacl_py: warning:", message, file=sys.stderr)
+
+
+def _info() -> None:
+    text = f"nnacl_py {__version__}\ninstruction set: {isa()}\nthreads: {get_num_threads()}\n"
+    print(text, end="")  # one write, so that `head -1` cannot close the pipe halfway
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     args = _parser().parse_args(arguments)
     if args.command == "info":
-        print(f"nnacl_py {__version__}\ninstruction set: {isa()}\nthreads: {get_num_threads()}")
+        _info()
         return 0
     try:
         _check(args)
-        train(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            train(args)
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        raise
     except (ValueError, OSError, ImportError, MemoryError) as error:
         print("nnacl_py: error:", *(str(error) or "out of memory").split(), file=sys.stderr)
         return 1
     return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        try:
+            return _run(arguments)
+        finally:
+            print(end="", flush=True)
+    except BrokenPipeError:
+        # The reader has gone. Python flushes both streams at exit, and would complain again.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for descriptor in (1, 2):
+            os.dup2(nowhere, descriptor)
+        return 128 + signal.SIGPIPE

@@ -1,6 +1,8 @@
 """``python -m nnacl_py train``."""
 
+import functools
 import math
+import os
 import sys
 import time
 from argparse import Namespace
@@ -16,7 +18,9 @@ from .._runtime import get_num_threads, isa
 from .._trainer import Trainer
 from ..layers import Dense, Reshape, Softmax
 from ..optimizers import Adam
-from .datasets import Dataset, read_dataset
+from .dataset import Dataset
+from .previous import keep_previous
+from .sources import read_dataset
 
 IMAGENET_MODELS = ("resnet18", "resnet50", "mobilenet_v2")
 
@@ -32,6 +36,13 @@ def _scaled(
         mean, std = np.array([data.IMAGENET_MEAN, data.IMAGENET_STD]) * dataset.white / 255
         return data.Normalized(x, mean, std, size=size)
     return data.Normalized(x, 0, [dataset.white] * (3 if rgb else 1), size=size)
+
+
+def _scaling_note(white: float, normalization: str) -> str:
+    scaling = "values are used as they are" if white == 1 else f"pixels are divided by {white:g}"
+    if normalization == "imagenet":
+        return f"{scaling}, then normalised by ImageNet's mean and std"
+    return scaling
 
 
 def _adapted(model: Model, row_shape: _checks.Shape, classes: int, seed: int) -> Model:
@@ -88,8 +99,11 @@ def _new_trainer(
     return Trainer(model, optimizer=Adam(), seed=args.seed)
 
 
-def _prepare(args: Namespace) -> tuple[Trainer, list[tuple[Any, Any]]]:
-    """The trainer, and the scaled training and test sets. A file's own settings come first."""
+def _prepare(args: Namespace) -> tuple[Trainer, list[tuple[Any, Any]], list[str]]:
+    """The trainer, the scaled training and test sets, and what to say of them.
+
+    A file's own settings come first.
+    """
     trainer = Trainer.load(args.checkpoint) if args.resume else None
     imported = (
         onnx.load(args.model) if trainer is None and args.model not in models.__all__ else None
@@ -109,9 +123,11 @@ def _prepare(args: Namespace) -> tuple[Trainer, list[tuple[Any, Any]]]:
     size = args.size and _checks.pair("--size", args.size)
     if fixed is not None and len(fixed.input_shape) == 3:
         size = (fixed.input_shape[0], fixed.input_shape[1])
-    dataset = read_dataset(
-        args.data, size or ((224, 224) if args.model in IMAGENET_MODELS else (32, 32))
-    )
+    # The command's checkpoints that lack the mark were trained with any floats in 0..255 as pixels.
+    settings = trainer.model.metadata if trainer else {}
+    fractional_pixels = "normalize" in settings and not settings.get("whole_pixels")
+    photo_size = size or ((224, 224) if args.model in IMAGENET_MODELS else (32, 32))
+    dataset = read_dataset(args.data, photo_size, fractional_pixels)
     rgb = bool(pretrained and not source) or any(
         m is not None and m.input_shape[2:] == (3,) for m in (fixed, source)
     )
@@ -124,23 +140,31 @@ def _prepare(args: Namespace) -> tuple[Trainer, list[tuple[Any, Any]]]:
     if known and dataset.class_names and known != dataset.class_names:
         raise ValueError(f"the checkpoint was trained on other classes: {_checks.listing(known)}")
     trainer.model.metadata |= {"normalize": normalization, "classes": dataset.class_names}
+    if not fractional_pixels:
+        trainer.model.metadata["whole_pixels"] = True
     if args.lr is not None:
         trainer.optimizer.lr = args.lr
-    return trainer, list(sets)
+    return trainer, list(sets), [*dataset.summary(), _scaling_note(dataset.white, normalization)]
 
 
 def train(args: Namespace) -> None:
-    trainer, (training, test) = _prepare(args)
+    trainer, (training, test), notes = _prepare(args)
     batch_size = args.batch_size or trainer.model.metadata.get("batch_size", 64)
     trainer.model.metadata["batch_size"] = batch_size
+    epochs = max(args.epochs - trainer.epoch, 0)
+    fit = functools.partial(
+        trainer.fit, *training, batch_size=batch_size, validation=test, checkpoint=args.checkpoint
+    )
+    fit(epochs=0)  # only its checks, so that a mistake is one line and touches no file
+    _say("\n".join(notes))
+    if epochs and args.checkpoint and not args.resume and os.path.exists(args.checkpoint):
+        _say(keep_previous(args.checkpoint))
     start = time.perf_counter()
     try:
-        epochs = max(args.epochs - trainer.epoch, 0)
-        history = trainer.fit(
-            *training, epochs, batch_size, validation=test, checkpoint=args.checkpoint
-        )
+        history = fit(epochs=epochs)
     except KeyboardInterrupt:
-        if args.checkpoint and all(np.isfinite(a).all() for a in trainer.model.params.values()):
+        finite = all(np.isfinite(a).all() for a in trainer.model.params.values())
+        if epochs and args.checkpoint and finite:
             trainer.save(args.checkpoint)
             _say(f"saved {args.checkpoint}; --resume goes on from here")
         raise

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,14 +43,13 @@ def subfolders(folder: str) -> list[str]:
     )
 
 
-def images_under(folder: str) -> list[str]:
-    names = sorted(
-        name for name in os.listdir(folder) if _visible(name) and name.lower().endswith(EXTENSIONS)
-    )
-    paths = [path for name in names if not os.path.isdir(path := os.path.join(folder, name))]
-    return paths + [
-        path for name in subfolders(folder) for path in images_under(os.path.join(folder, name))
-    ]
+def images_under(folder: str) -> Iterator[str]:
+    for name in sorted(os.listdir(folder)):
+        is_image = _visible(name) and name.lower().endswith(EXTENSIONS)
+        if is_image and not os.path.isdir(path := os.path.join(folder, name)):
+            yield path
+    for name in subfolders(folder):
+        yield from images_under(os.path.join(folder, name))
 
 
 def _checked_classes(classes: Any) -> list[str]:
@@ -89,9 +88,8 @@ class ImageFolder:
         self.classes = names if classes is None else _checked_classes(classes)
         if not names:
             raise ValueError(f"{folder} has no subfolders; it needs one of images for each class")
-        found = {
-            name: paths for name in names if (paths := images_under(os.path.join(folder, name)))
-        }
+        listed = {name: list(images_under(os.path.join(folder, name))) for name in names}
+        found = {name: paths for name, paths in listed.items() if paths}
         if classes is None and (empty := [name for name in names if name not in found]):
             raise ValueError(
                 f"these classes in {folder} have no images: {_checks.listing(empty)}; "

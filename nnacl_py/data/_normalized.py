@@ -1,6 +1,5 @@
 """Scales pixels one batch at a time, so that a data set can stay uint8 or on disk."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -91,7 +90,7 @@ class Normalized:
         if not self._scale_checked and stored.any():  # black says nothing of the scale
             self._scale_checked = True
             if advice := _scale_mismatch(stored, self._mean, self._std):
-                warnings.warn(advice, stacklevel=2)
+                _checks.warn(advice)
         if self._size is not None:
             if batch.ndim < 3:
                 raise ValueError(f"size needs images, but x gave shape {batch.shape}")

@@ -1,0 +1,35 @@
+"""A classifier's data, whatever it was read from."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import Array
+
+MOST_CLASSES_LISTED = 20
+
+
+class Dataset(NamedTuple):
+    train: tuple[Any, Array]
+    test: tuple[Any, Array]
+    white: float  # the value of a white pixel
+    class_names: list[str] | None = None
+    notes: Sequence[str] = ()  # what the reader decided, for the user to check
+
+    @property
+    def classes(self) -> int:
+        return int(max(self.train[1].max(), self.test[1].max())) + 1
+
+    def class_name(self, label: int) -> str:
+        return self.class_names[label] if self.class_names else str(label)
+
+    def summary(self) -> list[str]:
+        train, test = (np.bincount(y, minlength=self.classes) for _, y in (self.train, self.test))
+        counts = [f"{self.class_name(c)} ({train[c]}+{test[c]})" for c in range(self.classes)]
+        return [
+            *self.notes,
+            f"{train.sum()} training rows and {test.sum()} test rows, in {self.classes} classes: "
+            + _checks.listing(counts, MOST_CLASSES_LISTED),
+        ]

@@ -1,0 +1,167 @@
+"""Rows and labels from an ``.npz`` file."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import Array, real_array
+from ..data._normalized import SCALED_PEAK, UNSCALED_PEAK
+from .dataset import Dataset
+from .splits import HELD_OUT, TRAINING
+
+MOST_CLASSES = 1_000_000
+ROW_WORDS = ("x", "images", "image", "imgs", "data", "features", "inputs")
+LABEL_WORDS = ("y", "labels", "label", "targets", "target")
+HOW_TO_SAVE = "np.savez(path, x_train=..., y_train=..., x_test=..., y_test=...)"
+
+
+def _keys_for(keys: list[str], split: str, words: tuple[str, ...]) -> list[str]:
+    """Such as ``x_train``, ``X_train``, ``trainX`` or ``train_set_x``. The first form wins."""
+    if (usual := f"{words[0]}_{split}") in keys:
+        return [usual]
+    word = f"({'|'.join(words)})"
+    pattern = re.compile(f"{word}{split}|{split}(set)?{word}")
+    return [key for key in keys if pattern.fullmatch(re.sub(r"[\W_]", "", key.lower()))]
+
+
+def _pair_of_keys(keys: list[str], splits: tuple[str, ...]) -> tuple[str, str]:
+    for split in splits:
+        x, y = _keys_for(keys, split, ROW_WORDS), _keys_for(keys, split, LABEL_WORDS)
+        if x and y:
+            if len(x) + len(y) > 2:
+                raise ValueError(f"of {', '.join(x + y)}, keep one key for rows and one for labels")
+            return x[0], y[0]
+    raise ValueError(
+        f"it has no pair x_{splits[0]}, y_{splits[0]} among its keys ({_checks.listing(keys)}); "
+        f"save it with {HOW_TO_SAVE}"
+    )
+
+
+def _stored(arrays: Mapping[str, Array], key: str) -> Array:
+    try:
+        return np.asarray(arrays[key])
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise ValueError(
+            f"{key} holds Python objects, and pickles are never read; "
+            f"save {key}.astype(str) for names, or {key}.astype('float32') for numbers"
+        ) from None
+
+
+def _is_whole(x: Array) -> bool:
+    pieces = np.array_split(x, 64)  # bounds the temporary arrays
+    return x.dtype.kind != "f" or all((piece == np.floor(piece)).all() for piece in pieces)
+
+
+def _as_rows(key: str, x: Array, notes: list[str]) -> Array:
+    x = real_array(key, x)
+    if not 2 <= x.ndim <= 4 or x.size == 0:
+        raise ValueError(f"{key} must hold images or rows of features, not have shape {x.shape}")
+    if x.dtype.kind == "f":
+        axes, largest = tuple(range(1, x.ndim)), np.finfo(np.float32).max
+        if not (finite := (x.min(axes) >= -largest) & (x.max(axes) <= largest)).all():
+            raise ValueError(f"{key} has NaN or an infinite value in row {finite.argmin()}")
+    if x.ndim == 4:
+        conversion = f"{key}.transpose(0, 2, 3, 1)"
+        if x.shape[1] in (1, 3) and min(x.shape[2:]) > 4:
+            notes.append(f"{key} of shape {x.shape} is NCHW, and is read as {conversion}")
+            return np.moveaxis(x, 1, -1)
+        if x.shape[1] < x.shape[2] == x.shape[3]:
+            _checks.warn(
+                f"{key} of shape {x.shape} is read as NHWC; if it is NCHW, save {conversion}"
+            )
+    return x[..., None] if x.ndim == 3 else x
+
+
+def _as_labels(key: str, y: Array) -> Array:
+    """Class numbers, or names."""
+    in_a_column = y.size > 0 and y.shape in ((y.size,), (y.size, 1))
+    if y.dtype.kind in "SU" and in_a_column:
+        return (np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y).reshape(-1)
+    if y.dtype.kind in "biuf":
+        if in_a_column and 0 <= float(y.min()) <= float(y.max()) < MOST_CLASSES and _is_whole(y):
+            return y.reshape(-1).astype(np.int64)
+        if y.ndim == 2 and y.size and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+            return y.argmax(1)
+    raise ValueError(f"{key} must hold one class number, from 0, or one name for each row")
+
+
+def _numbered(labels: dict[str, Array]) -> tuple[Array, Array, list[str] | None]:
+    (train_key, train), (test_key, test) = labels.items()
+    if train.dtype.kind != test.dtype.kind:
+        raise ValueError(f"{train_key} and {test_key} must both hold names, or both numbers")
+    if train.dtype.kind != "U":
+        return train, test, None
+    names, numbers = np.unique(train, return_inverse=True)
+    if unknown := np.setdiff1d(test, names).tolist():
+        listed = _checks.listing([repr(name) for name in unknown])
+        raise ValueError(f"{test_key} has classes that {train_key} lacks: {listed}")
+    return numbers, np.searchsorted(names, test), names.tolist()
+
+
+def _white(key: str, x: Array, fractional_pixels: bool) -> float:
+    """Floats count as pixels if they are whole numbers in 0..255; others are scaled already."""
+    if x.dtype.kind in "iu":
+        return 1 if x.max() <= 1 else max(255, float(x.max()))
+    if not (x.min() >= 0 and 1 < x.max() <= 255):
+        return 1
+    if fractional_pixels or _is_whole(x):
+        return 255
+    if x.ndim > 2 and x.max() >= UNSCALED_PEAK:
+        _checks.warn(
+            f"{key} reaches {x.max():g}, but only whole numbers count as pixels; "
+            "if these are pixels, save them rounded or divided by 255"
+        )
+    return 1
+
+
+def _check_same_scale(rows: dict[str, Array]) -> None:
+    (low, scaled), (high, pixels) = sorted(rows.items(), key=lambda item: float(item[1].max()))
+    if (
+        scaled.max() <= SCALED_PEAK
+        and pixels.max() >= UNSCALED_PEAK
+        and _is_whole(pixels)
+        and not _is_whole(scaled)
+    ):
+        raise ValueError(
+            f"{high} holds pixels up to {pixels.max():g}, but {low} is scaled, "
+            f"up to {scaled.max():g}; scale both or neither"
+        )
+
+
+def _dataset(arrays: Mapping[str, Array], fractional_pixels: bool) -> Dataset:
+    keys = list(arrays)
+    if any(key.endswith("/data.pkl") for key in keys):
+        raise ValueError(
+            "it is PyTorch's pickle, which is never read; "
+            f"torch.load it, and save each tensor's .numpy() with {HOW_TO_SAVE}"
+        )
+    pairs = _pair_of_keys(keys, TRAINING), _pair_of_keys(keys, HELD_OUT)
+    notes = [f"training on {', '.join(pairs[0])}, testing on {', '.join(pairs[1])}"]
+    rows = {x: _as_rows(x, _stored(arrays, x), notes) for x, _ in pairs}
+    labels = {y: _as_labels(y, _stored(arrays, y)) for _, y in pairs}
+    for x, y in pairs:
+        if len(rows[x]) != len(labels[y]):
+            raise ValueError(f"{x} has {len(rows[x])} rows but {y} has {len(labels[y])}")
+    _check_same_scale(rows)
+    (train_key, x_train), (_, x_test) = rows.items()
+    y_train, y_test, names = _numbered(labels)
+    white = _white(train_key, x_train, fractional_pixels)
+    return Dataset((x_train, y_train), (x_test, y_test), white, names, notes)
+
+
+def read_npz(path: str, fractional_pixels: bool) -> Dataset:
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            return _dataset(arrays, fractional_pixels)
+    except zipfile.BadZipFile as error:
+        raise ValueError(
+            f"cannot read {path} as an .npz file: {error}; one is saved with {HOW_TO_SAVE}"
+        ) from None
+    except (ValueError, TypeError, EOFError, zlib.error) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
