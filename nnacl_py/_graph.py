@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _checks
@@ -80,6 +80,33 @@ def ancestry(start: Tensor, end: Tensor) -> list[Tensor]:
             found.add(tensor)
             unvisited += tensor._inputs
     return sorted(found, key=lambda tensor: tensor._serial)
+
+
+class AutomaticName(str):
+    """Models that share a layer may number it differently, so they know its name by identity."""
+
+
+def name_layers(nodes: Sequence[Node]) -> None:
+    """A layer keeps the name that an earlier model gave it, unless names would then repeat."""
+    names = [node.layer.name or node.name for node in nodes]
+    repeats = len(set(names)) < len(names)
+    for node in nodes:
+        if node.layer.name is None or (repeats and node.layer._given_name is None):
+            node.layer.name = node.layer._name_from_model = AutomaticName(node.name)
+
+
+def find_layer(layers: Mapping[str, "TrainableFunction"], name: str) -> "TrainableFunction":
+    """By a layer's own ``name``, or by its key in ``layers``."""
+    if name in layers and not isinstance(name, AutomaticName):
+        return layers[name]
+    candidates = itertools.chain(
+        (layer for layer in layers.values() if layer.name is name),
+        [layers[name]] if name in layers else [],
+        (layer for layer in layers.values() if layer.name == name),
+    )
+    if (found := next(candidates, None)) is None:
+        raise ValueError(f"no layer is named {name!r}; there are {_checks.listing(list(layers))}")
+    return found
 
 
 def _layer_names(layers: Sequence["TrainableFunction"]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -9,31 +10,25 @@ from typing import Any
 import numpy as np
 
 from . import _checks, _weights
-from ._arrays import Array, check_shape, real_array
+from ._arrays import Array, real_array
 from ._batches import batch_ranges, indexable
 from ._checks import Shape
 from ._engine.lowering import ForwardPass
+from ._engine.memory import plan_memory
 from ._engine.plan import Arena, Plan, Ports
 from ._engine.tape import Slot, Tape
 from ._files.container import PathLike, write_file
 from ._files.model import describe_model
-from ._graph import Input, Tensor, ancestry, batched_shapes, graph_nodes
+from ._graph import Input, Tensor, ancestry, batched_shapes, find_layer, graph_nodes, name_layers
+from ._layout_hints import check_batch_shape, shape_hint
 from ._locking import ModelLock
+from ._model_checks import check_runs_in_model, warn_of_channels_first, warn_of_twins
 from ._summary import summarize
 from .layers._base import Parameter, TrainableFunction
 from .layers._builtin import BuiltinLayer
 
-
-def _check_runs_in_model(layer: TrainableFunction) -> None:
-    kind = type(layer)
-    if issubclass(kind, BuiltinLayer) and (kind.forward, kind.backward) != (
-        BuiltinLayer.forward,
-        BuiltinLayer.backward,
-    ):
-        raise TypeError(
-            f"{kind.__name__} overrides a built-in layer's forward() or backward(), which a model "
-            "does not call; subclass TrainableFunction instead"
-        )
+# Larger batches are run in parts outside training, where rows do not depend on each other.
+MOST_PREDICTION_FLOATS = 32 << 20
 
 
 class Model:
@@ -59,13 +54,14 @@ class Model:
             for node in self._nodes
         ]
         for node, shape in zip(self._nodes, shapes):
-            _check_runs_in_model(node.layer)
+            check_runs_in_model(node.layer)
             if node.layer._built:
                 node.layer._check_built_for(shape)
         for node, shape in zip(self._nodes, shapes):
             node.layer._build_once(shape, [seed, node.output])
-            if node.layer.name is None:
-                node.layer.name = node.layer._name_from_model = node.name
+        warn_of_twins(self._nodes)
+        warn_of_channels_first(self._nodes, self._row_shapes[0])
+        name_layers(self._nodes)
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -75,6 +71,9 @@ class Model:
         self._weighted = [node.layer for node in self._nodes if node.layer._parameters]
         self._awaiting_backward: tuple[Plan, tuple[bool, ...]] | None = None
         self._gave_input_grad = False
+        self._only_builtin = all(isinstance(node.layer, BuiltinLayer) for node in self._nodes)
+        # A custom layer may look at the batch as a whole. 0 stands for not planned yet.
+        self._most_predicted_rows = 0 if self._only_builtin else _checks.MAX_ELEMENTS
 
     def __getstate__(self) -> dict[str, Any]:
         remade = ("_tensors", "_lock", "_arena", "_layers", "_weighted", "_awaiting_backward")
@@ -157,11 +156,7 @@ class Model:
             layer.trainable = _checks.flag("trainable", value)
 
     def get_layer(self, name: str) -> TrainableFunction:
-        if name not in self._layers:
-            raise ValueError(
-                f"no layer is named {name!r}; there are {_checks.listing(list(self._layers))}"
-            )
-        return self._layers[name]
+        return find_layer(self._layers, name)
 
     def get_tensor(self, name: str) -> Tensor:
         """A layer's output, for a new head to start from."""
@@ -230,22 +225,36 @@ class Model:
         """Run one batch. After ``training=True``, :meth:`backward` may follow."""
         x, training = self._checked_batch(x), _checks.flag("training", training)
         with self._lock:
+            if not training:
+                return self._predicted(x)
             flags = self._trainable_flags()
-            if training:
-                # Keeping what dx needs would cost a frozen backbone its activations' memory.
-                replayable = all(isinstance(layer, BuiltinLayer) for layer in self._layers.values())
-                plan = self._training_plan(
-                    len(x), self._gave_input_grad or all(flags) or not replayable
-                )
-            else:
-                plan = self._plan(
-                    ("predict", len(x)), functools.partial(self._record_prediction, len(x))
-                )
+            # Keeping what dx needs would cost a frozen backbone its activations' memory.
+            plan = self._training_plan(
+                len(x), self._gave_input_grad or all(flags) or not self._only_builtin
+            )
             plan.ports["x"][...] = x
-            self._counter[1] += training
+            self._counter[1] += 1
             plan.run("forward")
-            self._awaiting_backward = (plan, flags) if training else None
+            self._awaiting_backward = plan, flags
             return plan.ports["y"].copy()
+
+    def _parts(self, start: int, end: int) -> Iterable[tuple[int, int]]:
+        """Of even sizes, since a few rows left over would get other kernels, and other bits."""
+        if not self._most_predicted_rows:
+            self._record_prediction(1, tape := Tape())
+            self._most_predicted_rows = max(MOST_PREDICTION_FLOATS // plan_memory(tape).size, 1)
+        count = max(-((start - end) // self._most_predicted_rows), 1)
+        return itertools.pairwise(start + (end - start) * i // count for i in range(count + 1))
+
+    def _predicted(self, x: Array) -> Array:
+        result = np.empty((len(x), *self.output_shape), np.float32)
+        for start, end in self._parts(0, len(x)):
+            rows = end - start
+            plan = self._plan(("predict", rows), functools.partial(self._record_prediction, rows))
+            plan.ports["x"][...] = x[start:end]
+            plan.run("forward")
+            result[start:end] = plan.ports["y"]
+        return result
 
     def backward(self, dy: Any, input_grad: bool = False) -> Array | None:
         """Overwrite :attr:`grads` for the latest training batch. Returns dx only if asked."""
@@ -256,7 +265,7 @@ class Model:
             if flags != self._trainable_flags():
                 raise RuntimeError("trainable has changed since forward()")
             dy = real_array("dy", dy)
-            check_shape("dy", dy, plan.ports["y"].shape)
+            check_batch_shape("dy", dy.shape, plan.ports["y"].shape)
             section = "backward to input" if _checks.flag("input_grad", input_grad) else "backward"
             if section not in plan.ports:
                 plan = self._forward_again(plan.ports["x"].copy())
@@ -266,19 +275,24 @@ class Model:
             return plan.ports["dx"].copy() if input_grad else None
 
     def predict(self, x: Any, batch_size: int = 256) -> Array:
-        """Run any number of rows outside training. Needs only ``len(x)`` and ``x[indices]``."""
+        """Run any number of rows outside training. Needs only ``len(x)`` and ``x[indices]``.
+
+        A batch whose activations would exceed 128 MiB is read and run in parts.
+        """
         x = indexable("x", x)
-        ranges = batch_ranges(0, len(x), _checks.integer("batch_size", batch_size))
+        batches = batch_ranges(0, len(x), _checks.integer("batch_size", batch_size))
         result = np.empty((len(x), *self.output_shape), np.float32)
-        for start, end in ranges:
-            result[start:end] = self.forward(x[np.arange(start, end)])
+        for batch in batches:
+            for start, end in self._parts(*batch):
+                result[start:end] = self.forward(x[np.arange(start, end)])
         return result
 
     def _checked_batch(self, x: Any) -> Array:
         batch = real_array("x", x)
         if batch.ndim == 0 or batch.shape[1:] != self.input_shape:
             expected = ", ".join(map(str, ("batch", *self.input_shape)))
-            raise ValueError(f"x must have shape ({expected}), not {batch.shape}")
+            hint = shape_hint("x", batch.shape, self.input_shape)
+            raise ValueError(f"x must have shape ({expected}), not {batch.shape}{hint}")
         return batch
 
     def _trainable_flags(self) -> tuple[bool, ...]:

@@ -280,6 +280,25 @@ def test_bad_bindings_change_nothing(error, message, change):
     assert not layer.params and layer.input is None
 
 
+@pytest.mark.parametrize(
+    ("layer", "x", "y"),
+    [
+        (nn.Conv2D(4, 3, padding=1), (2, 5, 6, 7), (2, 4, 6, 7)),
+        (nn.Conv2D(4, 3), (2, 2, 6, 7), (2, 4, 5, 4)),
+        (nn.Conv2D(4, 3), (2, 6, 7, 2), (2, 4, 4, 5)),
+        (nn.Conv2D(4, 3), (2, 1, 28, 28), (2, 4, 26, 26)),
+        (nn.MaxPool2D(2), (2, 5, 6, 8), (2, 5, 3, 4)),
+        (nn.GlobalAvgPool2D(), (2, 5, 6, 8), (2, 5)),
+    ],
+)
+def test_nchw_arrays_are_told_their_conversion(layer, x, y):
+    with pytest.raises(ValueError, match=r"convert NCHW with numpy\.moveaxis") as caught:
+        layer.configure(*arrays(x, y))
+    assert str(caught.value).count("NCHW") == 1
+    with pytest.raises(ValueError, match=r"output must have shape [^;]*$"):
+        layer.configure(*arrays((2, 9, 9, 2), (2, 1)))
+
+
 def test_bad_backward_bindings():
     layer, (x, y, dx, dy) = nn.Activation("relu"), arrays(*[(2, 3)] * 4)
     layer.configure(x, y)

@@ -1,5 +1,9 @@
 import copy
+import gc
 import pickle
+import tracemalloc
+import warnings
+import weakref
 
 import joblib
 import numpy as np
@@ -9,7 +13,8 @@ from numpy.testing import assert_array_equal
 import nnacl_py as nn
 from nnacl_py import _core
 
-from .support import Scale, assert_close, assert_same_arrays, small_data, small_model
+from .layer_cases import case_model, each_case
+from .support import Scale, assert_close, assert_same_arrays, run_bare, small_data, small_model
 
 X, Y = small_data(8)
 
@@ -43,6 +48,48 @@ def test_seeds():
     assert not np.array_equal(
         small_model(1).params["dense.weight"], small_model(2).params["dense.weight"]
     )
+
+
+def side_by_side(*blocks):
+    x = nn.Input((8,))
+    return nn.Model(x, nn.Add()([block(x) for block in blocks]))
+
+
+@pytest.mark.parametrize("layer", [lambda: nn.Dense(8), Scale])
+def test_blocks_from_one_seed_are_a_warning_once(layer):
+    blocks = [nn.Sequential([layer()], (8,)) for _ in range(2)]
+    with pytest.warns(UserWarning, match=r"identical weights \((\w+) and \1_1\).*seed") as caught:
+        nn.Sequential([side_by_side(*blocks)], (8,))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_blocks_that_differ_or_are_not_random_are_no_warning():
+    class Ramp(Scale):
+        def build(self, input_shape, rng):
+            return {"weight": np.arange(8)}
+
+    def block(seed):
+        return nn.Sequential([nn.Dense(8), nn.BatchNorm(), Ramp()], (8,), seed=seed)
+
+    loaded = block(0)
+    loaded.load_state_dict(block(2).state_dict())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for other in (block(1), loaded):
+            assert len(side_by_side(block(0), other).layers) == 7
+
+
+def test_a_layers_name_finds_it_in_every_model_that_has_it():
+    blocks = [nn.Sequential([nn.Dense(8), nn.Dense(8)], (8,), seed=seed) for seed in (1, 2)]
+    outer = nn.Sequential([nn.Dense(8), *blocks], (8,))
+    tail = nn.Model(outer.get_tensor("dense_1"), outer.output)
+    assert [f"{layer.name}.bias" for layer in outer.layers] == list(outer.params)[1::2]
+    assert list(blocks[1].params)[1::2] == ["dense.bias", "dense_1.bias"]
+    assert blocks[1].get_layer("dense_1") is tail.get_layer("dense_2") is outer.layers[-1]
+    for model in (*blocks, outer, tail, *pickle.loads(pickle.dumps((blocks[0], outer)))):
+        assert [model.get_layer(layer.name) for layer in model.layers] == model.layers
+    outer.layers[0].name = "stem"
+    assert outer.get_layer("stem") is outer.layers[0]
 
 
 def test_a_new_head_shares_the_backbone():
@@ -98,6 +145,117 @@ def test_results_are_the_callers_to_keep_at_any_batch_size():
             model.forward(small_data(40)[0][:size]), model.predict(small_data(40)[0])[:size]
         )
     assert_array_equal(first, kept)
+
+
+@pytest.fixture
+def tracing():
+    """The test starts it."""
+    yield
+    tracemalloc.stop()
+
+
+def test_predicting_with_resnet50_takes_under_400_megabytes(tracing):
+    """The first batch is enough: it is the largest."""
+
+    class Photos:
+        batches = 0
+
+        def __len__(self):
+            return 1000
+
+        def __getitem__(self, rows):
+            self.batches += 1
+            if self.batches > 1:
+                raise EOFError
+            assert len(rows) < 100  # rather than taking gigabytes to fail
+            return np.zeros((len(rows), 224, 224, 3), np.float32)
+
+    model = nn.models.resnet50((224, 224, 3), 1000)
+    weights = sum(array.nbytes for array in model.params.values())
+    tracemalloc.start()
+    with pytest.raises(EOFError):
+        model.predict(Photos())
+    peak = tracemalloc.get_traced_memory()[1]
+    assert weights + peak < 300e6  # the rest is for the interpreter
+
+
+def test_a_large_batch_is_predicted_in_parts(rng, tracing):
+    model = nn.Sequential([nn.Conv2D(1024, 1), nn.GlobalAvgPool2D(), nn.Dense(3)], (32, 32, 1))
+    x, y = rng.standard_normal((70, 32, 32, 1), np.float32), np.arange(70) % 3
+    expected = model.predict(x, batch_size=7)
+    tracemalloc.start()
+    assert_close(model.predict(x), expected)
+    assert_close(model.forward(x), expected)
+    assert nn.Trainer(model).evaluate(x, y)["accuracy"] == np.mean(expected.argmax(1) == y)
+    peak = tracemalloc.get_traced_memory()[1]
+    assert peak < 150e6  # all rows at once would take 294 MB
+
+
+@pytest.fixture
+def no_collector():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@each_case
+def test_dropped_models_and_bare_layers_are_freed_at_once(case, rng, no_collector):
+    model, x = case_model(case, rng)
+    model.backward(model.forward(x, training=True), input_grad=True)
+    model.predict(x)
+    first = copy.deepcopy(model.layers[0])
+    y, _ = run_bare(first, [x] * len(model._nodes[0].inputs) if model._nodes[0].listed else x)
+    arrays = [y, *first.params.values(), *model.params.values()]
+    references = [weakref.ref(thing) for thing in (model, first, *model.layers, *arrays)]
+    del model, first, y, arrays
+    assert [reference() for reference in references] == [None] * len(references)
+
+
+def test_nothing_of_a_model_with_a_custom_layer_waits_for_the_collector(no_collector, tracing):
+    def use():
+        model = nn.Sequential([Scale(), small_model()], (6, 6, 2))
+        model.backward(model.forward(np.ones((2000, 6, 6, 2)), training=True))
+        run_bare(Scale(), np.ones((2000, 72)))
+
+    use()
+    tracemalloc.start()
+    use()
+    kept = tracemalloc.get_traced_memory()[0]
+    assert kept < 200e3  # the batch alone has 576 kB
+
+
+NCHW = r"convert NCHW with numpy\.moveaxis\(%s, 1, -1\)"
+
+
+def test_nchw_batches_are_told_their_conversion():
+    trainer, x = nn.Trainer(small_model()), np.moveaxis(X, -1, 1)
+    for call in (
+        lambda: trainer.model.predict(x),
+        lambda: trainer.model.forward(x, training=True),
+        lambda: trainer.step(x, Y),
+        lambda: trainer.evaluate(x, Y),
+        lambda: trainer.fit(x, Y, progress=False),
+        lambda: trainer.fit(X, Y, validation=(x, Y), progress=False),
+    ):
+        with pytest.raises(ValueError, match=NCHW % "x"):
+            call()
+    model = nn.Sequential([nn.Conv2D(3, 1)], (4, 4, 1))
+    with pytest.raises(ValueError, match=r"x\[\.\.\., None\]"):
+        model.predict(np.ones((2, 4, 4)))
+    model.forward(np.ones((2, 4, 4, 1)), training=True)
+    with pytest.raises(ValueError, match=NCHW % "dy"):
+        model.backward(np.ones((2, 3, 4, 4)))
+
+
+def test_a_channels_first_input_shape_is_told_its_conversion():
+    with pytest.raises(ValueError, match="does not fit.*" + NCHW % "x"):
+        nn.Sequential([nn.Conv2D(4, 3)], (1, 28, 28))
+    with pytest.warns(UserWarning, match=r"use \(32, 32, 3\).*" + NCHW % "x"):
+        nn.models.resnet20((3, 32, 32), 10)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert nn.Sequential([nn.Conv2D(4, (1, 3))], (1, 28, 28)).output_shape == (1, 26, 4)
 
 
 def test_inputs_are_cast_never_scaled():

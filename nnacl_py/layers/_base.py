@@ -1,5 +1,6 @@
 """The protocol that all layers share, and the base class of users' own layers."""
 
+import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -7,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _graph
+from .. import _checks, _graph, _layout_hints
 from .._activations import Clamp
-from .._arrays import Array, aligned_copy, allocate, check_float32, check_shape, real_array
+from .._arrays import Array, aligned_copy, allocate, check_float32, real_array
 from .._checks import Shape
 from .._engine.node import Call, Gradients, Lowered, Upstream
 from .._engine.tape import Slot, Tape
@@ -44,7 +45,7 @@ def _check_bindable(name: str, array: Any, *, writable: bool, shape: Shape | Non
     if not (array.flags.c_contiguous and array.flags.aligned):
         raise ValueError(f"{name} must be C-contiguous and aligned, since it is never copied")
     if shape is not None:
-        check_shape(name, array, shape)
+        _layout_hints.check_batch_shape(name, array.shape, shape)
 
 
 def _check_disjoint(arrays: dict[str, Array], others: dict[str, Array]) -> None:
@@ -85,6 +86,7 @@ class TrainableFunction:
     _name_from_model: str | None = None
     _name_stem = ""
     _built = False
+    _drawn_from: tuple[int, ...] = ()  # the entropy of the initial weights, if they are random
     _parameters: Mapping[str, Parameter] = {}
     _state: Mapping[str, Array] = {}
 
@@ -145,9 +147,13 @@ class TrainableFunction:
             _check_bindable(name, array, writable=False)
         shapes = [_checks.shape(name, array.shape, batched=True) for name, array in inputs.items()]
         input_shape: Any = shapes if isinstance(input, (list, tuple)) else shapes[0]
-        _check_bindable(
-            "output", output, writable=True, shape=self._checked_output_shape(input_shape)
-        )
+        _check_bindable("output", output, writable=True)
+        try:
+            self._check_fits(input_shape, output.shape)
+        except ValueError as error:
+            if "NHWC" in str(error) or not self._fits_channels_last(input_shape, output.shape):
+                raise
+            raise ValueError(f"{error}; {_layout_hints.conversion('input')}") from None
         _check_disjoint({"output": output}, inputs | dict(self.params))
         # With the shapes mixed in, the bare layers of one network draw different numbers.
         self._build_once(input_shape, [_checks.seed(seed), *shapes[0][1:], *output.shape[1:]])
@@ -212,6 +218,26 @@ class TrainableFunction:
         name = f"the output of {type(self).__name__}"
         return _checks.shape(name, self.output_shape(input_shape), batched=True)
 
+    def _check_fits(self, input_shape: Any, output_shape: Shape) -> None:
+        expected = self._checked_output_shape(input_shape)
+        _layout_hints.check_batch_shape("output", output_shape, expected)
+        if self._built:
+            self._check_built_for(input_shape)
+
+    def _fits_channels_last(self, input_shape: Any, output_shape: Shape) -> bool:
+        """Whether these shapes would be right if the input, or both, were converted from NCHW."""
+
+        def moved(shape: Shape) -> Shape:
+            return _layout_hints.channels_last(shape) if len(shape) == 4 else shape
+
+        listed = isinstance(input_shape, list)
+        converted = [*map(moved, input_shape)] if listed else moved(input_shape)
+        for output in (output_shape, moved(output_shape)):
+            with contextlib.suppress(ValueError):
+                self._check_fits(converted, output)
+                return True
+        return False
+
     def _check_built_for(self, input_shape: Any) -> None:
         """Raise if the parameters that exist do not suit this input."""
 
@@ -219,12 +245,15 @@ class TrainableFunction:
         if self._built:
             self._check_built_for(input_shape)
             return
-        initial = self.build(input_shape, np.random.default_rng(entropy))
+        rng = np.random.default_rng(entropy)
+        unused = rng.bit_generator.state
+        initial = self.build(input_shape, rng)
         if not isinstance(initial, Mapping):
             raise TypeError(f"{type(self).__name__}.build() must return a dict of arrays")
         self._parameters = {
             name: Parameter(real_array(name, value)) for name, value in initial.items()
         }
+        self._drawn_from = () if rng.bit_generator.state == unused else tuple(entropy)
         self._built = True
 
     def _bind_forward(self, input: Any, output: Array, seed: int) -> None:

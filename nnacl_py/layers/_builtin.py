@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from .. import _checks
+from .. import _checks, _layout_hints
 from .._arrays import Array, aligned_copy
 from .._checks import Shape
 from .._engine.lowering import ForwardPass
@@ -48,7 +48,10 @@ class _Binding:
             np.asarray(output).view(),
         )
         count = len(self.inputs)
-        self.node = Node("", layer, tuple(range(count)), count, isinstance(input, list))
+        # The layer owns this binding, so a reference back would keep both until a collection.
+        stand_in = object.__new__(type(layer))
+        vars(stand_in).update(layer.__getstate__())
+        self.node = Node("", stand_in, tuple(range(count)), count, isinstance(input, list))
         self.counter = np.array([seed, 0, 0], np.int64)
         self.gradients: tuple[list[Array | None], Array] | None = None
         self.forwards: dict[tuple[bool, bool], tuple[Plan, ForwardPass]] = {}
@@ -58,6 +61,7 @@ class _Binding:
     def forward(self, mode: tuple[bool, bool]) -> Plan:
         if mode not in self.forwards:
             tape = Tape()
+            self.node.layer.trainable = mode[1]
             shapes = {i: array.shape for i, array in enumerate([*self.inputs, self.output])}
             recorded = ForwardPass(
                 tape,
@@ -119,7 +123,9 @@ class BuiltinLayer(TrainableFunction):
         try:
             return self._output_shape(*shapes)
         except ValueError as error:
-            raise ValueError(f"{self!r}: {error}") from None
+            suspect = _layout_hints.looks_channels_first(shapes[0])
+            hint = f"; {_layout_hints.conversion('x')}" if suspect else ""
+            raise ValueError(f"{self!r}: {error}{hint}") from None
 
     def forward(self, training: bool) -> None:
         if (binding := self._binding) is None:
@@ -183,6 +189,7 @@ class BuiltinLayer(TrainableFunction):
         elif declared := self._declared(input_shape):
             rng = np.random.default_rng(entropy)
             self._adopt(declared, {name: array.initial(rng) for name, array in declared.items()})
+            self._drawn_from = tuple(entropy) if any(d.fan_in for d in declared.values()) else ()
         self._built = True
 
     def _adopt(self, declared: dict[str, Declared], values: Mapping[str, Array]) -> None:
