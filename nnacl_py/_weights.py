@@ -1,8 +1,7 @@
 """Loading weights by name, in our layouts or PyTorch's."""
 
-import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ from . import _checks, layers
 from ._arrays import Array, real_array
 from ._checks import Shape
 from ._engine.node import Node
+from ._feature_order import feature_orders
 from ._files.container import PathLike, read_foreign_tensors
 from ._files.formats import FROM_PYTORCH
 from .layers._convolution import WindowedLayer
 
-# These treat each feature by itself, so a flattened image's order passes through them.
-FEATUREWISE = (layers.Activation, layers.Dropout, layers.PReLU, layers.BatchNorm, layers.LayerNorm)
+# What PyTorch's DataParallel and compile() put before the names of the module that they wrap.
+WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 
 
 def _owner(array: Array) -> Array:
@@ -67,44 +67,48 @@ def load_arrays(live: dict[str, Array], given: Mapping[str, Any], strict: bool) 
     return [*missing, *unknown, *misshapen]
 
 
-def chw_positions(row_shape: Shape) -> Array:
-    """For each feature of a flattened channels-last row, its place when channels come first."""
-    order = np.arange(math.prod(row_shape)).reshape(row_shape[-1], *row_shape[:-1])
-    return np.moveaxis(order, 0, -1).reshape(-1)
+def _unwrapped(given: Mapping[str, Any], wanted: Collection[str]) -> dict[str, Any]:
+    """Without the wrappers' prefixes, unless the model's own names have them."""
+    state = {str(k): v for k, v in given.items() if not str(k).endswith("num_batches_tracked")}
+    while state and not any(key in wanted for key in state):
+        prefix = next((p for p in WRAPPER_PREFIXES if all(k.startswith(p) for k in state)), None)
+        if prefix is None:
+            break
+        state = {key.removeprefix(prefix): value for key, value in state.items()}
+    # Parts of a network may be compiled by themselves.
+    plain = {k if k in wanted else k.replace("._orig_mod.", "."): v for k, v in state.items()}
+    return plain if len(plain) == len(state) else state
 
 
-def _converted(
-    layer: layers.TrainableFunction, key: str, array: Array, order: Array | None
-) -> Array:
-    if isinstance(layer, WindowedLayer) and key == "weight" and array.ndim in (3, 4):
+def _in_our_layout(layer: layers.TrainableFunction, key: str, array: Array) -> Array:
+    if key != "weight":
+        return array
+    if isinstance(layer, WindowedLayer) and array.ndim in (3, 4):
         return (array if array.ndim == 4 else array[:, :, None]).transpose(2, 3, 1, 0)
-    if isinstance(layer, layers.Dense):
-        if key != "weight":
-            return array
-        array = array.T
-    return array[order] if order is not None and array.shape[:1] == order.shape else array
+    if isinstance(layer, layers.PReLU) and array.shape == (1,):
+        return np.broadcast_to(array, layer.params[key].shape)
+    return array.T if isinstance(layer, layers.Dense) else array
 
 
 def from_torch(
     nodes: Sequence[Node], row_shapes: Sequence[Shape], weights: PathLike | Mapping[str, Any]
 ) -> dict[str, Any]:
-    given = weights if isinstance(weights, Mapping) else read_foreign_tensors(weights)
-    result = {
-        key: value for key, value in given.items() if not str(key).endswith("num_batches_tracked")
+    live = {
+        f"{node.name}.{key}": (node, key, array.shape)
+        for node in nodes
+        for key, array in (*node.layer.params.items(), *node.layer.state.items())
     }
-    orders: dict[int, Array] = {}
-    for node in nodes:
-        layer, source = node.layer, node.inputs[0]
-        order = orders.get(source) if isinstance(layer, (*FEATUREWISE, layers.Dense)) else None
-        for key in (*layer.params, *layer.state):
-            if (name := f"{node.name}.{key}") in result:
-                result[name] = _converted(layer, key, real_array(name, result[name]), order)
-        flattens = (
-            isinstance(layer, (layers.Flatten, layers.Reshape))
-            and len(row_shapes[node.output]) == 1
-        )
-        if flattens and len(row_shapes[source]) == 3:
-            orders[node.output] = chw_positions(row_shapes[source])
-        elif source in orders and (flattens or isinstance(layer, FEATUREWISE)):
-            orders[node.output] = orders[source]
-    return result
+    given = weights if isinstance(weights, Mapping) else read_foreign_tensors(weights)
+    state, fitting = _unwrapped(given, live), {}
+    for name, (node, key, shape) in live.items():
+        if name in state:
+            state[name] = _in_our_layout(node.layer, key, real_array(name, state[name]))
+            if state[name].shape == shape:
+                fitting[name] = node
+    orders = feature_orders(nodes, row_shapes, {node.name for node in fitting.values()})
+    for name, node in fitting.items():
+        if state[name].ndim == 2 and node.inputs[0] in orders:
+            state[name] = state[name][orders[node.inputs[0]]]
+        if node.output in orders:
+            state[name] = state[name][..., orders[node.output]]
+    return state

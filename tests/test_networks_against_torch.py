@@ -188,8 +188,9 @@ def test_torch_layouts_and_the_order_after_flatten(dtype, tmp_path, rng):
 
 def test_pickles_are_never_read(tmp_path):
     torch.save({"dense.bias": torch.zeros(3)}, tmp_path / "weights.pt")
-    with pytest.raises(ValueError, match="pickles are never read"):
+    with pytest.raises(ValueError, match="pickles are never read") as caught:
         small_model().load_torch_weights(tmp_path / "weights.pt")
+    assert "safetensors.torch.save_file(torch.load(" in str(caught.value)
 
 
 def test_torch_tensors_are_taken_as_input():

@@ -1,0 +1,235 @@
+"""load_torch_weights gives PyTorch's outputs, or says that it cannot."""
+
+import numpy as np
+import pytest
+
+import nnacl_py as nn
+
+from .support import Scale, assert_close, assert_same_arrays, import_peer
+
+torch = import_peer("torch")
+
+SHAPE = (4, 6, 2)
+X = np.random.default_rng(0).standard_normal((5, *SHAPE))
+NCHW = torch.tensor(X).permute(0, 3, 1, 2).contiguous()
+
+
+class Pair:
+    """Builds one network twice. A value is our tensor together with PyTorch's output for X."""
+
+    def __init__(self):
+        torch.manual_seed(0)
+        self.modules, self.x = torch.nn.ModuleList(), (nn.Input(SHAPE), NCHW)
+
+    def weighted(self, layer, module, x):
+        layer.name = str(len(self.modules))
+        self.modules.append(module.double().eval())
+        for key, array in module.state_dict().items():
+            if array.ndim == 1:
+                array.uniform_(0.5 if key == "running_var" else -1.5, 1.5)
+        return layer(x[0]), module(x[1])
+
+    def conv(self, x, filters):
+        module = torch.nn.Conv2d(x[1].shape[1], filters, 3, padding=1)
+        return self.weighted(nn.Conv2D(filters, 3, padding=1), module, x)
+
+    def dense(self, x, units=3):
+        return self.weighted(nn.Dense(units), torch.nn.Linear(x[1].shape[-1], units), x)
+
+    def flat(self, filters):
+        return flatten(self.conv(self.x, filters))
+
+    def featurewise(self, x):
+        size = x[1].shape[1]
+        x = self.weighted(nn.BatchNorm(), torch.nn.BatchNorm1d(size), x)
+        x = self.weighted(nn.PReLU(), torch.nn.PReLU(size), x)
+        x = self.weighted(nn.LayerNorm(), torch.nn.LayerNorm(size), x)
+        return nn.Dropout(0.5)(nn.Activation("tanh")(x[0])), x[1].tanh()
+
+    def group_norm(self, x, groups):
+        return self.weighted(nn.GroupNorm(groups), torch.nn.GroupNorm(groups, x[1].shape[1]), x)
+
+    def model(self, y):
+        return nn.Model(self.x[0], y[0])
+
+
+def flatten(x):
+    return nn.Flatten()(x[0]), x[1].flatten(1)
+
+
+def image(x, *shape):
+    return nn.Reshape(shape)(x[0]), x[1].reshape(len(X), shape[-1], *shape[:-1])
+
+
+def rows(x, *shape):
+    return nn.Reshape(shape)(x[0]), x[1].reshape(len(X), *shape)
+
+
+def tokens(x):
+    return nn.Reshape((-1, x[1].shape[1]))(x[0]), x[1].flatten(2).transpose(1, 2)
+
+
+def untokens(x):
+    return nn.Reshape((4, 6, -1))(x[0]), x[1].transpose(1, 2).unflatten(2, (4, 6))
+
+
+def concatenate(*parts):
+    ours, theirs = zip(*parts)
+    return nn.Concatenate()(ours), torch.cat(theirs, 1)
+
+
+def joined(kind, a, b):
+    functions = {nn.Add: torch.add, nn.Subtract: torch.sub, nn.Multiply: torch.mul}
+    return kind()([a[0], b[0]]), functions[kind](a[1], b[1])
+
+
+def softmax(x):
+    return nn.Softmax()(x[0]), x[1].softmax(1)
+
+
+def mean(x, ours, theirs):
+    return nn.Mean(ours)(x[0]), x[1].mean(theirs)
+
+
+def custom(x):
+    class Doubling(Scale):
+        def build(self, input_shape, rng):
+            return {}
+
+        def forward(self, training):
+            self.output[...] = 2 * self.input
+
+    return Doubling()(x[0]), 2 * x[1]
+
+
+def mixer(p):
+    x = tokens(p.conv(p.x, 3))
+    return p.dense(flatten(joined(nn.Add, x, p.dense(x))))
+
+
+FOLLOWED = {
+    "two flattens": lambda p: p.dense(concatenate(p.flat(3), p.flat(2))),
+    "a flatten among others": lambda p: p.dense(
+        concatenate(p.dense(p.flat(2)), p.flat(3), mean(p.x, (1, 2), (2, 3)))
+    ),
+    "nested joins": lambda p: p.dense(
+        p.featurewise(concatenate(concatenate(p.flat(2), flatten(p.x)), p.flat(3)))
+    ),
+    "a sum of flattens": lambda p: p.dense(joined(nn.Add, p.flat(3), p.flat(3))),
+    "dense minus flatten": lambda p: p.dense(
+        joined(nn.Subtract, p.featurewise(p.dense(p.flat(2), 72)), p.flat(3))
+    ),
+    "a residual dense": lambda p: p.dense(joined(nn.Add, x := p.flat(3), p.dense(x, 72))),
+    "a gate of one value": lambda p: p.dense(joined(nn.Multiply, p.dense(p.flat(2), 1), p.flat(3))),
+    "a gate on a join": lambda p: p.dense(
+        joined(nn.Multiply, x := concatenate(p.flat(2), p.flat(3)), p.dense(x, 120))
+    ),
+    "softmax": lambda p: p.dense(softmax(p.flat(3))),
+    "one group": lambda p: p.dense(p.group_norm(p.flat(3), 1)),
+    "a group for each flatten": lambda p: p.dense(
+        p.group_norm(concatenate(p.flat(2), p.flat(2)), 2)
+    ),
+    "flatten in two steps": lambda p: p.dense(flatten(image(p.conv(p.x, 3), 24, 3))),
+    "flatten and back": lambda p: p.dense(flatten(image(p.featurewise(p.flat(3)), 4, 6, 3))),
+    "a mean over rows": lambda p: p.dense(flatten(mean(p.conv(p.x, 3), 1, 2))),
+    "a mean over channels": lambda p: p.dense(flatten(mean(p.conv(p.x, 3), 3, 1))),
+    "joined grey images": lambda p: p.dense(flatten(concatenate(p.conv(p.x, 1), p.conv(p.x, 1)))),
+    "a decoder": lambda p: p.conv(image(p.featurewise(p.dense(p.flat(2), 30)), 2, 3, 5), 2),
+    "a decoder with a skip": lambda p: p.conv(
+        concatenate(image(p.dense(p.flat(2), 72), 4, 6, 3), p.x), 3
+    ),
+    "an autoencoder": lambda p: image(p.dense(p.dense(flatten(p.x)), 48), *SHAPE),
+    "rows that are no image": lambda p: p.dense(flatten(rows(p.dense(p.flat(2), 24), 2, 3, 4))),
+    "tokens": mixer,
+    "tokens and back": lambda p: p.conv(untokens(p.dense(tokens(p.conv(p.x, 3)), 5)), 2),
+    "a custom layer on an image": lambda p: p.dense(flatten(custom(p.conv(p.x, 3)))),
+    "a custom layer on grey": lambda p: p.dense(custom(p.flat(1))),
+}
+LOST = {
+    "add": lambda p: p.dense(joined(nn.Add, p.flat(4), concatenate(p.flat(2), p.flat(2)))),
+    "multiply": lambda p: joined(nn.Multiply, p.flat(4), concatenate(p.flat(2), p.flat(2))),
+    "1": lambda p: p.dense(p.group_norm(p.flat(3), 3)),
+    "doubling": lambda p: p.dense(custom(p.flat(3))),
+    "reshape": lambda p: p.conv(image(p.flat(3), 6, 6, 2), 2),
+    "reshape of an image": lambda p: p.dense(rows(p.conv(p.x, 3), 4, 18)),
+    "concatenate": lambda p: p.conv(
+        image(concatenate(p.dense(p.flat(2), 4), p.dense(p.flat(2), 8)), 2, 2, 3), 2
+    ),
+}
+
+
+@pytest.mark.parametrize("network", FOLLOWED.values(), ids=FOLLOWED)
+def test_the_order_of_features_is_followed(network):
+    pair = Pair()
+    model = pair.model(y := network(pair))
+    assert model.load_torch_weights(pair.modules.state_dict()) == []
+    assert_close(model.predict(X), y[1].movedim(1, -1).detach())
+
+
+@pytest.mark.parametrize("culprit", LOST)
+def test_an_order_that_cannot_be_followed_is_an_error(culprit):
+    pair = Pair()
+    model = pair.model(LOST[culprit](pair))
+    before = model.state_dict()
+    for strict in (True, False):
+        with pytest.raises(ValueError, match=f"cannot be followed through {culprit.split()[0]}:"):
+            model.load_torch_weights(pair.modules.state_dict(), strict)
+    assert_same_arrays(model.state_dict(), before)
+
+
+def test_what_follows_the_loaded_layers_may_have_any_order():
+    pair = Pair()
+    features = custom(pair.flat(3))
+    state = pair.modules.state_dict()
+    assert pair.model(features).load_torch_weights(state) == []
+    tuned = pair.model(pair.dense(features))
+    assert tuned.load_torch_weights(state, strict=False) == ["1.weight", "1.bias"]
+
+
+def test_flat_input_rows_that_become_images_are_a_warning():
+    model = nn.Sequential([nn.Reshape(SHAPE), nn.Conv2D(3, 1, name="0")], (48,))
+    network = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1)).double()
+    with pytest.warns(UserWarning, match="as HWC images"):
+        model.load_torch_weights(network.state_dict())
+    assert_close(model.predict(X.reshape(-1, 48)), network(NCHW).movedim(1, -1).detach())
+
+
+def classifier(prefix=""):
+    torch.manual_seed(0)
+    t = torch.nn
+    network = t.Sequential(
+        t.Conv2d(2, 3, 3), t.BatchNorm2d(3), t.PReLU(init=0.6), t.Flatten(), t.Linear(24, 2)
+    )
+    layers = [nn.Conv2D(3, 3), nn.BatchNorm(), nn.PReLU(), nn.Flatten(), nn.Dense(2)]
+    for index, layer in enumerate(layers):
+        layer.name = f"{prefix}{index}"
+    return nn.Sequential(layers, SHAPE), network.eval()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_state_dict_of_any_float_type_with_a_single_slope(dtype):
+    model, network = classifier()
+    assert model.load_torch_weights(network.to(getattr(torch, dtype)).state_dict()) == []
+    assert_close(model.predict(X), network.double()(NCHW).detach())
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("", "module."),
+        ("", "_orig_mod."),
+        ("", "_orig_mod.module."),
+        ("", "module._orig_mod."),
+        ("module.", "module."),
+        ("module.", "module.module."),
+        ("body.", "module.body._orig_mod."),
+    ],
+)
+def test_the_prefixes_of_wrappers_are_dropped(ours, theirs, tmp_path):
+    model, network = classifier(ours)
+    state = network.state_dict(prefix=theirs)
+    import_peer("safetensors.torch").save_file(state, tmp_path / "weights")
+    for weights in (state, tmp_path / "weights"):
+        model = classifier(ours)[0]
+        assert model.load_torch_weights(weights) == []
+        assert_close(model.predict(X), network.double()(NCHW).detach())
