@@ -225,6 +225,14 @@ def test_an_npz_that_means_nothing_is_refused(form, message, npz, run, tmp_path)
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(("offset", "value"), [(8, 1), (10, 9)], ids=["password", "Deflate64"])
+def test_an_npz_that_another_program_packed_is_named(offset, value, npz, run):
+    content = bytearray((path := npz()).read_bytes())
+    content[content.index(b"PK\1\2") + offset] = value
+    path.write_bytes(content)
+    assert "data.npz as an .npz file" in run(path, status=1)
+
+
 @pytest.mark.parametrize(
     ("flag", "conversion"),
     [("--data", "np.savez("), ("--model", "torch.onnx.export("), ("--weights", "save_file(")],

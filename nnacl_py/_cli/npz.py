@@ -156,12 +156,14 @@ def _dataset(arrays: Mapping[str, Array], fractional_pixels: bool) -> Dataset:
 
 
 def read_npz(path: str, fractional_pixels: bool) -> Dataset:
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            return _dataset(arrays, fractional_pixels)
-    except zipfile.BadZipFile as error:
-        raise ValueError(
-            f"cannot read {path} as an .npz file: {error}; one is saved with {HOW_TO_SAVE}"
-        ) from None
-    except (ValueError, TypeError, EOFError, zlib.error) as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as arrays:
+                return _dataset(arrays, fractional_pixels)
+        # zipfile gives a RuntimeError for a password, or a method of compression that it lacks.
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+            raise ValueError(
+                f"cannot read {path} as an .npz file: {error}; one is saved with {HOW_TO_SAVE}"
+            ) from None
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"cannot read {path}: {error}") from None
