@@ -11,21 +11,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _checks
+from . import _advice, _checks, _classes
 from ._arrays import Array
 from ._batches import batch_ranges, paired
 from ._files.container import PathLike, check_saveable
+from ._progress import progress_report
 
 if TYPE_CHECKING:
     from ._trainer import Trainer
 
-Callback = Callable[[int, dict[str, float]], bool | None]
+Callback = Callable[[int, dict[str, float]], object]
 
 TARGET_VALUES_PER_CHECK = 1 << 20
 
 
+def asks_to_stop(answer: object) -> bool:
+    """Only True does: a callback may happen to return a loss, or the count from ``file.write``."""
+    return isinstance(answer, (bool, np.bool_)) and bool(answer)
+
+
 class DivergenceError(FloatingPointError, ValueError):
-    """The loss or the weights stopped being finite during ``fit``."""
+    """The loss, the gradients or the weights stopped being finite during ``fit``."""
 
 
 @dataclass
@@ -43,6 +49,27 @@ class Position:
     shuffled: bool = True
     rows_done: int = 0
     loss_sum: float = 0.0
+
+    def count_step(self, rows: int, updated: bool) -> None:
+        self.steps += 1
+        self.pending_steps += 1
+        self.pending_rows += rows
+        if updated:
+            self.count_update()
+
+    def count_update(self) -> None:
+        self.updates += 1
+        self.pending_steps = self.pending_rows = 0
+
+
+@dataclass
+class LatestStep:
+    """What a trainer knows of its latest step, whether or not that was taken."""
+
+    attempts: int = 0  # so far
+    skipped: bool = False
+    lr_factor: float = 1.0
+    in_fit: bool = False  # which reports a skipped step itself
 
 
 class _Interrupts:
@@ -105,6 +132,11 @@ class Fit:
         ):
             raise TypeError("validation must be a pair (x, y)")
         self.validation = validation and self._checked_data(*validation, "validation ")
+        self.classes = _classes.of(self.x, self.y)
+        if self.validation:
+            _classes.check_against_training(
+                _classes.of(*self.validation), self.classes, trainer.model, "validation x"
+            )
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (epoch, metrics), not {callback!r}")
         self.callback = callback
@@ -112,6 +144,7 @@ class Fit:
             check_saveable(checkpoint, trainer._description())
         self.checkpoint = checkpoint
         self.interrupts = _Interrupts()
+        self.last_batch: tuple[Any, Any] | None = None
 
     def _checked_data(self, x: Any, y: Any, prefix: str) -> tuple[Any, Any]:
         x, y = paired(x, y, prefix)
@@ -131,86 +164,108 @@ class Fit:
     def step(self, x: Any, y: Any) -> float:
         return self.trainer.step(x, y)
 
+    def complete_accumulation(self) -> None:
+        self.trainer._complete_accumulation()
+
+    def shared_verdict(self, diverged: bool) -> bool:
+        return diverged
+
     def _train_on(self, rows: Array) -> None:
-        position, own = self.trainer._position, self.rows_to_read(rows)
-        x, y = (self.x[own], self.y[own]) if len(own) else (own, own)
-        with self.interrupts:
-            if not math.isfinite(loss := self.step(x, y)):
-                self._diverged(f"the loss is {loss}")
-            position.rows_done += len(rows)
-            position.loss_sum += loss * self.trainer._loss_weight(len(rows))
+        trainer, latest, own = self.trainer, self.trainer._latest, self.rows_to_read(rows)
+        self.last_batch = None  # lets it go before the next is read
+        self.last_batch = (self.x[own], self.y[own]) if len(own) else (own, own)
+        with trainer.model._lock, self.interrupts:
+            latest.in_fit, latest.skipped = True, False
+            try:
+                loss = self.step(*self.last_batch)
+            finally:
+                latest.in_fit = False
+            if not math.isfinite(loss):
+                self._diverged(f"the loss is {loss}", trainer.steps + latest.skipped)
+            if latest.skipped:
+                self._diverged("the gradients overflow or are NaN", trainer.steps + 1)
+            trainer._position.rows_done += len(rows)
+            trainer._position.loss_sum += loss * trainer._loss_weight(len(rows))
 
     def run(self, epochs: int) -> dict[str, list[float]]:
+        trainer, epochs = self.trainer, _checks.integer("epochs", epochs, 0)
         history: dict[str, list[float]] = {"loss": []}
-        last = self.trainer.epoch + _checks.integer("epochs", epochs, 0)
+        last = trainer.epoch + epochs
+        if epochs:
+            self._check_schedule(epochs)
+            trainer._classes = self.classes
         with self.interrupts.watched():
-            while self.trainer.epoch < last:
-                metrics = self._epoch(f"epoch {self.trainer.epoch + 1}/{last}")
+            while trainer.epoch < last:
+                metrics = self._epoch(f"epoch {trainer.epoch + 1}/{last}")
                 for name, value in metrics.items():
                     history.setdefault(name, []).append(value)
-                if self.callback is not None and self.callback(self.trainer.epoch, metrics):
+                if self.callback is not None and asks_to_stop(
+                    self.callback(trainer.epoch, metrics)
+                ):
                     break
         return history
+
+    def _check_schedule(self, epochs: int) -> None:
+        trainer, position = self.trainer, self.trainer._position
+        if trainer.schedule is None or trainer.schedule is trainer._warned_schedule:
+            return
+
+        def updates_from(row: int) -> int:
+            batches = sum(1 for _ in batch_ranges(row, len(self.x), self.batch_size))
+            return math.ceil(batches / trainer.accumulate)
+
+        per_epoch = updates_from(0)
+        updates = position.updates + updates_from(position.rows_done) + (epochs - 1) * per_epoch
+        if _advice.check_schedule(trainer.schedule, trainer.epoch + epochs, per_epoch, updates):
+            trainer._warned_schedule = trainer.schedule
 
     def _epoch(self, title: str) -> dict[str, float]:
         trainer, position, rows = self.trainer, self.trainer._position, len(self.x)
         if (position.rows, position.shuffled) != (rows, self.shuffle):  # not the interrupted epoch
-            position.rows, position.shuffled, position.rows_done, position.loss_sum = (
-                rows,
-                self.shuffle,
-                0,
-                0.0,
-            )
+            with trainer.model._lock, self.interrupts:
+                position.rows, position.shuffled = rows, self.shuffle
+                position.rows_done, position.loss_sum = 0, 0.0
         order = np.arange(rows)
         if self.shuffle:
             np.random.default_rng([trainer._seed, position.epoch]).shuffle(order)
-        with self._progress_bar(title) as bar:
+        with progress_report(self.progress, title, rows, position.rows_done) as report:
             for start, end in batch_ranges(position.rows_done, rows, self.batch_size):
                 self._train_on(order[start:end])
-                if bar is not None:
-                    bar.set_postfix_str(
-                        f"loss {position.loss_sum / trainer._loss_weight(end):.4f}", refresh=False
-                    )
-                    bar.update(end - start)
+                report.advance(end - start, position.loss_sum / trainer._loss_weight(end))
             metrics = self._finish_epoch()
-            if bar is not None:
-                bar.set_postfix_str(
-                    ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
-                )
+            report.finish(metrics)
         return metrics
-
-    def _progress_bar(self, title: str) -> Any:
-        if not self.progress:
-            return contextlib.nullcontext()
-        from tqdm import tqdm  # takes longer to import than all of nnacl_py
-
-        return tqdm(
-            desc=title, total=len(self.x), initial=self.trainer._position.rows_done, unit=" rows"
-        )
 
     def _finish_epoch(self) -> dict[str, float]:
         trainer, position = self.trainer, self.trainer._position
-        if position.pending_steps:
-            with self.interrupts, trainer.model._lock:
-                trainer._update()
-        # The last update comes after the last loss, which therefore does not vouch for it.
-        for name, array in trainer.model._live_arrays().items():
-            if not np.isfinite(array).all():
-                self._diverged(f"{name} is not finite")
+        with trainer.model._lock, self.interrupts:
+            self.complete_accumulation()
+        self._check_last_update()
         metrics = {"loss": position.loss_sum / trainer._loss_weight(len(self.x))}
         if self.validation:
             scores = trainer.evaluate(*self.validation, batch_size=self.batch_size)
             metrics |= {f"val_{name}": value for name, value in scores.items()}
-        with self.interrupts:
+        with trainer.model._lock, self.interrupts:
             position.epoch += 1
             position.rows_done, position.loss_sum = 0, 0.0
             if self.checkpoint is not None:
                 trainer.save(self.checkpoint)
         return metrics
 
-    def _diverged(self, symptom: str) -> None:
+    def _check_last_update(self) -> None:
+        """It comes after the last loss, which therefore does not vouch for it."""
+        trainer = self.trainer
+        arrays = trainer._live_arrays().items()
+        broken = next((name for name, array in arrays if not np.isfinite(array).all()), None)
+        if broken is None and self.checkpoint is not None and self.last_batch is not None:
+            # Weights may be finite and yet too large for any step to follow.
+            scores = trainer._scores(*paired(*self.last_batch), self.batch_size)
+            broken = None if math.isfinite(scores["loss"]) else "the loss after the update"
+        if self.shared_verdict(broken is not None):
+            self._diverged(f"{broken or 'the state of another rank'} is not finite", trainer.steps)
+
+    def _diverged(self, symptom: str, step: int) -> None:
         raise DivergenceError(
-            f"training diverged: {symptom} at step {self.trainer.steps}, "
-            f"in epoch {self.trainer.epoch + 1}; "
-            "check the data for NaN, or try a lower learning rate or clip_norm"
+            f"training diverged: {symptom} at step {step}, in epoch {self.trainer.epoch + 1}; "
+            "check the data for NaN and outliers, or try a lower learning rate or clip_norm"
         )

@@ -1,12 +1,15 @@
-"""Arithmetic on all of a model's gradients at once: accumulating and clipping."""
+"""Arithmetic on all of a model's gradients at once: checking, accumulating and clipping."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from . import _core
 from ._arrays import Array
+
+# Limits on the gradients' norm that leave a little room below float32's largest value.
+LARGEST_NORM = 1e38
+LARGEST_NORM_TO_SQUARE = 1e19
 
 
 class Blend:
@@ -18,9 +21,41 @@ class Blend:
         for source, target in zip(sources, targets, strict=True):
             self._program.add("blend", (source.size,), [source, self._factors, target])
 
-    def __call__(self, a: float, b: float = 0.0) -> None:
+    def program(self, a: float, b: float = 0.0) -> _core.Program:
         self._factors[:] = a, b
-        self._program.run()
+        return self._program
+
+    def __call__(self, a: float, b: float = 0.0) -> None:
+        self.program(a, b).run()
+
+
+class GlobalNorm:
+    """Programs on the norm of all gradients together. The others read what ``measure`` found."""
+
+    def __init__(self, grads: Sequence[Array]) -> None:
+        squares, self._largest_squares, self._clip_norm = np.zeros((3, 1))
+        self._passed = np.zeros(1, np.int32)
+        self.measure, self._check, self._clip = (_core.Program() for _ in range(3))
+        self.measure.add("zero", (2,), [squares])
+        for grad in grads:
+            self.measure.add("sum_squares", (grad.size,), [grad, squares])
+            self._clip.add("clip", (grad.size,), [grad, squares, self._clip_norm])
+        self._check.add("stop_unless_within", (), [squares, self._largest_squares, self._passed])
+
+    def check(self, limit: float) -> _core.Program:
+        """Stops the programs after it if the norm is NaN or above ``limit``."""
+        self._largest_squares[0], self._passed[0] = limit * limit, 0
+        return self._check
+
+    @property
+    def passed(self) -> bool:
+        """Whether the latest check has run, and let the programs after it run."""
+        return bool(self._passed[0])
+
+    def clip(self, limit: float) -> _core.Program:
+        """As PyTorch's ``clip_grad_norm_``."""
+        self._clip_norm[0] = limit
+        return self._clip
 
 
 class GradientPrograms:
@@ -29,15 +64,4 @@ class GradientPrograms:
     def __init__(self, grads: Sequence[Array], sums: Sequence[Array]) -> None:
         self.accumulate = Blend(grads[: len(sums)], sums)
         self.release = Blend(sums, grads[: len(sums)])
-        self._scale = Blend(grads, grads)
-        self._total = np.zeros(1)
-        self._squares = _core.Program()
-        for grad in grads:
-            self._squares.add("sum_squares", (grad.size,), [grad, self._total])
-
-    def clip(self, limit: float) -> None:
-        """By the norm of all gradients together, as PyTorch's ``clip_grad_norm_``."""
-        self._total[0] = 0
-        self._squares.run()
-        if (factor := limit / (math.sqrt(self._total[0]) + 1e-6)) < 1:
-            self._scale(factor)
+        self.norm = GlobalNorm(grads)

@@ -1,30 +1,31 @@
 """Training steps: forward, loss, backward and update."""
 
 import copy
+import functools
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from . import _checks, _core
-from ._arrays import Array, aligned_copy, allocate, check_shape, real_array
+from . import _advice, _checks, _classes, _core
+from ._arrays import Array, aligned_copy, allocate, real_array
 from ._batches import batch_ranges, paired
-from ._engine.plan import Plan, Ports
-from ._engine.tape import Buffer, Slot, Tape
 from ._files.container import PathLike, opened_file, write_file
 from ._files.model import describe_model
 from ._files.restore import custom_classes, restore_model
 from ._files.trainer import describe_trainer, restore_trainer, trainer_arrays
-from ._fitting import Callback, Fit, Position
-from ._gradients import GradientPrograms
+from ._fitting import Callback, Fit, LatestStep, Position
+from ._gradients import LARGEST_NORM, GradientPrograms
 from ._model import Model
+from ._snapshot import LateSteps, Snapshot
+from ._step_plan import LossFunction, OwnLossCall, filled_plan
 from ._summary import LayerTime, Profile
 from .layers import TrainableFunction
 from .losses import SoftmaxCrossEntropy, _Loss
 from .optimizers import Adam, _Optimizer
-
-LossFunction = Callable[[Array, Array], tuple[float, Any]]
 
 
 class Trainer:
@@ -61,7 +62,14 @@ class Trainer:
         self._seed = int(model._counter[0]) if seed is None else _checks.seed(seed)
         self._position = Position()
         self._sums: dict[str, Array] = {}  # accumulated gradients
+        self._classes: list[str] | None = None  # what the latest fit's labels stood for
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._programs: tuple[Any, GradientPrograms] | None = None
+        self._own_loss = OwnLossCall()
+        self._latest = LatestStep()
+        self._warned_schedule: object = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "model" and not isinstance(value, Model):
@@ -75,13 +83,27 @@ class Trainer:
             value = _checks.integer(name, value)
         if name == "clip_norm" and value is not None:
             value = _checks.positive(name, value)
+        parts = vars(self) | {name: value} if name in ("model", "loss") else {}
+        if "model" in parts and "loss" in parts:
+            _advice.check_logits(parts["model"], parts["loss"])
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_programs": None}
+        with self.model._lock:
+            kept = {k: v for k, v in vars(self).items() if k not in ("_programs", "_own_loss")}
+            return kept | {"_late_steps": LateSteps(self)}  # must come last
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _sums={key: aligned_copy(a) for key, a in state["_sums"].items()})
+        self._start_afresh()
+        if isinstance(snapshot := vars(self).pop("_late_steps", None), Snapshot):
+            snapshot.restore(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Trainer":
+        twin = memo[id(self)] = object.__new__(type(self))
+        with self.model._lock:
+            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def __repr__(self) -> str:
         return f"<Trainer of {self.model!r}, {self.loss!r}, {self.optimizer!r}, epoch {self.epoch}>"
@@ -97,19 +119,15 @@ class Trainer:
         return self._position.steps
 
     def step(self, x: Any, y: Any) -> float:
-        """Train on one batch, and return its loss from before the update."""
+        """Train on one batch, and return its loss from before the update.
+
+        A step that raises, or whose loss or gradients are not finite, changes only ``model.grads``.
+        """
         with self.model._lock:
             x, target = self._checked_batch(x, y)
             if len(x) == 0:
                 raise ValueError("x has no rows")
-            if self.accumulate > 1 or self.clip_norm is not None or self._position.pending_steps:
-                value = self._gradients(x, target)
-                self._use_gradients(len(x))
-                return value
-            value = self._gradients(x, target, self._update_program())
-            self._position.steps += 1
-            self._position.updates += 1
-            return value
+            return self._take_step(len(x), functools.partial(self._gradients, x, target))
 
     def fit(
         self,
@@ -129,7 +147,7 @@ class Trainer:
         ``x`` needs only ``len(x)`` and ``x[indices]``. After each epoch, ``validation``, a pair
         ``(x, y)``, is evaluated, the trainer is saved to ``checkpoint``, and
         ``callback(epoch, metrics)`` may return True to stop. Ctrl-C takes effect between steps. A
-        loss that is not finite raises :class:`DivergenceError`.
+        step whose loss or gradients are not finite raises :class:`DivergenceError`.
 
         Returns ``"loss"``, and ``"val_loss"`` and so on, with one value per epoch.
         """
@@ -140,6 +158,10 @@ class Trainer:
     def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
         """``"loss"``, and ``"accuracy"`` for the cross-entropies, outside training."""
         x, y = paired(x, y)
+        _classes.check_against_training(_classes.of(x, y), self._classes, self.model, "x")
+        return self._scores(x, y, batch_size)
+
+    def _scores(self, x: Any, y: Any, batch_size: int) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
         for start, end in batch_ranges(0, len(x), _checks.integer("batch_size", batch_size)):
             rows = np.arange(start, end)
@@ -164,11 +186,13 @@ class Trainer:
         samples: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0] * repeats)
         flops: dict[str, int] = defaultdict(int)
         for repeat in range(repeats):
-            plan = twin._filled_plan(*twin._checked_batch(x, y))
+            plan = filled_plan(twin.model, twin.loss, twin._own_loss, *twin._checked_batch(x, y))
             for step, seconds in plan.timed("forward"):
                 samples[step.label, step.backward][repeat] += seconds
                 flops[step.label] += step.flops
-            samples["(optimizer)", 1][repeat] = twin._update_program().timed().sum()
+            start = time.perf_counter()
+            twin._update(rows=0)
+            samples["(optimizer)", 1][repeat] = time.perf_counter() - start
         names = dict.fromkeys(name for name, _ in samples)
         return Profile(
             tuple(
@@ -185,7 +209,7 @@ class Trainer:
     def save(self, path: PathLike) -> None:
         """Write all that an exact resume needs to one safetensors file, atomically."""
         with self.model._lock:
-            write_file(path, self._description(), self.model._live_arrays() | trainer_arrays(self))
+            write_file(path, self._description(), self._live_arrays())
 
     @classmethod
     def load(
@@ -195,6 +219,9 @@ class Trainer:
         custom = custom_classes(custom_layers)
         with opened_file(path) as file:
             return restore_trainer(cls, file, restore_model(file, custom))
+
+    def _live_arrays(self) -> dict[str, Array]:
+        return self.model._live_arrays() | trainer_arrays(self)
 
     def _description(self) -> dict[str, Any]:
         return {"model": describe_model(self.model), "trainer": describe_trainer(self)}
@@ -212,66 +239,58 @@ class Trainer:
         batch = self.model._checked_batch(x)
         return batch, self._checked_target(y, len(batch), first_row)
 
-    def _filled_plan(self, x: Array, target: Array) -> Plan:
-        loss, labels = self.loss, target.dtype == np.uint32
-        shape = (len(x), *self.model.output_shape)
-        builtin = isinstance(loss, _Loss)
-
-        def record(tape: Tape) -> Ports:
-            targets = Slot(target.shape if builtin else (0,))
-            recorded, ports = self.model._record_forward(
-                tape, len(x), training=True, also_filled=[targets]
-            )
-            tape.label = "(loss)"
-            value, dy = (loss._record if isinstance(loss, _Loss) else self._record_own_loss)(
-                tape, recorded.output, targets, shape, labels
-            )
-            recorded.record_backward(dy, [False])
-            tape.keep(value)
-            return ports | {"target": (targets, (targets.size,)), "value": (value, ())}
-
-        plan = self.model._plan(
-            ("step", len(x), labels, loss if builtin else self, self.model._trainable_flags()),
-            record,
-        )
-        plan.ports["x"][...] = x
-        if builtin:
-            plan.ports["target"][...] = target.reshape(-1).view(np.float32)
-        else:
-            self._own_target = target
-        return plan
-
-    def _record_own_loss(
-        self, tape: Tape, prediction: Buffer, target: Buffer, shape: _checks.Shape, labels: bool
-    ) -> tuple[Slot, Slot]:
-        def call(prediction: Array, value: Array, dy: Array) -> None:
-            value[0], gradient = self.loss(
-                prediction.reshape(shape).copy(), vars(self).pop("_own_target")
-            )
-            check_shape(
-                "the loss's gradient",
-                gradient := real_array("the loss's gradient", gradient),
-                shape,
-            )
-            dy[...] = gradient.reshape(-1)
-
-        results = Slot(()), Slot(shape)
-        tape.call(call, [prediction, *results])
-        return results
-
     def _gradients(self, x: Array, target: Array, *then: _core.Program) -> float:
-        plan = self._filled_plan(x, target)
+        plan = filled_plan(self.model, self.loss, self._own_loss, x, target)
         self.model._counter[1] += 1
         plan.run("forward", *then)
         return float(plan.ports["value"])
 
-    def _update_program(self) -> _core.Program:
-        factor = (
-            1.0
-            if self.schedule is None
-            else _checks.finite("the schedule's factor", self.schedule(self._position.updates), 0)
-        )
-        return self.optimizer._program(self.model._weighted, factor)
+    def _take_step(self, rows: int, compute: Callable[..., float]) -> float:
+        """All or nothing. ``compute(*then)`` fills the gradients and returns the loss.
+
+        If that is finite it runs the programs ``then``, in one call so that no signal parts them.
+        """
+        position, model, programs = self._position, self.model, self._gradient_programs()
+        weight, pending = self._loss_weight(rows), position.pending_steps
+        accumulates, updates = self.accumulate > 1 or pending > 0, pending + 1 >= self.accumulate
+        then = [programs.norm.measure, programs.norm.check(self._largest_norm(weight))]
+        if accumulates:
+            then.append(programs.accumulate.program(weight, pending > 0))
+        if updates:
+            then += self._update_programs(position.pending_rows + rows if accumulates else 0)
+        override_is_due = updates and self.optimizer._overrides_step
+
+        # What changes before the step's fate is known.
+        exposed = [model._counter, *[a for layer in model._weighted for a in layer._state.values()]]
+        if override_is_due:
+            exposed += self._sums.values()
+        originals = [array.copy() for array in exposed]
+        latest = self._latest
+        latest.attempts, latest.skipped = latest.attempts + 1, True
+        try:
+            loss = compute(*then)
+            if override_is_due and programs.norm.passed:
+                self.optimizer._scaled_step(model, latest.lr_factor)
+                override_is_due = False
+        finally:
+            if programs.norm.passed and not override_is_due:
+                position.count_step(rows, updates)
+                latest.skipped = False
+            else:
+                for array, original in zip(exposed, originals):
+                    array[...] = original
+        if latest.skipped and math.isfinite(loss) and not latest.in_fit:
+            _advice.warn_of_skipped_step()  # nothing else would tell the caller
+        return loss
+
+    def _largest_norm(self, weight: int) -> float:
+        """Of a step's gradients, so that neither their sums nor the optimizer's state overflow."""
+        largest = self.optimizer._largest_norm
+        if self.clip_norm is not None and self.clip_norm <= largest:
+            largest = LARGEST_NORM
+        if self.accumulate > 1:
+            largest = min(largest, LARGEST_NORM / weight) / self.accumulate
+        return largest
 
     def _gradient_programs(self) -> GradientPrograms:
         accumulating = self.accumulate > 1 or self._position.pending_steps > 0
@@ -286,25 +305,33 @@ class Trainer:
             self._programs = key, GradientPrograms(list(grads.values()), list(self._sums.values()))
         return self._programs[1]
 
-    def _use_gradients(self, rows: int) -> None:
-        """Accumulate the model's gradients, and update if it is time to."""
-        position = self._position
-        if self.accumulate > 1 or position.pending_steps:
-            self._gradient_programs().accumulate(
-                self._loss_weight(rows), position.pending_steps > 0
-            )
-            position.pending_steps += 1
-            position.pending_rows += rows
-        position.steps += 1
-        if not 0 < position.pending_steps < self.accumulate:
-            self._update()
+    def _update_programs(self, rows: int) -> list[_core.Program]:
+        """From the sums over ``rows`` rows or, for none, from gradients that have been measured.
 
-    def _update(self) -> None:
-        position, update = self._position, self._update_program()
-        if position.pending_steps:
-            self._gradient_programs().release(1 / self._loss_weight(position.pending_rows))
+        An optimizer's overridden ``step`` is left to the caller.
+        """
+        factor = 1.0
+        if self.schedule is not None:
+            factor = _checks.finite(
+                "the schedule's factor", self.schedule(self._position.updates), 0
+            )
+        self._latest.lr_factor = factor
+        programs = []
+        if rows:
+            programs.append(self._gradient_programs().release.program(1 / self._loss_weight(rows)))
         if self.clip_norm is not None:
-            self._gradient_programs().clip(self.clip_norm)
-        update.run()
-        position.pending_steps = position.pending_rows = 0
-        position.updates += 1
+            norm = self._gradient_programs().norm
+            programs += [norm.measure] * bool(rows) + [norm.clip(self.clip_norm)]
+        if not self.optimizer._overrides_step:
+            programs.append(self.optimizer._program(self.model._weighted, factor))
+        return programs
+
+    def _update(self, rows: int) -> None:
+        self._gradient_programs().norm.measure.run(*self._update_programs(rows))
+        if self.optimizer._overrides_step:
+            self.optimizer._scaled_step(self.model, self._latest.lr_factor)
+
+    def _complete_accumulation(self) -> None:
+        if self._position.pending_steps:
+            self._update(self._position.pending_rows)
+            self._position.count_update()

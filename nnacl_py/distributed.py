@@ -1,72 +1,32 @@
-"""Data-parallel training over MPI. Needs the ``mpi`` extra."""
+"""Data-parallel training over MPI. Needs the ``mpi`` extra.
 
-import atexit
+From this module's import on, an uncaught error on one rank ends the job.
+"""
+
 import contextlib
 import functools
+import math
 import os
-import sys
 import traceback
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from . import _checks, _core, _ranks
 from ._arrays import Array, allocate
 from ._batches import indexable
-from ._extras import needs_extra
 from ._files.container import PathLike
-from ._fitting import Callback, DivergenceError, Fit
+from ._fitting import Callback, DivergenceError, Fit, asks_to_stop
 from ._gradients import Blend
-from ._runtime import get_num_threads, set_num_threads
+from ._ranks import mpi
+from ._runtime import get_num_threads, isa, set_num_threads
 from ._trainer import Trainer
 
 __all__ = ["DataParallel"]
 
-_LEAVING = -1  # in place of a row count: this rank's program has ended
-
-
-def _mpi() -> Any:
-    with needs_extra("mpi", "mpi4py"):
-        try:
-            from mpi4py import MPI
-        except RuntimeError as error:
-            raise ImportError(
-                "it found no MPI library; `pip install mpich` provides one"
-            ) from error
-    return MPI
-
-
-def _start_roll_call(comm: Any, rows: int) -> tuple[Any, Array]:
-    counts = np.zeros(comm.size, np.int64)
-    counts[comm.rank] = rows
-    return comm.Iallgather(_mpi().IN_PLACE, counts), counts
-
-
-def _abort(message: str) -> None:
-    sys.stdout.flush()
-    print(f"rank {_mpi().COMM_WORLD.rank}: {message}", file=sys.stderr, flush=True)
-    _mpi().COMM_WORLD.Abort(1)
-
-
-@functools.cache
-def _watched_comms() -> list[Any]:
-    """A rank that ends answers one more roll call, so that no other waits on it."""
-    comms: list[Any] = []
-    earlier_hook = sys.excepthook
-
-    def on_uncaught(*exception: Any) -> None:
-        earlier_hook(*exception)
-        if not _mpi().Is_finalized():
-            _abort("ending the job")
-
-    def on_exit() -> None:
-        if not _mpi().Is_finalized():
-            calls = [_start_roll_call(comm, _LEAVING) for comm in comms]
-            _mpi().Request.Waitall([request for request, _ in calls])
-
-    sys.excepthook = on_uncaught
-    atexit.register(on_exit)
-    return comms
+_ranks.end_the_job_on_uncaught_errors()
 
 
 @functools.cache
@@ -75,7 +35,7 @@ def _threads_before_sharing() -> int:
 
 
 def _share_cores(comm: Any) -> None:
-    host, cores = comm.Split_type(_mpi().COMM_TYPE_SHARED), os.sched_getaffinity(0)
+    host, cores = comm.Split_type(mpi().COMM_TYPE_SHARED), os.sched_getaffinity(0)
     sharers = sum(bool(cores & theirs) for theirs in host.allgather(cores))
     host.Free()
     if not os.environ.get("NNACL_NUM_THREADS"):
@@ -109,28 +69,29 @@ class DataParallel:
 
     Every rank makes the same calls in the same order. All start from rank 0's weights and keep
     identical ones. Batch norm normalises each rank's own rows; its running statistics are averaged
-    at every step. An error on one rank ends the job.
+    at every step. All skip a step together. An error on one rank, or a setting that differs between
+    ranks, ends the job.
     """
 
     def __init__(self, trainer: Trainer, comm: Any = None) -> None:
         if not isinstance(trainer, Trainer):
             raise TypeError(f"trainer must be a Trainer, not {trainer!r}")
         self.trainer = trainer
-        self._comm = (_mpi().COMM_WORLD if comm is None else comm).Dup()
+        self._channel = _ranks.open_channel(mpi().COMM_WORLD if comm is None else comm)
+        self._comm = self._channel.comm
         self.rank: int = self._comm.rank
         self.size: int = self._comm.size
         self._exchange: tuple[Any, _Exchange] | None = None
-        if self.size > 1:
-            _watched_comms().append(self._comm)
-        self._roll_call(0)
         _share_cores(self._comm)
-        model = trainer.model
-        arrays = model._live_arrays()
+        self._mixed_isas = len(set(self._comm.allgather(isa()))) > 1
+        model, arrays = trainer.model, trainer._live_arrays()
         self._check_alike(
-            "model", ([(key, a.shape) for key, a in arrays.items()], model._trainable_flags())
-        )
-        self._check_alike(
-            "trainer's progress and optimizer", (trainer._position, repr(trainer.optimizer))
+            {
+                "model": [(key, a.shape) for key, a in model._live_arrays().items()],
+                "trainer's progress": trainer._position,
+                **self._settings(),
+                "optimizer's state": list(arrays),
+            }
         )
         for array in (*arrays.values(), model._counter):
             self._comm.Bcast(array)
@@ -148,10 +109,12 @@ class DataParallel:
                 if len(indexable("x", x)) or len(indexable("y", y))
                 else None
             )
-            counts = self._roll_call(len(x))
+            counts = self._channel.roll_call(len(x))
             if total := int(counts.sum()):
-                loss = self._average(batch, int(counts[: self.rank].sum()), total)
-                trainer._use_gradients(total)
+                first_row = int(counts[: self.rank].sum())
+                average = functools.partial(self._average, batch, first_row, total)
+                loss = trainer._take_step(total, average)
+                self._even_out_rounding()
                 return loss
         raise ValueError("x has no rows on any rank")
 
@@ -174,7 +137,9 @@ class DataParallel:
         """
 
         def vote(epoch: int, metrics: dict[str, float]) -> bool:
-            return bool(self._roll_call(bool(callback and callback(epoch, metrics))).any())
+            return self._on_any_rank(
+                callback is not None and asks_to_stop(callback(epoch, metrics))
+            )
 
         leads = self.rank == 0
         with self._ending_the_job_on_error():
@@ -191,8 +156,12 @@ class DataParallel:
             )
             fit.parallel = self
             self._check_alike(
-                "row count, epochs, batch size and shuffle",
-                (len(fit.x), epochs, batch_size, shuffle),
+                {
+                    "row count": len(fit.x),
+                    "epochs": _checks.integer("epochs", epochs, 0),
+                    "batch size": fit.batch_size,
+                    "shuffle": fit.shuffle,
+                }
             )
             return fit.run(epochs)
 
@@ -201,14 +170,20 @@ class DataParallel:
         return self.trainer.evaluate(x, y, batch_size)
 
     def save(self, path: PathLike) -> None:
-        """Save the trainer from rank 0. The file is whole when any rank returns."""
+        """Save the trainer from rank 0. The file is whole when any rank returns.
+
+        The other ranks need not call this.
+        """
         with self._ending_the_job_on_error():
             if self.rank == 0:
                 self.trainer.save(path)
-            self._roll_call(0)
+            self._channel.meet_after_save()
 
-    def _average(self, batch: tuple[Array, Array] | None, first_row: int, total: int) -> float:
+    def _average(
+        self, batch: tuple[Array, Array] | None, first_row: int, total: int, *then: _core.Program
+    ) -> float:
         trainer, model = self.trainer, self.trainer.model
+        self._check_alike(self._settings() | {"schedule's factor": trainer._latest.lr_factor})
         if self._exchange is None or self._exchange[0] != model._trainable_flags():
             self._exchange = model._trainable_flags(), _Exchange(trainer)
         exchange = self._exchange[1]
@@ -225,21 +200,47 @@ class DataParallel:
                 model._counter[2] = 0
             exchange.pack_grads(weight)
             exchange.pack_statistics(rows / total)
-        self._comm.Allreduce(_mpi().IN_PLACE, exchange.buffer)
+        self._comm.Allreduce(mpi().IN_PLACE, exchange.buffer)
         exchange.unpack(1)
-        return float(exchange.buffer[-1])
+        if math.isfinite(loss := float(exchange.buffer[-1])):
+            _core.Program.run(*then)
+        return loss
 
-    def _roll_call(self, value: int) -> Array:
-        request, values = _start_roll_call(self._comm, value)
-        request.Wait()
-        if _LEAVING in values:
-            _abort(f"rank {values.argmin()} has ended while this one is still training")
-        return values
+    def _settings(self) -> dict[str, Any]:
+        """Those that would let the ranks' weights drift apart."""
+        trainer = self.trainer
+        return {
+            "optimizer": repr(trainer.optimizer),
+            "clip_norm": trainer.clip_norm,
+            "accumulate": trainer.accumulate,
+            "loss's reduction": getattr(trainer.loss, "reduction", "mean"),
+            "model's frozen layers": trainer.model._trainable_flags(),
+            "count of steps and updates": (trainer.steps, trainer._position.updates),
+        }
 
-    def _check_alike(self, what: str, value: Any) -> None:
-        self._roll_call(0)
-        if any(other != value for other in self._comm.allgather(value)):
-            raise ValueError(f"the {what} must be the same on all ranks")
+    def _even_out_rounding(self) -> None:
+        """Instruction sets round an update differently, so rank 0's result counts."""
+        if self._mixed_isas and not self.trainer._position.pending_steps:
+            for parameter in self.trainer.model._parameters(frozen=False).values():
+                self._comm.Bcast(parameter.value)
+
+    def _on_any_rank(self, holds: bool) -> bool:
+        return bool(self._channel.roll_call(holds).any())
+
+    def _check_alike(self, values: dict[str, Any]) -> None:
+        """A checksum travels, and the values only if it differs."""
+        checksums = self._channel.roll_call(zlib.crc32(repr(values).encode()))
+        if (checksums == checksums[0]).all():
+            return
+        first, *others = self._comm.allgather(values)
+        for rank, theirs in enumerate(others, 1):
+            for name, value in first.items():
+                if theirs.get(name) != value:
+                    found = f"{value} on rank 0 and {theirs.get(name)} on rank {rank}"
+                    raise ValueError(
+                        f"the {name} must be the same on all ranks"
+                        + (f", not {found}" if len(found) < 300 else "")
+                    )
 
     @contextlib.contextmanager
     def _ending_the_job_on_error(self) -> Iterator[None]:
@@ -250,7 +251,7 @@ class DataParallel:
             raise
         except BaseException:
             if self.size > 1:
-                _abort(traceback.format_exc())
+                _ranks.abort(traceback.format_exc())
             raise
 
 
@@ -262,3 +263,18 @@ class _ShardedFit(Fit):
 
     def step(self, x: Any, y: Any) -> float:
         return self.parallel.step(x, y)
+
+    def complete_accumulation(self) -> None:
+        if self.trainer._position.pending_steps:
+            super().complete_accumulation()
+            self.parallel._even_out_rounding()
+
+    def shared_verdict(self, diverged: bool) -> bool:
+        if self.parallel._on_any_rank(diverged):
+            return True
+        # Code of the user's own may have changed one rank's weights.
+        checksum = 0
+        for array in self.trainer.model.params.values():
+            checksum = zlib.crc32(array.data, checksum)
+        self.parallel._check_alike({"weights' checksum": checksum})
+        return False

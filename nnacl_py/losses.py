@@ -14,6 +14,8 @@ from ._engine.tape import Buffer, Slot, Tape
 
 __all__ = ["BinaryCrossEntropy", "Huber", "MeanSquaredError", "SoftmaxCrossEntropy"]
 
+_ROW_SUM_TOLERANCE = 0.02  # for probabilities that were rounded, or kept in 16 bits
+
 
 def _without_unit_axis(shape: Shape) -> Shape:
     return shape[:-1] if len(shape) > 1 and shape[-1] == 1 else shape
@@ -71,6 +73,11 @@ class _Loss:
         return 1 / max(terms, 1) if self.reduction == "mean" else 1.0
 
 
+def _kernel_of(loss: object) -> _Loss | None:
+    """The loss, if calling it would do nothing but run its kernel."""
+    return loss if isinstance(loss, _Loss) and type(loss).__call__ is _Loss.__call__ else None
+
+
 @dataclass(frozen=True)
 class SoftmaxCrossEntropy(_Loss):
     """Takes logits along the last axis, and integer labels or rows of probabilities."""
@@ -87,10 +94,22 @@ class SoftmaxCrossEntropy(_Loss):
         target = real_array("target", target)
         if len(shape) < 2:
             raise ValueError(f"prediction must have a class axis after the batch, not be {shape}")
-        classes = shape[-1]
-        if target.shape == shape and (classes > 1 or target.dtype.kind == "f"):
+        if (classes := shape[-1]) == 1:
+            raise ValueError(
+                "prediction has one class, for which SoftmaxCrossEntropy is always 0; use "
+                "loss=BinaryCrossEntropy() for yes or no, or loss=MeanSquaredError() for a number"
+            )
+        if target.shape == shape:
             _check_probabilities(target, first_row)
-            return float_array("target", target)
+            probabilities = float_array("target", target)
+            sums = probabilities.sum(-1)
+            _check_rows(
+                sums,
+                abs(sums - 1) <= _ROW_SUM_TOLERANCE,
+                first_row,
+                "probabilities (BinaryCrossEntropy takes independent labels) whose sum is 1",
+            )
+            return probabilities
         if target.shape not in (shape[:-1], (*shape[:-1], 1)):
             raise ValueError(
                 f"target must be labels of shape {shape[:-1]} or probabilities of shape {shape}, "

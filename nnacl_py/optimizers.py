@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from . import _checks, _core
+from . import _advice, _checks, _core
 from ._arrays import Array, aligned_copy, allocate
+from ._gradients import LARGEST_NORM, LARGEST_NORM_TO_SQUARE, GlobalNorm
 from ._model import Model
 from .layers._base import Parameter, TrainableFunction
 
@@ -28,6 +29,7 @@ def _betas(name: str, value: Any) -> tuple[float, ...]:
 
 class _Optimizer:
     _operation: ClassVar[str]
+    _largest_norm: ClassVar[float] = LARGEST_NORM  # of gradients that its state can take
     _checkers: ClassVar[dict[str, Callable[[str, Any], Any]]]  # the constructor's arguments
 
     def __init__(self, lr: float) -> None:
@@ -37,6 +39,7 @@ class _Optimizer:
 
     def _start_afresh(self) -> None:
         self._programs: dict[Any, _core.Program] = {}
+        self._norms: dict[_core.Program, GlobalNorm] = {}  # of the gradients that each reads
         self._settings = np.zeros(6)  # as the kernel reads them at each step
 
     def _kernel_settings(self) -> tuple[float, ...]:
@@ -47,16 +50,42 @@ class _Optimizer:
         raise NotImplementedError
 
     def step(self, model: Model | TrainableFunction) -> None:
-        """Update a model or a bare layer from its ``grads`` as they stand."""
+        """Update a model or a bare layer from its ``grads`` as they stand.
+
+        If they are not finite, it changes nothing and warns.
+        """
         if isinstance(model, Model):
             with model._lock:
-                self._program(model._weighted).run()
+                self._checked_update(model._weighted)
         elif not isinstance(model, TrainableFunction):
             raise TypeError(f"model must be a Model or a layer, not {type(model).__name__}")
         elif not model._built:
             raise RuntimeError("configure() must come before an optimizer's step")
         else:
-            self._program([model]).run()
+            self._checked_update([model])
+
+    def _checked_update(self, layers: list[TrainableFunction]) -> None:
+        if (update := self._program(layers)) not in self._norms:
+            self._norms[update] = GlobalNorm(
+                [grad for layer in layers if layer.trainable for grad in layer.grads.values()]
+            )
+        norm = self._norms[update]
+        norm.measure.run(norm.check(self._largest_norm), update)
+        if not norm.passed:
+            _advice.warn_of_skipped_step()
+
+    @property
+    def _overrides_step(self) -> bool:
+        return getattr(self.step, "__func__", None) is not _Optimizer.step
+
+    def _scaled_step(self, model: Model, lr_factor: float) -> None:
+        """An overridden ``step`` finds the scheduled rate in ``lr``, and may change it for good."""
+        base = self.lr
+        self.lr = scaled = base * lr_factor
+        try:
+            self.step(model)
+        finally:
+            self.lr = self.lr / lr_factor if self.lr != scaled and lr_factor else base
 
     def _program(self, layers: list[TrainableFunction], lr_factor: float = 1.0) -> _core.Program:
         """The update of these layers, at the present settings."""
@@ -84,6 +113,7 @@ class _Optimizer:
             for parameter in layer._parameters.values():
                 if bool(layer.trainable) != (parameter in self._state):
                     self._programs.clear()  # they hold the old state, or would not drop the new
+                    self._norms.clear()
                 if not layer.trainable:
                     self._state.pop(parameter, None)
                     continue
@@ -105,9 +135,10 @@ class _Optimizer:
         return f"{type(self).__name__}({settings})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("_programs", "_settings")
-        }
+        remade = ("_programs", "_norms", "_settings")
+        kept = {key: value for key, value in vars(self).items() if key not in remade}
+        # A step in another thread may add to these dicts while pickle walks them.
+        return kept | {"_state": {p: state.copy() for p, state in self._state.copy().items()}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -163,6 +194,7 @@ class Adam(_Optimizer):
     """Adam. ``weight_decay`` is added to the gradient."""
 
     _operation = "adam"
+    _largest_norm = LARGEST_NORM_TO_SQUARE
     _checkers: ClassVar = {
         "lr": _not_negative,
         "betas": _betas,

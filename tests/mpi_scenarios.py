@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from mpi4py import MPI
 
 import nnacl_py as nn
@@ -48,7 +49,7 @@ def fit():
     settings = {"batch_size": 10, "validation": (X, Y)}  # the last batch leaves shards empty
     expected = alone.fit(X, Y, 3, progress=False, **settings)
     history = DataParallel(ours).fit(
-        X, Y, 9, callback=lambda epoch, _: epoch == 3 and WORLD.rank == 1, **settings
+        X, Y, 9, callback=lambda epoch, _: (epoch == 3 and WORLD.rank == 1) or 0.5, **settings
     )
     for key, values in expected.items():
         assert_close(history[key], values)
@@ -80,6 +81,95 @@ def fail(how):
         parallel.step(X, Y + 3 * WORLD.rank)
     except ValueError:
         WORLD.Barrier()
+
+
+def skip():
+    clean, hit = (DataParallel(nn.Trainer(small_model(), accumulate=2)) for _ in range(2))
+    rows = np.arange(20 * (WORLD.rank < 2))
+    poisoned = np.full_like(X, np.nan) if WORLD.rank == 1 else X
+    for _ in range(4):
+        assert np.isnan(hit.step(poisoned[rows], Y[rows]))
+        assert hit.step(X[rows], Y[rows]) == clean.step(X[rows], Y[rows])
+    with pytest.raises(nn.DivergenceError, match="at step 5"):
+        hit.fit(poisoned, Y, progress=False)
+    assert_same_arrays(hit.trainer.model.state_dict(), clean.trainer.model.state_dict())
+    check_ranks_agree(hit.trainer.model)
+
+
+def outlier():
+    x = np.ones((8, 1))
+    x[-1] = 1e13
+    for optimizer in (nn.Adam(), nn.SGD(0.1)):
+        trainer = nn.Trainer(nn.Sequential([nn.Dense(1)], (1,)), nn.MeanSquaredError(), optimizer)
+        with pytest.raises(nn.DivergenceError):
+            DataParallel(trainer).fit(x, np.ones(8), checkpoint=FOLDER / "run", progress=False)
+
+
+def save_alone():
+    parallel = DataParallel(nn.Trainer(small_model()))
+
+    def save(name, metrics=None):
+        if WORLD.rank == 0:
+            parallel.save(FOLDER / str(name))
+
+    parallel.fit(X, Y, 2, progress=False, callback=save)
+    save("last")
+    WORLD.Barrier()
+    parallel.step(X, Y)
+    parallel.save(FOLDER / "all")
+    assert nn.Trainer.load(FOLDER / "all").steps == 5
+    check_ranks_agree(parallel.trainer.model)
+    save("last")
+    save("last")
+
+
+def unlike_at_the_start():
+    for name, settings in (
+        ("optimizer", {"optimizer": nn.Adam(0.1)}),
+        ("clip_norm", {"clip_norm": 1}),
+        ("accumulate", {"accumulate": 2}),
+        ("reduction", {"loss": nn.SoftmaxCrossEntropy(reduction="sum")}),
+    ):
+        with pytest.raises(ValueError, match=f"{name} must be the same on all ranks"):
+            DataParallel(nn.Trainer(small_model(), **(settings if WORLD.rank else {})))
+    trainer = nn.Trainer(small_model())
+    trainer.step(X * WORLD.rank, Y)  # so that the optimizer's state differs
+    DataParallel(trainer).step(X, Y)
+    check_ranks_agree(trainer.model)
+
+
+def unlike_later(what):
+    parallel = DataParallel(trainer := without_batch_norm(0))
+    parallel.step(X, Y)
+    changes = {
+        "lr": lambda: setattr(trainer.optimizer, "lr", 0.1),
+        "clip_norm": lambda: setattr(trainer, "clip_norm", 1),
+        "schedule": lambda: setattr(trainer, "schedule", lambda update: 0.5),
+        "weights": lambda: trainer.model.params["dense.bias"].fill(1),
+        "save": lambda: parallel.save(FOLDER / "run"),
+        "exit": sys.exit,
+    }
+    if WORLD.rank == 1:
+        changes[what]()
+    if what == "exit":
+        DataParallel(trainer)
+    parallel.fit(X, Y, progress=False)
+
+
+def mixed_isas():
+    trainer = nn.Trainer(small_model(), accumulate=2, clip_norm=0.5)
+    (parallel := DataParallel(trainer)).fit(X, Y, 2, batch_size=10, progress=False)
+    for _ in range(4):
+        parallel.step(X, Y)
+    check_ranks_agree(trainer.model)
+
+
+def many(count=2100):
+    trainer = nn.Trainer(nn.Sequential([nn.Dense(3)], (1,)))
+    parallels = [DataParallel(trainer) for _ in range(int(count))]
+    for parallel in (parallels[0], parallels[-1]):
+        parallel.step([[WORLD.rank]], [0])
+    check_ranks_agree(trainer.model)
 
 
 THREADS = nn.get_num_threads()

@@ -18,7 +18,7 @@ def definitions(rng, shape, reduction):
     """Each loss, a target, and its terms in float64."""
     labels, soft, real = (
         rng.integers(shape[-1], size=shape[:-1]),
-        rng.random(shape),
+        rng.dirichlet(np.ones(shape[-1]), shape[:-1]),
         rng.normal(size=shape),
     )
     smoothed = 0.8 * np.eye(shape[-1])[labels] + 0.2 / shape[-1]

@@ -1,5 +1,9 @@
+import gc
 import os
+import re
 import signal
+import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -61,10 +65,17 @@ def test_each_epoch_reads_each_row_once_and_no_batch_is_a_single_row():
     assert batches[0] != batches[2]
 
 
-def test_progress_goes_to_stderr(capsys):
+def test_progress_in_a_log_is_a_line_for_each_epoch(capsys):
+    nn.Trainer(small_model()).fit(X, Y, 2, validation=(X, Y))
+    captured, line = capsys.readouterr(), r"epoch ./2: loss \S+, val_loss \S+, val_accuracy .* s\n"
+    assert captured.out == "" and "\r" not in captured.err
+    assert re.fullmatch(line * 2, captured.err)
+
+
+def test_progress_on_a_terminal_is_a_bar(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     nn.Trainer(small_model()).fit(X, Y)
-    captured = capsys.readouterr()
-    assert captured.out == "" and "epoch 1/1" in captured.err
+    assert re.search(r"\repoch 1/1: 100%.*loss", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
@@ -93,7 +104,7 @@ def test_accumulation_equals_one_large_batch(reduction):
 @pytest.mark.parametrize(("scale", "limit"), [(1, 0.01), (1, 1e6), (1e25, 1)])
 def test_clipping_by_global_norm(scale, limit):
     free, clipped = (
-        nn.Trainer(plain_model(), nn.MeanSquaredError(), nn.SGD(0), clip_norm=c)
+        nn.Trainer(plain_model(), lambda p, t: (0.0, p - t), nn.SGD(0), clip_norm=c)
         for c in (None, limit)
     )
     for trainer in (free, clipped):
@@ -117,6 +128,66 @@ def test_a_callback_can_stop_training():
         X, Y, 9, callback=lambda epoch, metrics: seen.append(metrics["loss"]) or epoch == 3, **QUIET
     )
     assert trainer.epoch == 3 and seen == history["loss"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "epochs"),
+    [(True, 1), (np.True_, 1), (np.False_, 3), (None, 3), (0.7, 3), (1, 3), ("a", 3), (X, 3)],
+)
+def test_only_true_stops_training(answer, epochs):
+    trainer = nn.Trainer(plain_model())
+    trainer.fit(X, Y, 3, callback=lambda epoch, metrics: answer, **QUIET)
+    assert trainer.epoch == epochs
+
+
+@pytest.mark.parametrize("base", [nn.SoftmaxCrossEntropy, nn.MeanSquaredError])
+def test_a_loss_that_overrides_call_is_called(base):
+    class Doubled(base):
+        def __call__(self, prediction, target):
+            value, dy = super().__call__(prediction, target)
+            return 2 * value, 2 * dy
+
+    own = nn.Trainer(small_model(), Doubled(), nn.SGD(0.01))
+    plain, y = nn.Trainer(small_model(), base(), nn.SGD(0.02)), np.eye(3)[Y]
+    for _ in range(3):
+        assert own.step(X, y) == 2 * plain.step(X, y)
+    scores = plain.evaluate(X, y)
+    assert own.evaluate(X, y) == scores | {"loss": 2 * scores["loss"]}
+
+
+@pytest.mark.parametrize("aids", [{}, {"accumulate": 2, "clip_norm": 1}])
+def test_an_optimizer_that_overrides_step_is_called_with_the_scheduled_rate(aids):
+    rates = []
+
+    class Noting(nn.Adam):
+        def step(self, model):
+            rates.append(self.lr)
+            super().step(model)
+
+    own, plain = (
+        nn.Trainer(small_model(), optimizer=kind(0.5), schedule=nn.Warmup(4), **aids)
+        for kind in (Noting, nn.Adam)
+    )
+    assert own.fit(X, Y, batch_size=8, **QUIET) == plain.fit(X, Y, batch_size=8, **QUIET)
+    assert rates == [0.125, 0.25, 0.375, 0.5, 0.5][: 3 if aids else 5] and own.optimizer.lr == 0.5
+    assert_same_arrays(own.model.state_dict(), plain.model.state_dict())
+
+
+@pytest.mark.parametrize("progress", [False, True])
+def test_a_dropped_trainer_with_a_loss_of_its_own_is_freed_at_once(progress):
+    gc.collect()
+    gc.disable()
+    try:
+        model = nn.Sequential([Scale(), small_model()], (6, 6, 2))
+        trainer = nn.Trainer(model, lambda p, t: nn.SoftmaxCrossEntropy()(p, t), clip_norm=1)
+        trainer.fit(X, Y, validation=(X, Y), progress=progress)
+        references = [weakref.ref(part) for part in (trainer, trainer.optimizer, model)]
+        del trainer
+        assert [reference() for reference in references] == [None, None, model]
+        del model
+        assert references[-1]() is None
+    finally:
+        gc.enable()
 
 
 def test_a_loss_of_ones_own(tmp_path):

@@ -4,6 +4,8 @@ import dataclasses
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .. import _checks, losses, optimizers, schedules
 from .._arrays import Array, aligned_copy
 from .._fitting import Position
@@ -43,6 +45,7 @@ def describe_trainer(trainer: "Trainer") -> dict[str, Any]:
         "clip_norm": trainer.clip_norm,
         "seed": trainer._seed,
         "position": dataclasses.asdict(trainer._position),
+        "classes": trainer._classes,
     }
 
 
@@ -72,6 +75,12 @@ def _restore_position(fields: dict[str, Any]) -> Position:
     return position
 
 
+def _restart_overflowed_moments(state: dict[str, Array]) -> None:
+    """A file may hold an infinite square, which Adam's next update would turn into a NaN weight."""
+    overflowed = np.isinf(state["square"])
+    state["mean"][overflowed] = state["square"][overflowed] = 0
+
+
 def restore_trainer(kind: type["Trainer"], file: SavedFile, model: Model) -> "Trainer":
     if (description := file.description.get("trainer")) is None:
         raise ValueError("it holds a model but no trainer; use load_model()")
@@ -85,6 +94,8 @@ def restore_trainer(kind: type["Trainer"], file: SavedFile, model: Model) -> "Tr
         seed=_checks.seed(description["seed"]),
     )
     trainer._position = _restore_position(description["position"])
+    if (classes := description.get("classes")) is not None:
+        trainer._classes = [str(name) for name in classes]
     for key, parameter in model._parameters(frozen=True).items():
         names = (
             ["velocity"]
@@ -100,7 +111,9 @@ def restore_trainer(kind: type["Trainer"], file: SavedFile, model: Model) -> "Tr
                 )
                 for name in names
             }
-            trainer.optimizer._state[parameter] = optimizers._owned_state(state)
+            trainer.optimizer._state[parameter] = owned = optimizers._owned_state(state)
+            if "square" in owned:
+                _restart_overflowed_moments(owned)
         if f"accumulated/{key}" in file.unread:
             trainer._sums[key] = aligned_copy(
                 file.read(f"accumulated/{key}", parameter.value.shape)

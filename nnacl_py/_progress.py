@@ -1,0 +1,52 @@
+"""An epoch's progress on stderr: a bar on a terminal, and one line anywhere else."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+
+def _listed(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+
+
+class Silent:
+    def advance(self, rows: int, loss: float) -> None:
+        """After each step."""
+
+    def finish(self, metrics: dict[str, float]) -> None:
+        """After the epoch."""
+
+
+class _Line(Silent):
+    def __init__(self, title: str) -> None:
+        self._title, self._start = title, time.perf_counter()
+
+    def finish(self, metrics: dict[str, float]) -> None:
+        seconds = time.perf_counter() - self._start
+        print(f"{self._title}: {_listed(metrics)}, {seconds:.1f} s", file=sys.stderr, flush=True)
+
+
+class _Bar(Silent):
+    def __init__(self, bar: Any) -> None:
+        self._bar = bar
+
+    def advance(self, rows: int, loss: float) -> None:
+        self._bar.set_postfix_str(_listed({"loss": loss}), refresh=False)
+        self._bar.update(rows)
+
+    def finish(self, metrics: dict[str, float]) -> None:
+        self._bar.set_postfix_str(_listed(metrics))
+
+
+@contextlib.contextmanager
+def progress_report(shown: bool, title: str, rows: int, rows_done: int) -> Iterator[Silent]:
+    if not shown:
+        yield Silent()
+        return
+    from tqdm import tqdm  # takes longer to import than all of nnacl_py
+
+    # With disable=None, tqdm draws only on a terminal.
+    with tqdm(desc=title, total=rows, initial=rows_done, unit=" rows", disable=None) as bar:
+        yield _Line(title) if bar.disable else _Bar(bar)
