@@ -1,20 +1,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
-CFLAGS ?= -O2
 # Runs the C tests of a cross build, for example qemu-aarch64.
 EMULATOR ?=
 
-# setup.py has the same three flags, and says why.
-KERNEL_FLAGS = -std=gnu11 -ffp-contract=off -fno-math-errno
-C_FLAGS = $(KERNEL_FLAGS) -Wall -Wextra -fPIC -pthread -Icsrc -Icsrc/include $(CFLAGS)
-SOURCES = $(wildcard csrc/*/*.c csrc/*/*/*.c)
-HEADERS = $(wildcard csrc/*/*.h csrc/*/*/*.h)
-OBJECTS = $(SOURCES:%.c=$(BUILD)/%.o)
-C_TESTS = $(wildcard tests/c/*.c)
+# Without contraction only explicit FMAs fuse, so a loop's body and tail give the same bits. Without
+# errno, a square root is one instruction.
+C_FLAGS = -std=gnu11 -ffp-contract=off -fno-math-errno -Wall -Wextra -fPIC -pthread \
+	-Icsrc -Icsrc/include -O2 $(CFLAGS)
+
+# Each kernels.c is compiled once for each instruction set, and csrc/isa/select.c picks at run time.
+ISAS_x86_64 = avx512 avx2
+ISAS_aarch64 = neon
+ISAS := portable $(ISAS_$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
+ISA_FLAGS_avx2 = -mavx2 -mfma
+ISA_FLAGS_avx512 = $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512vl -mavx512bw
+
+SOURCES = $(wildcard csrc/*/*.c)
+HEADERS = $(wildcard csrc/*/*.h)
+KERNELS = $(filter %kernels.c,$(SOURCES))
+OBJECTS = $(foreach isa,$(ISAS),$(KERNELS:%.c=$(BUILD)/%.$(isa).o)) \
+	$(patsubst %.c,$(BUILD)/%.o,$(filter-out $(KERNELS),$(SOURCES)))
+TEST_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/c/*.c))
 RUN = $(VENV)/bin/python
 
-.PHONY: demo test test-c lib extension bench lint clean
+.PHONY: demo test test-c lib extension bench lint clean always
 
 demo: extension
 	$(RUN) -m nnacl_py train
@@ -51,17 +61,31 @@ $(VENV)/has-%: pyproject.toml | $(RUN)
 	$(RUN) -m pip install --quiet --group $*
 	touch $@
 
-$(VENV)/has-extension: $(SOURCES) $(HEADERS) nnacl_py/_core.pyx setup.py $(VENV)/has-build
+$(VENV)/has-extension: $(BUILD)/libnnacl.a nnacl_py/_core.pyx setup.py $(VENV)/has-build
 	$(RUN) -m pip install --quiet --no-build-isolation --editable .
 	touch $@
 
-$(BUILD)/%.o: %.c $(HEADERS)
+# Rewritten only when it would differ, so that objects follow a change of compiler or flags.
+$(BUILD)/command: always
 	@mkdir -p $(@D)
-	$(CC) $(C_FLAGS) -c $< -o $@
+	@echo '$(CC) $(C_FLAGS)' | cmp -s - $@ || echo '$(CC) $(C_FLAGS)' > $@
+
+$(BUILD)/%.o: %.c $(BUILD)/command
+	@mkdir -p $(@D)
+	$(CC) $(C_FLAGS) -MMD -MP -c $< -o $@
+
+define KERNEL_RULE
+$(BUILD)/%.$(1).o: %.c $(BUILD)/command
+	@mkdir -p $$(@D)
+	$$(CC) $$(C_FLAGS) -DISA=$(1) $(ISA_FLAGS_$(1)) -MMD -MP -c $$< -o $$@
+endef
+$(foreach isa,$(ISAS),$(eval $(call KERNEL_RULE,$(isa))))
 
 $(BUILD)/libnnacl.a: $(OBJECTS)
 	rm -f $@
-	$(AR) rcs $@ $^
+	$(AR) qcs $@ $^
 
-$(BUILD)/c_tests: $(C_TESTS) $(wildcard tests/c/*.h) $(BUILD)/libnnacl.a
-	$(CC) $(C_FLAGS) $(C_TESTS) $(BUILD)/libnnacl.a $(LDFLAGS) -lm -o $@
+$(BUILD)/c_tests: $(TEST_OBJECTS) $(BUILD)/libnnacl.a
+	$(CC) $(C_FLAGS) $^ $(LDFLAGS) -lm -o $@
+
+-include $(OBJECTS:.o=.d) $(TEST_OBJECTS:.o=.d)

@@ -1,25 +1,33 @@
-from glob import glob
+import os
+import subprocess
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+LIBRARY = "build/libnnacl.a"
+
+
+class BuildWithLibrary(build_ext):
+    """The Makefile compiles the C core, for the extension and the C tests alike."""
+
+    def run(self) -> None:
+        subprocess.run(["make", f"-j{os.cpu_count()}", "BUILD=build", LIBRARY], check=True)
+        self.extensions[0].depends.append(LIBRARY)
+        super().run()
+
 
 core = Extension(
     "nnacl_py._core",
-    sources=["nnacl_py/_core.pyx", *sorted(glob("csrc/**/*.c", recursive=True))],
-    depends=sorted(glob("csrc/**/*.h", recursive=True)),
+    sources=["nnacl_py/_core.pyx"],
     include_dirs=["csrc", "csrc/include", numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
-    extra_compile_args=[
-        "-std=gnu11",
-        "-ffp-contract=off",  # only explicit FMAs, so a loop's body and tail give the same bits
-        "-fno-math-errno",  # square roots become one instruction
-        "-O2",
-        "-g0",
-        "-pthread",
-    ],
-    extra_link_args=["-pthread"],
-    libraries=["m"],
+    extra_compile_args=["-O2", "-g0"],
+    extra_link_args=["-Wl,--whole-archive", LIBRARY, "-Wl,--no-whole-archive", "-lm", "-pthread"],
 )
 
-setup(ext_modules=cythonize([core], build_dir="build/cython"))
+setup(
+    cmdclass={"build_ext": BuildWithLibrary},
+    ext_modules=cythonize([core], build_dir="build/cython"),
+)

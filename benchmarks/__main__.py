@@ -25,7 +25,7 @@ def fma_peak(threads: int, folder: Path) -> float:
         "-march=native",
         "-pthread",
         f"-I{ROOT}/csrc",
-        f'-DSIMD_HEADER="simd/{nn.isa()}.h"',
+        f"-DISA={nn.isa()}",
     ]
     program = folder / "peak"
     subprocess.run(

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include SIMD_HEADER
+#include "simd/vector.h"
 
 enum { CHAINS = 6 * TILE_VECTORS, ROUNDS = 100000 };
 

@@ -24,7 +24,7 @@ cdef extern from "nnacl.h" nogil:
 cdef extern from "isa/isa.h":
     void nnacl_cap_isa(const char *cap)
 
-cdef extern from "ops/activation.h" nogil:
+cdef extern from "activation/activation.h" nogil:
     enum:
         ACTIVATION_CLAMP
     ctypedef struct Activation:

@@ -1,9 +1,27 @@
+// Each family's kernels.c is compiled once for each instruction set, into a table of functions.
+// Kernels never allocate, validate or start threads.
 #pragma once
 
-#include "kernels/table.h"
+#include <stddef.h>
 
-extern const Kernels nnacl_avx512_kernels, nnacl_avx2_kernels, nnacl_neon_kernels,
-    nnacl_portable_kernels;
+#define EACH_FAMILY(X) \
+  X(activation)        \
+  X(arithmetic)        \
+  X(depthwise)         \
+  X(loss)              \
+  X(matmul)            \
+  X(norm)              \
+  X(optimizer)         \
+  X(pooling)           \
+  X(rows)              \
+  X(winograd)
+
+typedef struct {
+  const char *name;
+  size_t lanes, panel;
+#define FAMILY_MEMBER(family) const struct family##_kernels *family;
+  EACH_FAMILY(FAMILY_MEMBER)
+} Kernels;
 
 // The kernels in use: the best that this CPU runs, up to NNACL_ISA.
 const Kernels *nnacl_kernels(void);

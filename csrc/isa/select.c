@@ -1,10 +1,14 @@
 // Chooses the instruction set at run time.
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "isa/isa.h"
 #include "nnacl.h"
+
+extern const Kernels nnacl_avx512_kernels, nnacl_avx2_kernels, nnacl_neon_kernels,
+    nnacl_portable_kernels;
 
 static const Kernels *_Atomic chosen;
 

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/float_mode.h"
-#include "ops/operations.h"
+#include "net/operations.h"
 
 Operation *nnacl_find_operation(const char *name) {
 #define MATCH_OPERATION(operation) \

@@ -1,7 +1,7 @@
 // A program is a list of operations bound to their buffers. A training step is one.
 #pragma once
 
-#include "ops/call.h"
+#include "base/call.h"
 
 typedef struct {
   Operation *operation;

@@ -1,9 +1,22 @@
-// Built on whichever instruction set's header was included before.
+// Vectors of the instruction set that the Makefile names in ISA.
 #pragma once
 
 #include <stdint.h>
 
+#include "base/epilogue.h"
 #include "simd/inline.h"
+
+#define QUOTE(text) #text
+#define QUOTE_EXPANDED(text) QUOTE(text)
+#define ISA_NAME QUOTE_EXPANDED(ISA)
+#include QUOTE_EXPANDED(ISA.h)
+
+#define JOIN_SYMBOL(isa, name) nnacl_##isa##_##name
+#define JOIN_EXPANDED(isa, name) JOIN_SYMBOL(isa, name)
+#define ISA_SYMBOL(name) JOIN_EXPANDED(ISA, name)
+#define DEFINE_KERNELS(family) const struct family##_kernels ISA_SYMBOL(family)
+
+enum { PANEL = TILE_VECTORS * LANES };
 
 // A comparison's result: all ones in the lanes where it holds.
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
@@ -43,6 +56,12 @@ INLINE vec vec_clamp(vec x, float low, float high) {
   return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
 }
 
+// dy where a clamp's input or output, y, lies strictly inside it. Nothing is at or above NaN, so
+// ReLU passes the gradient at +inf too.
+INLINE vec clamp_grad(Clamp clamp, vec dy, vec y) {
+  return vec_keep(y > clamp.low, vec_drop(y >= (clamp.high < INFINITY ? clamp.high : NAN), dy));
+}
+
 INLINE ivec vec_lane_numbers(void) {
   ivec numbers = {0};
   UNROLL for (int i = 0; i < LANES; i++) numbers[i] = i;
@@ -73,3 +92,9 @@ INLINE float vec_sum(vec v) {
       __VA_ARGS__;                             \
     }                                          \
   } while (0)
+
+INLINE float sum_row(const float *x, size_t length) {
+  vec sum = vec_zero();
+  EACH_VECTOR(i, n, length, sum += vec_load_n(x + i, n));
+  return vec_sum(sum);
+}

@@ -1,0 +1,127 @@
+// Activations and their gradients. Gradients select rather than multiply, so that an infinite dy
+// under a closed gate gives 0.
+#include "activation/kernels.h"
+
+#include "simd/math.h"
+
+INLINE vec hard_sigmoid(vec x) { return vec_clamp(x + 3, 0, 6) * (1.f / 6); }
+
+INLINE vec activation_of(ActivationKind kind, float alpha, float beta, vec x) {
+  vec density;
+  switch (kind) {
+    case ACTIVATION_CLAMP:
+      return vec_clamp(x, beta, alpha);
+    case ACTIVATION_LEAKY_RELU:
+      return vec_select(x > 0, x, x * alpha);
+    case ACTIVATION_SIGMOID:
+      return vec_sigmoid(x);
+    case ACTIVATION_TANH:
+      return vec_tanh(x);
+    case ACTIVATION_HSWISH:
+      return vec_max(vec_splat(-3), x) * hard_sigmoid(x);
+    case ACTIVATION_HSIGMOID:
+      return hard_sigmoid(x);
+    case ACTIVATION_ELU:
+      return vec_select(x > 0, x, vec_expm1(-vec_abs(x)) * alpha);
+    case ACTIVATION_GELU:
+      return x * vec_normal_cdf(x, &density);
+    case ACTIVATION_SILU:
+      return x * vec_sigmoid(x);
+    default:
+      return vec_softplus(x);
+  }
+}
+
+// For sigmoid and tanh, x is the forward pass's output.
+INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec x) {
+  vec density, gate;
+  switch (kind) {
+    case ACTIVATION_CLAMP:
+      return clamp_grad((Clamp){beta, alpha}, dy, x);
+    case ACTIVATION_LEAKY_RELU:
+      return vec_select(x > 0, dy, dy * alpha);
+    case ACTIVATION_SIGMOID:
+      return dy * x * (1 - x);
+    case ACTIVATION_TANH:
+      return dy * vec_fma(-x, x, vec_splat(1));
+    case ACTIVATION_HSWISH:
+      gate = vec_fma(x, vec_splat(1.f / 3), vec_splat(0.5f));
+      return vec_drop(x <= -3, vec_select(x >= 3, dy, dy * gate));
+    case ACTIVATION_HSIGMOID:
+      return vec_keep((x > -3) & (x < 3), dy * (1.f / 6));
+    case ACTIVATION_ELU:
+      return vec_select(x > 0, dy, dy * alpha * vec_exp(-vec_abs(x)));
+    case ACTIVATION_GELU:
+      gate = vec_normal_cdf(x, &density);
+      return dy * vec_fma(x, density, gate);
+    case ACTIVATION_SILU:
+      gate = vec_sigmoid(x);
+      return dy * gate * vec_fma(x, 1 - gate, vec_splat(1));
+    default:
+      return dy * vec_sigmoid(x);
+  }
+}
+
+// Gives each kind a loop of its own.
+#define EACH_ACTIVATION(LOOP) \
+  LOOP(ACTIVATION_CLAMP)      \
+  LOOP(ACTIVATION_LEAKY_RELU) \
+  LOOP(ACTIVATION_SIGMOID)    \
+  LOOP(ACTIVATION_TANH)       \
+  LOOP(ACTIVATION_HSWISH)     \
+  LOOP(ACTIVATION_HSIGMOID)   \
+  LOOP(ACTIVATION_ELU)        \
+  LOOP(ACTIVATION_GELU)       \
+  LOOP(ACTIVATION_SILU)       \
+  LOOP(ACTIVATION_SOFTPLUS)
+
+enum { VECTORS_AT_ONCE = 4 };
+
+// The forward pass, or with `dy` the gradient.
+INLINE void activate_vectors(const size_t vectors, const ActivationKind kind, const bool gradient,
+                             Activation f, const float *dy, const float *x, float *result,
+                             size_t at, size_t n) {
+  vec values[VECTORS_AT_ONCE];
+  UNROLL for (size_t j = 0; j < vectors; j++) {
+    vec input = vec_load_n(x + at + j * LANES, n);
+    values[j] = gradient
+                    ? gradient_of(kind, f.alpha, f.beta, vec_load_n(dy + at + j * LANES, n), input)
+                    : activation_of(kind, f.alpha, f.beta, input);
+  }
+  UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(result + at + j * LANES, values[j], n);
+}
+
+INLINE void activate_all(const ActivationKind kind, const bool gradient, Activation f,
+                         const float *dy, const float *x, float *result, size_t length) {
+  size_t at = 0;
+  for (; at + VECTORS_AT_ONCE * LANES <= length; at += VECTORS_AT_ONCE * LANES)
+    activate_vectors(VECTORS_AT_ONCE, kind, gradient, f, dy, x, result, at, LANES);
+  EACH_VECTOR(i, n, length - at, activate_vectors(1, kind, gradient, f, dy, x, result, at + i, n));
+}
+
+INTERLEAVED static void activate(Activation f, const float *x, float *y, size_t length) {
+#define FORWARD_LOOP(KIND) \
+  if (f.kind == KIND) activate_all(KIND, false, f, NULL, x, y, length);
+  EACH_ACTIVATION(FORWARD_LOOP)
+}
+
+INTERLEAVED static void activate_grad(Activation f, const float *dy, const float *x, float *dx,
+                                      size_t length) {
+#define GRADIENT_LOOP(KIND) \
+  if (f.kind == KIND) activate_all(KIND, true, f, dy, x, dx, length);
+  EACH_ACTIVATION(GRADIENT_LOOP)
+}
+
+// Leaky ReLU with a slope for each channel: forward when `values` is x, backward when it is dy.
+static void sloped(const float *values, const float *x, const float *slopes, float *y, size_t rows,
+                   size_t channels) {
+  for (size_t at = 0; at < rows * channels; at += channels) {
+    EACH_VECTOR(c, n, channels, {
+      vec value = vec_load_n(values + at + c, n);
+      ivec positive = vec_load_n(x + at + c, n) > 0;
+      vec_store_n(y + at + c, vec_select(positive, value, value * vec_load_n(slopes + c, n)), n);
+    });
+  }
+}
+
+DEFINE_KERNELS(activation) = {activate, activate_grad, sloped};

@@ -1,0 +1,35 @@
+#include "base/call.h"
+
+enum { ALIGNMENT = 64 };
+
+Call nnacl_planning_call(void) { return (Call){.kernels = nnacl_kernels(), .planning = true}; }
+
+Call nnacl_running_call(void *scratch, size_t bytes) {
+  Call call = {.kernels = nnacl_kernels()};
+  if (scratch && bytes >= ALIGNMENT) {
+    call.scratch = (char *)scratch + -(uintptr_t)scratch % ALIGNMENT;
+    call.capacity = bytes - ALIGNMENT;
+  }
+  return call;
+}
+
+size_t nnacl_planned_bytes(const Call *call) {
+  return call->peak > SIZE_LIMIT ? SIZE_MAX : call->peak + ALIGNMENT;
+}
+
+float *nnacl_scratch(Call *call, size_t floats) {
+  size_t offset = call->used;
+  call->used = size_add(offset, round_up(size_mul(floats, sizeof(float)), ALIGNMENT));
+  call->peak = size_max(call->peak, call->used);
+  if (!call->planning && call->used > call->capacity) call->status = NNACL_ERR;
+  return running(call) && floats > 0 ? (float *)(call->scratch + offset) : NULL;
+}
+
+void nnacl_parallel(Call *call, Job job) {
+  if (job.items == 0) return;
+  size_t used = call->used;
+  float *workspace = nnacl_scratch(call, job.workspace);
+  job.item_cycles = size_max(job.item_cycles, 1);
+  if (running(call)) nnacl_pool_run(&job, workspace);
+  call->used = used;
+}

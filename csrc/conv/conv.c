@@ -1,0 +1,88 @@
+// Checks a convolution's shape and picks its algorithm. A dense layer is a 1x1 convolution.
+#include "conv/conv.h"
+
+#include "copy/copy.h"
+
+static bool checked_axis(size_t size, size_t kernel, size_t stride, size_t dilation, size_t before,
+                         size_t after, Axis *axis) {
+  if (size == 0 || kernel == 0 || stride == 0 || dilation == 0) return false;
+  size_t padded = size_add(size, size_add(before, after)), reach = size_mul(kernel - 1, dilation);
+  if (padded > SIZE_LIMIT || reach >= padded) return false;
+  // A step past the end is never taken; bounding it keeps later arithmetic in range.
+  stride = size_min(stride, padded);
+  *axis = forward_axis(size, (padded - reach - 1) / stride + 1, stride, kernel,
+                       kernel == 1 ? 1 : dilation, before);
+  return true;
+}
+
+bool nnacl_conv_sweep(Call *call, const NnaclConv2d *p, Sweep *s) {
+  *s = (Sweep){.batch = p->batch,
+               .groups = p->groups,
+               .source_c = p->in_c,
+               .dest_c = p->out_c,
+               .kernel_w = p->kernel_w};
+  bool valid = p->in_c && p->out_c && p->groups && p->in_c % p->groups == 0 &&
+               p->out_c % p->groups == 0 &&
+               checked_axis(p->in_h, p->kernel_h, p->stride_h, p->dilation_h, p->pad_top,
+                            p->pad_bottom, &s->h) &&
+               checked_axis(p->in_w, p->kernel_w, p->stride_w, p->dilation_w, p->pad_left,
+                            p->pad_right, &s->w);
+  size_t batch = size_max(p->batch, 1);
+  if (!require(call, valid && source_length(s, batch) <= SIZE_LIMIT &&
+                         dest_length(s, batch) <= SIZE_LIMIT && weights_length(s) <= SIZE_LIMIT)) {
+    return false;
+  }
+  if (p->batch > 0 && is_pointwise(&s->h) && is_pointwise(&s->w) && !is_depthwise(s)) {
+    size_t pixels = sweep_pixels(s);  // one long row
+    s->batch = 1;
+    s->h = forward_axis(1, 1, 1, 1, 1, 0);
+    s->w = forward_axis(pixels, pixels, 1, 1, 1, 0);
+  }
+  return true;
+}
+
+static void run_sweep(Call *call, const Sweep *sweep, SweepData data) {
+  if (sweep_pixels(sweep) == 0) return;
+  size_t used = call->used;
+  (nnacl_winograd_pays(sweep) && !data.moments ? nnacl_winograd : nnacl_direct)(call, sweep, data);
+  call->used = used;
+}
+
+void nnacl_conv_forward(Call *call, const Sweep *forward, SweepData data) {
+  (is_depthwise(forward) ? nnacl_depthwise_forward : run_sweep)(call, forward, data);
+}
+
+void nnacl_conv_grad_input(Call *call, const Sweep *forward, SweepData data) {
+  if (forward->batch == 0) return;
+  if (nnacl_has_few_channels(call, forward)) {
+    nnacl_few_channels_grad_input(call, forward, data);
+    return;
+  }
+  size_t row_phases = axis_phases(&forward->h), column_phases = axis_phases(&forward->w);
+  if (row_phases < forward->h.stride ||
+      column_phases < forward->w.stride) {  // no tap reaches some pixels
+    nnacl_copy(call, data.epilogue.addend, data.dest, source_length(forward, forward->batch));
+  }
+  if (is_depthwise(forward)) {
+    nnacl_depthwise_grad_input(call, forward, data);
+    return;
+  }
+  for (size_t r = 0; r < row_phases; r++) {
+    for (size_t c = 0; c < column_phases; c++) {
+      Sweep phase = sweep_phase(forward, r, c);
+      run_sweep(call, &phase, data);
+    }
+  }
+}
+
+void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData data) {
+  if (forward->batch == 0) {
+    nnacl_copy(call, NULL, data.dw, weights_length(forward));
+  } else if (is_depthwise(forward)) {
+    nnacl_depthwise_grad_weights(call, forward, data);
+  } else if (nnacl_winograd_pays(forward)) {
+    nnacl_winograd_grad_weights(call, forward, data);
+  } else {
+    nnacl_direct_grad_weights(call, forward, data);
+  }
+}

@@ -1,0 +1,170 @@
+#include "conv/patch.h"
+
+#include <string.h>
+
+enum { TILE_ROWS_MULTIPLE = 24 };  // of every tile height
+
+Blocking nnacl_blocking(const Sweep *s, size_t wanted) {
+  size_t height = s->h.count, width = s->w.count;
+  Blocking b = {.images = 1, .rows = 1, .columns = width};
+  if (width > wanted) {
+    b.columns = size_min(width, even_piece(width, wanted, TILE_ROWS_MULTIPLE));
+  } else if (height * width > wanted) {
+    b.rows = even_piece(height, divide_up(wanted, width), 1);
+  } else {
+    b.rows = height;
+    b.images = even_piece(s->batch, divide_up(wanted, height * width), 1);
+  }
+  b.pixels = b.images * b.rows * b.columns;
+  b.blocks =
+      divide_up(s->batch, b.images) * divide_up(height, b.rows) * divide_up(width, b.columns);
+  return b;
+}
+
+Block nnacl_nth_block(const Sweep *s, const Blocking *b, size_t index) {
+  size_t across = divide_up(s->w.count, b->columns), down = divide_up(s->h.count, b->rows);
+  Block block = {.images = nth_piece(s->batch, b->images, index / across / down),
+                 .rows = nth_piece(s->h.count, b->rows, index / across % down),
+                 .columns = nth_piece(s->w.count, b->columns, index % across)};
+  block.pixels = block.images.count * block.rows.count * block.columns.count;
+  return block;
+}
+
+static bool stays_inside(const Axis *axis, Span positions) {
+  ptrdiff_t start = axis_start(axis, positions.first);
+  return start >= 0 && (size_t)start + axis_reach(axis, positions.count) <= axis->source;
+}
+
+static bool is_stored(const Sweep *s) { return !s->source_norm && !s->source_norm_grad; }
+
+size_t nnacl_patch_floats(const Sweep *s, const Blocking *b, size_t channels) {
+  if (is_stored(s) && stays_inside(&s->h, (Span){0, s->h.count}) &&
+      stays_inside(&s->w, (Span){0, s->w.count}))
+    return 0;
+  return size_mul4(b->images, axis_reach(&s->h, b->rows), axis_reach(&s->w, b->columns), channels);
+}
+
+static Affine affine_from(const Affine *all, size_t c) {
+  return (Affine){all->mean + c, all->scale + c, all->shift + c, all->clamp};
+}
+
+static void copy_pixels(const Kernels *kernels, const Sweep *s, const float *source, size_t at,
+                        size_t pixels, Span channels, float *copy) {
+  const NormGrad *grad = s->source_norm_grad;
+  const size_t together = channels.count == s->source_c ? pixels : 1, c = channels.first;
+  for (size_t i = 0; i < pixels;
+       i += together, at += together * s->source_c, copy += together * channels.count) {
+    if (s->source_norm) {
+      Affine part = affine_from(s->source_norm, c);
+      kernels->norm->normalize(&part, source + at, NULL, copy, together, channels.count);
+    } else if (grad) {
+      NormGrad part = {affine_from(&grad->affine, c), grad->slope + c, grad->offset + c,
+                       grad->x + at};
+      kernels->norm->normalize_grad(&part, source + at, copy, together, channels.count);
+    } else {
+      memcpy(copy, source + at, together * channels.count * sizeof(float));
+    }
+  }
+}
+
+// The zeros after one row or image also serve before the next.
+static size_t shared_padding(Span inside, size_t extent) {
+  return size_min(inside.first, extent - inside.first - inside.count);
+}
+
+Patch nnacl_patch(const Kernels *kernels, const Sweep *s, const Block *block, const float *source,
+                  Span channels, float *copy) {
+  const size_t source_row = s->w.source * s->source_c, source_image = s->h.source * source_row;
+  const ptrdiff_t top = axis_start(&s->h, block->rows.first),
+                  left = axis_start(&s->w, block->columns.first);
+  // Wraps below zero where the corner is in the padding.
+  const size_t corner = block->images.first * source_image + (size_t)top * source_row +
+                        (size_t)left * s->source_c + channels.first;
+  if (is_stored(s) && stays_inside(&s->h, block->rows) && stays_inside(&s->w, block->columns)) {
+    return (Patch){source + corner, source_image, source_row, s->source_c};
+  }
+
+  const size_t height = axis_reach(&s->h, block->rows.count),
+               width = axis_reach(&s->w, block->columns.count);
+  const Span rows = span_inside(top, 1, height, s->h.source),
+             columns = span_inside(left, 1, width, s->w.source);
+  const size_t row_floats = (width - shared_padding(columns, width)) * channels.count;
+  const Patch patch = {copy, (height - shared_padding(rows, height)) * row_floats, row_floats,
+                       channels.count};
+  float *filled = copy, *end = copy + (block->images.count - 1) * patch.image +
+                               (height - 1) * patch.row + width * patch.pixel;
+  for (size_t image = 0; image < block->images.count && columns.count; image++) {
+    for (size_t row = rows.first; row < rows.first + rows.count; row++) {
+      float *pixels = copy + image * patch.image + row * patch.row + columns.first * patch.pixel;
+      memset(filled, 0, (size_t)(pixels - filled) * sizeof(float));
+      copy_pixels(kernels, s, source,
+                  corner + image * source_image + row * source_row + columns.first * s->source_c,
+                  columns.count, channels, pixels);
+      filled = pixels + columns.count * patch.pixel;
+    }
+  }
+  memset(filled, 0, (size_t)(end - filled) * sizeof(float));
+  return patch;
+}
+
+static size_t nearest_inside(const Axis *axis, ptrdiff_t place) {
+  return place < 0 ? 0 : size_min((size_t)place, axis->source - 1);
+}
+
+// Just past the last pixel that a block reads.
+static size_t source_end(const Sweep *s, const Blocking *blocking, size_t index) {
+  Block b = nnacl_nth_block(s, blocking, index);
+  size_t row = nearest_inside(
+      &s->h, axis_start(&s->h, b.rows.first) + (ptrdiff_t)axis_reach(&s->h, b.rows.count) - 1);
+  size_t column = nearest_inside(&s->w, axis_start(&s->w, b.columns.first) +
+                                            (ptrdiff_t)axis_reach(&s->w, b.columns.count) - 1);
+  return (((b.images.first + b.images.count - 1) * s->h.source + row) * s->w.source + column + 1) *
+         s->source_c;
+}
+
+Upcoming nnacl_upcoming_source(const Sweep *s, const Blocking *blocking, size_t block,
+                               const float *source) {
+  if (block >= blocking->blocks || s->h.taps < s->h.stride || s->w.taps < s->w.stride)
+    return (Upcoming){0};
+  size_t first = source_end(s, blocking, block - 1), end = source_end(s, blocking, block);
+  return (Upcoming){source + first, end > first ? end - first : 0};
+}
+
+Upcoming nnacl_upcoming_dest(const Sweep *s, const Blocking *blocking, size_t block,
+                             const float *dest) {
+  if (block >= blocking->blocks || s->h.dest_step > 1 || s->w.dest_step > 1) return (Upcoming){0};
+  Block b = nnacl_nth_block(s, blocking, block);
+  return (Upcoming){dest + block_dest_offset(s, &b), b.pixels * s->dest_c};
+}
+
+void nnacl_window_offsets(const Sweep *s, const Block *block, const Patch *patch, size_t *offsets) {
+  for (size_t image = 0; image < block->images.count; image++) {
+    for (size_t row = 0; row < block->rows.count; row++, offsets += block->columns.count) {
+      strided_offsets(image * patch->image + row * s->h.stride * patch->row,
+                      s->w.stride * patch->pixel, block->columns.count, offsets);
+    }
+  }
+}
+
+void nnacl_tap_offsets(const Sweep *s, const Patch *patch, Span steps, size_t *offsets) {
+  const size_t channels = s->source_c / s->groups;
+  size_t channel = steps.first % channels, tap = steps.first / channels;
+  size_t row = tap / s->w.taps, column = tap % s->w.taps;
+  for (size_t done = 0, count; done < steps.count; done += count, channel = 0) {
+    count = size_min(channels - channel, steps.count - done);
+    strided_offsets(
+        row * s->h.spacing * patch->row + column * s->w.spacing * patch->pixel + channel, 1, count,
+        offsets + done);
+    if (++column == s->w.taps) column = 0, row++;
+  }
+}
+
+void nnacl_dest_offsets(const Sweep *s, const Block *block, size_t *offsets) {
+  for (size_t image = 0; image < block->images.count; image++) {
+    for (size_t row = 0; row < block->rows.count; row++, offsets += block->columns.count) {
+      size_t first = sweep_dest_offset(s, block->images.first + image, block->rows.first + row,
+                                       block->columns.first);
+      strided_offsets(first, s->w.dest_step * s->dest_c, block->columns.count, offsets);
+    }
+  }
+}

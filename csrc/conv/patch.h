@@ -1,0 +1,55 @@
+// Direct convolution works on one block of output pixels at a time. It reads the source under the
+// block in place, or from a small zero-bordered copy where the block touches the padding or
+// the source has a norm, or a norm's gradient, to apply.
+#pragma once
+
+#include "conv/conv.h"
+
+// The size of a block: part of a row, whole rows or whole images, so its pixels are consecutive.
+typedef struct {
+  size_t images, rows, columns, pixels, blocks;
+} Blocking;
+
+typedef struct {
+  Span images, rows, columns;
+  size_t pixels;
+} Block;
+
+// The source under a block, and the distances in it.
+typedef struct {
+  const float *data;
+  size_t image, row, pixel;
+} Patch;
+
+Blocking nnacl_blocking(const Sweep *sweep, size_t wanted_pixels);
+Block nnacl_nth_block(const Sweep *sweep, const Blocking *blocking, size_t index);
+
+static inline size_t block_dest_offset(const Sweep *sweep, const Block *block) {
+  return sweep_dest_offset(sweep, block->images.first, block->rows.first, block->columns.first);
+}
+
+size_t nnacl_patch_floats(const Sweep *sweep, const Blocking *blocking, size_t channels);
+Patch nnacl_patch(const Kernels *kernels, const Sweep *sweep, const Block *block,
+                  const float *source, Span channels, float *copy);
+
+// The stretches of the source and of the result that a block is the first to touch, if it exists.
+Upcoming nnacl_upcoming_source(const Sweep *sweep, const Blocking *blocking, size_t block,
+                               const float *source);
+Upcoming nnacl_upcoming_dest(const Sweep *sweep, const Blocking *blocking, size_t block,
+                             const float *dest);
+
+// The offset tables of a Product.
+void nnacl_window_offsets(const Sweep *sweep, const Block *block, const Patch *patch,
+                          size_t *offsets);
+void nnacl_tap_offsets(const Sweep *sweep, const Patch *patch, Span steps, size_t *offsets);
+void nnacl_dest_offsets(const Sweep *sweep, const Block *block, size_t *offsets);
+
+// Two at a time, since compilers leave this loop scalar at -O2.
+static inline void strided_offsets(size_t first, size_t stride, size_t count, size_t *offsets) {
+  typedef size_t Pair
+      __attribute__((vector_size(2 * sizeof(size_t)), aligned(sizeof(size_t)), may_alias));
+  Pair pair = {first, first + stride};
+  size_t i = 0;
+  for (; i + 2 <= count; i += 2, pair += 2 * stride) *(Pair *)(offsets + i) = pair;
+  if (i < count) offsets[i] = pair[0];
+}

@@ -1,0 +1,296 @@
+// Depthwise convolution. With a depth multiplier, the input's channels are first repeated to match
+// the output's.
+#include <string.h>
+
+#include "conv/moments.h"
+#include "copy/copy.h"
+#include "depthwise/kernels.h"
+
+enum {
+  BLOCK_FLOATS = 32768,  // of the source
+  PIECE_FLOATS = 4096,   // of dy, which all the taps read while it is in the first-level cache
+  FEWEST_PIECE_PIXELS = 36,
+};
+
+static Blocking source_blocking(const Sweep *s) {
+  size_t pixels = BLOCK_FLOATS / size_mul3(s->source_c, s->h.stride, s->w.stride);
+  return nnacl_blocking(s, size_max(pixels, FEWEST_PIECE_PIXELS));
+}
+
+static size_t normalized_floats(const Sweep *s, const Blocking *blocking) {
+  return s->source_norm ? nnacl_patch_floats(s, blocking, s->source_c) : 0;
+}
+
+static void narrow_axis(Axis *axis, Span positions, bool copied) {
+  axis->origin = copied ? 0 : axis_start(axis, positions.first);
+  axis->source = copied ? axis_reach(axis, positions.count) : axis->source;
+  axis->count = positions.count;
+  axis->dest_first = positions.first;
+}
+
+static Patch whole_source(size_t height, size_t width, size_t channels, const float *data) {
+  return (Patch){data, height * width * channels, width * channels, channels};
+}
+
+// One block as a sweep of its own. Moves `source` to the block's first image or, if there is a
+// norm, to a normalised copy. Returns the offset of the first image's results.
+static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Patch *source,
+                              float *copy) {
+  if (s->source_norm) {
+    *source = nnacl_patch(kernels, s, &block, source->data, (Span){0, s->source_c}, copy);
+  } else {
+    source->data += block.images.first * source->image;
+  }
+  size_t offset = sweep_dest_offset(s, block.images.first, 0, 0);
+  s->batch = block.images.count;
+  narrow_axis(&s->h, block.rows, s->source_norm);
+  narrow_axis(&s->w, block.columns, s->source_norm);
+  return offset;
+}
+
+typedef struct {
+  const Kernels *kernels;
+  Sweep sweep;  // the forward one
+  SweepData data;
+  Blocking blocking;
+  Patch source;
+  float *block_moments;
+} Depthwise;
+
+static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t row,
+                      Span columns) {
+  size_t channels = s->dest_c, source_row = job->source.row;
+  size_t end = size_min(columns.first + columns.count, s->w.count);
+  AxisRun down = axis_run(&s->h, row);
+  DepthwiseRun run = {.channels = channels,
+                      .taps_h = down.taps.count,
+                      .x_pixel = s->w.stride * channels,
+                      .x_tap_h = s->h.spacing * source_row,
+                      .x_tap_w = s->w.spacing * channels,
+                      .y_pixel = s->w.dest_step * channels,
+                      .w_tap_h = (ptrdiff_t)((size_t)s->h.weight_step * s->kernel_w * channels),
+                      .w_tap_w = (ptrdiff_t)((size_t)s->w.weight_step * channels)};
+  for (size_t column = columns.first; column < end; column += run.pixels) {
+    AxisRun across = axis_run(&s->w, column);
+    size_t at = sweep_dest_offset(s, image, row, column);
+    run.pixels = size_min(across.positions, end - column);
+    run.taps_w = across.taps.count;
+    run.x = job->source.data + image * job->source.image + down.source_first * source_row +
+            across.source_first * channels;
+    run.w = job->data.weights + sweep_weight_tap(s, down.taps.first, across.taps.first) * channels;
+    run.y = job->data.dest + at;
+    run.epilogue = epilogue_at(job->data.epilogue, 0, at);
+    job->kernels->depthwise->depthwise(&run);
+  }
+}
+
+static void forward_blocks(const void *context, size_t begin, size_t end, float *workspace) {
+  const Depthwise *all = context;
+  for (size_t index = begin; index < end; index++) {
+    Depthwise job = *all;
+    Block block = nnacl_nth_block(&job.sweep, &job.blocking, index);
+    size_t offset = narrow_to_block(job.kernels, &job.sweep, block, &job.source, workspace);
+    job.data.dest += offset;
+    job.data.epilogue = epilogue_at(job.data.epilogue, 0, offset);
+    for (size_t image = 0; image < block.images.count; image++) {
+      for (size_t row = 0; row < block.rows.count; row++)
+        sweep_row(&job, &job.sweep, image, row, (Span){0, block.columns.count});
+    }
+    if (all->block_moments) {
+      const size_t channels = all->sweep.dest_c;
+      take_block_moments(all->kernels, &all->sweep, &block, all->data.dest, (Span){0, channels},
+                         all->block_moments + 3 * index * channels);
+    }
+  }
+}
+
+// The positions of the stride phase that has the most.
+static Sweep fullest_phase(const Sweep *forward) {
+  Sweep phase = *forward;
+  phase.h.count = divide_up(forward->h.source, forward->h.stride);
+  phase.w.count = divide_up(forward->w.source, forward->w.stride);
+  return phase;
+}
+
+// A block runs all the phases, which interleave in memory.
+static void backward_blocks(const void *context, size_t begin, size_t end,
+                            float *workspace UNUSED) {
+  const Depthwise *job = context;
+  const Sweep fullest = fullest_phase(&job->sweep);
+  const size_t column_phases = axis_phases(&job->sweep.w),
+               phases = axis_phases(&job->sweep.h) * column_phases;
+  for (size_t index = begin; index < end; index++) {
+    Block b = nnacl_nth_block(&fullest, &job->blocking, index);
+    for (size_t phase = 0; phase < phases; phase++) {
+      Sweep s = sweep_phase(&job->sweep, phase / column_phases, phase % column_phases);
+      for (size_t image = b.images.first; image < b.images.first + b.images.count; image++) {
+        for (size_t row = b.rows.first; row < size_min(b.rows.first + b.rows.count, s.h.count);
+             row++)
+          sweep_row(job, &s, image, row, b.columns);
+      }
+    }
+  }
+}
+
+static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {
+  if (s->batch == 0) return;
+  const Sweep positions = backward ? fullest_phase(s) : *s;
+  const Patch source = backward ? whole_source(s->h.count, s->w.count, s->dest_c, data.source)
+                                : whole_source(s->h.source, s->w.source, s->dest_c, data.source);
+  Depthwise job = {call->kernels, *s, data, source_blocking(&positions), source, NULL};
+  job.block_moments = reserve_block_moments(call, s, &job.blocking, &data);
+  size_t cycles = size_mul3(job.blocking.pixels, sweep_depth(s), s->dest_c) / 8;
+  nnacl_parallel(call, (Job){backward ? backward_blocks : forward_blocks, &job, job.blocking.blocks,
+                             cycles, normalized_floats(s, &job.blocking)});
+  merge_block_moments(call, s, &job.blocking, job.block_moments, data.moments);
+}
+
+typedef struct {
+  const float *source, *addend;
+  float *dest;
+  size_t multiplier;
+} Repetition;
+
+static void repeat_values(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Repetition *job = context;
+  for (size_t k = 0; k < job->multiplier; k++) {
+    for (size_t i = begin; i < end; i++) job->dest[i * job->multiplier + k] = job->source[i];
+  }
+}
+
+static void add_repeats(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Repetition *job = context;
+  for (size_t i = begin; i < end; i++) {
+    float sum = job->addend ? job->addend[i] : 0;
+    for (size_t k = 0; k < job->multiplier; k++) sum += job->source[i * job->multiplier + k];
+    job->dest[i] = sum;
+  }
+}
+
+static size_t input_values(const Sweep *s) {
+  return s->batch * s->h.source * s->w.source * s->source_c;
+}
+
+static Sweep without_multiplier(const Sweep *s) {
+  Sweep wide = *s;
+  wide.source_c = wide.groups = s->dest_c;
+  return wide;
+}
+
+static const float *repeated_input(Call *call, const Sweep *s, const float *x) {
+  size_t multiplier = s->dest_c / s->source_c;
+  if (multiplier == 1) return x;
+  Repetition job = {x, NULL, nnacl_scratch(call, size_mul(input_values(s), multiplier)),
+                    multiplier};
+  nnacl_parallel(call, (Job){repeat_values, &job, input_values(s), multiplier, 0});
+  return job.dest;
+}
+
+void nnacl_depthwise_forward(Call *call, const Sweep *s, SweepData data) {
+  Sweep wide = without_multiplier(s);
+  data.source = repeated_input(call, s, data.source);
+  run_sweep(call, &wide, data, false);
+}
+
+void nnacl_depthwise_grad_input(Call *call, const Sweep *s, SweepData data) {
+  size_t multiplier = s->dest_c / s->source_c, length = size_mul(input_values(s), multiplier);
+  if (multiplier == 1) {
+    run_sweep(call, s, data, true);
+    return;
+  }
+  Sweep wide = without_multiplier(s);
+  float *repeats = nnacl_scratch(call, length);
+  nnacl_copy(call, NULL, repeats, length);
+  run_sweep(call, &wide,
+            (SweepData){data.source, data.weights, repeats, {NULL, NULL, NO_CLAMP}, NULL}, true);
+  Repetition job = {repeats, data.epilogue.addend, data.dest, multiplier};
+  nnacl_parallel(call, (Job){add_repeats, &job, input_values(s), multiplier, 0});
+}
+
+typedef struct {
+  const Kernels *kernels;
+  Sweep sweep;
+  WeightsGradData data;
+  Blocking blocking;
+  Patch x;
+  size_t chunks;
+} DepthwiseWeights;
+
+// The positions among `positions` at which a tap lies inside the source.
+static Span positions_of_tap(const Axis *axis, Span positions, size_t tap) {
+  ptrdiff_t start = axis_start(axis, positions.first) + (ptrdiff_t)(tap * axis->spacing);
+  Span inside = span_inside(start, axis->stride, positions.count, axis->source);
+  return (Span){positions.first + inside.first, inside.count};
+}
+
+static void sum_taps(const DepthwiseWeights *job, size_t image, size_t r, Span taps, Span rows,
+                     Span columns, float *dw) {
+  const Sweep *s = &job->sweep;
+  size_t channels = s->dest_c, source_row = job->x.row;
+  size_t top = (size_t)axis_start(&s->h, rows.first) + r * s->h.spacing;
+  size_t left = (size_t)axis_start(&s->w, columns.first) + taps.first * s->w.spacing;
+  job->kernels->depthwise->depthwise_taps_grad(
+      &(DepthwiseTaps){job->x.data + image * job->x.image + top * source_row + left * channels,
+                       job->data.dy + sweep_dest_offset(s, image, rows.first, columns.first),
+                       dw + (r * s->w.taps + taps.first) * channels, channels, taps.count,
+                       rows.count, columns.count, s->h.stride * source_row, s->w.stride * channels,
+                       s->w.spacing * channels, s->w.dest * channels});
+}
+
+// Taps go in threes over the columns that hold all three, and in smaller groups at the edges.
+static void sum_rectangle(const DepthwiseWeights *job, size_t image, Span rows, Span columns,
+                          float *dw) {
+  const Sweep *s = &job->sweep;
+  for (size_t first = 0; first < s->w.taps; first += DEPTHWISE_TAPS) {
+    Axis group = s->w;
+    group.origin += (ptrdiff_t)(first * group.spacing);
+    group.taps = size_min(DEPTHWISE_TAPS, s->w.taps - first);
+    group.count = columns.first + columns.count;
+    for (size_t column = columns.first; column < group.count;) {
+      AxisRun run = axis_run(&group, column);
+      for (size_t r = 0; r < s->h.taps && run.taps.count; r++) {
+        Span down = positions_of_tap(&s->h, rows, r);
+        if (down.count)
+          sum_taps(job, image, r, (Span){first + run.taps.first, run.taps.count}, down,
+                   (Span){column, run.positions}, dw);
+      }
+      column += run.positions;
+    }
+  }
+}
+
+static void sum_block(DepthwiseWeights job, size_t index, float *dw, float *workspace) {
+  Sweep *s = &job.sweep;
+  job.data.dy +=
+      narrow_to_block(job.kernels, s, nnacl_nth_block(s, &job.blocking, index), &job.x, workspace);
+  Blocking pieces = nnacl_blocking(s, size_max(PIECE_FLOATS / s->dest_c, FEWEST_PIECE_PIXELS));
+  for (size_t i = 0; i < pieces.blocks; i++) {
+    Block piece = nnacl_nth_block(s, &pieces, i);
+    for (size_t n = 0; n < piece.images.count; n++)
+      sum_rectangle(&job, piece.images.first + n, piece.rows, piece.columns, dw);
+  }
+}
+
+static void sum_chunks(const void *context, size_t begin, size_t end, float *workspace) {
+  const DepthwiseWeights *job = context;
+  size_t length = sweep_depth(&job->sweep) * job->sweep.dest_c;
+  for (size_t chunk = begin; chunk < end; chunk++) {
+    float *dw = memset(job->data.dw + chunk * length, 0, length * sizeof(float));
+    Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
+    for (size_t i = 0; i < blocks.count; i++) sum_block(*job, blocks.first + i, dw, workspace);
+  }
+}
+
+void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradData data) {
+  DepthwiseWeights job = {
+      .kernels = call->kernels, .sweep = without_multiplier(forward), .data = data};
+  const Sweep *s = &job.sweep;
+  job.blocking = source_blocking(s);
+  job.chunks = nnacl_pixel_chunks(1, job.blocking.blocks);
+  job.x = whole_source(s->h.source, s->w.source, s->dest_c, repeated_input(call, forward, data.x));
+  job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
+  size_t cycles = size_mul3(sweep_pixels(s) / job.chunks, sweep_depth(s), s->dest_c) / 6;
+  nnacl_parallel(call,
+                 (Job){sum_chunks, &job, job.chunks, cycles, normalized_floats(s, &job.blocking)});
+  nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw);
+}

@@ -1,0 +1,137 @@
+// Depthwise convolution, with channels in the lanes. Callers leave out the taps in the padding.
+#include "depthwise/kernels.h"
+
+#include "depthwise/backward_kernels.h"
+#include "simd/prefetch.h"
+
+enum { DEPTHWISE_PIXELS = 4, DEPTHWISE_VECTORS = 4 };
+
+// `pixels` neighbours share each load of the weights. Every vector has n lanes. A `triple` has
+// 3x3 taps, which are unrolled.
+INLINE void depthwise_tile(const bool triple, const size_t pixels, const size_t vectors,
+                           const DepthwiseRun *run, size_t pixel, size_t channel, size_t n,
+                           bool plain) {
+  PIN_POINTER(run);
+  vec sums[DEPTHWISE_PIXELS][DEPTHWISE_VECTORS];
+  const float *x[DEPTHWISE_PIXELS], *w = run->w + channel;
+  UNROLL for (size_t i = 0; i < pixels; i++) {
+    x[i] = i ? x[i - 1] + run->x_pixel : run->x + pixel * run->x_pixel + channel;
+    PIN_POINTER(x[i]);
+    UNROLL for (size_t j = 0; j < vectors; j++) sums[i][j] = vec_zero();
+  }
+#define ADD_TAPS(LOOP, ROWS, COLUMNS)                                                         \
+  LOOP                                                                                        \
+  for (size_t r = 0; r < (ROWS); r++, row += run->x_tap_h, w_row += (size_t)run->w_tap_h) {   \
+    size_t at = row, tap = w_row;                                                             \
+    LOOP                                                                                      \
+    for (size_t s = 0; s < (COLUMNS); s++, at += run->x_tap_w, tap += (size_t)run->w_tap_w) { \
+      PIN_POINTER(at);                                                                        \
+      UNROLL for (size_t j = 0; j < vectors; j++) {                                           \
+        vec weight = vec_load_n(w + (ptrdiff_t)tap + j * LANES, n);                           \
+        UNROLL for (size_t i = 0; i < pixels; i++) sums[i][j] =                               \
+            vec_fma(vec_load_n(x[i] + at + j * LANES, n), weight, sums[i][j]);                \
+      }                                                                                       \
+    }                                                                                         \
+  }
+  size_t row = 0, w_row = 0;
+  if (triple) {
+    ADD_TAPS(UNROLL, 3, 3)
+  } else {
+    ADD_TAPS(, run->taps_h, run->taps_w)
+  }
+  PIN_POINTER(run);
+#define EACH_RESULT(...)                                                    \
+  UNROLL for (size_t i = 0; i < pixels; i++) {                              \
+    UNROLL for (size_t j = 0; j < vectors; j++) {                           \
+      const size_t c = channel + j * LANES, at = (pixel + i) * y_pixel + c; \
+      (void)at, __VA_ARGS__;                                                \
+    }                                                                       \
+  }
+  const Epilogue *e = &run->epilogue;
+  const size_t y_pixel = run->y_pixel;
+  if (!plain) {
+    if (e->bias) EACH_RESULT(sums[i][j] += vec_load_n(e->bias + c, n));
+    if (e->addend) EACH_RESULT(sums[i][j] += vec_load_n(e->addend + at, n));
+    if (clamps(e->clamp))
+      EACH_RESULT(sums[i][j] = vec_clamp(sums[i][j], e->clamp.low, e->clamp.high));
+  }
+  float *y = run->y + pixel * y_pixel + channel;
+  UNROLL for (size_t i = 0; i < pixels; i++, y += y_pixel) {
+    PIN_POINTER(y);
+    prefetch_ahead(y, pixels * y_pixel);
+    UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(y + j * LANES, sums[i][j], n);
+  }
+}
+
+INLINE void depthwise_pixels(const bool triple, const size_t pixels, const size_t vectors,
+                             const DepthwiseRun *run, size_t pixel, bool plain) {
+  size_t c = 0;
+  for (; c + vectors * LANES <= run->channels; c += vectors * LANES) {
+    depthwise_tile(triple, pixels, vectors, run, pixel, c, LANES, plain);
+  }
+  EACH_VECTOR(rest, n, run->channels - c,
+              depthwise_tile(false, pixels, 1, run, pixel, c + rest, n, plain));
+}
+
+INLINE void depthwise_run(const bool triple, const DepthwiseRun *run) {
+  const bool plain = !run->epilogue.bias && !run->epilogue.addend && !clamps(run->epilogue.clamp);
+  size_t pixel = 0;
+  for (; pixel + DEPTHWISE_PIXELS <= run->pixels; pixel += DEPTHWISE_PIXELS) {
+    depthwise_pixels(triple, DEPTHWISE_PIXELS, 2, run, pixel, plain);
+  }
+  if (pixel + 3 == run->pixels) depthwise_pixels(triple, 3, 2, run, pixel, plain);
+  if (pixel + 2 == run->pixels) depthwise_pixels(triple, 2, DEPTHWISE_VECTORS, run, pixel, plain);
+  if (pixel + 1 == run->pixels) depthwise_pixels(triple, 1, DEPTHWISE_VECTORS, run, pixel, plain);
+}
+
+static void depthwise(const DepthwiseRun *run) {
+  if (run->taps_h == 3 && run->taps_w == 3) {
+    depthwise_run(true, run);
+  } else {
+    depthwise_run(false, run);
+  }
+}
+
+// `taps` neighbouring taps share each load of dy.
+INLINE void depthwise_taps_strip(const size_t taps, const size_t vectors, const DepthwiseTaps *p,
+                                 size_t channel, size_t n) {
+  vec sums[DEPTHWISE_TAPS][DEPTHWISE_VECTORS];
+  UNROLL for (size_t t = 0; t < taps; t++) {
+    UNROLL for (size_t j = 0; j < vectors; j++) sums[t][j] = vec_zero();
+  }
+  for (size_t row = 0; row < p->rows; row++) {
+    const float *x = p->x + row * p->x_row + channel, *dy = p->dy + row * p->dy_row + channel;
+    for (size_t i = 0; i < p->pixels; i++) {
+      UNROLL for (size_t j = 0; j < vectors; j++) {
+        vec gradient = vec_load_n(dy + i * p->channels + j * LANES, n);
+        UNROLL for (size_t t = 0; t < taps; t++) {
+          sums[t][j] = vec_fma(vec_load_n(x + i * p->x_pixel + t * p->x_tap + j * LANES, n),
+                               gradient, sums[t][j]);
+        }
+      }
+    }
+  }
+  UNROLL for (size_t t = 0; t < taps; t++) {
+    UNROLL for (size_t j = 0; j < vectors; j++) {
+      float *dw = p->dw + t * p->channels + channel + j * LANES;
+      vec_store_n(dw, vec_load_n(dw, n) + sums[t][j], n);
+    }
+  }
+}
+
+INLINE void depthwise_taps_channels(const size_t taps, const DepthwiseTaps *p) {
+  size_t c = 0;
+  for (; c + DEPTHWISE_VECTORS * LANES <= p->channels; c += DEPTHWISE_VECTORS * LANES)
+    depthwise_taps_strip(taps, DEPTHWISE_VECTORS, p, c, LANES);
+  if (c + 2 * LANES <= p->channels) depthwise_taps_strip(taps, 2, p, c, LANES), c += 2 * LANES;
+  EACH_VECTOR(rest, n, p->channels - c, depthwise_taps_strip(taps, 1, p, c + rest, n));
+}
+
+static void depthwise_taps_grad(const DepthwiseTaps *rectangle) {
+  const DepthwiseTaps p = *rectangle;
+  if (p.taps == 1) depthwise_taps_channels(1, &p);
+  if (p.taps == 2) depthwise_taps_channels(2, &p);
+  if (p.taps == DEPTHWISE_TAPS) depthwise_taps_channels(DEPTHWISE_TAPS, &p);
+}
+
+DEFINE_KERNELS(depthwise) = {depthwise, depthwise_taps_grad, depthwise_backward};

@@ -1,0 +1,148 @@
+// The register tile under dense layers and convolutions, and the packing of its second operand.
+#include "matmul/kernels.h"
+
+#include "base/size.h"
+#include "matmul/packed.h"
+#include "simd/prefetch.h"
+
+enum { TILE_ROWS = 6, NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4 };
+
+// One tile of `height` rows by `width` vectors, summed in registers. Only `rows` rows exist; the
+// rest repeat the last. The last vector has `lanes` lanes.
+INLINE void multiply_tile(const int height, const int width, const Product *p, size_t row,
+                          size_t rows, size_t column, size_t lanes, bool plain) {
+  PIN_POINTER(p);
+  const float *a[NARROW_TILE_ROWS], *b = p->b + column * p->depth;
+  const float *extra = p->b + (width > TILE_VECTORS ? column + PANEL : column) * p->depth;
+  vec sums[NARROW_TILE_ROWS][TILE_VECTORS + 1];
+  UNROLL for (int i = 0; i < height; i++) {
+    a[i] = p->a + p->a_rows[row + size_min(i, rows - 1)];
+    PIN_POINTER(a[i]);
+    UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_zero();
+  }
+
+  const size_t *step = p->a_steps, *end = step + p->depth;
+  PRAGMA(GCC unroll 2)
+  do {
+    vec weights[TILE_VECTORS + 1];
+    UNROLL for (int j = 0; j < width; j++) weights[j] =
+        vec_load(j < TILE_VECTORS ? b + j * LANES : extra);
+    UNROLL for (int i = 0; i < height; i++) {
+      vec value = vec_splat(a[i][*step]);
+      UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_fma(value, weights[j], sums[i][j]);
+      if (i % 2) KEEP_ORDER();
+    }
+    b += width > TILE_VECTORS ? PANEL : width * LANES;
+    extra += LANES;
+  } while (++step != end);
+
+#define EACH_SUM(...)                                  \
+  UNROLL for (int i = 0; i < height; i++) {            \
+    const size_t at = c_rows[size_min(i, rows - 1)];   \
+    UNROLL for (int j = 0; j < width; j++) {           \
+      const size_t n = j == width - 1 ? lanes : LANES; \
+      (void)at, (void)n, __VA_ARGS__;                  \
+    }                                                  \
+  }
+  PIN_POINTER(p);  // or all that follows would be loaded early, and crowd the loop's registers
+  const size_t *c_rows = p->c_rows + row;
+  const Epilogue *e = &p->epilogue;
+  float *c = p->c + column;
+  if (!plain && e->bias) EACH_SUM(sums[i][j] += vec_load_n(e->bias + column + j * LANES, n));
+  if (e->addend) EACH_SUM(sums[i][j] += vec_load_n(e->addend + column + at + j * LANES, n));
+  if (!plain && clamps(e->clamp))
+    EACH_SUM(sums[i][j] = vec_clamp(sums[i][j], e->clamp.low, e->clamp.high));
+  EACH_SUM(vec_store_n(c + at + j * LANES, sums[i][j], n));
+}
+
+INLINE void multiply_panel(const int width, const Product *p, size_t column, size_t lanes,
+                           Prefetcher *ahead) {
+  // Fewer than eight sums would leave the FMA units waiting on each other.
+  const size_t height = width == 1             ? NARROW_TILE_ROWS
+                        : width > TILE_VECTORS ? SHORT_TILE_ROWS
+                                               : TILE_ROWS;
+  const bool plain = !p->epilogue.bias && !clamps(p->epilogue.clamp);
+  size_t row = 0;
+  for (; row + height <= p->rows; row += height) {
+    if (height == TILE_ROWS && p->rows - row == 2 * SHORT_TILE_ROWS) break;
+    prefetch_some(ahead);
+    multiply_tile(height, width, p, row, height, column, lanes, plain);
+  }
+  for (; row + 1 < p->rows; row += SHORT_TILE_ROWS) {
+    multiply_tile(SHORT_TILE_ROWS, width, p, row, size_min(SHORT_TILE_ROWS, p->rows - row), column,
+                  lanes, plain);
+  }
+  if (row < p->rows) multiply_tile(1, width, p, row, 1, column, lanes, plain);
+}
+
+// Each width is a function of its own, because GCC allocates registers badly in a large one.
+#define DEFINE_PANEL(WIDTH)                                                           \
+  NOINLINE void multiply_panel_##WIDTH(const Product *p, size_t column, size_t lanes, \
+                                       Prefetcher *ahead) {                           \
+    if (WIDTH > TILE_VECTORS + 1) return;                                             \
+    if (lanes == LANES) {                                                             \
+      multiply_panel(WIDTH, p, column, LANES, ahead);                                 \
+    } else {                                                                          \
+      multiply_panel(WIDTH, p, column, lanes % LANES, ahead);                         \
+    }                                                                                 \
+  }
+DEFINE_PANEL(1)
+DEFINE_PANEL(2)
+DEFINE_PANEL(3)
+DEFINE_PANEL(4)
+DEFINE_PANEL(5)
+
+static void multiply(const Product *p) {
+  static void (*const panels[])(const Product *, size_t, size_t, Prefetcher *) = {
+      multiply_panel_1, multiply_panel_2, multiply_panel_3, multiply_panel_4, multiply_panel_5};
+  const size_t tiles = size_max(p->rows / TILE_ROWS, 1) * divide_up(p->columns, PANEL);
+  Prefetcher ahead = start_prefetching(p->upcoming, tiles);
+  size_t column = 0;
+  // A lone last vector would make a poor tile, so it joins the panel before it.
+  for (; column + PANEL + LANES < p->columns; column += PANEL)
+    panels[TILE_VECTORS - 1](p, column, LANES, &ahead);
+  const size_t last = p->columns - column - 1;
+  panels[last / LANES](p, column, last % LANES + 1, &ahead);
+}
+
+// The source is rows of columns.
+static void pack(const Packing *packing) {
+  const Packing p = *packing;
+  const size_t whole = p.columns / PANEL * PANEL;
+  for (size_t row = 0; row < p.rows && whole > 0; row++) {
+    const float *source = p.source + row * p.stride;
+    float *packed = p.packed + (p.first_row + row) * PANEL;
+    for (size_t column = 0; column < whole; column += PANEL, packed += PANEL * p.depth) {
+      UNROLL for (int j = 0; j < PANEL; j += LANES)
+          vec_store(packed + j, vec_load(source + column + j));
+    }
+  }
+  EACH_VECTOR(j, n, p.columns - whole, {
+    const size_t width = round_up(p.columns - whole, LANES);
+    float *packed = p.packed + packed_offset(p.depth, p.columns, p.first_row, whole + j);
+    for (size_t row = 0; row < p.rows; row++)
+      vec_store(packed + row * width, vec_load_n(p.source + row * p.stride + whole + j, n));
+  });
+}
+
+// The source is columns of rows.
+static void pack_transposed(const Packing *packing) {
+  const Packing p = *packing;
+  EACH_VECTOR(column, columns, p.columns, {
+    const float *source = p.source + column * p.stride;
+    const size_t start = packed_offset(p.depth, p.columns, p.first_row, column);
+    const size_t width = packed_offset(p.depth, p.columns, p.first_row + 1, column) - start;
+    EACH_VECTOR(row, rows, p.rows, {
+      vec square[LANES];
+      UNROLL for (size_t i = 0; i < LANES; i++) {
+        square[i] = i < columns ? vec_load_n(source + i * p.stride + row, rows) : vec_zero();
+      }
+      vec_transpose(square);
+      UNROLL for (size_t i = 0; i < LANES; i++) {
+        if (i < rows) vec_store(p.packed + start + (row + i) * width, square[i]);
+      }
+    });
+  });
+}
+
+DEFINE_KERNELS(matmul) = {multiply, pack, pack_transposed};

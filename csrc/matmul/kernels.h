@@ -1,0 +1,30 @@
+#pragma once
+
+#include "base/epilogue.h"
+#include "base/upcoming.h"
+
+// c[c_rows[i] + j] = the sum over k of a[a_rows[i] + a_steps[k]] * b[k][j].
+// The offset tables let one kernel serve dense layers and all three convolution passes in place.
+// b is packed in panels of `panel` columns, each `depth` rows; the last is as narrow as whole
+// vectors allow.
+typedef struct {
+  const float *a, *b;
+  float *c;
+  const size_t *a_rows, *a_steps, *c_rows;
+  size_t rows, depth, columns;
+  Epilogue epilogue;
+  Upcoming upcoming[2];  // fetched a little after each tile, so that waiting overlaps arithmetic
+} Product;
+
+// Fills rows [first_row, first_row + rows) of a packed matrix that has `depth` rows.
+typedef struct {
+  const float *source;
+  float *packed;
+  size_t stride, first_row, rows, depth, columns;
+} Packing;
+
+struct matmul_kernels {
+  void (*multiply)(const Product *);
+  void (*pack)(const Packing *);
+  void (*pack_transposed)(const Packing *);
+};

@@ -1,0 +1,136 @@
+// Sums down the columns of a matrix, and the per-channel maps of batch and group normalisation.
+// All of them read memory in order, a few rows at a time.
+#include "norm/kernels.h"
+
+#include "norm/affine.h"
+#include "norm/moment_kernels.h"
+#include "simd/prefetch.h"
+
+enum { ROWS_AT_ONCE = 4 };
+
+INLINE size_t prefetch_distance(size_t stride) {
+  return size_max(512, size_min(6 * ROWS_AT_ONCE * stride, 4096));
+}
+
+// Runs the statements with `row` and a constant `count` for each group of rows.
+#define EACH_ROW_GROUP(rows, ...)                               \
+  do {                                                          \
+    size_t row = 0;                                             \
+    for (; row + ROWS_AT_ONCE <= (rows); row += ROWS_AT_ONCE) { \
+      const size_t count = ROWS_AT_ONCE;                        \
+      __VA_ARGS__;                                              \
+    }                                                           \
+    for (; row < (rows); row++) {                               \
+      const size_t count = 1;                                   \
+      __VA_ARGS__;                                              \
+    }                                                           \
+  } while (0)
+
+// `masked_dy`, unless NULL, gets the first terms.
+INLINE void add_rows(const SumKind kind, const bool masked, const ColumnTerms *terms, size_t row,
+                     const size_t count, float *sums, size_t part_stride, float *masked_dy) {
+  EACH_VECTOR(c, n, terms->columns, {
+    vec first = vec_splat(-0.0f), second = first;  // adding -0 costs no instruction
+    AffineVectors affine = {first, first, first};
+    if (masked) affine = load_affine(&terms->affine, c, n);
+    if (sum_parts(kind) == 2) affine.mean = vec_load_n(terms->affine.mean + c, n);
+    UNROLL for (size_t i = 0; i < count; i++) {
+      const size_t at = (row + i) * terms->stride + c;
+      if (!masked_dy) prefetch_ahead(terms->x + at, prefetch_distance(terms->stride));
+      if (kind == SUM_NORM_GRAD && !masked_dy)
+        prefetch_ahead(terms->dy + at, prefetch_distance(terms->stride));
+      vec x = vec_load_n(terms->x + at, n), term = x;
+      if (sum_parts(kind) == 2) term = x = x - affine.mean;
+      if (kind == SUM_NORM_GRAD) term = vec_load_n(terms->dy + at, n);
+      if (kind == SUM_SLOPE_GRAD) term = vec_drop(x > 0, vec_load_n(terms->dy + at, n) * x);
+      if (masked)
+        term = clamp_grad(terms->affine.clamp, term, vec_fma(x, affine.scale, affine.shift));
+      if (masked_dy) vec_store_n(masked_dy + at, term, n);
+      first += term;
+      second = vec_fma(term, x, second);
+    }
+    vec_store_n(sums + c, vec_load_n(sums + c, n) + first, n);
+    float *more = sums + part_stride * (sum_parts(kind) - 1) + c;
+    if (sum_parts(kind) == 2) vec_store_n(more, vec_load_n(more, n) + second, n);
+  });
+}
+
+static void sum_columns(const ColumnTerms *matrix, float *sums, size_t part_stride) {
+  const ColumnTerms terms = *matrix;
+  for (size_t part = 0; part < sum_parts(terms.kind); part++) {
+    EACH_VECTOR(c, n, terms.columns, vec_store_n(sums + part * part_stride + c, vec_zero(), n));
+  }
+#define ADD_ALL_ROWS(KIND, MASKED) \
+  EACH_ROW_GROUP(terms.rows, add_rows(KIND, MASKED, &terms, row, count, sums, part_stride, NULL))
+  if (terms.kind == SUM_VALUES && terms.stride == 1) {
+    *sums = sum_row(terms.x, terms.rows);
+  } else if (terms.kind == SUM_VALUES) {
+    ADD_ALL_ROWS(SUM_VALUES, false);
+  } else if (terms.kind == SUM_MOMENTS) {
+    ADD_ALL_ROWS(SUM_MOMENTS, false);
+  } else if (terms.kind == SUM_SLOPE_GRAD) {
+    ADD_ALL_ROWS(SUM_SLOPE_GRAD, false);
+  } else if (clamps(terms.affine.clamp)) {
+    ADD_ALL_ROWS(SUM_NORM_GRAD, true);
+  } else {
+    ADD_ALL_ROWS(SUM_NORM_GRAD, false);
+  }
+}
+
+// For a block that is in the cache: zeroes dy outside the clamp, and adds its SUM_NORM_GRAD.
+__attribute__((nonnull)) static void mask_and_sum(const Affine *affine, const float *x, float *dy,
+                                                  size_t rows, size_t channels, float *sums) {
+  const ColumnTerms terms = {SUM_NORM_GRAD, x, dy, rows, channels, channels, *affine};
+  EACH_ROW_GROUP(rows, add_rows(SUM_NORM_GRAD, true, &terms, row, count, sums, channels, dy));
+}
+
+INLINE void normalize_rows(const Affine *affine, const float *x, const float *addend, float *y,
+                           size_t row, const size_t count, size_t channels) {
+  EACH_VECTOR(c, n, channels, {
+    AffineVectors a = load_affine(affine, c, n);
+    UNROLL for (size_t i = 0; i < count; i++) {
+      const size_t at = (row + i) * channels + c;
+      prefetch_ahead(x + at, prefetch_distance(channels));
+      prefetch_ahead(y + at, prefetch_distance(channels));
+      vec value = vec_fma(vec_load_n(x + at, n) - a.mean, a.scale, a.shift);
+      if (addend) value += vec_load_n(addend + at, n);
+      vec_store_n(y + at, vec_clamp(value, affine->clamp.low, affine->clamp.high), n);
+    }
+  });
+}
+
+static void normalize(const Affine *map, const float *x, const float *addend, float *y, size_t rows,
+                      size_t channels) {
+  const Affine affine = *map;
+  EACH_ROW_GROUP(rows, normalize_rows(&affine, x, addend, y, row, count, channels));
+}
+
+// The clamp's mask is recomputed from x, which spares a read of y.
+INLINE void normalize_grad_rows(const bool masked, const NormGrad *norm, const float *dy, float *dx,
+                                size_t row, const size_t count, size_t channels) {
+  EACH_VECTOR(c, n, channels, {
+    AffineVectors a = load_affine(&norm->affine, c, n);
+    vec slope = vec_load_n(norm->slope + c, n), offset = vec_load_n(norm->offset + c, n);
+    UNROLL for (size_t i = 0; i < count; i++) {
+      const size_t at = (row + i) * channels + c;
+      prefetch_ahead(norm->x + at, prefetch_distance(channels));
+      prefetch_ahead(dy + at, prefetch_distance(channels));
+      vec centred = vec_load_n(norm->x + at, n) - a.mean, g = vec_load_n(dy + at, n);
+      if (masked) g = clamp_grad(norm->affine.clamp, g, vec_fma(centred, a.scale, a.shift));
+      vec_store_n(dx + at, vec_fma(g, a.scale, vec_fma(centred, slope, offset)), n);
+    }
+  });
+}
+
+static void normalize_grad(const NormGrad *map, const float *dy, float *dx, size_t rows,
+                           size_t channels) {
+  const NormGrad norm = *map;
+  if (clamps(norm.affine.clamp)) {
+    EACH_ROW_GROUP(rows, normalize_grad_rows(true, &norm, dy, dx, row, count, channels));
+  } else {
+    EACH_ROW_GROUP(rows, normalize_grad_rows(false, &norm, dy, dx, row, count, channels));
+  }
+}
+
+DEFINE_KERNELS(norm) = {sum_columns,   mask_and_sum, take_moments,
+                        merge_moments, normalize,    normalize_grad};

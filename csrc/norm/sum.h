@@ -1,0 +1,8 @@
+#pragma once
+
+#include "base/call.h"
+#include "norm/kernels.h"
+
+// Sums down the columns of `samples` dense matrices into sums[sample][part][column], in an order
+// that depends on the shapes alone. The affine's mean and scale have a row for each sample.
+void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sums);

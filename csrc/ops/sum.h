@@ -1,7 +1,0 @@
-#pragma once
-
-#include "ops/call.h"
-
-// Sums down the columns of `samples` dense matrices into sums[sample][part][column], in an order
-// that depends on the shapes alone. The affine's mean and scale have a row for each sample.
-void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sums);

@@ -1,0 +1,84 @@
+// Layer normalisation and softmax, each on one row.
+#include "rows/kernels.h"
+
+#include "simd/math.h"
+
+// Returns the inverse of the row's deviation. `normal` is y before the weight and bias.
+static float layer_norm(const float *x, const float *weight, const float *bias, float eps,
+                        float *normal, float *y, size_t length) {
+  // The second pass also takes out the rounding error of the first, which a large mean makes large.
+  const float rough_mean = sum_row(x, length) / (float)length;
+  vec sum = vec_zero(), squares = vec_zero();
+  EACH_VECTOR(i, n, length, {
+    vec centred = vec_keep(vec_first_lanes(n), vec_load_n(x + i, n) - rough_mean);
+    sum += centred;
+    squares = vec_fma(centred, centred, squares);
+  });
+  const float error = vec_sum(sum) / (float)length;
+  const float variance = vec_sum(squares) / (float)length - error * error;
+  const float inverse_deviation = 1 / sqrtf((variance < 0 ? 0 : variance) + eps);
+  EACH_VECTOR(i, n, length, {
+    vec value = (vec_load_n(x + i, n) - rough_mean - error) * inverse_deviation;
+    if (normal) vec_store_n(normal + i, value, n);
+    vec_store_n(y + i, vec_fma(value, vec_load_n(weight + i, n), vec_load_n(bias + i, n)), n);
+  });
+  return inverse_deviation;
+}
+
+static void layer_norm_grad(const float *dy, const float *normal, const float *weight,
+                            float inverse_deviation, float *dx, size_t length) {
+  vec sum = vec_zero(), dot = vec_zero();
+  EACH_VECTOR(i, n, length, {
+    vec g = vec_load_n(dy + i, n) * vec_load_n(weight + i, n);
+    sum += g;
+    dot = vec_fma(g, vec_load_n(normal + i, n), dot);
+  });
+  const float mean = vec_sum(sum) / (float)length, slope = vec_sum(dot) / (float)length;
+  EACH_VECTOR(i, n, length, {
+    vec g = vec_load_n(dy + i, n) * vec_load_n(weight + i, n);
+    vec_store_n(dx + i, (g - mean - vec_load_n(normal + i, n) * slope) * inverse_deviation, n);
+  });
+}
+
+// Returns the sum of e^(x - *largest). With `logarithm`, y must not be x.
+static float softmax(bool logarithm, const float *x, float *y, size_t length, float *largest) {
+  vec maxima = vec_splat(-INFINITY), sum = vec_zero();
+  EACH_VECTOR(
+      i, n, length,
+      maxima = vec_max(maxima, vec_select(vec_first_lanes(n), vec_load_n(x + i, n), maxima)));
+  float maximum = maxima[0];
+  UNROLL for (int i = 1; i < LANES; i++) maximum = maxima[i] > maximum ? maxima[i] : maximum;
+  EACH_VECTOR(i, n, length, {
+    vec e = vec_keep(vec_first_lanes(n), vec_exp(vec_load_n(x + i, n) - maximum));
+    vec_store_n(y + i, e, n);
+    sum += e;
+  });
+  const float total = vec_sum(sum);
+  const float log_total = logarithm ? logf(total) : 0;
+  EACH_VECTOR(i, n, length,
+              vec_store_n(y + i,
+                          logarithm ? vec_load_n(x + i, n) - maximum - log_total
+                                    : vec_load_n(y + i, n) / total,
+                          n));
+  *largest = maximum;
+  return total;
+}
+
+static void softmax_grad(bool logarithm, const float *dy, const float *y, float *dx,
+                         size_t length) {
+  if (logarithm) {
+    const float total = sum_row(dy, length);
+    EACH_VECTOR(
+        i, n, length,
+        vec_store_n(dx + i, vec_load_n(dy + i, n) - vec_exp(vec_load_n(y + i, n)) * total, n));
+    return;
+  }
+  vec products = vec_zero();
+  EACH_VECTOR(i, n, length,
+              products = vec_fma(vec_load_n(dy + i, n), vec_load_n(y + i, n), products));
+  const float dot = vec_sum(products);
+  EACH_VECTOR(i, n, length,
+              vec_store_n(dx + i, (vec_load_n(dy + i, n) - dot) * vec_load_n(y + i, n), n));
+}
+
+DEFINE_KERNELS(rows) = {layer_norm, layer_norm_grad, softmax, softmax_grad};
