@@ -13,7 +13,7 @@ class BuildWithLibrary(build_ext):
     """The Makefile compiles the C core, for the extension and the C tests alike."""
 
     def run(self) -> None:
-        subprocess.run(["make", f"-j{os.cpu_count()}", "BUILD=build", LIBRARY], check=True)
+        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "BUILD=build", LIBRARY], check=True)
         self.extensions[0].depends.append(LIBRARY)
         super().run()
 

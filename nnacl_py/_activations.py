@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-# ActivationKind in csrc/kernels/table.h
+# ActivationKind in csrc/activation/kernels.h
 CLAMP, LEAKY_RELU, SIGMOID, TANH, HSWISH, HSIGMOID, ELU, GELU, SILU, SOFTPLUS = range(10)
 
 Clamp = tuple[float, float]  # low, high

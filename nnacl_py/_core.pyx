@@ -33,6 +33,9 @@ cdef extern from "activation/activation.h" nogil:
     void nnacl_activate_now(
         Activation f, const float *dy, const float *x, float *result, size_t length)
 
+cdef extern from "conv/conv.h":
+    bint nnacl_conv_uses_winograd(const size_t *dims)
+
 cdef extern from "net/program.h" nogil:
     enum:
         MAX_DIMS
@@ -74,6 +77,12 @@ def get_num_threads():
 
 def set_num_threads(int count):
     nnacl_set_num_threads(count)
+
+
+def uses_winograd(dims):
+    """Whether a convolution with these dims does, on this instruction set."""
+    cdef size_t[16] fields = dims
+    return nnacl_conv_uses_winograd(fields)
 
 
 cdef object per_thread = threading.local()
@@ -141,7 +150,7 @@ cdef class Program:
         return Buffer(<float *>&view[0], view.shape[0], array.flags.writeable)
 
     def add(self, str name, dims, buffers, scalars=()):
-        """Append an operation; its definition under csrc/ops lists its arguments."""
+        """Append an operation; its definition under csrc lists its arguments."""
         cdef Instruction instruction
         cdef size_t needed
         memset(&instruction, 0, sizeof(instruction))

@@ -143,7 +143,7 @@ class SoftmaxCrossEntropy(_Loss):
 
 @dataclass(frozen=True)
 class _PointwiseLoss(_Loss):
-    _kind: ClassVar[int]  # LossKind in csrc/kernels/table.h
+    _kind: ClassVar[int]  # LossKind in csrc/loss/kernels.h
 
     def _record(
         self, tape: Tape, prediction: Buffer, target: Buffer, shape: Shape, labels: bool

@@ -43,7 +43,7 @@ class _Optimizer:
         self._settings = np.zeros(6)  # as the kernel reads them at each step
 
     def _kernel_settings(self) -> tuple[float, ...]:
-        """All but the learning rate, in the order of csrc/ops/optimizer.c."""
+        """All but the learning rate, in the order of csrc/optimizer/optimizer.c."""
         raise NotImplementedError
 
     def _state_names(self) -> tuple[str, ...]:

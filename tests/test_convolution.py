@@ -44,13 +44,22 @@ def problem(
     }
 
 
+# Of the largest result. Only Winograd's larger tiles round on small integers.
+WINOGRAD_ERROR = 4e-6
+
+
+def may_round(w, stride, dilation, groups, **_):
+    square = w.shape[:2] in ((3, 3), (5, 5)) and stride == dilation == (1, 1)
+    return square and min(w.shape[2], w.shape[3] // groups) >= 8
+
+
 def check_exactly(*args, **kwargs):
     rng = np.random.default_rng(0)
     arrays, window = problem(lambda shape: rng.integers(-3, 4, shape), *args, **kwargs)
     for found, expected in zip(
         passes(*arrays, **window), numpy_reference.convolution(*arrays, **window)
     ):
-        assert_array_equal(found, expected)
+        assert_close(found, expected, WINOGRAD_ERROR * may_round(arrays[1], **window), 1)
 
 
 def pairs(low, high):
@@ -86,6 +95,14 @@ def test_random_three_by_threes(batch, sizes, channels, padding):
     check_exactly((batch, *sizes, channels[0]), channels[1], (3, 3), padding=padding)
 
 
+@given(st.sampled_from([3, 5]), pairs(5, 40), pairs(8, 40), st.integers(1, 3), pairs(0, 4))
+def test_random_winograd_shapes(kernel, sizes, channels, groups, pads):
+    shape = (2, *sizes, groups * channels[0])
+    check_exactly(
+        shape, groups * channels[1], (kernel, kernel), (1, 1), (pads, pads), groups=groups
+    )
+
+
 def test_every_tail_of_the_tile():
     for size in range(1, 131):
         check_exactly((1 + size % 27, 1, 1, 1 + size * 7 % 33), size, (1, 1))
@@ -97,6 +114,9 @@ LARGE = [
     ((4, 20, 20, 290), 270, (1, 1)),
     ((6, 30, 28, 16), 16, (3, 3), (1, 1), ONE),
     ((2, 14, 15, 300), 130, (3, 3), (1, 1), ONE),
+    ((2, 9, 700, 24), 17, (3, 3), (1, 1), ONE),
+    ((3, 8, 8, 150), 200, (3, 3), (1, 1), ONE),
+    ((4, 21, 26, 20), 50, (5, 5), (1, 1), ((2, 2), (2, 2))),
     ((3, 29, 31, 70), 40, (3, 3), (2, 2), ONE),
     ((3, 50, 61, 3), 20, (7, 7), (2, 2), ((3, 3), (3, 3))),
     ((9, 28, 28, 1), 6, (5, 5), (1, 1), ((2, 2), (2, 2))),
@@ -115,7 +135,7 @@ def test_shapes_that_are_cut_into_many_tasks(case, rng):
     nn.set_num_threads(1)
     alone = passes(*arrays, **window)
     for found, expected in zip(alone, numpy_reference.convolution(*arrays, **window)):
-        assert_close(found, expected, 2e-6)
+        assert_close(found, expected, WINOGRAD_ERROR if may_round(arrays[1], **window) else 2e-6)
     for threads in (2, 3, 8):
         nn.set_num_threads(threads)
         for found, expected in zip(passes(*arrays, **window), alone):
@@ -171,14 +191,17 @@ def test_bias_and_windows_wholly_in_the_padding(groups):
 
 
 @pytest.mark.parametrize("channels", [1, 3, 16])
-def test_a_nan_spreads_no_further_than_its_windows(channels):
+def test_a_nan_spreads_no_further_than_its_tiles(channels):
     x, w = np.ones((2, 12, 12, channels)), np.ones((3, 3, channels, 16))
     dy = np.ones((2, 12, 12, 16))
     x[1, 5, 6, 0] = dy[1, 5, 6, 0] = np.nan
     expected = np.zeros((2, 12, 12), bool)
     expected[1, 4:7, 5:8] = True
+    allowed = expected.copy()
+    allowed[1, 4:8, 4:8] |= channels >= 8
     for result in passes(x, w, dy, padding=1)[:2]:
-        assert_array_equal(np.isnan(result).any(-1), expected)
+        found = np.isnan(result).any(-1)
+        assert (expected <= found).all() and (found <= allowed).all()
 
 
 def test_views_and_overlap(rng):

@@ -120,6 +120,7 @@ def test_optimizers_follow_for_twenty_steps(name, settings, clip_norm, isa):
 
 def test_losses(isa, rng):
     p, t, labels = rng.normal(size=(6, 5)), rng.random((6, 5)), rng.integers(5, size=6)
+    t /= t.sum(1, keepdims=True)
     for ours, theirs, target in [
         (nn.SoftmaxCrossEntropy(0.1), torch.nn.CrossEntropyLoss(label_smoothing=0.1), labels),
         (nn.SoftmaxCrossEntropy(0.1), torch.nn.CrossEntropyLoss(label_smoothing=0.1), t),

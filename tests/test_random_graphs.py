@@ -186,9 +186,7 @@ def test_same_bits_at_any_thread_count(problem):
 @given(problems(st.integers(1, 9), dropout=0.3))
 def test_fused_and_unfused_runs_agree(problem):
     fused = poisoned_results(*problem)
-    never = dict.fromkeys(
-        ["has_joint_backward", "normalizes_input", "takes_moments"], lambda conv: False
-    )
+    never = dict.fromkeys(["has_joint_backward", "normalizes_input"], lambda conv: False)
     with mock.patch.object(fusion, "RULES", ()), mock.patch.multiple(conv_fusion, **never):
         unfused = poisoned_results(*problem)
     floor = max(np.abs(array).max() for array in unfused.values())

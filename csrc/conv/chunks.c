@@ -33,9 +33,9 @@ BackwardData nnacl_backward_chunks(Call *call, const Sweep *forward, size_t chun
   return data;
 }
 
-BackwardData nnacl_start_backward_chunk(const Sweep *forward, BackwardData all, size_t chunk) {
+BackwardData nnacl_backward_chunk(const Sweep *forward, BackwardData all, size_t chunk) {
   size_t weights = sweep_depth(forward) * forward->dest_c, sums = 2 * forward->source_c;
-  all.dw = memset(all.dw + chunk * weights, 0, weights * sizeof(float));
+  all.dw += chunk * weights;
   if (all.norm_sums) all.norm_sums = memset(all.norm_sums + chunk * sums, 0, sums * sizeof(float));
   return all;
 }

@@ -44,7 +44,7 @@ bool nnacl_conv_sweep(Call *call, const NnaclConv2d *p, Sweep *s) {
 static void run_sweep(Call *call, const Sweep *sweep, SweepData data) {
   if (sweep_pixels(sweep) == 0) return;
   size_t used = call->used;
-  (nnacl_winograd_pays(sweep) && !data.moments ? nnacl_winograd : nnacl_direct)(call, sweep, data);
+  (nnacl_winograd_pays(call->kernels, sweep) ? nnacl_winograd : nnacl_direct)(call, sweep, data);
   call->used = used;
 }
 
@@ -80,8 +80,9 @@ void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData d
     nnacl_copy(call, NULL, data.dw, weights_length(forward));
   } else if (is_depthwise(forward)) {
     nnacl_depthwise_grad_weights(call, forward, data);
-  } else if (nnacl_winograd_pays(forward)) {
-    nnacl_winograd_grad_weights(call, forward, data);
+  } else if (nnacl_winograd_pays(call->kernels, forward)) {
+    nnacl_winograd_backward(call, forward,
+                            (BackwardData){.dy = data.dy, .x = data.x, .dw = data.dw});
   } else {
     nnacl_direct_grad_weights(call, forward, data);
   }

@@ -88,6 +88,9 @@ static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t c
 // The one validator. Returns false, and sets the call's status, for a shape that is impossible.
 bool nnacl_conv_sweep(Call *call, const NnaclConv2d *p, Sweep *forward);
 
+// The dims are the fields of NnaclConv2d.
+bool nnacl_conv_uses_winograd(const size_t *dims);
+
 void nnacl_conv_forward(Call *call, const Sweep *forward, SweepData data);
 void nnacl_conv_grad_input(Call *call, const Sweep *forward, SweepData data);
 void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
@@ -103,10 +106,10 @@ float *nnacl_chunk_gradients(Call *call, const Sweep *forward, size_t chunks, fl
 void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
                                const float *partial, float *dw);
 
-// The same for a whole backward pass, whose chunks start at zero and are added to.
+// The same for a whole backward pass. A chunk's norm sums start at zero.
 BackwardData nnacl_backward_chunks(Call *call, const Sweep *forward, size_t chunks,
                                    BackwardData data);
-BackwardData nnacl_start_backward_chunk(const Sweep *forward, BackwardData all, size_t chunk);
+BackwardData nnacl_backward_chunk(const Sweep *forward, BackwardData all, size_t chunk);
 void nnacl_add_backward_chunks(Call *call, const Sweep *forward, size_t chunks, BackwardData all,
                                BackwardData data);
 
@@ -116,9 +119,11 @@ void nnacl_depthwise_backward(Call *call, const Sweep *forward, BackwardData dat
 void nnacl_direct(Call *call, const Sweep *sweep, SweepData data);
 void nnacl_direct_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
 
-bool nnacl_winograd_pays(const Sweep *sweep);
+bool nnacl_winograd_fits(const Sweep *sweep);
+bool nnacl_winograd_pays(const Kernels *kernels, const Sweep *sweep);
 void nnacl_winograd(Call *call, const Sweep *sweep, SweepData data);
-void nnacl_winograd_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
+// dx may be NULL. Otherwise there is one group.
+void nnacl_winograd_backward(Call *call, const Sweep *forward, BackwardData data);
 
 bool nnacl_has_few_channels(const Call *call, const Sweep *forward);
 void nnacl_few_channels_grad_input(Call *call, const Sweep *forward, SweepData data);

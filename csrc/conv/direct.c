@@ -1,6 +1,7 @@
 // Direct convolution, forward and for dx: pixels are the product's rows, taps and source channels
 // its depth, and result channels its columns.
-#include "conv/moments.h"
+#include "conv/patch.h"
+#include "norm/moments.h"
 
 enum {
   DEPTH_PIECE = 256,     // keeps a panel of weights in the first-level cache
@@ -22,7 +23,7 @@ typedef struct {
   // With several blocks, the weights are packed once for all. With one, each task packs its own
   // just before use, which spares a trip through memory.
   float *packed;
-  float *block_moments;
+  MomentParts moments;
   size_t patch_at, weights_at, a_rows_at, c_rows_at, a_steps_at;
 } Direct;
 
@@ -88,11 +89,10 @@ static void convolve_block(const Direct *job, size_t index, Span groups, Span co
     }
   }
   const size_t together = columns.count == job->columns ? groups.count : 1;
-  for (size_t g = groups.first; job->block_moments && g < groups.first + groups.count;
+  for (size_t g = groups.first; job->moments.data && g < groups.first + groups.count;
        g += together) {
-    take_block_moments(job->kernels, s, block, job->data.dest,
-                       (Span){g * job->columns + columns.first, together * columns.count},
-                       job->block_moments + 3 * index * s->dest_c);
+    take_moment_part(job->kernels, &job->moments, index, job->data.dest, block_pixels(s, block),
+                     (Span){g * job->columns + columns.first, together * columns.count});
   }
 }
 
@@ -131,7 +131,7 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
                 .depth = sweep_depth(s),
                 .columns = s->dest_c / s->groups};
   cut_into_tasks(&job, wanted_tasks(call));
-  job.block_moments = reserve_block_moments(call, s, &job.blocking, &data);
+  if (data.moments) job.moments = nnacl_moment_parts(call, job.blocking.blocks, s->dest_c);
   size_t piece_floats = job.depth_piece * job.column_piece, workspace = 0;
   if (job.blocking.blocks > 1) {
     job.packed = nnacl_scratch(
@@ -152,5 +152,5 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   nnacl_parallel(
       call, (Job){convolve_tasks, &job, job.blocking.blocks * job.group_pieces * job.column_pieces,
                   cycles, workspace});
-  merge_block_moments(call, s, &job.blocking, job.block_moments, data.moments);
+  if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
 }

@@ -13,7 +13,7 @@ typedef struct {
 
 bool nnacl_has_few_channels(const Call *call, const Sweep *s) {
   return s->groups == 1 && s->w.taps > 1 && s->source_c < call->kernels->lanes &&
-         s->dest_c > s->source_c && !nnacl_winograd_pays(s);
+         s->dest_c > s->source_c && !nnacl_winograd_pays(call->kernels, s);
 }
 
 static void add_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {

@@ -12,6 +12,14 @@ static bool sweep_argument(Call *call, const Arguments *args, Sweep *forward) {
   return nnacl_conv_sweep(call, &p, forward);
 }
 
+bool nnacl_conv_uses_winograd(const size_t *dims) {
+  Call call = nnacl_planning_call();
+  NnaclConv2d p;
+  Sweep s;
+  memcpy(&p, dims, sizeof p);
+  return nnacl_conv_sweep(&call, &p, &s) && nnacl_winograd_pays(call.kernels, &s);
+}
+
 // Scalars 2 and 3 are the clamp of the source's norm, and buffers 5 and 6 its `saved` and its bias.
 static void source_norm_argument(Call *call, const Arguments *args, Sweep *s, Affine *norm) {
   const float *saved = optional_input(call, &args->buffers[5], 3 * s->source_c);
@@ -23,7 +31,7 @@ static void source_norm_argument(Call *call, const Arguments *args, Sweep *s, Af
   s->source_norm = norm;
 }
 
-// The moments are for a batch norm after it, and rule out Winograd's algorithm.
+// The moments are for a batch norm after it.
 // low, high; x, w, bias?, addend?, y, the source's norm?, y's moments?
 void nnacl_op_conv_forward(Call *call, const Arguments *args) {
   Sweep s;
@@ -104,7 +112,11 @@ void nnacl_op_conv_backward(Call *call, const Arguments *args) {
   const bool pointwise = s.groups == 1 && is_pointwise(&s.h) && is_pointwise(&s.w);
   const bool depthwise = s.groups == s.source_c && s.groups == s.dest_c &&
                          every_pixel_has_taps(&s.h) && every_pixel_has_taps(&s.w);
-  if (!require(call, (pointwise || depthwise) && s.batch > 0 && !s.source_norm == !data.norm_sums))
+  const bool winograd = s.groups == 1 && nnacl_winograd_fits(&s);
+  if (!require(call, (pointwise || depthwise || winograd) && s.batch > 0 &&
+                         !s.source_norm == !data.norm_sums))
     return;
-  (pointwise ? nnacl_pointwise_backward : nnacl_depthwise_backward)(call, &s, data);
+  (pointwise  ? nnacl_pointwise_backward
+   : winograd ? nnacl_winograd_backward
+              : nnacl_depthwise_backward)(call, &s, data);
 }

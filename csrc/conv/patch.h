@@ -28,6 +28,10 @@ static inline size_t block_dest_offset(const Sweep *sweep, const Block *block) {
   return sweep_dest_offset(sweep, block->images.first, block->rows.first, block->columns.first);
 }
 
+static inline Span block_pixels(const Sweep *forward, const Block *block) {
+  return (Span){block_dest_offset(forward, block) / forward->dest_c, block->pixels};
+}
+
 size_t nnacl_patch_floats(const Sweep *sweep, const Blocking *blocking, size_t channels);
 Patch nnacl_patch(const Kernels *kernels, const Sweep *sweep, const Block *block,
                   const float *source, Span channels, float *copy);

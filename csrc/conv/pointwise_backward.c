@@ -1,5 +1,7 @@
 // A 1x1 convolution's whole backward pass, in one trip over its pixels. Each block of x and dy
 // serves both products from the cache, and the next is fetched while they run.
+#include <string.h>
+
 #include "conv/patch.h"
 
 enum {
@@ -72,7 +74,8 @@ static void run_chunks(const void *context, size_t begin, size_t end, float *wor
   strided_offsets(0, out, size_max(pixels, in), (size_t *)(workspace + job->dy_rows_at));
   strided_offsets(0, 1, size_max(in, out), (size_t *)(workspace + job->steps_at));
   for (size_t chunk = begin; chunk < end; chunk++) {
-    BackwardData data = nnacl_start_backward_chunk(&job->forward, job->data, chunk);
+    BackwardData data = nnacl_backward_chunk(&job->forward, job->data, chunk);
+    memset(data.dw, 0, weights_length(&job->forward) * sizeof(float));
     Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
     for (size_t i = 0; i < blocks.count; i++) run_block(job, blocks.first + i, data, workspace);
   }

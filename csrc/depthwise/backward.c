@@ -1,4 +1,6 @@
 // A depthwise convolution's whole backward pass, in one trip over its input.
+#include <string.h>
+
 #include "conv/patch.h"
 #include "depthwise/kernels.h"
 
@@ -114,7 +116,8 @@ static void run_block(const DepthwiseBackwardJob *job, size_t index, BackwardDat
 static void run_chunks(const void *context, size_t begin, size_t end, float *workspace) {
   const DepthwiseBackwardJob *job = context;
   for (size_t chunk = begin; chunk < end; chunk++) {
-    BackwardData data = nnacl_start_backward_chunk(&job->forward, job->data, chunk);
+    BackwardData data = nnacl_backward_chunk(&job->forward, job->data, chunk);
+    memset(data.dw, 0, weights_length(&job->forward) * sizeof(float));
     Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
     for (size_t i = 0; i < blocks.count; i++) run_block(job, blocks.first + i, data, workspace);
   }

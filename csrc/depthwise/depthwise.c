@@ -2,9 +2,10 @@
 // the output's.
 #include <string.h>
 
-#include "conv/moments.h"
+#include "conv/patch.h"
 #include "copy/copy.h"
 #include "depthwise/kernels.h"
+#include "norm/moments.h"
 
 enum {
   BLOCK_FLOATS = 32768,  // of the source
@@ -14,7 +15,7 @@ enum {
 
 static Blocking source_blocking(const Sweep *s) {
   size_t pixels = BLOCK_FLOATS / size_mul3(s->source_c, s->h.stride, s->w.stride);
-  return nnacl_blocking(s, size_max(pixels, FEWEST_PIECE_PIXELS));
+  return nnacl_blocking(s, size_clamp(pixels, FEWEST_PIECE_PIXELS, MOST_PART_ROWS));
 }
 
 static size_t normalized_floats(const Sweep *s, const Blocking *blocking) {
@@ -54,7 +55,7 @@ typedef struct {
   SweepData data;
   Blocking blocking;
   Patch source;
-  float *block_moments;
+  MomentParts moments;
 } Depthwise;
 
 static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t row,
@@ -96,10 +97,9 @@ static void forward_blocks(const void *context, size_t begin, size_t end, float 
       for (size_t row = 0; row < block.rows.count; row++)
         sweep_row(&job, &job.sweep, image, row, (Span){0, block.columns.count});
     }
-    if (all->block_moments) {
-      const size_t channels = all->sweep.dest_c;
-      take_block_moments(all->kernels, &all->sweep, &block, all->data.dest, (Span){0, channels},
-                         all->block_moments + 3 * index * channels);
+    if (all->moments.data) {
+      take_moment_part(all->kernels, &all->moments, index, all->data.dest,
+                       block_pixels(&all->sweep, &block), (Span){0, all->sweep.dest_c});
     }
   }
 }
@@ -137,12 +137,12 @@ static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward)
   const Sweep positions = backward ? fullest_phase(s) : *s;
   const Patch source = backward ? whole_source(s->h.count, s->w.count, s->dest_c, data.source)
                                 : whole_source(s->h.source, s->w.source, s->dest_c, data.source);
-  Depthwise job = {call->kernels, *s, data, source_blocking(&positions), source, NULL};
-  job.block_moments = reserve_block_moments(call, s, &job.blocking, &data);
+  Depthwise job = {call->kernels, *s, data, source_blocking(&positions), source, {0}};
+  if (data.moments) job.moments = nnacl_moment_parts(call, job.blocking.blocks, s->dest_c);
   size_t cycles = size_mul3(job.blocking.pixels, sweep_depth(s), s->dest_c) / 8;
   nnacl_parallel(call, (Job){backward ? backward_blocks : forward_blocks, &job, job.blocking.blocks,
                              cycles, normalized_floats(s, &job.blocking)});
-  merge_block_moments(call, s, &job.blocking, job.block_moments, data.moments);
+  if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
 }
 
 typedef struct {

@@ -32,13 +32,14 @@ typedef struct {
   const float *slope, *offset, *x;
 } NormGrad;
 
+enum { MOMENT_ROWS = 4 };
+
 struct norm_kernels {
   void (*sum_columns)(const ColumnTerms *, float *sums, size_t part_stride);
   void (*mask_and_sum)(const Affine *, const float *x, float *dy, size_t rows, size_t channels,
                        float *sums);
   void (*take_moments)(const float *x, size_t rows, size_t columns, size_t stride, float *moments);
-  void (*merge_moments)(const float *more, size_t rows, float *moments, size_t earlier,
-                        size_t columns);
+  void (*merge_moments)(const float *parts, size_t count, size_t columns, float *moments);
   void (*normalize)(const Affine *, const float *x, const float *addend, float *y, size_t rows,
                     size_t channels);
   void (*normalize_grad)(const NormGrad *, const float *dy, float *dx, size_t rows,

@@ -1,8 +1,10 @@
 // A batch norm's statistics, taken a block at a time by the layer that writes its input.
-// Moments are three rows: a pilot value, and the sums of d and d * d, where d = x - pilot.
+// Moments are four rows: a pilot value, the sums of d and d * d, where d = x - pilot, and the
+// count.
 #pragma once
 
 #include "base/size.h"
+#include "norm/kernels.h"
 #include "simd/vector.h"
 
 enum {
@@ -21,6 +23,7 @@ INLINE void moments_of_strip(const size_t vectors, const float *x, size_t rows, 
       pilots[j] += vec_load_n(x + row * stride + j * LANES, n) * (1.f / PILOT_SAMPLES);
     }
     vec_store_n(moments + j * LANES, pilots[j], n);
+    vec_store_n(moments + 3 * stride + j * LANES, vec_splat((float)rows), n);
   }
   for (size_t first = 0; first < rows; first += ROWS_PER_SUM) {
     UNROLL for (size_t j = 0; j < vectors; j++) sums[j] = squares[j] = vec_zero();
@@ -43,6 +46,10 @@ INLINE void moments_of_strip(const size_t vectors, const float *x, size_t rows, 
 // For a block that is in the cache. The rows of x and of the moments are `stride` apart.
 static void take_moments(const float *x, size_t rows, size_t columns, size_t stride,
                          float *moments) {
+  for (size_t i = 0; rows == 0 && i < MOMENT_ROWS; i++) {
+    EACH_VECTOR(c, n, columns, vec_store_n(moments + i * stride + c, vec_zero(), n));
+  }
+  if (rows == 0) return;
   size_t c = 0;
   for (; c + MOMENT_VECTORS * LANES <= columns; c += MOMENT_VECTORS * LANES)
     moments_of_strip(MOMENT_VECTORS, x + c, rows, stride, moments + c, LANES);
@@ -52,26 +59,27 @@ static void take_moments(const float *x, size_t rows, size_t columns, size_t str
               moments_of_strip(1, x + c + rest, rows, stride, moments + c + rest, n));
 }
 
-// Adds the moments of `rows` more rows to those of `earlier` rows. The pilot moves to the mean of
-// them all, where the squares do not cancel.
-static void merge_moments(const float *more, size_t rows, float *moments, size_t earlier,
-                          size_t columns) {
-  const float counts[2] = {(float)earlier, (float)rows}, share = 1 / (float)(earlier + rows);
+// The pilot moves to the mean of all the parts, where the squares do not cancel.
+static void merge_moments(const float *parts, size_t count, size_t columns, float *moments) {
+  const float *end = parts + count * MOMENT_ROWS * columns;
+#define EACH_PART(...)                                                         \
+  for (const float *part = parts; part < end; part += MOMENT_ROWS * columns) { \
+    const vec shift = vec_load_n(part + c, n) - mean,                          \
+              part_sum = vec_load_n(part + columns + c, n),                    \
+              rows = vec_load_n(part + 3 * columns + c, n),                    \
+              moved = vec_fma(shift, rows, part_sum);                          \
+    __VA_ARGS__;                                                               \
+  }
   EACH_VECTOR(c, n, columns, {
-    vec pilots[2], sums[2], sum = vec_zero(), square = sum;
-    UNROLL for (size_t i = 0; i < 2; i++) {
-      pilots[i] = vec_load_n((i ? more : moments) + c, n);
-      sums[i] = vec_load_n((i ? more : moments) + columns + c, n);
-    }
-    vec mean = pilots[0] + ((pilots[1] - pilots[0]) * counts[1] + sums[0] + sums[1]) * share;
-    UNROLL for (size_t i = 0; i < 2; i++) {
-      vec shift = pilots[i] - mean, moved = vec_fma(shift, vec_splat(counts[i]), sums[i]);
-      sum += moved;
-      square +=
-          vec_fma(shift, sums[i] + moved, vec_load_n((i ? more : moments) + 2 * columns + c, n));
-    }
+    vec mean = vec_load_n(parts + c, n), total = vec_zero(), sum = total, square = total;
+    EACH_PART(sum += moved, total += rows)
+    mean += sum / vec_max(vec_splat(1), total);
+    sum = vec_zero();
+    EACH_PART(sum += moved,
+              square += vec_fma(shift, part_sum + moved, vec_load_n(part + 2 * columns + c, n)))
     vec_store_n(moments + c, mean, n);
     vec_store_n(moments + columns + c, sum, n);
     vec_store_n(moments + 2 * columns + c, square, n);
+    vec_store_n(moments + 3 * columns + c, total, n);
   });
 }

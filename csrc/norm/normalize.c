@@ -8,6 +8,7 @@
 #include "optimizer/kernels.h"
 
 enum { PILOT_ROWS = 16 };
+static const double MOST_SHARE_OF_SHIFT = 0.9;  // in the squares about a pilot
 
 typedef struct {
   const Kernels *kernels;
@@ -79,6 +80,22 @@ static void take_pilot_means(const Norm *n) {
   }
 }
 
+// An outlier among a pilot's rows puts it so far off that the squares about it lose the variance's
+// digits. Returns whether that has happened, and then moves the pilots to the means.
+static bool correct_pilots(const Norm *n, const float *sums) {
+  bool far = false;
+  for (size_t start = 0; start < n->samples * n->channels; start += n->channels) {
+    const float *sum = sums + 2 * start, *squares = sum + n->channels;
+    for (size_t c = 0; c < n->channels; c++)
+      far |= (double)sum[c] * sum[c] > MOST_SHARE_OF_SHIFT * (double)n->rows * squares[c];
+  }
+  for (size_t start = 0; far && start < n->samples * n->channels; start += n->channels) {
+    for (size_t c = 0; c < n->channels; c++)
+      n->mean[start + c] += sums[2 * start + c] / (float)n->rows;
+  }
+  return far;
+}
+
 // Replaces a group's pilot means by its mean, and returns its variance.
 static double group_statistics(const Norm *n, const float *sums, float *means) {
   const float *squares = sums + n->channels;
@@ -120,7 +137,10 @@ void nnacl_op_normalize(Call *call, const Arguments *args) {
                          .rows = n.rows,
                          .columns = n.channels,
                          .affine.mean = n.mean};
+    const size_t used = call->used;
     nnacl_sum_columns(call, terms, n.samples, sums);
+    call->used = used;
+    if (running(call) && correct_pilots(&n, sums)) nnacl_sum_columns(call, terms, n.samples, sums);
     moments = sums;
   }
   double unbiasing = (double)n.rows / ((double)n.rows - 1);

@@ -2,9 +2,10 @@
 #include <string.h>
 
 #include "net/operations.h"
+#include "optimizer/kernels.h"
 
 static bool all_finite(const Call *call, const float *x, size_t length) {
-  return isfinite(call->kernels->sum_squares(x, length));
+  return isfinite(call->kernels->optimizer->sum_squares(x, length));
 }
 
 // length; x

@@ -8,6 +8,9 @@
 enum { LANES = 16, TILE_VECTORS = 4 };
 typedef float vec __attribute__((vector_size(64)));
 
+// Keeps GCC from loading a vector again for each use.
+#define PIN_VECTOR(vector) __asm__("" : "+v"(vector))
+
 INLINE vec vec_splat(float x) { return _mm512_set1_ps(x); }
 INLINE vec vec_load(const float *p) { return _mm512_loadu_ps(p); }
 INLINE void vec_store(float *p, vec v) { _mm512_storeu_ps(p, v); }

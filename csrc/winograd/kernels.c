@@ -1,195 +1,194 @@
-// The transforms of Winograd's F(2x2, 3x3), which needs 16 products for a 2x2 output where the
-// direct sum needs 36. Its constants are 1 and 1/2, so it keeps float32 accuracy and is exact on
-// small integers. Along one axis:
+// Winograd's transforms. Taps and outputs are read as polynomials, and taken at 0, at infinity and
+// at one or two pairs of opposite points. A window is weighed by the polynomials that vanish at all
+// points but one, and the taps carry those polynomials' divisors. The way back is the transpose.
 //
-//   input    d0 - d2,  d1 + d2,             d2 - d1,             d1 - d3
-//   weights  g0,       (g0 + g1 + g2) / 2,  (g0 - g1 + g2) / 2,  g2
-//   output   m0 + m1 + m2,  m1 - m2 - m3
-//
-// The gradients of the last two are their transposes.
+// With the pair 1 and -1, all is exact on small integers. The two pairs used here give half the
+// rounding error of the usual 1 and 2.
 #include "winograd/kernels.h"
 
-#include "matmul/packed.h"
+#include "winograd/product_kernels.h"
 
-typedef struct {
-  size_t image, row, column;
-} TileCursor;
+enum { MOST_POINTS = 6 };
+#define NEAR 0.625f
+#define FAR 1.5f
 
-INLINE TileCursor tile_cursor(const TileGrid *grid, size_t tile) {
-  size_t line = tile / grid->tiles_w;
-  return (TileCursor){line / grid->tiles_h, line % grid->tiles_h, tile % grid->tiles_w};
+INLINE float point_power(size_t points, size_t pair, size_t exponent) {
+  const float point = points == 4 ? 1 : pair == 0 ? NEAR : FAR;
+  float power = 1;
+  UNROLL for (size_t i = 0; i < exponent; i++) power *= point;
+  return power;
 }
 
-INLINE void tile_advance(const TileGrid *grid, TileCursor *at) {
-  if (++at->column < grid->tiles_w) return;
-  at->column = 0;
-  if (++at->row < grid->tiles_h) return;
-  at->row = 0;
-  at->image++;
+// The order of the points is 0, each pair, infinity.
+INLINE double divisor(size_t points, size_t index) {
+  const double near = NEAR * NEAR, far = FAR * FAR;
+  if (index == points - 1) return 1;
+  if (points == 4) return index == 0 ? -1 : 2;
+  return index == 0 ? near * far : 2 * (index < 3 ? near * (near - far) : far * (far - near));
 }
 
-// A tile's corner, which may lie outside the image: unsigned arithmetic wraps back inside.
-typedef struct {
-  size_t h, w, offset;
-} TilePlace;
-
-INLINE TilePlace tile_place(const TileGrid *grid, TileCursor at) {
-  size_t h = 2 * at.row + (size_t)grid->top, w = 2 * at.column + (size_t)grid->left;
-  return (TilePlace){h, w, ((at.image * grid->height + h) * grid->width + w) * grid->pixel_stride};
+INLINE vec divided(vec value, size_t points, size_t i, size_t j) {
+  return value * (float)(1 / (divisor(points, i) * divisor(points, j)));
 }
 
-INLINE bool tile_holds(const TileGrid *grid, TilePlace tile, size_t i, size_t j) {
-  return tile.h + i < grid->height && tile.w + j < grid->width;
+INLINE vec add_multiple(vec sum, float factor, vec value) {
+  return factor == 1    ? sum + value
+         : factor == -1 ? sum - value
+                        : vec_fma(value, vec_splat(factor), sum);
 }
 
-INLINE size_t tile_pixel(const TileGrid *grid, TilePlace tile, size_t i, size_t j) {
-  return tile.offset + (i * grid->width + j) * grid->pixel_stride;
+INLINE void weigh_window(const size_t points, const vec *d, vec *v) {
+  if (points == 4) {
+    v[0] = d[2] - d[0], v[1] = d[2] + d[1], v[2] = d[2] - d[1], v[3] = d[3] - d[1];
+    return;
+  }
+  const float near = NEAR * NEAR, far = FAR * FAR;
+  v[0] = add_multiple(add_multiple(d[4], -(near + far), d[2]), near * far, d[0]);
+  v[5] = add_multiple(add_multiple(d[5], -(near + far), d[3]), near * far, d[1]);
+  UNROLL for (size_t pair = 0; pair < 2; pair++) {
+    const float point = point_power(points, pair, 1), other = pair == 0 ? far : near;
+    const vec even = add_multiple(d[4], -other, d[2]), odd = add_multiple(d[3], -other, d[1]);
+    v[1 + 2 * pair] = add_multiple(even, point, odd);
+    v[2 + 2 * pair] = add_multiple(even, -point, odd);
+  }
 }
 
-INLINE void winograd_weights_axis(vec g0, vec g1, vec g2, vec u[4]) {
-  vec ends = g0 + g2;
-  u[0] = g0, u[1] = (ends + g1) * 0.5f, u[2] = (ends - g1) * 0.5f, u[3] = g2;
-}
-
-// `taps` is nine packed matrices of `length` floats each.
-static void winograd_weights(const float *taps, size_t length, float *u, size_t plane) {
-  for (size_t at = 0; at < length; at += LANES) {
-    vec columns[3][4], row[4];
-    UNROLL for (size_t j = 0; j < 3; j++) {
-      const float *g = taps + j * length + at;
-      winograd_weights_axis(vec_load(g), vec_load(g + 3 * length), vec_load(g + 6 * length),
-                            columns[j]);
+INLINE void evaluate(const size_t points, const size_t size, const vec *terms, vec *v) {
+  v[0] = terms[0], v[points - 1] = terms[size - 1];
+  UNROLL for (size_t pair = 0; pair < points / 2 - 1; pair++) {
+    vec halves[2] = {terms[0], terms[1]};
+    UNROLL for (size_t i = 2; i < size; i++) {
+      halves[i % 2] = add_multiple(halves[i % 2], point_power(points, pair, i - i % 2), terms[i]);
     }
-    UNROLL for (size_t i = 0; i < 4; i++) {
-      winograd_weights_axis(columns[0][i], columns[1][i], columns[2][i], row);
-      UNROLL for (size_t j = 0; j < 4; j++) vec_store(u + (4 * i + j) * plane + at, row[j]);
+    v[1 + 2 * pair] = add_multiple(halves[0], point_power(points, pair, 1), halves[1]);
+    v[2 + 2 * pair] = add_multiple(halves[0], -point_power(points, pair, 1), halves[1]);
+  }
+}
+
+INLINE void evaluate_transposed(const size_t points, const size_t size, const vec *v, vec *terms) {
+  UNROLL for (size_t i = 0; i < size; i++) {
+    vec sum = i == 0 ? v[0] : v[points - 1];
+    UNROLL for (size_t pair = 0; pair < points / 2 - 1; pair++) {
+      const vec *both = v + 1 + 2 * pair, half = i % 2 ? both[0] - both[1] : both[0] + both[1];
+      const float power = point_power(points, pair, i);
+      sum = pair == 0 && i > 0 && i < size - 1 ? half * power : add_multiple(sum, power, half);
+    }
+    terms[i] = sum;
+  }
+}
+
+// From a square of `size` to the points. A square as large as the points is a window.
+INLINE void tile_to_points(const size_t points, const size_t size, const bool taps, const float *x,
+                           size_t row, size_t pixel, size_t n, float *v, size_t plane) {
+  vec rows[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], result[MOST_POINTS];
+  UNROLL for (size_t j = 0; j < size; j++, x += pixel) {
+    const float *at = x;
+    UNROLL for (size_t i = 0; i < size; i++, at += row) {
+      PIN_POINTER(at);
+      line[i] = vec_load_n(at, n);
+      PIN_VECTOR(line[i]);
+    }
+    size == points ? weigh_window(points, line, result) : evaluate(points, size, line, result);
+    UNROLL for (size_t i = 0; i < points; i++) rows[i][j] = result[i];
+  }
+  UNROLL for (size_t i = 0; i < points; i++) {
+    size == points ? weigh_window(points, rows[i], line) : evaluate(points, size, rows[i], line);
+    UNROLL for (size_t j = 0; j < points; j++, v += plane) {
+      PIN_POINTER(v);
+      vec_store(v, taps ? divided(line[j], points, i, j) : line[j]);
     }
   }
 }
 
-INLINE void winograd_weights_grad_axis(vec u0, vec u1, vec u2, vec u3, vec g[3]) {
-  vec middle = (u1 + u2) * 0.5f;
-  g[0] = u0 + middle, g[1] = (u1 - u2) * 0.5f, g[2] = middle + u3;
+INLINE void tiles_to_points(const size_t points, const size_t size, const bool taps,
+                            const Tiles *squares, Planes v) {
+  const Tiles tiles = *squares;
+  for (size_t t = 0; t < tiles.count; t++) {
+    const float *x = tiles.data + tiles.corners[t];
+    EACH_VECTOR(c, n, tiles.channels,
+                tile_to_points(points, size, taps, x + c, tiles.row, tiles.pixel, n,
+                               v.data + t * v.tile + channel_offset(&v, c), v.plane));
+  }
 }
 
-static void winograd_weights_grad(const float *du, size_t plane, size_t length, float *dw,
-                                  size_t tap_stride) {
-  EACH_VECTOR(c, n, length, {
-    vec columns[4][3], row[3];
-    UNROLL for (size_t j = 0; j < 4; j++) {
-      const float *u = du + j * plane + c;
-      winograd_weights_grad_axis(vec_load_n(u, n), vec_load_n(u + 4 * plane, n),
-                                 vec_load_n(u + 8 * plane, n), vec_load_n(u + 12 * plane, n),
-                                 columns[j]);
+INLINE void tile_from_points(const size_t points, const size_t size, const bool taps,
+                             const float *m, size_t plane, const TileResults *to, TilePlace place,
+                             size_t c, size_t n) {
+  vec rows[MOST_POINTS][MOST_POINTS], line[MOST_POINTS], result[MOST_POINTS];
+  UNROLL for (size_t i = 0; i < points; i++) {
+    UNROLL for (size_t j = 0; j < points; j++, m += plane) {
+      PIN_POINTER(m);
+      line[j] = taps ? divided(vec_load(m), points, i, j) : vec_load(m);
+      PIN_VECTOR(line[j]);
     }
-    UNROLL for (size_t i = 0; i < 3; i++) {
-      winograd_weights_grad_axis(columns[0][i], columns[1][i], columns[2][i], columns[3][i], row);
-      UNROLL for (size_t j = 0; j < 3; j++)
-          vec_store_n(dw + (3 * i + j) * tap_stride + c, row[j], n);
-    }
-  });
-}
-
-// Takes the two middle rows first, so that twelve vectors are live at most.
-INLINE void winograd_input_tile(const bool inside, const TileGrid *grid, TilePlace tile,
-                                const float *x, size_t channels, float *v, size_t plane) {
-  EACH_VECTOR(c, n, channels, {
-    vec rows[4][4];
-    UNROLL for (size_t k = 0; k < 4; k++) {
-      const size_t i = k < 2 ? k + 1 : k == 2 ? 0 : 3;
-      vec d[4];
-      UNROLL for (size_t j = 0; j < 4; j++) {
-        bool held = inside || tile_holds(grid, tile, i, j);
-        d[j] = held ? vec_load_n(x + (tile_pixel(grid, tile, i, j) + c), n) : vec_zero();
+    evaluate_transposed(points, size, line, rows[i]);
+  }
+  const Epilogue *e = &to->epilogue;
+  const vec bias = !taps && e->bias ? vec_load_n(e->bias + c, n) : vec_splat(-0.0f);
+  size_t top = place.corner + c;
+  UNROLL for (size_t j = 0; j < size; j++, top += to->pixel) {
+    if (j >= place.columns) break;
+    UNROLL for (size_t i = 0; i < points; i++) line[i] = rows[i][j];
+    evaluate_transposed(points, size, line, result);
+    size_t at = top;
+    UNROLL for (size_t i = 0; i < size; i++, at += to->row) {
+      if (i >= place.rows) break;
+      PIN_POINTER(at);
+      vec sum = result[i];
+      if (!taps) {
+        sum += bias;
+        if (e->addend) sum += vec_load_n(e->addend + at, n);
+        sum = vec_clamp(sum, e->clamp.low, e->clamp.high);
       }
-      rows[i][0] = d[0] - d[2], rows[i][1] = d[1] + d[2];
-      rows[i][2] = d[2] - d[1], rows[i][3] = d[1] - d[3];
-      UNROLL for (size_t j = 0; j < 4; j++) {
-        float *out = v + j * plane + c;
-        if (i == 2) vec_store(out + 4 * plane, rows[1][j] + rows[2][j]);
-        if (i == 2) vec_store(out + 8 * plane, rows[2][j] - rows[1][j]);
-        if (i == 0) vec_store(out, rows[0][j] - rows[2][j]);
-        if (i == 3) vec_store(out + 12 * plane, rows[1][j] - rows[3][j]);
-      }
-    }
-  });
-}
-
-// Each plane of v is tiles by channels, its rows padded to whole vectors.
-static void winograd_input(const TileGrid *tiles, TileBlock block, const float *x, float *v) {
-  const TileGrid grid = *tiles;
-  TileCursor at = tile_cursor(&grid, block.first);
-  for (size_t t = 0; t < block.count;
-       t++, v += round_up(block.channels, LANES), tile_advance(&grid, &at)) {
-    TilePlace tile = tile_place(&grid, at);
-    if (tile_holds(&grid, tile, 0, 0) && tile_holds(&grid, tile, 3, 3)) {
-      winograd_input_tile(true, &grid, tile, x, block.channels, v, block.plane);
-    } else {
-      winograd_input_tile(false, &grid, tile, x, block.channels, v, block.plane);
+      vec_store_n(to->data + at, sum, n);
     }
   }
 }
 
-static void winograd_output(const TileGrid *tiles, TileBlock block, const float *m, float *y,
-                            Epilogue e) {
-  const TileGrid grid = *tiles;
-  const size_t plane = block.plane;
-  TileCursor at = tile_cursor(&grid, block.first);
-  for (size_t t = 0; t < block.count;
-       t++, m += round_up(block.channels, LANES), tile_advance(&grid, &at)) {
-    TilePlace tile = tile_place(&grid, at);
-    EACH_VECTOR(c, n, block.channels, {
-      vec rows[2][4];
-      UNROLL for (size_t j = 0; j < 4; j++) {
-        const float *in = m + j * plane + c;
-        vec m1 = vec_load(in + 4 * plane), m2 = vec_load(in + 8 * plane);
-        rows[0][j] = vec_load(in) + m1 + m2;
-        rows[1][j] = m1 - m2 - vec_load(in + 12 * plane);
-      }
-      UNROLL for (size_t i = 0; i < 2; i++) {
-        UNROLL for (size_t j = 0; j < 2; j++) {
-          if (i + j > 0 && !tile_holds(&grid, tile, i, j)) continue;
-          const vec *r = rows[i];
-          vec sum = j == 0 ? r[0] + r[1] + r[2] : r[1] - r[2] - r[3];
-          size_t pixel = tile_pixel(&grid, tile, i, j) + c;
-          if (e.bias) sum += vec_load_n(e.bias + c, n);
-          if (e.addend) sum += vec_load_n(e.addend + pixel, n);
-          vec_store_n(y + pixel, vec_clamp(sum, e.clamp.low, e.clamp.high), n);
-        }
-      }
-    });
+INLINE void tiles_from_points(const size_t points, const size_t size, const bool taps, Planes m,
+                              const TileResults *results) {
+  const TileResults to = *results;
+  for (size_t t = 0; t < to.count; t++) {
+    const TilePlace place = taps ? (TilePlace){to.places[t].corner, size, size} : to.places[t];
+    EACH_VECTOR(c, n, to.channels,
+                tile_from_points(points, size, taps, m.data + t * m.tile + channel_offset(&m, c),
+                                 m.plane, &to, place, c, n));
   }
 }
 
-INLINE void winograd_output_grad_axis(vec y0, vec y1, vec m[4]) {
-  m[0] = y0, m[1] = y0 + y1, m[2] = y0 - y1, m[3] = -y1;
-}
+#define IS_FORM(OUTPUTS, TAPS) (form.outputs == OUTPUTS && form.taps == TAPS)
 
-// Each plane comes out packed, with tiles as its rows.
-static void winograd_output_grad(const TileGrid *tiles, TileBlock block, const float *dy,
-                                 float *packed) {
-  const TileGrid grid = *tiles;
-  TileCursor at = tile_cursor(&grid, block.first);
-  for (size_t t = 0; t < block.count; t++, tile_advance(&grid, &at)) {
-    TilePlace tile = tile_place(&grid, at);
-    EACH_VECTOR(c, n, block.channels, {
-      vec columns[2][4], row[4];
-      UNROLL for (size_t j = 0; j < 2; j++) {
-        vec d[2];
-        UNROLL for (size_t i = 0; i < 2; i++) {
-          bool held = i + j == 0 || tile_holds(&grid, tile, i, j);
-          d[i] = held ? vec_load_n(dy + tile_pixel(&grid, tile, i, j) + c, n) : vec_zero();
-        }
-        winograd_output_grad_axis(d[0], d[1], columns[j]);
-      }
-      float *out = packed + packed_offset(block.count, block.channels, t, c);
-      UNROLL for (size_t i = 0; i < 4; i++) {
-        winograd_output_grad_axis(columns[0][i], columns[1][i], row);
-        UNROLL for (size_t j = 0; j < 4; j++) vec_store(out + (4 * i + j) * block.plane, row[j]);
-      }
-    });
+static void from_windows(Form form, const Tiles *tiles, Planes v) {
+  if (form.outputs + form.taps - 1 == 4) {
+    tiles_to_points(4, 4, false, tiles, v);
+  } else {
+    tiles_to_points(MOST_POINTS, MOST_POINTS, false, tiles, v);
   }
 }
 
-DEFINE_KERNELS(winograd) = {winograd_weights, winograd_input, winograd_output, winograd_output_grad,
-                            winograd_weights_grad};
+static void from_outputs(Form form, const Tiles *tiles, Planes v) {
+#define FROM_OUTPUTS(M, R) \
+  if (IS_FORM(M, R)) tiles_to_points(M + R - 1, M, false, tiles, v);
+  EACH_FORM(FROM_OUTPUTS)
+}
+
+static void from_taps(Form form, const Tiles *tiles, Planes v) {
+#define FROM_TAPS(M, R) \
+  if (IS_FORM(M, R)) tiles_to_points(M + R - 1, R, true, tiles, v);
+  EACH_FORM(FROM_TAPS)
+}
+
+static void to_outputs(Form form, Planes m, const TileResults *results) {
+#define TO_OUTPUTS(M, R) \
+  if (IS_FORM(M, R)) tiles_from_points(M + R - 1, M, false, m, results);
+  EACH_FORM(TO_OUTPUTS)
+}
+
+static void to_taps(Form form, Planes m, const TileResults *results) {
+#define TO_TAPS(M, R) \
+  if (IS_FORM(M, R)) tiles_from_points(M + R - 1, R, true, m, results);
+  EACH_FORM(TO_TAPS)
+}
+
+DEFINE_KERNELS(winograd) = {from_windows, from_outputs,   from_taps,     to_outputs,
+                            to_taps,      multiply_tiles, sum_over_tiles};

@@ -9,7 +9,7 @@ from .._activations import NO_CLAMP, Clamp
 from .._checks import MAX_RANK, Shape
 from .tape import Buffer, Tape
 
-# BinaryKind in csrc/kernels/table.h
+# BinaryKind in csrc/arithmetic/kernels.h
 ADD, SUBTRACT, MULTIPLY, DIVIDE = range(4)
 
 Operand = tuple[Buffer, Shape]

@@ -81,7 +81,7 @@ class LinearLayer(ActivatedLayer):
         y = Slot(call.output_shape)
         norm, norm_clamp = _norm_arguments(call.input_norm)
         scalars = (*call.clamp, *norm_clamp)
-        if call.measured and conv_fusion.takes_moments(conv):
+        if call.measured:
             call.output_moments = Slot((3, call.output_shape[-1]))
         buffers = [call.x, weight, self._value("bias"), call.addend, y, *norm, call.output_moments]
         tape.emit(

@@ -23,7 +23,7 @@ class Normalization(ChannelLayer):
 
 
 class StatisticsNormalization(Normalization):
-    """What batch and group normalisation share; csrc/ops/normalize.c explains the dims."""
+    """What batch and group normalisation share; csrc/norm/normalize.c explains the dims."""
 
     _takes_addend = True
     _takes_clamp = True

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -9,9 +10,19 @@ static size_t outputs(size_t padded, size_t kernel, size_t stride, size_t dilati
   return (padded - (kernel - 1) * dilation - 1) / stride + 1;
 }
 
-static void check_equal(const float *found, double *expected, size_t length) {
-  for (size_t i = 0; i < length; i++) CHECK(found[i] == expected[i]);
+// The error is a share of the largest value.
+static void check_close(const float *found, double *expected, size_t length, double error) {
+  double largest = 1;
+  for (size_t i = 0; i < length; i++) largest = fmax(largest, fabs(expected[i]));
+  for (size_t i = 0; i < length; i++) CHECK(fabs(found[i] - expected[i]) <= error * largest);
   free(expected);
+}
+
+// Only Winograd's larger tiles round on small integers.
+static double allowed_error(const NnaclConv2d *p) {
+  const bool square = p->kernel_h == p->kernel_w && (p->kernel_h == 3 || p->kernel_h == 5);
+  const bool dense = (p->stride_h | p->stride_w | p->dilation_h | p->dilation_w) == 1;
+  return square && dense && p->in_c >= 8 * p->groups && p->out_c >= 8 * p->groups ? 4e-6 : 0;
 }
 
 static void check_passes(const NnaclConv2d *p, Placement placement) {
@@ -57,9 +68,9 @@ static void check_passes(const NnaclConv2d *p, Placement placement) {
       }
     }
   }
-  check_equal(y, true_y, y_length);
-  check_equal(dx, true_dx, x_length);
-  check_equal(dw, true_dw, w_length);
+  check_close(y, true_y, y_length, allowed_error(p));
+  check_close(dx, true_dx, x_length, allowed_error(p));
+  check_close(dw, true_dw, w_length, allowed_error(p));
   release_guarded();
 }
 
@@ -98,6 +109,8 @@ void test_convolution_shapes(void) {
   }
   check_passes(&(NnaclConv2d){1, 15, 14, 270, 70, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1}, AT_END);
   check_passes(&(NnaclConv2d){4, 17, 18, 9, 10, 3, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1}, AT_END);
+  check_passes(&(NnaclConv2d){1, 13, 14, 34, 38, 5, 5, 1, 1, 1, 1, 2, 1, 0, 2, 2}, AT_END);
+  check_passes(&(NnaclConv2d){1, 9, 11, 35, 70, 3, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1}, AT_END);
 }
 
 void test_convolution_arguments(void) {

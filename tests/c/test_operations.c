@@ -2,8 +2,11 @@
 // compared with the portable kernels' on one thread; the Python tests hold those to float64.
 #include <string.h>
 
+#include "activation/kernels.h"
+#include "arithmetic/kernels.h"
 #include "harness.h"
 #include "isa/isa.h"
+#include "loss/kernels.h"
 #include "net/program.h"
 
 // A buffer's role is a letter. Floats are read, written, updated or positive, and '-' is absent.

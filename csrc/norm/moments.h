@@ -1,0 +1,27 @@
+// The moments of a layer's result, for the batch norm after it. Each part's are taken while it is
+// in the cache; moment_kernels.h has their form.
+#pragma once
+
+#include "base/call.h"
+#include "norm/kernels.h"
+
+// A part's pilot may be an outlier, and the digits that its squares then lose grow with its rows.
+enum { MOST_PART_ROWS = 1024 };
+
+typedef struct {
+  float *data;
+  size_t count, channels;
+} MomentParts;
+
+MomentParts nnacl_moment_parts(Call *call, size_t count, size_t channels);
+
+// `x` is the whole result.
+static inline void take_moment_part(const Kernels *kernels, const MomentParts *parts, size_t index,
+                                    const float *x, Span rows, Span channels) {
+  const size_t stride = parts->channels;
+  kernels->norm->take_moments(x + rows.first * stride + channels.first, rows.count, channels.count,
+                              stride, parts->data + index * MOMENT_ROWS * stride + channels.first);
+}
+
+// Writes all but the row of counts.
+void nnacl_merge_moments(Call *call, MomentParts parts, float *moments);

@@ -1,0 +1,139 @@
+// The forward pass, or dx alone. The smaller operand is transformed once, for all threads, and the
+// other piece by piece, just before it is used.
+#include "norm/moments.h"
+#include "winograd/tiling.h"
+
+enum {
+  // Where the weights are shared.
+  BLOCK_FLOATS = 32768,
+  FEWEST_TILES = 24,
+  // Where the source is.
+  SHARED_BLOCK_TILES = 96,
+  SHARED_CHANNELS = 64,
+  DEPTH_PIECE = 32,
+  COLUMN_PIECE = 64,
+};
+
+typedef struct {
+  Tiling tiling;
+  SweepData data;
+  Planes u, v, m;  // with data where all threads share them
+  MomentParts moments;
+  size_t depth_piece, column_piece, source_pieces, column_pieces;
+  size_t operand_at, m_at, places_at, transform_at;
+} Winograd;
+
+static Planes shared_tiles(const Winograd *job, size_t block_and_group, size_t channel) {
+  return planes_at(job->v, job->v.data + block_and_group * planes_floats(&job->tiling, job->v), 0,
+                   channel);
+}
+
+static void transform_source(const void *context, size_t begin, size_t end, float *workspace) {
+  const Winograd *job = context;
+  const Tiling *t = &job->tiling;
+  for (size_t task = begin; task < end; task++) {
+    const size_t rest = task / job->source_pieces, groups = t->pixels.groups;
+    const Block block = nnacl_nth_block(&t->windows, &t->blocking, rest / groups);
+    const Span piece = nth_piece(t->source_c, SHARED_CHANNELS, task % job->source_pieces);
+    nnacl_transform_tiles(t, &t->windows, &block, job->data.source,
+                          (Span){rest % groups * t->source_c + piece.first, piece.count},
+                          shared_tiles(job, rest, piece.first), workspace);
+  }
+}
+
+static void convolve_block(const Winograd *job, size_t index, size_t group, Span columns,
+                           float *workspace) {
+  const Tiling *t = &job->tiling;
+  const Block block = nnacl_nth_block(&t->windows, &t->blocking, index);
+  float *operand = workspace + job->operand_at, *transform = workspace + job->transform_at;
+  PlaneProduct p = {.c = planes_at(job->m, workspace + job->m_at, 0, 0),
+                    .planes = t->planes,
+                    .rows = block.pixels,
+                    .columns = columns.count};
+  for (size_t first = 0; first < t->source_c; first += p.depth, p.adds = true) {
+    p.depth = size_min(job->depth_piece, t->source_c - first);
+    if (job->v.data) {
+      p.a = shared_tiles(job, index * t->pixels.groups + group, first);
+      p.b = planes_at(job->u, operand, 0, 0);
+      nnacl_transform_taps(t, job->data.weights, group, (Span){first, p.depth}, columns, p.b,
+                           transform);
+    } else {
+      p.a = planes_at(job->v, operand, 0, 0);
+      p.b = planes_at(job->u, job->u.data + group * planes_floats(t, job->u), 0, columns.first);
+      nnacl_transform_tiles(t, &t->windows, &block, job->data.source,
+                            (Span){group * t->source_c, p.depth}, p.a, transform);
+      p.upcoming[0] = upcoming_share(
+          nnacl_upcoming_source(&t->windows, &t->blocking, index + 1, job->data.source),
+          t->pixels.groups, group);
+      if (group == 0) p.upcoming[1] = nnacl_upcoming_outputs(t, index, job->data.dest);
+    }
+    t->kernels->winograd->multiply_tiles(&p);
+  }
+  const Span channels = {group * t->dest_c + columns.first, columns.count};
+  nnacl_store_tiles(t, &block, p.c, channels, job->data.dest, job->data.epilogue,
+                    (TilePlace *)(workspace + job->places_at));
+  for (size_t run = 0; job->moments.data && run < runs_per_block(t); run++) {
+    take_moment_part(t->kernels, &job->moments, index * runs_per_block(t) + run, job->data.dest,
+                     nnacl_nth_run(t, &block, run), channels);
+  }
+}
+
+static void convolve_tasks(const void *context, size_t begin, size_t end, float *workspace) {
+  const Winograd *job = context;
+  const size_t groups = job->tiling.pixels.groups;
+  for (size_t task = begin; task < end; task++) {
+    const size_t rest = task / job->column_pieces;
+    convolve_block(job, rest / groups, rest % groups,
+                   nth_piece(job->tiling.dest_c, job->column_piece, task % job->column_pieces),
+                   workspace);
+  }
+}
+
+static void share_weights(Call *call, Winograd *job, size_t *workspace) {
+  Tiling *t = &job->tiling;
+  const size_t tile_floats =
+      t->planes * (round_up(t->source_c, STRIP_CHANNELS) + round_up(t->dest_c, STRIP_CHANNELS));
+  t->blocking = nnacl_blocking(&t->windows, size_max(BLOCK_FLOATS / tile_floats, FEWEST_TILES));
+  job->depth_piece = t->source_c, job->column_piece = t->dest_c;
+  job->u = nnacl_transformed_weights(call, t, job->data.weights);
+  job->v = nnacl_strips(t->blocking.pixels, t->source_c);
+  job->operand_at = workspace_floats(workspace, planes_floats(t, job->v));
+  job->transform_at =
+      workspace_floats(workspace, nnacl_tiles_workspace(t, &t->windows, t->source_c));
+}
+
+static void share_source(Call *call, Winograd *job, size_t *workspace) {
+  Tiling *t = &job->tiling;
+  t->blocking = nnacl_blocking(&t->windows, SHARED_BLOCK_TILES);
+  job->depth_piece = DEPTH_PIECE, job->column_piece = COLUMN_PIECE;
+  job->source_pieces = divide_up(t->source_c, SHARED_CHANNELS);
+  job->v = nnacl_strips(t->blocking.pixels, t->source_c);
+  const size_t parts = t->blocking.blocks * t->pixels.groups;
+  job->v.data = nnacl_scratch(call, size_mul(parts, planes_floats(t, job->v)));
+  nnacl_parallel(call, (Job){transform_source, job, parts * job->source_pieces,
+                             t->blocking.pixels * t->planes * SHARED_CHANNELS / 4,
+                             nnacl_tiles_workspace(t, &t->windows, SHARED_CHANNELS)});
+  job->u = nnacl_strips(DEPTH_PIECE, COLUMN_PIECE);
+  job->operand_at = workspace_floats(workspace, planes_floats(t, job->u));
+  job->transform_at = workspace_floats(workspace, nnacl_taps_workspace(t));
+}
+
+void nnacl_winograd(Call *call, const Sweep *s, SweepData data) {
+  Winograd job = {.tiling = nnacl_tiling(call->kernels, s), .data = data};
+  const Tiling *t = &job.tiling;
+  size_t workspace = 0;
+  const bool few_tiles = sweep_pixels(&t->windows) <= t->dest_c && t->dest_c > COLUMN_PIECE;
+  (few_tiles ? share_source : share_weights)(call, &job, &workspace);
+  job.column_pieces = divide_up(t->dest_c, job.column_piece);
+  job.m = nnacl_strips(t->blocking.pixels, job.column_piece);
+  job.m_at = workspace_floats(&workspace, planes_floats(t, job.m));
+  job.places_at = places_workspace(&workspace, t->blocking.pixels);
+  if (data.moments)
+    job.moments = nnacl_moment_parts(call, t->blocking.blocks * runs_per_block(t), s->dest_c);
+  const size_t cycles =
+      size_mul4(t->blocking.pixels, t->planes, t->source_c + 16, job.column_piece + 16) / 24;
+  nnacl_parallel(
+      call, (Job){convolve_tasks, &job, t->blocking.blocks * s->groups * job.column_pieces, cycles,
+                  workspace});
+  if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
+}

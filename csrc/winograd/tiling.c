@@ -1,0 +1,200 @@
+#include "winograd/tiling.h"
+
+enum { FEWEST_CHANNELS = 8, TAP_ROWS = 32, TAP_COLUMNS = 64 };
+
+static bool is_dense(const Axis *axis) {
+  return axis->stride == 1 && axis->spacing == 1 && axis->dest_step == 1;
+}
+
+bool nnacl_winograd_fits(const Sweep *s) {
+  return s->h.taps == s->w.taps && (s->h.taps == 3 || s->h.taps == 5) && is_dense(&s->h) &&
+         is_dense(&s->w) && size_min(s->source_c, s->dest_c) / s->groups >= FEWEST_CHANNELS;
+}
+
+// Costs are in the time of one FMA: here, of transforming one point of a vector.
+enum { WINDOW_COST = 8, OUTPUT_COST = 6, TAP_COST = 16 };
+
+// A tile one vector wide waits for its broadcasts.
+static double product_cost(double rows, double depth, double vectors) {
+  return rows * depth * (vectors + 0.3);
+}
+
+static double form_cost(const Kernels *kernels, const Sweep *s, Form form) {
+  const size_t in = s->source_c / s->groups, points = form.outputs + form.taps - 1;
+  const double ins = (double)divide_up(in, kernels->lanes),
+               outs = (double)divide_up(s->dest_c / s->groups, kernels->lanes);
+  const double tiles = (double)(s->batch * divide_up(s->h.count, form.outputs) *
+                                divide_up(s->w.count, form.outputs));
+  return (double)(points * points) *
+         (product_cost(tiles, (double)in, outs) + tiles * (WINDOW_COST * ins + OUTPUT_COST * outs) +
+          TAP_COST * (double)in * outs);
+}
+
+static Form cheapest_form(const Kernels *kernels, const Sweep *s) {
+  Form best = {0};
+#define TRY_FORM(M, R)                                                                   \
+  if (R == s->h.taps &&                                                                  \
+      (!best.taps || form_cost(kernels, s, (Form){M, R}) < form_cost(kernels, s, best))) \
+    best = (Form){M, R};
+  EACH_FORM(TRY_FORM)
+  return best;
+}
+
+bool nnacl_winograd_pays(const Kernels *kernels, const Sweep *s) {
+  return nnacl_winograd_fits(s) &&
+         form_cost(kernels, s, cheapest_form(kernels, s)) <
+             product_cost((double)sweep_pixels(s), (double)sweep_depth(s),
+                          (double)divide_up(s->dest_c / s->groups, kernels->lanes));
+}
+
+static Axis window_axis(Axis axis, Form form) {
+  axis.count = divide_up(axis.count, form.outputs);
+  axis.stride = form.outputs;
+  axis.taps = form.outputs + form.taps - 1;
+  return axis;
+}
+
+Tiling nnacl_tiling(const Kernels *kernels, const Sweep *s) {
+  Tiling t = {.kernels = kernels,
+              .form = cheapest_form(kernels, s),
+              .source_c = s->source_c / s->groups,
+              .dest_c = s->dest_c / s->groups,
+              .pixels = *s,
+              .windows = *s};
+  t.windows.h = window_axis(s->h, t.form);
+  t.windows.w = window_axis(s->w, t.form);
+  t.planes = t.windows.h.taps * t.windows.w.taps;
+  return t;
+}
+
+// An odd number of cache lines apart, so that planes and strips fall into different cache sets.
+Planes nnacl_strips(size_t tiles, size_t channels) {
+  const size_t strip = round_up(tiles, 2) + (channels > STRIP_CHANNELS);
+  return (Planes){
+      NULL, size_mul(size_mul(strip, divide_up(channels, STRIP_CHANNELS)) | 1, STRIP_CHANNELS),
+      strip * STRIP_CHANNELS, STRIP_CHANNELS};
+}
+
+static size_t corners_floats(size_t count) {
+  size_t floats = 0;
+  workspace_table(&floats, count);
+  return floats;
+}
+
+size_t nnacl_tiles_workspace(const Tiling *t, const Sweep *tiles, size_t channels) {
+  return size_add(corners_floats(t->blocking.pixels),
+                  nnacl_patch_floats(tiles, &t->blocking, channels));
+}
+
+void nnacl_transform_tiles(const Tiling *t, const Sweep *tiles, const Block *block,
+                           const float *source, Span channels, Planes v, float *workspace) {
+  size_t *corners = (size_t *)workspace;
+  const Patch patch = nnacl_patch(t->kernels, tiles, block, source, channels,
+                                  workspace + corners_floats(t->blocking.pixels));
+  nnacl_window_offsets(tiles, block, &patch, corners);
+  const struct winograd_kernels *kernels = t->kernels->winograd;
+  (tiles == &t->windows ? kernels->from_windows : kernels->from_outputs)(
+      t->form, &(Tiles){patch.data, corners, block->pixels, channels.count, patch.row, patch.pixel},
+      v);
+}
+
+size_t nnacl_taps_workspace(const Tiling *t) {
+  return t->form.taps * t->form.taps * (TAP_ROWS * t->kernels->panel + STRIP_CHANNELS);
+}
+
+void nnacl_transform_taps(const Tiling *t, const float *weights, size_t group, Span rows,
+                          Span columns, Planes u, float *taps) {
+  const size_t panel = t->kernels->panel, side = t->form.taps;
+  size_t corners[TAP_ROWS];
+  for (size_t row = 0; row < rows.count; row += TAP_ROWS) {
+    for (size_t column = 0; column < columns.count; column += panel) {
+      const Span across = {columns.first + column, size_min(panel, columns.count - column)};
+      const size_t count = size_min(TAP_ROWS, rows.count - row),
+                   width = round_up(across.count, t->kernels->lanes),
+                   length = count * width + STRIP_CHANNELS;
+      for (size_t tap = 0; tap < side * side; tap++) {
+        nnacl_pack_weights(t->kernels, &t->pixels, weights, group,
+                           (Span){tap * t->source_c + rows.first + row, count}, across,
+                           taps + tap * length);
+      }
+      strided_offsets(0, width, count, corners);
+      t->kernels->winograd->from_taps(t->form,
+                                      &(Tiles){taps, corners, count, width, side * length, length},
+                                      planes_at(u, u.data, row, column));
+    }
+  }
+}
+
+typedef struct {
+  const Tiling *tiling;
+  const float *weights;
+  Planes u;
+  size_t row_pieces, column_pieces;
+} AllTaps;
+
+static void transform_pieces(const void *context, size_t begin, size_t end, float *workspace) {
+  const AllTaps *job = context;
+  const Tiling *t = job->tiling;
+  for (size_t task = begin; task < end; task++) {
+    const size_t rest = task / job->row_pieces, group = rest / job->column_pieces;
+    const Span rows = nth_piece(t->source_c, TAP_ROWS, task % job->row_pieces),
+               columns = nth_piece(t->dest_c, TAP_COLUMNS, rest % job->column_pieces);
+    float *u = job->u.data + group * planes_floats(t, job->u);
+    nnacl_transform_taps(t, job->weights, group, rows, columns,
+                         planes_at(job->u, u, rows.first, columns.first), workspace);
+  }
+}
+
+Planes nnacl_transformed_weights(Call *call, const Tiling *t, const float *weights) {
+  AllTaps job = {t, weights, nnacl_strips(t->source_c, t->dest_c), divide_up(t->source_c, TAP_ROWS),
+                 divide_up(t->dest_c, TAP_COLUMNS)};
+  job.u.data = nnacl_scratch(call, size_mul(t->pixels.groups, planes_floats(t, job.u)));
+  const size_t floats = size_min(t->source_c, TAP_ROWS) * size_min(t->dest_c, TAP_COLUMNS);
+  nnacl_parallel(
+      call, (Job){transform_pieces, &job, t->pixels.groups * job.row_pieces * job.column_pieces,
+                  floats * t->planes / 4, nnacl_taps_workspace(t)});
+  return job.u;
+}
+
+void nnacl_store_tiles(const Tiling *t, const Block *block, Planes m, Span channels, float *dest,
+                       Epilogue epilogue, TilePlace *places) {
+  const Sweep *s = &t->pixels;
+  const size_t side = t->form.outputs;
+  TilePlace *place = places;
+  for (size_t image = 0; image < block->images.count; image++) {
+    for (size_t row = 0; row < block->rows.count; row++) {
+      const Span down = nth_piece(s->h.count, side, block->rows.first + row);
+      const size_t start = sweep_dest_offset(s, block->images.first + image, down.first, 0);
+      for (size_t column = 0; column < block->columns.count; column++) {
+        const Span across = nth_piece(s->w.count, side, block->columns.first + column);
+        *place++ = (TilePlace){start + across.first * s->dest_c, down.count, across.count};
+      }
+    }
+  }
+  t->kernels->winograd->to_outputs(
+      t->form, m,
+      &(TileResults){dest + channels.first, places, block->pixels, channels.count,
+                     s->w.count * s->dest_c, s->dest_c,
+                     epilogue_at(epilogue, channels.first, channels.first)});
+}
+
+static Span pixels_of_tiles(Span tiles, size_t side, size_t extent) {
+  return (Span){tiles.first * side, size_min(tiles.count * side, extent - tiles.first * side)};
+}
+
+Span nnacl_nth_run(const Tiling *t, const Block *block, size_t index) {
+  const Sweep *s = &t->pixels;
+  const Span rows = pixels_of_tiles(block->rows, t->form.outputs, s->h.count),
+             columns = pixels_of_tiles(block->columns, t->form.outputs, s->w.count);
+  if (index >= rows.count) return (Span){0, 0};
+  return (Span){
+      (block->images.first * s->h.count + rows.first + index) * s->w.count + columns.first,
+      (runs_per_block(t) == 1 ? block->images.count * rows.count : 1) * columns.count};
+}
+
+Upcoming nnacl_upcoming_outputs(const Tiling *t, size_t index, const float *dest) {
+  if (index >= t->blocking.blocks || runs_per_block(t) > 1) return (Upcoming){0};
+  const Block block = nnacl_nth_block(&t->windows, &t->blocking, index);
+  const Span run = nnacl_nth_run(t, &block, 0);
+  return (Upcoming){dest + run.first * t->pixels.dest_c, run.count * t->pixels.dest_c};
+}
