@@ -22,6 +22,7 @@ KERNELS = $(filter %kernels.c,$(SOURCES))
 OBJECTS = $(foreach isa,$(ISAS),$(KERNELS:%.c=$(BUILD)/%.$(isa).o)) \
 	$(patsubst %.c,$(BUILD)/%.o,$(filter-out $(KERNELS),$(SOURCES)))
 TEST_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/c/*.c))
+CYTHON = nnacl_py/_core.pyx $(wildcard nnacl_py/*.pxi)
 RUN = $(VENV)/bin/python
 
 .PHONY: demo test test-c lib extension bench lint clean always
@@ -44,7 +45,8 @@ lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
-	PATH="$(VENV)/bin:$$PATH" cython-lint nnacl_py/_core.pyx
+	$(VENV)/bin/lint-imports --no-cache
+	PATH="$(VENV)/bin:$$PATH" cython-lint $(CYTHON)
 	$(VENV)/bin/clang-format --dry-run -Werror $(SOURCES) $(HEADERS) $(wildcard tests/c/* examples/*.c benchmarks/*.c)
 
 clean:
@@ -61,7 +63,7 @@ $(VENV)/has-%: pyproject.toml | $(RUN)
 	$(RUN) -m pip install --quiet --group $*
 	touch $@
 
-$(VENV)/has-extension: $(BUILD)/libnnacl.a nnacl_py/_core.pyx setup.py $(VENV)/has-build
+$(VENV)/has-extension: $(BUILD)/libnnacl.a $(CYTHON) setup.py $(VENV)/has-build
 	$(RUN) -m pip install --quiet --no-build-isolation --editable .
 	touch $@
 

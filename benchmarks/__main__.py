@@ -13,13 +13,14 @@ from typing import Any
 
 import nnacl_py as nn
 
-from . import cases, footprint, ours, report, scaling
+from . import cases, footprint, ours, products, report, scaling
 from .timing import Duel
 
 ROOT = Path(__file__).parent.parent
 
 
-def fma_peak(threads: int, folder: Path) -> float:
+def peak_gauge(threads: int, folder: Path) -> Callable[[], float]:
+    """A function that measures the FMA peak, in GFLOP/s."""
     flags = [
         "-O2",
         "-march=native",
@@ -31,9 +32,7 @@ def fma_peak(threads: int, folder: Path) -> float:
     subprocess.run(
         [os.environ.get("CC", "cc"), *flags, ROOT / "benchmarks/peak.c", "-o", program], check=True
     )
-    return statistics.median(
-        float(subprocess.check_output([program, str(threads), "0.3"])) for _ in range(9)
-    )
+    return lambda: float(subprocess.check_output([program, str(threads), "0.1"]))
 
 
 def machine(threads: int) -> str:
@@ -50,7 +49,7 @@ def steps(duel: Duel, chosen: list[cases.Step]) -> dict[str, Any]:
     for case in chosen:
         profile = nn.Trainer(ours.network(case.network, case.shape)).profile(*case.inputs(), 1)
         flops = sum(layer.flops for layer in profile.layers)
-        results[str(case)] = duel("step", case, 0.8) | {"target": case.target, "flops": flops}
+        results[str(case)] = duel("step", case, 0.8) | {"flops": flops}
     return results
 
 
@@ -76,22 +75,21 @@ def footprints(threads: int, count: int) -> dict[str, Any]:
     return {
         "memory": {side: footprint.memory_added(side, threads, n) for side, n in sides},
         "steps": count,
-        "import": [footprint.import_seconds(module) for module in ("nnacl_py", "torch")],
+        "import": [footprint.import_seconds(f"import {name}") for name in ("nnacl_py", "torch")],
+        "first use": footprint.import_seconds("from nnacl_py import Trainer"),
     }
 
 
 def main() -> None:
     parts: dict[str, tuple[Callable[[], Any], Callable[[Any], str]]] = {
         "steps": (lambda: steps(duel, cases.STEPS), lambda r: report.steps(r, peak)),
-        "convolutions": (
-            lambda: convolutions(duel, cases.CONVS),
-            lambda r: report.convolutions(r, 0.9),
-        ),
+        "convolutions": (lambda: convolutions(duel, cases.CONVS), report.convolutions),
+        "products": (lambda: products.measure(gauge, args.rounds), report.products),
         "gradients": (lambda: gradients(duel), report.gradients),
         "other-steps": (lambda: steps(duel, cases.OTHER_STEPS), lambda r: report.steps(r, peak)),
         "other-convolutions": (
             lambda: convolutions(duel, cases.OTHER_CONVS),
-            lambda r: report.convolutions(r, 0.8),
+            report.convolutions,
         ),
         "footprint": (lambda: footprints(args.threads, 1000), report.footprint),
         "scaling": (lambda: scaling.measure(args.threads), report.scaling),
@@ -104,9 +102,11 @@ def main() -> None:
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
 
-    peak: float = fma_peak(args.threads, args.out)
+    gauge: Callable[[], float] = peak_gauge(args.threads, args.out)
+    peak: float = statistics.median(gauge() for _ in range(25))
     results: dict[str, Any] = {"machine": machine(args.threads), "fma_peak_gflops": peak}
     print(f"{results['machine']}. FMA peak {peak:.0f} GFLOP/s.", flush=True)
+    nn.set_num_threads(args.threads)
     duel: Duel = Duel(args.threads, args.rounds)
     for name in args.only:
         measure, show = parts[name]

@@ -11,7 +11,6 @@ class Step(NamedTuple):
     network: str
     batch: int
     shape: tuple[int, int, int]
-    target: float = 1.5
 
     def __str__(self) -> str:
         return f"{self.network}, {self.batch}×{'×'.join(map(str, self.shape))}"
@@ -82,10 +81,10 @@ class Gradient(NamedTuple):
 
 
 STEPS = [
-    Step("mlp", 32, (28, 28, 1), 3),
-    Step("cnn", 64, (28, 28, 1), 2),
-    Step("resnet20", 64, (32, 32, 3), 1.5),
-    Step("mobilenet_v2", 16, (96, 96, 3), 2.5),
+    Step("mlp", 32, (28, 28, 1)),
+    Step("cnn", 64, (28, 28, 1)),
+    Step("resnet20", 64, (32, 32, 3)),
+    Step("mobilenet_v2", 16, (96, 96, 3)),
 ]
 
 CONVS = [

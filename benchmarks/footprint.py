@@ -40,10 +40,10 @@ def memory_added(side: str, threads: int, steps: int) -> list[float]:
         return process.submit(_memory_added, side, threads, steps).result()
 
 
-def import_seconds(module: str) -> float:
+def import_seconds(statement: str) -> float:
     """On top of NumPy's import, from bytecode, which pip writes but a checkout may lack."""
     compileall.compile_dir(Path(__file__).parent.parent / "nnacl_py", quiet=1)
-    script = f"import numpy, timeit; print(timeit.timeit('import {module}', number=1))"
+    script = f"import numpy, timeit; print(timeit.timeit({statement!r}, number=1))"
     return statistics.median(
         float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5)
     )

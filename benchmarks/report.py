@@ -17,12 +17,8 @@ def digits(value: float) -> str:
     return f"{value:.3g}" if value < 999 else f"{value:,.0f}"
 
 
-def _times(ratio: float, target: float) -> str:
-    return f"{ratio:.2f}×" + (" (miss)" if ratio < target else "")
-
-
 def steps(results: dict[str, Any], peak: float) -> str:
-    header = ("Network, input", "Ours, ms", "PyTorch, ms", "Ratio", "Target", "Of FMA peak")
+    header = ("Network, input", "Ours, ms", "PyTorch, ms", "Ratio", "Of FMA peak")
     return table(
         header,
         (
@@ -30,8 +26,7 @@ def steps(results: dict[str, Any], peak: float) -> str:
                 name,
                 digits(r["ours"] * 1e3),
                 digits(r["peer"] * 1e3),
-                _times(r["ratio"], r["target"]),
-                f"{r['target']}×",
+                f"{r['ratio']:.2f}×",
                 f"{r['flops'] / r['ours'] / 1e9 / peak:.0%}",
             )
             for name, r in results.items()
@@ -39,10 +34,10 @@ def steps(results: dict[str, Any], peak: float) -> str:
     )
 
 
-def convolutions(results: dict[str, Any], floor: float) -> str:
+def convolutions(results: dict[str, Any]) -> str:
     def cell(r: dict[str, float]) -> str:
         ours, peer = (r["flops"] / r[side] / 1e9 for side in ("ours", "peer"))
-        return f"{ours:.0f} / {peer:.0f} = {_times(r['ratio'], floor)}"
+        return f"{ours:.0f} / {peer:.0f} = {r['ratio']:.2f}×"
 
     ratios = [r["ratio"] for passes in results.values() for r in passes.values()]
     rows = ((name, *map(cell, passes.values())) for name, passes in results.items())
@@ -53,12 +48,22 @@ def convolutions(results: dict[str, Any], floor: float) -> str:
     )
 
 
-def gradients(results: dict[str, Any]) -> str:
-    def cell(size: int, r: dict[str, float]) -> str:
-        ratio = _times(r["ratio"], 3 if size == 1024 else 0.9)
-        return f"{digits(r['ours'] * 1e6)} / {digits(r['peer'] * 1e6)} = {ratio}"
+def products(results: dict[str, Any]) -> str:
+    rows = (
+        (name, *(f"{r['gflops']:.0f} ({r['share']:.0%})" for r in passes))
+        for name, passes in results.items()
+    )
+    return (
+        table(("Rows × inputs × outputs", *PASSES), rows)
+        + "\n\nGFLOP/s, and the share of the peak."
+    )
 
-    rows = ((name, *map(cell, GRADIENT_SIZES, sizes)) for name, sizes in results.items())
+
+def gradients(results: dict[str, Any]) -> str:
+    def cell(r: dict[str, float]) -> str:
+        return f"{digits(r['ours'] * 1e6)} / {digits(r['peer'] * 1e6)} = {r['ratio']:.2f}×"
+
+    rows = ((name, *map(cell, sizes)) for name, sizes in results.items())
     return (
         table(("Gradient", *(f"{size:,}" for size in GRADIENT_SIZES)), rows)
         + "\n\nMicroseconds, ours / PyTorch's."
@@ -77,6 +82,7 @@ def footprint(r: dict[str, Any]) -> str:
             ),
             (f"The same after {r['steps']:,} steps", f"{late:.0f} MB", ""),
             ("Import, on top of NumPy's", *(f"{seconds * 1e3:.0f} ms" for seconds in r["import"])),
+            ("With all that a trainer loads on first use", f"{r['first use'] * 1e3:.0f} ms", ""),
         ],
     )
 

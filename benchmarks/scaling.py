@@ -3,13 +3,15 @@
 import functools
 import os
 import statistics
+import timeit
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 import nnacl_py as nn
+from nnacl_py import functional as F
 
 from . import ours
 from .cases import CLASSES, STEPS, Step
@@ -86,6 +88,61 @@ def frozen_backbone() -> dict[str, float]:
     }
 
 
+class EncoderBlock(nn.Layer):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.projections = [nn.Dense(width) for _ in range(4)]
+        self.up, self.down = nn.Dense(4 * width, activation="gelu"), nn.Dense(width)
+        self.norms = [nn.LayerNorm() for _ in range(2)]
+
+    def call(self, x: nn.Tensor) -> nn.Tensor:  # type: ignore[override]
+        q, k, v = (
+            F.permute_dims(F.reshape(dense(x), (None, None, self.heads, -1)), (0, 2, 1, 3))
+            for dense in self.projections[:3]
+        )
+        mixed = F.permute_dims(F.softmax(q @ k.mT * q.shape[-1] ** -0.5) @ v, (0, 2, 1, 3))
+        x = self.norms[0](x + self.projections[3](F.reshape(mixed, x.shape)))
+        return self.norms[1](x + self.down(self.up(x)))
+
+
+def changing_lengths() -> dict[str, float]:
+    """A new model's first hundred steps, against steps at each length that repeat a shape."""
+    rng = np.random.default_rng(0)
+    labels, batches = (
+        np.zeros(8, int),
+        [rng.random((8, n, 128), np.float32) for n in range(21, 121)],
+    )
+
+    def trainer() -> nn.Trainer:
+        blocks = [EncoderBlock(128, 4) for _ in range(4)]
+        return nn.Trainer(nn.Sequential([*blocks, nn.Mean(1), nn.Dense(CLASSES)], (None, 128)))
+
+    def seconds(trainer: nn.Trainer, x: Any) -> float:
+        return timeit.timeit(lambda: trainer.step(x, labels), number=1)
+
+    def slowdown(order: Iterable[int]) -> float:
+        changing, steady, times = trainer(), trainer(), []
+        for x in (batches[i] for i in order):
+            steady.step(x, labels)
+            times.append((seconds(steady, x), seconds(changing, x)))
+        repeated, changed = np.sum(times, axis=0)
+        return float(changed / repeated)
+
+    def run(chosen: Iterable[Any]) -> None:
+        fresh = trainer()
+        for x in chosen:
+            fresh.step(x, labels)
+
+    run(batches[-1:])  # the scratch is shared, and counts for neither
+    return {
+        "100 rising lengths over repeated ones, time": slowdown(range(100)),
+        "100 shuffled lengths over repeated ones, time": slowdown(rng.permutation(100)),
+        "100 rising lengths over the longest, memory": peak_bytes(lambda: run(batches))
+        / peak_bytes(lambda: run(batches[-1:])),
+    }
+
+
 def measure(threads: int) -> dict[str, float]:
     resnet, mlp = stepper(RESNET20), stepper(MLP)
     tiny = functools.partial(
@@ -119,4 +176,5 @@ def measure(threads: int) -> dict[str, float]:
             adam_after_gradients_vanish(2000), adam_after_gradients_vanish(0), 0.01
         ),
         **frozen_backbone(),
+        **changing_lengths(),
     }

@@ -3,46 +3,59 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import _runtime, layers, ops
-from ._files.restore import load_model
-from ._graph import Input, Tensor
-from ._model import Model, Sequential
-from ._runtime import get_num_threads, isa, set_num_threads
-from ._version import __version__
-from .layers import (
-    Activation,
-    Add,
-    AvgPool2D,
-    BatchNorm,
-    Concatenate,
-    Conv2D,
-    Conv2DTranspose,
-    Dense,
-    DepthwiseConv2D,
-    Divide,
-    Dropout,
-    ElementwiseActivationLayer,
-    ElementwiseActivationType,
-    Flatten,
-    GlobalAvgPool2D,
-    GroupNorm,
-    LayerNorm,
-    MaxPool2D,
-    Mean,
-    Multiply,
-    Pad,
-    PReLU,
-    Reshape,
-    Softmax,
-    Subtract,
-    TrainableFunction,
-)
+from ._base import runtime as _runtime
+from ._base.runtime import get_num_threads, isa, set_num_threads
+from ._base.version import __version__
 
 if TYPE_CHECKING:
-    from . import data, distributed, losses, models, onnx, optimizers, primitives, schedules
-    from ._fitting import DivergenceError
-    from ._trainer import Trainer
-    from .losses import BinaryCrossEntropy, Huber, MeanSquaredError, SoftmaxCrossEntropy
+    from . import (
+        data,
+        distributed,
+        functional,
+        layers,
+        losses,
+        models,
+        onnx,
+        ops,
+        optimizers,
+        primitives,
+        schedules,
+    )
+    from ._graph.tensor import Input, Tensor
+    from ._model.model import Model, Sequential
+    from ._model.restoring import load_model
+    from ._training.fitting import DivergenceError
+    from ._training.trainer import Trainer
+    from .layers import (
+        Activation,
+        Add,
+        AvgPool2D,
+        BatchNorm,
+        Concatenate,
+        Conv2D,
+        Conv2DTranspose,
+        Dense,
+        DepthwiseConv2D,
+        Divide,
+        Dropout,
+        ElementwiseActivationLayer,
+        ElementwiseActivationType,
+        Flatten,
+        GlobalAvgPool2D,
+        GroupNorm,
+        Layer,
+        LayerNorm,
+        MaxPool2D,
+        Mean,
+        Multiply,
+        Pad,
+        PReLU,
+        Reshape,
+        Softmax,
+        Subtract,
+        TrainableFunction,
+    )
+    from .losses import BinaryCrossEntropy, GraphLoss, Huber, MeanSquaredError, SoftmaxCrossEntropy
     from .optimizers import SGD, Adam, AdamW
     from .schedules import CosineDecay, StepDecay, Warmup
 
@@ -68,9 +81,11 @@ __all__ = [
     "ElementwiseActivationType",
     "Flatten",
     "GlobalAvgPool2D",
+    "GraphLoss",
     "GroupNorm",
     "Huber",
     "Input",
+    "Layer",
     "LayerNorm",
     "MaxPool2D",
     "Mean",
@@ -92,6 +107,7 @@ __all__ = [
     "__version__",
     "data",
     "distributed",
+    "functional",
     "get_num_threads",
     "isa",
     "layers",
@@ -106,33 +122,31 @@ __all__ = [
     "set_num_threads",
 ]
 
-# These load on first use, which keeps the import quick.
+# A name loads its module on first use, so a program pays only for what it needs.
 _MODULES = (
-    "data",
-    "distributed",
-    "losses",
-    "models",
-    "onnx",
-    "optimizers",
-    "primitives",
-    "schedules",
+    *("data", "distributed", "functional", "layers", "losses", "models", "onnx", "ops"),
+    *("optimizers", "primitives", "schedules"),
 )
 _HOMES = {
-    "Trainer": "_trainer",
-    "DivergenceError": "_fitting",
-    **dict.fromkeys(
-        ("BinaryCrossEntropy", "Huber", "MeanSquaredError", "SoftmaxCrossEntropy"), "losses"
-    ),
+    # By way of the model's module, which gives tensors their operators.
+    **dict.fromkeys(("Input", "Model", "Sequential", "Tensor"), "_model.model"),
+    "load_model": "_model.restoring",
+    "Trainer": "_training.trainer",
+    "DivergenceError": "_training.fitting",
+    **dict.fromkeys(("BinaryCrossEntropy", "GraphLoss", "Huber"), "losses"),
+    **dict.fromkeys(("MeanSquaredError", "SoftmaxCrossEntropy"), "losses"),
     **dict.fromkeys(("SGD", "Adam", "AdamW"), "optimizers"),
     **dict.fromkeys(("CosineDecay", "StepDecay", "Warmup"), "schedules"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES and name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = importlib.import_module(f".{_HOMES.get(name, name)}", __name__)
-    return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+    if name in _MODULES:
+        return importlib.import_module(f".{name}", __name__)
+    module = importlib.import_module(f".{_HOMES.get(name, 'layers')}", __name__)
+    return globals().setdefault(name, getattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -5,16 +5,16 @@ even one that overlaps an input. Images are NHWC, and convolution weights
 ``(kh, kw, in_channels / groups, out_channels)``.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from . import _activations as _kinds
-from . import _checks, _core
-from ._activations import NO_CLAMP
-from ._arrays import Array, check_shape, compute_into, float_array
-from ._checks import Pair, Shape
-from ._window import Convolution, IntOrPair, Padding, checked_padding, convolution
+from . import _core
+from ._base import checks
+from ._base.arrays import Array, check_shape, compute_into, float_array
+from ._base.checks import Pair, Shape
+from ._operations.window import Convolution, IntOrPair, Padding, checked_padding, convolution
 
 __all__ = [
     "bias_grad",
@@ -25,6 +25,8 @@ __all__ = [
     "elu_grad",
     "gelu",
     "gelu_grad",
+    "gelu_tanh",
+    "gelu_tanh_grad",
     "hsigmoid",
     "hsigmoid_grad",
     "hswish",
@@ -46,28 +48,39 @@ __all__ = [
 ]
 
 
+# The kernel's numbers for the activations, which the fast path takes.
+_KINDS = _core.choices("activation", "kind")
+_CLAMP, _LEAKY_RELU, _ELU, _SIGMOID, _TANH = map(
+    _KINDS.index, ("clamp", "leaky_relu", "elu", "sigmoid", "tanh")
+)
+_HSWISH, _HSIGMOID, _GELU, _GELU_TANH, _SILU, _SOFTPLUS = map(
+    _KINDS.index, ("hswish", "hsigmoid", "gelu", "gelu_tanh", "silu", "softplus")
+)
+
+
 def _run(
-    name: str,
-    dims: Shape,
-    inputs: Sequence[Array | None],
+    operation: str,
+    settings: dict[str, Any],
+    result: str,
     shape: Shape,
     out: Array | None,
-    scalars: Sequence[float] = (),
+    **inputs: Array | None,
 ) -> Array:
-    def compute(result: Array) -> None:
+    def compute(array: Array) -> None:
         program = _core.Program()
-        program.add(name, dims, [*inputs, result], scalars)
+        program.add(operation, **settings, **inputs, **{result: array})
         program.run()
 
-    return compute_into(out, shape, inputs, compute)
+    return compute_into(out, shape, inputs.values(), compute)
 
 
 def _has_slopes(kind: int, alpha: Any) -> bool:
-    return kind == _kinds.LEAKY_RELU and not isinstance(alpha, (float, int))
+    return kind == _LEAKY_RELU and not isinstance(alpha, (float, int))
 
 
-def _scalars(kind: int, alpha: Any) -> tuple[float, float]:
-    return alpha if kind == _kinds.CLAMP else _checks.finite("alpha", alpha), 0.0
+def _function(kind: int, alpha: Any, x: Array) -> dict[str, Any]:
+    alpha = alpha if kind == _CLAMP else checks.finite("alpha", alpha)
+    return {"kind": _KINDS[kind], "length": x.size, "alpha": alpha, "beta": 0.0}
 
 
 @_core.fast_activation
@@ -75,17 +88,17 @@ def _forward(kind: int, alpha: Any, x: Any, out: Array | None) -> Array:
     x = float_array("x", x)
     if _has_slopes(kind, alpha):
         return _sloped(x, x, alpha, out)
-    return _run("activation", (kind, x.size), [x], x.shape, out, _scalars(kind, alpha))
+    return _run("activation", _function(kind, alpha, x), "y", x.shape, out, x=x)
 
 
 @_core.fast_gradient
 def _gradient(kind: int, alpha: Any, dy: Any, x: Any, out: Array | None) -> Array:
-    x = float_array("y" if kind in (_kinds.SIGMOID, _kinds.TANH) else "x", x)
+    x = float_array("y" if kind in (_SIGMOID, _TANH) else "x", x)
     dy = float_array("dy", dy)
     check_shape("dy", dy, x.shape)
     if _has_slopes(kind, alpha):
         return _sloped(dy, x, alpha, out)
-    return _run("activation_grad", (kind, x.size), [dy, x], x.shape, out, _scalars(kind, alpha))
+    return _run("activation_grad", _function(kind, alpha, x), "dx", x.shape, out, dy=dy, x=x)
 
 
 def _sloped(values: Array, x: Array, alpha: Any, out: Array | None) -> Array:
@@ -96,122 +109,133 @@ def _sloped(values: Array, x: Array, alpha: Any, out: Array | None) -> Array:
             f"alpha must be a number or one slope for each of the {channels} channels, "
             f"not of shape {slopes.shape}"
         )
-    return _run("sloped", (x.size // max(channels, 1), channels), [values, x, slopes], x.shape, out)
+    sizes = {"rows": x.size // max(channels, 1), "channels": channels}
+    return _run("sloped", sizes, "y", x.shape, out, values=values, x=x, slopes=slopes)
 
 
 def leaky_relu(x: Any, alpha: Any, *, out: Array | None = None) -> Array:
     """``x`` where x > 0, else ``alpha * x``. ``alpha`` is a number or one slope per channel."""
-    return _forward(_kinds.LEAKY_RELU, alpha, x, out)
+    return _forward(_LEAKY_RELU, alpha, x, out)
 
 
 def leaky_relu_grad(dy: Any, x: Any, alpha: Any, *, out: Array | None = None) -> Array:
     """``dy`` where x > 0, else ``alpha * dy``."""
-    return _gradient(_kinds.LEAKY_RELU, alpha, dy, x, out)
+    return _gradient(_LEAKY_RELU, alpha, dy, x, out)
 
 
 def elu(x: Any, alpha: float = 1, *, out: Array | None = None) -> Array:
     """``x`` where x > 0, else ``alpha * (exp(x) - 1)``."""
-    return _forward(_kinds.ELU, alpha, x, out)
+    return _forward(_ELU, alpha, x, out)
 
 
 def elu_grad(dy: Any, x: Any, alpha: float = 1, *, out: Array | None = None) -> Array:
     """``dy`` where x > 0, else ``dy * alpha * exp(x)``."""
-    return _gradient(_kinds.ELU, alpha, dy, x, out)
+    return _gradient(_ELU, alpha, dy, x, out)
 
 
 def relu(x: Any, *, out: Array | None = None) -> Array:
     """``max(x, 0)``."""
-    return _forward(_kinds.CLAMP, math.inf, x, out)
+    return _forward(_CLAMP, math.inf, x, out)
 
 
 def relu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
     """``dy`` where x > 0, else 0."""
-    return _gradient(_kinds.CLAMP, math.inf, dy, x, out)
+    return _gradient(_CLAMP, math.inf, dy, x, out)
 
 
 def relu6(x: Any, *, out: Array | None = None) -> Array:
     """``min(max(x, 0), 6)``."""
-    return _forward(_kinds.CLAMP, 6.0, x, out)
+    return _forward(_CLAMP, 6.0, x, out)
 
 
 def relu6_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
     """``dy`` where 0 < x < 6, else 0."""
-    return _gradient(_kinds.CLAMP, 6.0, dy, x, out)
+    return _gradient(_CLAMP, 6.0, dy, x, out)
 
 
 def sigmoid(x: Any, *, out: Array | None = None) -> Array:
     """``1 / (1 + exp(-x))``."""
-    return _forward(_kinds.SIGMOID, 0.0, x, out)
+    return _forward(_SIGMOID, 0.0, x, out)
 
 
 def sigmoid_grad(dy: Any, y: Any, *, out: Array | None = None) -> Array:
     """``dy * y * (1 - y)``, from the forward pass's output."""
-    return _gradient(_kinds.SIGMOID, 0.0, dy, y, out)
+    return _gradient(_SIGMOID, 0.0, dy, y, out)
 
 
 def tanh(x: Any, *, out: Array | None = None) -> Array:
     """The hyperbolic tangent."""
-    return _forward(_kinds.TANH, 0.0, x, out)
+    return _forward(_TANH, 0.0, x, out)
 
 
 def tanh_grad(dy: Any, y: Any, *, out: Array | None = None) -> Array:
     """``dy * (1 - y**2)``, from the forward pass's output."""
-    return _gradient(_kinds.TANH, 0.0, dy, y, out)
+    return _gradient(_TANH, 0.0, dy, y, out)
 
 
 def hswish(x: Any, *, out: Array | None = None) -> Array:
     """``x * relu6(x + 3) / 6``."""
-    return _forward(_kinds.HSWISH, 0.0, x, out)
+    return _forward(_HSWISH, 0.0, x, out)
 
 
 def hswish_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
     """0 for x <= -3, ``dy`` for x >= 3, else ``dy * (2 * x + 3) / 6``."""
-    return _gradient(_kinds.HSWISH, 0.0, dy, x, out)
+    return _gradient(_HSWISH, 0.0, dy, x, out)
 
 
 def hsigmoid(x: Any, *, out: Array | None = None) -> Array:
     """``relu6(x + 3) / 6``."""
-    return _forward(_kinds.HSIGMOID, 0.0, x, out)
+    return _forward(_HSIGMOID, 0.0, x, out)
 
 
 def hsigmoid_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
     """``dy / 6`` where -3 < x < 3, else 0."""
-    return _gradient(_kinds.HSIGMOID, 0.0, dy, x, out)
+    return _gradient(_HSIGMOID, 0.0, dy, x, out)
 
 
 def gelu(x: Any, *, out: Array | None = None) -> Array:
     """``x * (1 + erf(x / sqrt(2))) / 2``."""
-    return _forward(_kinds.GELU, 0.0, x, out)
+    return _forward(_GELU, 0.0, x, out)
 
 
 def gelu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
     """The gradient of :func:`gelu`."""
-    return _gradient(_kinds.GELU, 0.0, dy, x, out)
+    return _gradient(_GELU, 0.0, dy, x, out)
+
+
+def gelu_tanh(x: Any, *, out: Array | None = None) -> Array:
+    """``x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2``."""
+    return _forward(_GELU_TANH, 0.0, x, out)
+
+
+def gelu_tanh_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
+    """The gradient of :func:`gelu_tanh`."""
+    return _gradient(_GELU_TANH, 0.0, dy, x, out)
 
 
 def silu(x: Any, *, out: Array | None = None) -> Array:
     """``x * sigmoid(x)``."""
-    return _forward(_kinds.SILU, 0.0, x, out)
+    return _forward(_SILU, 0.0, x, out)
 
 
 def silu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
     """The gradient of :func:`silu`."""
-    return _gradient(_kinds.SILU, 0.0, dy, x, out)
+    return _gradient(_SILU, 0.0, dy, x, out)
 
 
 def softplus(x: Any, *, out: Array | None = None) -> Array:
     """``log(1 + exp(x))``."""
-    return _forward(_kinds.SOFTPLUS, 0.0, x, out)
+    return _forward(_SOFTPLUS, 0.0, x, out)
 
 
 def softplus_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
     """``dy * sigmoid(x)``."""
-    return _gradient(_kinds.SOFTPLUS, 0.0, dy, x, out)
+    return _gradient(_SOFTPLUS, 0.0, dy, x, out)
 
 
 def _images(name: str, value: Any) -> Array:
     array = float_array(name, value)
-    _checks.image_shape(name, array.shape)
+    checks.image_shape(name, array.shape)
     if 0 in array.shape[1:]:
         raise ValueError(f"only the batch axis of {name} may be empty, but it is {array.shape}")
     return array
@@ -226,17 +250,24 @@ def _weights(w: Any) -> Array:
     return w
 
 
+@functools.lru_cache(256)
+def _checked_convolution(*arguments: Any) -> Convolution:
+    conv = convolution(*arguments)
+    checks.shape("the output", conv.output_shape, batched=True)
+    return conv
+
+
 def _convolution(
     shape: Shape, filters: int, kernel: Pair, stride: Any, padding: Any, dilation: Any, groups: Any
 ) -> Convolution:
-    return convolution(
+    return _checked_convolution(
         shape,
         filters,
         kernel,
-        _checks.pair("stride", stride),
+        checks.pair("stride", stride),
         checked_padding(padding),
-        _checks.pair("dilation", dilation),
-        _checks.integer("groups", groups),
+        checks.pair("dilation", dilation),
+        checks.integer("groups", groups),
     )
 
 
@@ -262,7 +293,9 @@ def conv2d(
     if bias is not None:
         bias = float_array("bias", bias)
         check_shape("bias", bias, w.shape[3:])
-    return _run("conv_forward", conv.dims, [x, w, bias, None], conv.output_shape, out, NO_CLAMP)
+    return _run(
+        "conv_forward", conv.arguments, "y", conv.output_shape, out, x=x, weight=w, bias=bias
+    )
 
 
 def conv2d_grad_input(
@@ -278,12 +311,12 @@ def conv2d_grad_input(
 ) -> Array:
     """The gradient of :func:`conv2d` with respect to ``x``, which had ``input_shape``."""
     dy, w = _images("dy", dy), _weights(w)
-    shape = _checks.shape("input_shape", input_shape, batched=True)
-    _checks.image_shape("input_shape", shape)
+    shape = checks.shape("input_shape", input_shape, batched=True)
+    checks.image_shape("input_shape", shape)
     conv = _convolution(shape, w.shape[3], w.shape[:2], stride, padding, dilation, groups)
     check_shape("w", w, conv.weight_shape)
     check_shape("dy", dy, conv.output_shape)
-    return _run("conv_grad_input", conv.dims, [dy, w, None], shape, out)
+    return _run("conv_grad_input", conv.arguments, "dx", shape, out, dy=dy, weight=w)
 
 
 def conv2d_grad_weights(
@@ -299,10 +332,10 @@ def conv2d_grad_weights(
 ) -> Array:
     """The gradient of :func:`conv2d` with respect to ``w``, summed over the batch."""
     dy, x = _images("dy", dy), _images("x", x)
-    kernel = _checks.pair("kernel_size", kernel_size)
+    kernel = checks.pair("kernel_size", kernel_size)
     conv = _convolution(x.shape, dy.shape[3], kernel, stride, padding, dilation, groups)
     check_shape("dy", dy, conv.output_shape)
-    return _run("conv_grad_weights", conv.dims, [dy, x], conv.weight_shape, out)
+    return _run("conv_grad_weights", conv.arguments, "dweight", conv.weight_shape, out, dy=dy, x=x)
 
 
 def bias_grad(dy: Any, *, out: Array | None = None) -> Array:
@@ -310,4 +343,5 @@ def bias_grad(dy: Any, *, out: Array | None = None) -> Array:
     dy = float_array("dy", dy)
     if dy.ndim == 0:
         raise ValueError("dy must have at least one axis")
-    return _run("sum", (1, math.prod(dy.shape[:-1]), dy.shape[-1]), [dy], dy.shape[-1:], out)
+    sizes = {"samples": 1, "rows": math.prod(dy.shape[:-1]), "columns": dy.shape[-1]}
+    return _run("sum", sizes, "y", dy.shape[-1:], out, x=dy)

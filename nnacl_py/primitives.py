@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks, ops
-from ._arrays import Array, check_float32, check_shape, compute_into, float_array, real_array
-from ._checks import Shape
-from ._window import IntOrPair
+from . import ops
+from ._base import checks
+from ._base.arrays import Array, check_float32, check_shape, compute_into, float_array, real_array
+from ._base.checks import Shape
+from ._operations.window import IntOrPair
 
 __all__ = [
     "ActivationGrad",
@@ -39,11 +40,11 @@ class ActivationGrad:
         additional_params: Sequence[float] = (0.0, 0.0),
         slope: Any = None,
     ) -> None:
-        self.func = ActivationGradFunc(_checks.integer("func", func, 0, 2))
-        if not _checks.is_sequence(additional_params) or len(additional_params) != 2:
+        self.func = ActivationGradFunc(checks.integer("func", func, 0, 2))
+        if not checks.is_sequence(additional_params) or len(additional_params) != 2:
             raise ValueError(f"additional_params must be two numbers, not {additional_params!r}")
         self.additional_params = tuple(
-            _checks.finite("additional_params", p) for p in additional_params
+            checks.finite("additional_params", p) for p in additional_params
         )
         self.slope = None if slope is None else real_array("slope", slope)
         if self.slope is not None and sum(size > 1 for size in self.slope.shape) > 1:
@@ -120,14 +121,14 @@ class ConvolutionGradWeights:
     ) -> None:
         self.weights, self.bias = weights, bias
         self.prev_weights_grad, self.prev_bias_grad = prev_weights_grad, prev_bias_grad
-        self.stride = _checks.pair("stride", stride)
-        self.input_offset = _checks.pair("input_offset", input_offset, -_checks.MAX_SETTING)
-        self.dilation = _checks.pair("dilation", dilation)
-        self.output_grad_w = _checks.flag("output_grad_w", output_grad_w)
-        self.conv_grad = _checks.flag("conv_grad", conv_grad)
-        self.lr = _checks.finite("lr", lr, 0)
-        self.momentum = _checks.finite("momentum", momentum, 0)
-        self.weight_decay = _checks.finite("weight_decay", weight_decay, 0)
+        self.stride = checks.pair("stride", stride)
+        self.input_offset = checks.pair("input_offset", input_offset, -checks.MAX_SETTING)
+        self.dilation = checks.pair("dilation", dilation)
+        self.output_grad_w = checks.flag("output_grad_w", output_grad_w)
+        self.conv_grad = checks.flag("conv_grad", conv_grad)
+        self.lr = checks.finite("lr", lr, 0)
+        self.momentum = checks.finite("momentum", momentum, 0)
+        self.weight_decay = checks.finite("weight_decay", weight_decay, 0)
         self._checked_weight_shape()
 
     @property
@@ -171,7 +172,7 @@ class ConvolutionGradWeights:
         kh, kw, channels, filters = self._checked_weight_shape()
         dy, x = float_array("input_grad", input_grad), float_array("input", input)
         for name, array, depth in (("input", x, channels), ("input_grad", dy, filters)):
-            _checks.image_shape(name, array.shape)
+            checks.image_shape(name, array.shape)
             check_shape(name, array, (len(x), *array.shape[1:3], depth * self.split))
         rows, row_pads = self._window(0, x.shape[1], dy.shape[1], kh)
         columns, column_pads = self._window(1, x.shape[2], dy.shape[2], kw)

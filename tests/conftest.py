@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, settings
 
 import nnacl_py as nn
 from nnacl_py import _core
-from nnacl_py._engine import conv_fusion
-from nnacl_py._runtime import ISAS
+from nnacl_py._base.runtime import ISAS
+from nnacl_py._compiler import norm_fusion
 
 # NNACL_TEST_EFFORT=100 runs a hundred times the random cases.
 EFFORT = int(os.environ.get("NNACL_TEST_EFFORT", "1"))
@@ -50,8 +50,8 @@ def restored_thread_count():
 
 @pytest.fixture
 def norms_fused_at_any_size(monkeypatch):
-    monkeypatch.setattr(conv_fusion, "LARGE_INPUT_FLOATS", 0)
-    monkeypatch.setattr(conv_fusion, "FEWEST_JOINT_PIXELS", 1)
+    monkeypatch.setattr(norm_fusion, "LARGE_INPUT_FLOATS", 0)
+    monkeypatch.setattr(norm_fusion, "FEWEST_JOINT_PIXELS", 1)
 
 
 @pytest.fixture

@@ -14,6 +14,13 @@ def normal_cdf(x):
 
 
 # Each with its derivative, as functions of the input.
+GATE_SLOPE = math.sqrt(8 / math.pi)
+
+
+def tanh_gate(x):
+    return sigmoid(GATE_SLOPE * (x + 0.044715 * x**3))
+
+
 ACTIVATIONS = {
     "relu": (lambda x: np.maximum(x, 0), lambda x: 1.0 * (x > 0)),
     "relu6": (lambda x: np.clip(x, 0, 6), lambda x: 1.0 * (x > 0) * (x < 6)),
@@ -29,6 +36,10 @@ ACTIVATIONS = {
     "gelu": (
         lambda x: x * normal_cdf(x),
         lambda x: normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi),
+    ),
+    "gelu_tanh": (
+        lambda x: x * tanh_gate(x),
+        lambda x: tanh_gate(x) * (1 + x * tanh_gate(-x) * GATE_SLOPE * (1 + 3 * 0.044715 * x * x)),
     ),
     "silu": (lambda x: x * sigmoid(x), lambda x: sigmoid(x) * (1 + x * sigmoid(-x))),
     "softplus": (lambda x: np.logaddexp(0, x), sigmoid),

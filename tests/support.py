@@ -1,14 +1,18 @@
+import contextlib
 import importlib
 import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._compiler import plan
 
 ROOT = Path(__file__).parent.parent
 SANITIZED = "ASAN_OPTIONS" in os.environ
@@ -49,6 +53,43 @@ def python(script, *arguments, environment=None, launcher=(), check=True, timeou
     )
     assert result.returncode == 0 or not check, result.stdout + result.stderr
     return result
+
+
+class Use(NamedTuple):
+    name: str
+    layer: nn.TrainableFunction
+    inputs: list[int]  # tensors are numbered from the model's input on
+    listed: bool
+    row_shape: tuple[int, ...]
+
+
+def uses(model):
+    """The calls of a model that has one input, and layers alone."""
+    nodes, names = model._network.graph.nodes, model._network.node_names
+    numbers = {tensor: i for i, tensor in enumerate([model.input, *(n.result for n in nodes)])}
+    return [
+        Use(
+            name,
+            n.op.layer,
+            [*map(numbers.get, n.inputs.values())],
+            n.op.listed,
+            n.result.shape[1:],
+        )
+        for name, n in zip(names, nodes)
+    ]
+
+
+@contextlib.contextmanager
+def compiled_calls():
+    """Gives a list that fills with the calls of each plan that is compiled."""
+    calls, original = [], plan._step
+
+    def spy(node, graph):
+        calls.extend((step := original(node, graph)).calls)
+        return step
+
+    with mock.patch.object(plan, "_step", spy):
+        yield calls
 
 
 def run_bare(layer, inputs, dy=None):

@@ -15,7 +15,7 @@ from nnacl_py import ops
 
 from .layer_cases import case_model, each_case
 from .numpy_reference import finite_differences
-from .support import Scale, assert_close, run_bare
+from .support import Scale, assert_close, run_bare, uses
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -28,11 +28,11 @@ def arrays(*shapes):
 def test_a_chain_of_bare_layers_gives_the_models_results(case, rng):
     model, x = case_model(case, rng)
     values, bound = [x], []
-    for node in copy.deepcopy(model)._nodes:
+    for node in uses(copy.deepcopy(model)):
         xs = [values[i] for i in node.inputs]
         dxs, (y, dy) = (
             [np.full_like(v, np.nan) for v in xs],
-            np.zeros((2, 4, *model._row_shapes[node.output]), "f"),
+            np.zeros((2, 4, *node.row_shape), "f"),
         )
         node.layer.configure(xs if node.listed else xs[0], y)
         node.layer.configure_backward(*((xs, dxs) if node.listed else (xs[0], dxs[0])), dy)

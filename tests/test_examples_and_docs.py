@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import nnacl_py as nn
-from nnacl_py.onnx._walk import OPERATORS
+from nnacl_py.onnx._reading.operators import OPERATORS
 
 from .support import ROOT, python
 from .test_command_line import write_photos, write_torch_weights
@@ -25,6 +25,14 @@ def accuracy(example, *arguments):
 @pytest.mark.parametrize("example", ["bare_layers", "custom_layer", "federated_averaging"])
 def test_small_examples(example):
     assert accuracy(example) > 0.9
+
+
+def test_the_siamese_network_tells_pairs_of_unseen_digits_apart():
+    assert accuracy("siamese") > 0.93
+
+
+def test_the_variational_autoencoder_rebuilds_unseen_digits():
+    assert accuracy("variational_autoencoder") > 0.75
 
 
 def test_the_resnet20_recipe(tmp_path):
@@ -83,10 +91,11 @@ def test_the_docs_name_everything():
     names = [
         *nn.__all__,
         *nn.ops.__all__,
+        *nn.functional.__all__,
         *nn.data.__all__,
         *nn.models.__all__,
         *nn.primitives.__all__,
     ]
     assert [name for name in names if name not in reference] == []
-    guide = (ROOT / "docs/guide.md").read_text()
-    assert [name for name in OPERATORS if not re.search(rf"\b{name}\b", guide)] == []
+    manual = (ROOT / "docs/onnx.md").read_text()
+    assert [name for name in OPERATORS if not re.search(rf"\b{name}\b", manual)] == []

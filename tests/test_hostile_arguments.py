@@ -10,10 +10,11 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import ops, primitives
+from nnacl_py._model.restoring import BUILTIN
 
 from .conftest import EFFORT
 from .layer_cases import CASES, case_model
-from .support import python, small_data, small_model
+from .support import python, small_data, small_model, uses
 
 DOCUMENTED = (ValueError, TypeError, MemoryError, RuntimeError, OSError)
 pytestmark = [pytest.mark.usefixtures("isa"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -141,7 +142,7 @@ def test_functions():
     )
 
 
-@pytest.mark.parametrize("kind", nn._files.restore.BUILTIN.values(), ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", BUILTIN.values(), ids=lambda kind: kind.__name__)
 def test_layer_settings_and_bindings(kind, rng):
     layer = next(
         layer for case in CASES for layer in case_model(case, rng)[0].layers if type(layer) is kind
@@ -212,8 +213,10 @@ def test_calls_in_any_order():
     model, choose, outcomes = small_model(), random.Random(0), Counter()
     trainer, (x, y) = nn.Trainer(model, accumulate=2), small_data(5)
 
+    row_shapes = [model.input_shape, *(use.row_shape for use in uses(model))]
+
     def bind(layer, rows):
-        array = ones(rows, *model._row_shapes[model.layers.index(layer)])
+        array = ones(rows, *row_shapes[model.layers.index(layer)])
         layer.configure(array, ones(*layer.output_shape(array.shape)))
 
     for _ in range(1500 * EFFORT):

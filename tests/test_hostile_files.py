@@ -1,19 +1,14 @@
 """Damaged files load or raise ValueError, and oversized claims are refused without the memory."""
 
-import copy
 import gzip
 import random
 import struct
 from collections import Counter
 
-import numpy as np
-import onnx
 import pytest
 import safetensors.numpy
-from onnx import helper, numpy_helper
 
 import nnacl_py as nn
-from nnacl_py.onnx._walk import FOLDERS, OPERATORS
 
 from .conftest import EFFORT
 from .support import Scale, needs_plain_build, python
@@ -116,68 +111,6 @@ def test_a_checkpoints_bytes(tmp_path):
     assert "refused" in outcomes(300, damage, load_and_use)
 
 
-def test_the_onnx_walk(tmp_path):
-    saved = nn.load_model(VERSION_1, [Scale])
-    tail = nn.Model(saved.get_tensor("scale"), saved.get_tensor("prelu"))
-    head = [
-        nn.Activation("gelu"),
-        nn.Conv2D(2, 3, activation="silu"),
-        nn.Flatten(),
-        nn.LayerNorm(),
-        nn.Dropout(0.1),
-        nn.Dense(3),
-        nn.Softmax(),
-    ]
-    nn.onnx.export(nn.Sequential([tail, *head], (6, 6, 2)), path := tmp_path / "file.onnx")
-    original, operators = onnx.load(path), [*OPERATORS, *FOLDERS, "Shape"]
-    names = [
-        "",
-        "input",
-        *(t.name for t in original.graph.initializer),
-        *(n.output[0] for n in original.graph.node),
-    ]
-
-    def damage(choose):
-        proto = copy.deepcopy(original)
-        node, tensor = choose.choice(proto.graph.node), choose.choice(proto.graph.initializer)
-        numbers = [choose.choice([-1, 0, 1, 2, 3, 2**40]) for _ in range(choose.randint(1, 4))]
-        key = choose.choice([a.name for a in node.attribute] + ["axis", "group"])
-        choose.choice(
-            [
-                lambda: setattr(node, "op_type", choose.choice(operators)),
-                lambda: node.input.__setitem__(
-                    choose.randrange(len(node.input)), choose.choice(names)
-                ),
-                lambda: node.input.append(choose.choice(names)),
-                lambda: choose.choice([node.input, node.output, proto.graph.node]).pop(),
-                lambda: node.attribute.append(
-                    helper.make_attribute(key, choose.choice([numbers, numbers[0], 0.5, "x"]))
-                ),
-                lambda: tensor.CopyFrom(
-                    numpy_helper.from_array(
-                        np.array(numbers, choose.choice(["i8", "f4"])), tensor.name
-                    )
-                ),
-                lambda: tensor.dims.append(numbers[0]),
-                lambda: setattr(
-                    choose.choice(proto.graph.input[0].type.tensor_type.shape.dim),
-                    "dim_value",
-                    numbers[0],
-                ),
-            ]
-        )()
-        content = proto.SerializeToString()
-        path.write_bytes(
-            scrambled(content, choose, len(content)) if choose.random() < 0.2 else content
-        )
-        return path
-
-    assert outcomes(1000, damage, lambda path: nn.onnx.load(path).summary(show=False)) == {
-        "loaded",
-        "refused",
-    }
-
-
 def idx_claiming_terabytes(folder):
     (write_idx_folder(folder) / "train-images-idx3-ubyte").write_bytes(
         struct.pack(">4I", 0x803, 2**31, 99, 99)
@@ -205,20 +138,8 @@ def a_layer_of_terabytes(folder):
     )
 
 
-def onnx_file(nodes, initializers=(), repeats=0):
-    def write(folder):
-        ports = [[helper.make_tensor_value_info(name, 1, [1, 4])] for name in "xy"]
-        proto = helper.make_model(helper.make_graph(nodes, "g", *ports, initializers))
-        # Protobuf joins messages that follow one another.
-        more = onnx.ModelProto(graph=onnx.GraphProto(node=nodes * 1000)).SerializeToString()
-        (folder / "file").write_bytes(proto.SerializeToString() + more * repeats)
-
-    return write
-
-
 LAYERS = '{"version": 1, "model": {"input_shape": [1], "layers": [%s]}}'
 LAYER = '{"name":"a","class":"Flatten","custom":false,"config":{},"inputs":0,"trainable":true}'
-HUGE_SHAPE = numpy_helper.from_array(np.array([2**20, 2**20]), "shape")
 OVERSIZED = {
     "IDX of terabytes": ("data.load_idx_dataset", idx_claiming_terabytes),
     "gzip bomb": ("data.load_idx_dataset", gzip_bomb),
@@ -234,25 +155,16 @@ OVERSIZED = {
     "a million empty layers": ("load_model", described(LAYERS % ",".join(["{}"] * 10**6))),
     "too long a description": ("load_model", described(LAYERS % ",".join([LAYER] * 200_000))),
     "deep nesting": ("load_model", described("[" * 10**6)),
-    "a million nodes": (
-        "onnx.load",
-        onnx_file([helper.make_node("Relu", ["x"], ["y"])], repeats=1000),
-    ),
-    "tensor of terabytes": (
-        "onnx.load",
-        onnx_file([], [onnx.TensorProto(name="w", data_type=1, dims=[2**20, 2**20])]),
-    ),
-    "constant of terabytes": (
-        "onnx.load",
-        onnx_file([helper.make_node("ConstantOfShape", ["shape"], ["y"])], [HUGE_SHAPE]),
-    ),
 }
 
 
 @needs_plain_build
 @pytest.mark.parametrize("case", OVERSIZED)
 def test_oversized_claims_are_refused_within_a_gigabyte(case, tmp_path):
-    loader, write = OVERSIZED[case]
+    check_refused_within_a_gigabyte(*OVERSIZED[case], tmp_path)
+
+
+def check_refused_within_a_gigabyte(loader, write, tmp_path):
     write(tmp_path)
     script = f"""
         import resource, sys

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from nnacl_py._engine import fusion
 
 from .layer_cases import case_model, each_case, randomized
-from .support import assert_close
+from .support import assert_close, compiled_calls
 from .torch_reference import Twin, tensor
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -63,7 +62,6 @@ READERS = {
     "strided depthwise": lambda: nn.DepthwiseConv2D((3, 5), stride=2, padding="same"),
     "pointwise": lambda: nn.Conv2D(20, 1, activation="tanh"),
     "padded pointwise in groups": lambda: nn.Conv2D(8, 1, stride=2, padding=1, groups=2),
-    "dense": lambda: nn.Dense(3),
 }
 
 
@@ -74,8 +72,9 @@ def test_a_norm_that_its_reader_applies(reader, shape, rng):
     model = randomized(
         nn.Sequential([nn.BatchNorm(activation="relu"), READERS[reader]()], shape[1:]), rng
     )
-    assert fusion.fuse(model._nodes, dict.fromkeys(range(3), shape))[0].deferred
-    check_against_twin(model, rng.standard_normal(shape, np.float32), rng)
+    with compiled_calls() as calls:
+        check_against_twin(model, rng.standard_normal(shape, np.float32), rng)
+    assert "normalize" not in {call.action for call in calls}
 
 
 def clear_of_kinks(model, shape, rng):
@@ -109,15 +108,10 @@ JOINT = {
 def test_a_convolution_that_does_the_work_of_the_norms_around_it(layer, shape, rng):
     layers = [nn.BatchNorm(activation="relu6"), JOINT[layer](), nn.BatchNorm(activation="relu")]
     model = randomized(nn.Sequential(layers, shape[1:]), rng)
-    check_against_twin(model, clear_of_kinks(model, shape, rng), rng)
-    steps = [
-        step
-        for plan in model._arena._plans.values()
-        for section in plan.tape.sections.values()
-        for step in section
-    ]
-    joint = [step.buffers for step in steps if step.action == "conv_backward"]
-    assert {sum(b is not None for b in buffers) for buffers in joint} == {12}  # all but an addend
+    with compiled_calls() as calls:
+        check_against_twin(model, clear_of_kinks(model, shape, rng), rng)
+    joint = [call.arguments for call in calls if call.action == "conv_backward"]
+    assert joint and all({"norm_saved", "norm_sums", "next_line"} <= set(names) for names in joint)
 
 
 @pytest.mark.parametrize(

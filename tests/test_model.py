@@ -14,7 +14,15 @@ import nnacl_py as nn
 from nnacl_py import _core
 
 from .layer_cases import case_model, each_case
-from .support import Scale, assert_close, assert_same_arrays, run_bare, small_data, small_model
+from .support import (
+    Scale,
+    assert_close,
+    assert_same_arrays,
+    run_bare,
+    small_data,
+    small_model,
+    uses,
+)
 
 X, Y = small_data(8)
 
@@ -114,7 +122,11 @@ def test_bad_graphs():
             super().forward(training)
 
     for error, message, make in [
-        (ValueError, "used twice", lambda: nn.Model(x, layer(layer(x)))),
+        (
+            ValueError,
+            r"weight of shape \(3, 3\) .* needs \(2, 3\)",
+            lambda: nn.Model(x, layer(layer(x)[:, :2])),
+        ),
         (ValueError, "other than input", lambda: nn.Model(x, nn.Add()([x, nn.Input((3,))]))),
         (
             ValueError,
@@ -205,7 +217,8 @@ def test_dropped_models_and_bare_layers_are_freed_at_once(case, rng, no_collecto
     model.backward(model.forward(x, training=True), input_grad=True)
     model.predict(x)
     first = copy.deepcopy(model.layers[0])
-    y, _ = run_bare(first, [x] * len(model._nodes[0].inputs) if model._nodes[0].listed else x)
+    count, listed = len(uses(model)[0].inputs), uses(model)[0].listed
+    y, _ = run_bare(first, [x] * count if listed else x)
     arrays = [y, *first.params.values(), *model.params.values()]
     references = [weakref.ref(thing) for thing in (model, first, *model.layers, *arrays)]
     del model, first, y, arrays
@@ -298,7 +311,7 @@ def test_dx_through_a_frozen_start_counts_the_batch_once():
 
 def planned_bytes(model, run):
     run(model)
-    return model._arena.memory.nbytes
+    return model._runner.arena.memory.nbytes
 
 
 @pytest.mark.parametrize(
@@ -322,11 +335,11 @@ def test_a_frozen_backbone_costs_only_its_forward_pass(train):
 def test_a_step_is_one_call_into_c_and_smaller_batches_share_its_memory():
     trainer = nn.Trainer(small_model())
     trainer.step(X, Y)
-    memory = trainer.model._arena.memory
+    memory = trainer.model._runner.arena.memory
     trainer.step(X[:5], Y[:5])
-    assert trainer.model._arena.memory is memory
-    for plan in trainer.model._arena._plans.values():
-        assert [type(stage) for stage in plan._sections["forward"]] == [_core.Program]
+    assert trainer.model._runner.arena.memory is memory
+    ((plan,),) = trainer.model._runner.arena._plans.values()
+    assert [type(stage) for stage in plan._stages["step"]] == [_core.Program]
 
 
 def test_state_dicts():

@@ -12,19 +12,33 @@ from .support import Scale, assert_close
 from .test_random_graphs import problems
 
 
-def run_in_onnxruntime(path, x):
+def onnxruntime_session(path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options)
-    (y,) = session.run(None, {"input": np.moveaxis(x, -1, 1) if x.ndim == 4 else x})
-    return np.moveaxis(y, 1, -1) if y.ndim == 4 else y
+    return onnxruntime.InferenceSession(path, options)
+
+
+def as_in_onnx(arrays):
+    """A flat list, with images as NCHW."""
+    if not isinstance(arrays, list):
+        arrays = arrays.values() if isinstance(arrays, dict) else [arrays]
+    return [np.moveaxis(a, -1, 1) if a.ndim == 4 and a.dtype.kind == "f" else a for a in arrays]
+
+
+def check_batches(model, batches, path):
+    nn.onnx.export(model, path)
+    onnx.checker.check_model(path, full_check=True)
+    session = onnxruntime_session(path)
+    for x in batches:
+        feeds = {port.name: a for port, a in zip(session.get_inputs(), as_in_onnx(x), strict=True)}
+        pairs = zip(session.run(None, feeds), as_in_onnx(model.predict(x)), strict=True)
+        for index, (found, expected) in enumerate(pairs):
+            assert found.dtype == expected.dtype, index
+            assert_close(1.0 * found, 1.0 * expected, 1e-4, floor=1e-2, name=f"output {index}")
 
 
 def check_export(model, x, path):
-    nn.onnx.export(model, path)
-    onnx.checker.check_model(path, full_check=True)
-    for batch in (x, x[:1]):
-        assert_close(run_in_onnxruntime(path, batch), model.predict(batch), 1e-4, floor=1e-2)
+    check_batches(model, [x, x[:1]], path)
 
 
 @each_case
@@ -36,7 +50,7 @@ def test_every_layer_goes_out_and_comes_back(case, rng, tmp_path):
 
 def test_the_cases_cover_every_layer(rng):
     covered = {type(layer) for case in CASES for layer in case_model(case, rng)[0].layers}
-    assert covered == set(nn._files.restore.BUILTIN.values())
+    assert covered == set(nn._model.restoring.BUILTIN.values())
 
 
 @given(

@@ -238,7 +238,7 @@ def test_gates_become_single_activations(tmp_path):
 
 def test_one_error_lists_every_unsupported_operator(tmp_path):
     network = Function(
-        lambda m, x: F.max_pool2d(m.conv(x), 2, dilation=2).sin()[:, :2].exp().view(x.size(0), -1),
+        lambda m, x: F.max_pool2d(m.conv(x), 2, dilation=2)[:, :2].tan().view(x.size(0), -1),
         conv=T.Conv2d(3, 4, 1),
     )
     torch.onnx.export(
@@ -248,7 +248,7 @@ def test_one_error_lists_every_unsupported_operator(tmp_path):
         input_names=["x"],
         **EXPORTERS["opset 17, dynamic batch"],
     )
-    with pytest.raises(ValueError, match=r"operators: Exp, MaxPool \(with dilation\), Sin, Slice$"):
+    with pytest.raises(ValueError, match=r"operators: MaxPool \(with dilation\), Tan$"):
         nn.onnx.load(tmp_path / "model.onnx")
 
 

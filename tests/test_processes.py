@@ -181,7 +181,8 @@ model.predict([[1]])
 
 def test_a_call_that_outlasts_a_forks_patience_is_an_error_in_the_child():
     script = """
-nn._locking.FORK_PATIENCE_SECONDS = 0.01
+import nnacl_py._base.locking
+nn._base.locking.FORK_PATIENCE_SECONDS = 0.01
 begun, forked = threading.Event(), threading.Event()
 
 class Waiting(Scale):

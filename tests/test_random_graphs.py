@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 
 import nnacl_py as nn
 from nnacl_py import _core
-from nnacl_py._engine import conv_fusion, fusion
+from nnacl_py._compiler import norm_fusion, passes
+from nnacl_py._graph.graph import rewritten
 
 from .conftest import EFFORT
 from .layer_cases import randomized
 from .numpy_reference import ACTIVATIONS
-from .support import Scale, assert_close, assert_same_arrays
+from .support import Scale, assert_close, assert_same_arrays, uses
 
 pytestmark = pytest.mark.usefixtures("isa", "norms_fused_at_any_size")
 
@@ -111,7 +112,7 @@ def problems(draw, sizes, dropout=0.0):
         with contextlib.suppress(ValueError):
             grown = draw(st.sampled_from(growths(draw, x, other, dropout)))()
             tensors += [grown] if np.prod(grown.shape[1:]) < 40_000 else []
-    used = {source for tensor in tensors for source in tensor._inputs}
+    used = {source for tensor in tensors[1:] for source in tensor._node.inputs.values()}
     ends = [nn.Flatten()(tensor) for tensor in tensors if tensor not in used]
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
     model = randomized(nn.Model(tensors[0], nn.Concatenate()(ends) if ends[1:] else ends[0]), rng)
@@ -131,7 +132,7 @@ def poisoned_results(model, x, dy):
     trainer = nn.Trainer(model, nn.MeanSquaredError(reduction="sum"), nn.SGD(0))
 
     def poison():
-        model._arena.memory[...] = np.nan
+        model._runner.arena.memory[...] = np.nan
         _core.scratch(0)[: 1 << 21] = 255
         for grad in model.grads.values():
             grad[...] = np.nan
@@ -159,7 +160,7 @@ def test_against_torch_in_float64(problem):
     from .torch_reference import Twin, tensor
 
     model, x, dy = problem
-    note(model._nodes)
+    note(uses(model))
     twin = Twin(model)
     expected = {"prediction": twin(tensor(x), training=False).detach().numpy()}
     expected["y"], gradients = twin.gradients(x, dy)
@@ -183,11 +184,15 @@ def test_same_bits_at_any_thread_count(problem):
         assert_same_arrays(poisoned_results(*problem), expected)
 
 
+def only_splitting(graph, rules):
+    with mock.patch.object(norm_fusion, "_gains_by_joint_backward", lambda conv: False):
+        return rewritten(graph, norm_fusion.SPLITS)
+
+
 @given(problems(st.integers(1, 9), dropout=0.3))
 def test_fused_and_unfused_runs_agree(problem):
     fused = poisoned_results(*problem)
-    never = dict.fromkeys(["has_joint_backward", "normalizes_input"], lambda conv: False)
-    with mock.patch.object(fusion, "RULES", ()), mock.patch.multiple(conv_fusion, **never):
+    with mock.patch.object(passes, "rewritten", only_splitting):
         unfused = poisoned_results(*problem)
     floor = max(np.abs(array).max() for array in unfused.values())
     for name, expected in unfused.items():

@@ -4,7 +4,7 @@ import numpy as np
 
 import nnacl_py as nn
 
-from .support import Scale, import_peer
+from .support import Scale, import_peer, uses
 
 torch = import_peer("torch")
 F = torch.nn.functional
@@ -20,6 +20,7 @@ ACTIVATIONS = {
     "hsigmoid": F.hardsigmoid,
     "elu": F.elu,
     "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "silu": F.silu,
     "softplus": F.softplus,
 }
@@ -139,7 +140,7 @@ class Twin:
     def __call__(self, x, training):
         values = [x]
         self.nearest_kink = np.inf  # near one, rounding may put us on its other side
-        for node in self.model._nodes:
+        for node in uses(self.model):
             layer = node.layer
             own = {key: self.arrays[f"{node.name}.{key}"] for key in (*layer.params, *layer.state)}
             y = before_activation(layer, [values[i] for i in node.inputs], own, training)

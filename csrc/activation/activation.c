@@ -41,24 +41,32 @@ void nnacl_activate_now(Activation f, const float *dy, const float *x, float *re
   swap_float_mode(mode);
 }
 
-static Activation activation_argument(Call *call, const Arguments *args) {
-  require(call, args->dims[0] < ACTIVATION_KINDS);
-  return (Activation){(ActivationKind)args->dims[0], (float)args->scalars[0],
-                      (float)args->scalars[1]};
+#define FUNCTION(X)       \
+  X(ActivationKind, kind) \
+  X(size_t, length)       \
+  X(double, alpha)        \
+  X(double, beta)
+
+#define ACTIVATION(X) \
+  FUNCTION(X)         \
+  X(Floats, x)        \
+  X(FloatsOut, y)
+OPERATION(activation, ACTIVATION) {
+  const Activation f = {args->kind, (float)args->alpha, (float)args->beta};
+  const float *x = BUFFER(x, args->length);
+  activate(call, f, NULL, x, BUFFER(y, args->length), args->length);
 }
 
-// kind, length; alpha, beta; x, y
-void nnacl_op_activation(Call *call, const Arguments *args) {
-  size_t length = args->dims[1];
-  activate(call, activation_argument(call, args), NULL, input(call, &args->buffers[0], length),
-           output(call, &args->buffers[1], length), length);
-}
-
-// kind, length; alpha, beta; dy, x (y for sigmoid and tanh), dx
-void nnacl_op_activation_grad(Call *call, const Arguments *args) {
-  size_t length = args->dims[1];
-  activate(call, activation_argument(call, args), input(call, &args->buffers[0], length),
-           input(call, &args->buffers[1], length), output(call, &args->buffers[2], length), length);
+// For sigmoid and tanh, x is the activation's result.
+#define ACTIVATION_GRAD(X) \
+  FUNCTION(X)              \
+  X(Floats, dy)            \
+  X(Floats, x)             \
+  X(FloatsOut, dx)
+OPERATION(activation_grad, ACTIVATION_GRAD) {
+  const Activation f = {args->kind, (float)args->alpha, (float)args->beta};
+  const float *dy = BUFFER(dy, args->length), *x = BUFFER(x, args->length);
+  activate(call, f, dy, x, BUFFER(dx, args->length), args->length);
 }
 
 typedef struct {
@@ -75,26 +83,33 @@ static void sloped_rows(const void *context, size_t begin, size_t end, float *wo
                                    end - begin, job->channels);
 }
 
-// rows, channels; values, x, slopes, y
-void nnacl_op_sloped(Call *call, const Arguments *args) {
-  size_t rows = args->dims[0], channels = args->dims[1], length = size_mul(rows, channels);
-  const Buffer *b = args->buffers;
-  Sloped job = {call->kernels,
-                input(call, &b[0], length),
-                input(call, &b[1], length),
-                input(call, &b[2], channels),
-                output(call, &b[3], length),
-                channels};
-  nnacl_parallel(call, (Job){sloped_rows, &job, rows, channels / 2, 0});
+#define SLOPED(X)     \
+  X(size_t, rows)     \
+  X(size_t, channels) \
+  X(Floats, values)   \
+  X(Floats, x)        \
+  X(Floats, slopes)   \
+  X(FloatsOut, y)
+OPERATION(sloped, SLOPED) {
+  const size_t channels = args->channels, length = size_mul(args->rows, channels);
+  Sloped job = {call->kernels,     BUFFER(values, length),
+                BUFFER(x, length), BUFFER(slopes, channels),
+                BUFFER(y, length), channels};
+  if (length) nnacl_parallel(call, (Job){sloped_rows, &job, args->rows, channels / 2, 0});
 }
 
-// rows, channels; dy, x, dslopes
-void nnacl_op_slope_grad(Call *call, const Arguments *args) {
-  size_t rows = args->dims[0], channels = args->dims[1], length = size_mul(rows, channels);
+#define SLOPE_GRAD(X) \
+  X(size_t, rows)     \
+  X(size_t, channels) \
+  X(Floats, dy)       \
+  X(Floats, x)        \
+  X(FloatsOut, dslopes)
+OPERATION(slope_grad, SLOPE_GRAD) {
+  const size_t length = size_mul(args->rows, args->channels);
   ColumnTerms terms = {.kind = SUM_SLOPE_GRAD,
-                       .dy = input(call, &args->buffers[0], length),
-                       .x = input(call, &args->buffers[1], length),
-                       .rows = rows,
-                       .columns = channels};
-  nnacl_sum_columns(call, terms, 1, output(call, &args->buffers[2], channels));
+                       .dy = BUFFER(dy, length),
+                       .x = BUFFER(x, length),
+                       .rows = args->rows,
+                       .columns = args->channels};
+  nnacl_sum_columns(call, terms, 1, BUFFER(dslopes, args->channels));
 }

@@ -6,10 +6,18 @@
 
 INLINE vec hard_sigmoid(vec x) { return vec_clamp(x + 3, 0, 6) * (1.f / 6); }
 
+// GELU's approximation is x sigmoid(x (a + b x^2)).
+static const float GELU_A = 1.59576912f, GELU_B = 0.0713548163f;
+
+INLINE vec gelu_tanh_gate(vec x) {
+  return vec_sigmoid(x * vec_fma(x * x, vec_splat(GELU_B), vec_splat(GELU_A)));
+}
+
 INLINE vec activation_of(ActivationKind kind, float alpha, float beta, vec x) {
   vec density;
   switch (kind) {
     case ACTIVATION_CLAMP:
+    case ACTIVATION_CLIP:
       return vec_clamp(x, beta, alpha);
     case ACTIVATION_LEAKY_RELU:
       return vec_select(x > 0, x, x * alpha);
@@ -27,14 +35,30 @@ INLINE vec activation_of(ActivationKind kind, float alpha, float beta, vec x) {
       return x * vec_normal_cdf(x, &density);
     case ACTIVATION_SILU:
       return x * vec_sigmoid(x);
-    default:
+    case ACTIVATION_SOFTPLUS:
       return vec_softplus(x);
+    case ACTIVATION_GELU_TANH:
+      return x * gelu_tanh_gate(x);
+    case ACTIVATION_EXP:
+      return vec_exp_anywhere(x);
+    case ACTIVATION_LOG:
+      return vec_log(x);
+    case ACTIVATION_SQRT:
+      return vec_sqrt(x);
+    case ACTIVATION_ABS:
+      return vec_abs(x);
+    case ACTIVATION_ERF:
+      return vec_erf(x);
+    case ACTIVATION_FLOOR:
+      return vec_floor(x);
+    default:
+      return -vec_floor(-x);
   }
 }
 
-// For sigmoid and tanh, x is the forward pass's output.
+// For sigmoid, tanh, exp and sqrt, x is the forward pass's output.
 INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec x) {
-  vec density, gate;
+  vec density, gate, slope;
   switch (kind) {
     case ACTIVATION_CLAMP:
       return clamp_grad((Clamp){beta, alpha}, dy, x);
@@ -57,23 +81,29 @@ INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec
     case ACTIVATION_SILU:
       gate = vec_sigmoid(x);
       return dy * gate * vec_fma(x, 1 - gate, vec_splat(1));
-    default:
+    case ACTIVATION_SOFTPLUS:
       return dy * vec_sigmoid(x);
+    case ACTIVATION_GELU_TANH:
+      x = vec_clamp(x, -20, 20);  // flat from there on, and the cube cannot overflow
+      gate = gelu_tanh_gate(-vec_abs(x));  // 1 - gate would cancel
+      slope = x * vec_fma(x * x, vec_splat(3 * GELU_B), vec_splat(GELU_A));
+      return dy * vec_fma(slope, gate * (1 - gate), vec_select(x > 0, 1 - gate, gate));
+    case ACTIVATION_EXP:
+      return dy * x;
+    case ACTIVATION_LOG:
+      return dy / x;
+    case ACTIVATION_SQRT:
+      return dy / (x + x);
+    case ACTIVATION_ABS:
+      return vec_keep(x != 0, vec_times_sign(dy, x));
+    case ACTIVATION_ERF:
+      return dy * 1.12837917f * vec_exp(-x * x);
+    case ACTIVATION_CLIP:
+      return vec_keep((x >= beta) & (x <= alpha), dy);
+    default:
+      return vec_zero();
   }
 }
-
-// Gives each kind a loop of its own.
-#define EACH_ACTIVATION(LOOP) \
-  LOOP(ACTIVATION_CLAMP)      \
-  LOOP(ACTIVATION_LEAKY_RELU) \
-  LOOP(ACTIVATION_SIGMOID)    \
-  LOOP(ACTIVATION_TANH)       \
-  LOOP(ACTIVATION_HSWISH)     \
-  LOOP(ACTIVATION_HSIGMOID)   \
-  LOOP(ACTIVATION_ELU)        \
-  LOOP(ACTIVATION_GELU)       \
-  LOOP(ACTIVATION_SILU)       \
-  LOOP(ACTIVATION_SOFTPLUS)
 
 enum { VECTORS_AT_ONCE = 4 };
 
@@ -101,14 +131,14 @@ INLINE void activate_all(const ActivationKind kind, const bool gradient, Activat
 
 INTERLEAVED static void activate(Activation f, const float *x, float *y, size_t length) {
 #define FORWARD_LOOP(KIND) \
-  if (f.kind == KIND) activate_all(KIND, false, f, NULL, x, y, length);
+  if (f.kind == ACTIVATION_##KIND) activate_all(ACTIVATION_##KIND, false, f, NULL, x, y, length);
   EACH_ACTIVATION(FORWARD_LOOP)
 }
 
 INTERLEAVED static void activate_grad(Activation f, const float *dy, const float *x, float *dx,
                                       size_t length) {
 #define GRADIENT_LOOP(KIND) \
-  if (f.kind == KIND) activate_all(KIND, true, f, dy, x, dx, length);
+  if (f.kind == ACTIVATION_##KIND) activate_all(ACTIVATION_##KIND, true, f, dy, x, dx, length);
   EACH_ACTIVATION(GRADIENT_LOOP)
 }
 

@@ -2,20 +2,30 @@
 
 #include "base/epilogue.h"
 
-// nnacl_py/_activations.py uses these numbers.
-typedef enum {
-  ACTIVATION_CLAMP,
-  ACTIVATION_LEAKY_RELU,
-  ACTIVATION_SIGMOID,
-  ACTIVATION_TANH,
-  ACTIVATION_HSWISH,
-  ACTIVATION_HSIGMOID,
-  ACTIVATION_ELU,
-  ACTIVATION_GELU,
-  ACTIVATION_SILU,
-  ACTIVATION_SOFTPLUS,
-  ACTIVATION_KINDS
-} ActivationKind;
+#define EACH_ACTIVATION(X) \
+  X(CLAMP)                 \
+  X(LEAKY_RELU)            \
+  X(SIGMOID)               \
+  X(TANH)                  \
+  X(HSWISH)                \
+  X(HSIGMOID)              \
+  X(ELU)                   \
+  X(GELU)                  \
+  X(SILU)                  \
+  X(SOFTPLUS)              \
+  X(GELU_TANH)             \
+  X(EXP)                   \
+  X(LOG)                   \
+  X(SQRT)                  \
+  X(ABS)                   \
+  X(ERF)                   \
+  X(CLIP)                  \
+  X(FLOOR)                 \
+  X(CEIL)
+
+#define ACTIVATION_MEMBER(name) ACTIVATION_##name,
+typedef enum { EACH_ACTIVATION(ACTIVATION_MEMBER) ACTIVATION_KINDS } ActivationKind;
+#define ActivationKind_FIELD CHOICE_FIELD(EACH_ACTIVATION)
 
 typedef struct {
   ActivationKind kind;

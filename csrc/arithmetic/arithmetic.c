@@ -1,112 +1,171 @@
-// Broadcasting arithmetic and dropout.
-#include <string.h>
-
+// Elementwise operations, whose operands broadcast as in NumPy. The result may be the memory of an
+// operand that has its shape.
 #include "arithmetic/kernels.h"
+#include "base/strided.h"
 #include "net/operations.h"
 
-enum { RANK = 8, LAST = RANK - 1 };
+_Static_assert((int)MAX_OPERANDS <= (int)WALKED_ARRAYS, "a walk has strides for each operand");
+
+typedef struct {
+  const Shape *shape;
+  const void *data;
+} Shaped;
+
+#define SHAPED(name) {&args->name##_shape, BUFFER(name, shape_length(&args->name##_shape))}
+#define RESULT() BUFFER(y, shape_length(&args->shape))
 
 typedef struct {
   const Kernels *kernels;
-  BinaryRows all;
-  size_t length, shape[RANK], a_strides[RANK], b_strides[RANK];
-} Binary;
-
-static void binary_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
-  const Binary *job = context;
-  Span span = strip_span(job->length, begin, end);
-  while (span.count > 0) {
-    BinaryRows op = job->all;
-    size_t index[RANK];
-    for (size_t axis = RANK, rest = span.first; axis-- > 0; rest /= job->shape[axis]) {
-      index[axis] = rest % job->shape[axis];
-      op.a += index[axis] * job->a_strides[axis];
-      op.b += index[axis] * job->b_strides[axis];
-    }
-    op.y += span.first;
-    op.columns = size_min(job->shape[LAST] - index[LAST], span.count);
-    op.rows = op.columns < job->shape[LAST]
-                  ? 1
-                  : size_min(job->shape[LAST - 1] - index[LAST - 1], span.count / op.columns);
-    job->kernels->arithmetic->binary(&op);
-    span.first += op.rows * op.columns;
-    span.count -= op.rows * op.columns;
-  }
-}
-
-// Returns the operand's length.
-static size_t broadcast_strides(Call *call, const size_t *shape, const size_t *result,
-                                size_t *strides) {
-  size_t length = 1;
-  for (size_t axis = RANK; axis-- > 0; length = size_mul(length, shape[axis])) {
-    require(call, shape[axis] == 1 || shape[axis] == result[axis]);
-    strides[axis] = shape[axis] == 1 ? 0 : length;
-  }
-  return length;
-}
-
-// kind, the shapes of y, a and b at full rank; low, high; a, b, y
-void nnacl_op_binary(Call *call, const Arguments *args) {
-  const size_t *shape = args->dims + 1;
-  Binary job = {.kernels = call->kernels, .length = 1};
-  for (size_t axis = 0; axis < RANK; axis++)
-    job.length = size_mul(job.length, job.shape[axis] = shape[axis]);
-  require(call, args->dims[0] < BINARY_KINDS);
-  const float *a =
-      input(call, &args->buffers[0], broadcast_strides(call, shape + RANK, shape, job.a_strides));
-  const float *b = input(call, &args->buffers[1],
-                         broadcast_strides(call, shape + 2 * RANK, shape, job.b_strides));
-  job.all = (BinaryRows){.kind = (BinaryKind)args->dims[0],
-                         .a = a,
-                         .b = b,
-                         .y = output(call, &args->buffers[2], job.length),
-                         .a_row = job.a_strides[LAST - 1],
-                         .a_step = job.a_strides[LAST],
-                         .b_row = job.b_strides[LAST - 1],
-                         .b_step = job.b_strides[LAST],
-                         .clamp = clamp_argument(args)};
-  nnacl_parallel(call, strip_job(binary_strips, &job, job.length, 4));
-}
-
-typedef struct {
-  const Kernels *kernels;
-  Dropout mask;
-  const float *x;
+  Formula formula;
+  const Shaped *operands;
   float *y;
-  size_t length, first;
-} Drop;
+  size_t length;
+  const Walk *walk;
+} Broadcast;
 
-static void dropout_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
-  const Drop *job = context;
-  Span s = strip_span(job->length, begin, end);
-  job->kernels->arithmetic->dropout(&job->mask, (uint32_t)(job->first + s.first), job->x + s.first,
-                                    job->y + s.first, s.count);
+static void broadcast_strips(const void *context, size_t begin, size_t end,
+                             float *workspace UNUSED) {
+  const Broadcast *job = context;
+  const WalkAxis *axes = job->walk->axes;
+  Span span = strip_span(job->length, begin, end);
+  Elementwise op;
+  op.formula = job->formula;
+  op.y = job->y + span.first;
+  EACH_RECTANGLE(place, rectangle, job->walk, span, {
+    for (size_t i = 0; i < operand_count(op.formula.form); i++)
+      op.operands[i] = (Operand){(const float *)job->operands[i].data + place.offsets[i],
+                                 (size_t)axes[1].strides[i], (size_t)axes[0].strides[i]};
+    op.rows = rectangle.rows;
+    op.columns = rectangle.columns;
+    job->kernels->arithmetic->elementwise(&op);
+    op.y += op.rows * op.columns;
+  });
 }
 
-// With SplitMix64's constants.
-static uint64_t stir(uint64_t state, uint64_t value) {
-  uint64_t z = state + value + 0x9e3779b97f4a7c15u;
-  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
-  z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
-  return z ^ (z >> 31);
+// Counts axes from the last, and gives 1 for those that are missing.
+static size_t length_from_end(const Shape *shape, size_t axis) {
+  return axis < shape->rank ? shape->of[shape->rank - 1 - axis] : 1;
 }
 
-// rows, columns, layer; rate; x, y, counter (three uint64: seed, step, the first row's number)
-void nnacl_op_dropout(Call *call, const Arguments *args) {
-  uint64_t counter[3];
-  size_t length = size_mul(args->dims[0], args->dims[1]);
-  double rate = args->scalars[0];
-  Drop job = {.kernels = call->kernels,
-              .x = input(call, &args->buffers[0], length),
-              .y = output(call, &args->buffers[1], length),
-              .length = length};
-  const float *stored = input(call, &args->buffers[2], sizeof counter / (sizeof(float)));
-  if (!require(call, rate >= 0 && rate <= 1) || !running(call)) return;
-  memcpy(counter, stored, sizeof counter);
-  uint64_t key = stir(stir(stir(0, counter[0]), counter[1]), args->dims[2]);
-  job.mask = (Dropout){{(uint32_t)key, (uint32_t)(key >> 32)},
-                       (uint32_t)(rate * 0x1p31),
-                       rate < 1 ? (float)(1 / (1 - rate)) : 0};
-  job.first = (size_t)counter[2] * args->dims[1];
-  nnacl_parallel(call, strip_job(dropout_strips, &job, length, 8));
+static bool broadcasts_to(const Shape *from, const Shape *to) {
+  for (size_t axis = 0; axis < from->rank; axis++) {
+    size_t length = length_from_end(from, axis);
+    if (length != 1 && length != length_from_end(to, axis)) return false;
+  }
+  return from->rank <= to->rank;
+}
+
+static Walk broadcast_walk(const Shape *shape, const Shaped *operands, size_t count) {
+  Walk walk = single_step_walk();
+  size_t inner[MAX_OPERANDS] = {1, 1, 1};
+  for (size_t axis = 0; axis < shape->rank; axis++) {
+    WalkAxis next = {.length = length_from_end(shape, axis)};
+    for (size_t i = 0; i < count; i++) {
+      if (length_from_end(operands[i].shape, axis) == 1) continue;
+      next.strides[i] = (ptrdiff_t)inner[i];
+      inner[i] *= next.length;
+    }
+    add_outer_axis(&walk, next);
+  }
+  return walk;
+}
+
+static size_t cycles_per_eight(Formula formula) {
+  if (formula.form != FORM_BINARY) return 4;
+  return formula.kind == BINARY_POWER ? 40 : formula.kind == BINARY_DIVIDE ? 8 : 4;
+}
+
+static void broadcast(Call *call, Formula formula, const Shape *shape, const Shaped *operands,
+                      void *y) {
+  size_t length = shape_length(shape), count = operand_count(formula.form);
+  for (size_t i = 0; i < count; i++) require(call, broadcasts_to(operands[i].shape, shape));
+  if (!running(call) || length == 0) return;
+  const Walk walk = broadcast_walk(shape, operands, count);
+  Broadcast job = {call->kernels, formula, operands, y, length, &walk};
+  nnacl_parallel(call, strip_job(broadcast_strips, &job, length, cycles_per_eight(formula)));
+}
+
+#define TWO_SHAPES(X) \
+  X(Shape, shape)     \
+  X(Shape, a_shape)   \
+  X(Shape, b_shape)
+
+#define BINARY(X)     \
+  X(BinaryKind, kind) \
+  TWO_SHAPES(X)       \
+  X(Clamp, clamp)     \
+  X(Floats, a)        \
+  X(Floats, b)        \
+  X(FloatsOut, y)
+OPERATION(binary, BINARY) {
+  Formula formula = {FORM_BINARY, args->kind, false, args->clamp};
+  Shaped operands[] = {SHAPED(a), SHAPED(b)};
+  float *y = RESULT();
+  // Most powers are squares.
+  if (args->kind == BINARY_POWER && running(call) && args->b.length == 1 && *args->b.data == 2 &&
+      broadcasts_to(&args->b_shape, &args->shape)) {
+    formula.kind = BINARY_MULTIPLY;
+    operands[1] = operands[0];
+  }
+  broadcast(call, formula, &args->shape, operands, y);
+}
+
+// Overflow wraps, quotients and negative powers are truncated, and division by zero gives 0.
+#define INTEGER_BINARY(X) \
+  X(BinaryKind, kind)     \
+  TWO_SHAPES(X)           \
+  X(Integers, a)          \
+  X(Integers, b)          \
+  X(IntegersOut, y)
+OPERATION(integer_binary, INTEGER_BINARY) {
+  Formula formula = {.form = FORM_BINARY, .kind = args->kind, .integers = true};
+  broadcast(call, formula, &args->shape, (Shaped[]){SHAPED(a), SHAPED(b)}, RESULT());
+}
+
+#define COMPARE(X)    \
+  X(Comparison, kind) \
+  X(Flag, integers)   \
+  TWO_SHAPES(X)       \
+  X(Words, a)         \
+  X(Words, b)         \
+  X(IntegersOut, y)
+OPERATION(compare, COMPARE) {
+  Formula formula = {.form = FORM_COMPARE, .kind = args->kind, .integers = args->integers};
+  broadcast(call, formula, &args->shape, (Shaped[]){SHAPED(a), SHAPED(b)}, RESULT());
+}
+
+// Takes a where the condition is not 0.
+#define SELECT(X)           \
+  TWO_SHAPES(X)             \
+  X(Shape, condition_shape) \
+  X(Integers, condition)    \
+  X(Words, a)               \
+  X(Words, b)               \
+  X(WordsOut, y)
+OPERATION(select, SELECT) {
+  Shaped operands[] = {SHAPED(condition), SHAPED(a), SHAPED(b)};
+  broadcast(call, (Formula){.form = FORM_SELECT}, &args->shape, operands, RESULT());
+}
+
+static void convert(Call *call, bool from_integers, const void *x, void *y, size_t length) {
+  Shape shape = {1, {length}};
+  Formula formula = {.form = FORM_CONVERT, .integers = from_integers};
+  broadcast(call, formula, &shape, &(Shaped){&shape, x}, y);
+}
+
+#define TO_FLOATS(X) \
+  X(size_t, length)  \
+  X(Integers, x)     \
+  X(FloatsOut, y)
+OPERATION(to_floats, TO_FLOATS) {
+  convert(call, true, BUFFER(x, args->length), BUFFER(y, args->length), args->length);
+}
+
+// Truncates and saturates. NaN gives 0.
+#define TO_INTEGERS(X) \
+  X(size_t, length)    \
+  X(Floats, x)         \
+  X(IntegersOut, y)
+OPERATION(to_integers, TO_INTEGERS) {
+  convert(call, false, BUFFER(x, args->length), BUFFER(y, args->length), args->length);
 }

@@ -4,30 +4,63 @@
 
 #include "base/epilogue.h"
 
-// nnacl_py/_engine/broadcast.py uses these numbers.
-typedef enum {
-  BINARY_ADD,
-  BINARY_SUBTRACT,
-  BINARY_MULTIPLY,
-  BINARY_DIVIDE,
-  BINARY_KINDS
-} BinaryKind;
+#define EACH_BINARY(X) \
+  X(ADD)               \
+  X(SUBTRACT)          \
+  X(MULTIPLY)          \
+  X(DIVIDE)            \
+  X(POWER)             \
+  X(MAXIMUM)           \
+  X(MINIMUM)
+#define BINARY_MEMBER(name) BINARY_##name,
+typedef enum { EACH_BINARY(BINARY_MEMBER) BINARY_KINDS } BinaryKind;
+#define BinaryKind_FIELD CHOICE_FIELD(EACH_BINARY)
 
-// A step is 1, or 0 to repeat one value along a row.
+#define EACH_COMPARISON(X) \
+  X(LESS)                  \
+  X(LESS_EQUAL)            \
+  X(EQUAL)                 \
+  X(NOT_EQUAL)
+#define COMPARISON_MEMBER(name) COMPARE_##name,
+typedef enum { EACH_COMPARISON(COMPARISON_MEMBER) COMPARISONS } Comparison;
+#define Comparison_FIELD CHOICE_FIELD(EACH_COMPARISON)
+
+typedef enum { FORM_BINARY, FORM_COMPARE, FORM_SELECT, FORM_CONVERT } Form;
+
+// What is done to each element.
 typedef struct {
-  BinaryKind kind;
-  const float *a, *b;
+  Form form;
+  unsigned kind;  // a BinaryKind or a Comparison
+  bool integers;  // of the operands
+  Clamp clamp;    // after a binary formula on floats
+} Formula;
+
+enum { MAX_OPERANDS = 3 };
+
+static inline size_t operand_count(Form form) {
+  return form == FORM_CONVERT ? 1 : form == FORM_SELECT ? 3 : 2;
+}
+
+// The step along a row is 1, or 0 to repeat a value. Rows repeat too, or follow without gaps.
+typedef struct {
+  const float *data;
+  size_t row, step;
+} Operand;
+
+typedef struct {
+  Formula formula;
+  Operand operands[MAX_OPERANDS];
   float *y;
-  size_t rows, columns, a_row, a_step, b_row, b_step;
-  Clamp clamp;
-} BinaryRows;
+  size_t rows, columns;
+} Elementwise;
 
+// Element i is start + i * step.
 typedef struct {
-  uint32_t keys[2], threshold;
-  float scale;
-} Dropout;
+  double start, step;
+  bool integers;
+} Ramp;
 
 struct arithmetic_kernels {
-  void (*binary)(const BinaryRows *);
-  void (*dropout)(const Dropout *, uint32_t first, const float *x, float *y, size_t length);
+  void (*elementwise)(const Elementwise *);
+  void (*ramp)(Ramp, size_t first, float *y, size_t length);
 };

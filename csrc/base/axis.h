@@ -11,6 +11,15 @@ typedef struct {
   size_t dest, dest_first, dest_step;   // the result's extent, and where the positions land in it
 } Axis;
 
+// How many positions a window has along an axis with `padding` on its two sides together. Zero
+// where it does not fit.
+static inline size_t window_count(size_t size, size_t kernel, size_t stride, size_t dilation,
+                                  size_t padding) {
+  if (size == 0 || kernel == 0 || stride == 0 || dilation == 0) return 0;
+  size_t padded = size_add(size, padding), reach = size_mul(kernel - 1, dilation);
+  return padded > SIZE_LIMIT || reach >= padded ? 0 : (padded - reach - 1) / stride + 1;
+}
+
 static inline Axis forward_axis(size_t source, size_t count, size_t stride, size_t taps,
                                 size_t spacing, size_t pad) {
   return (Axis){source, count, stride, taps, spacing, -(ptrdiff_t)pad, 0, 1, count, 0, 1};

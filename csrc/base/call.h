@@ -4,38 +4,27 @@
 
 #include <string.h>
 
-#include "base/epilogue.h"
+#include "base/arguments.h"
 #include "base/pool.h"
 #include "base/size.h"
 #include "isa/isa.h"
 #include "nnacl.h"
 
-enum { MAX_DIMS = 25, MAX_SCALARS = 4, MAX_BUFFERS = 13 };
+// Statuses beside nnacl.h's. Either ends the program.
+enum {
+  CALL_STOPPED = -1,  // nothing is wrong with the call, but a check in it says to go no further
+  CALL_BAD_INDEX = -2,
+};
 
-// A status beside nnacl.h's: nothing is wrong with the call, but the program is to go no further.
-enum { CALL_STOPPED = -1 };
-
-typedef struct {
-  float *data;  // NULL where an optional buffer is absent
-  size_t length;
-  bool writable;
-} Buffer;
-
-typedef struct {
-  size_t dims[MAX_DIMS];
-  double scalars[MAX_SCALARS];
-  Buffer buffers[MAX_BUFFERS];
-} Arguments;
-
-typedef struct {
+typedef struct Call {
   const Kernels *kernels;
   bool planning;
   int status;
   char *scratch;
   size_t capacity, used, peak;  // bytes of scratch
+  ptrdiff_t bad_index;          // with CALL_BAD_INDEX: an index in the data, and its bound
+  size_t index_limit;
 } Call;
-
-typedef void Operation(Call *call, const Arguments *args);
 
 Call nnacl_planning_call(void);
 Call nnacl_running_call(void *scratch, size_t bytes);
@@ -49,40 +38,6 @@ static inline bool running(const Call *call) { return !call->planning && call->s
 static inline bool require(Call *call, bool condition) {
   if (!condition) call->status = NNACL_PARAM_INVALID;
   return call->status == NNACL_OK;
-}
-
-static inline const float *optional_input(Call *call, const Buffer *buffer, size_t length) {
-  require(call, !buffer->data || buffer->length == length);
-  return buffer->data;
-}
-
-static inline const float *input(Call *call, const Buffer *buffer, size_t length) {
-  require(call, buffer->data && buffer->length == length);
-  return buffer->data;
-}
-
-static inline float *optional_output(Call *call, const Buffer *buffer, size_t length) {
-  require(call, !buffer->data || (buffer->writable && buffer->length == length));
-  return buffer->data;
-}
-
-static inline float *output(Call *call, const Buffer *buffer, size_t length) {
-  require(call, buffer->data && buffer->writable && buffer->length == length);
-  return buffer->data;
-}
-
-// A double travels as the floats that have its bits, and is only as aligned as they are.
-enum { FLOATS_PER_DOUBLE = sizeof(double) / sizeof(float) };
-
-static inline double stored_double(const float *stored) {
-  double value;
-  memcpy(&value, stored, sizeof value);
-  return value;
-}
-
-// By convention, the first two scalars of an operation that ends in a clamp.
-static inline Clamp clamp_argument(const Arguments *args) {
-  return (Clamp){(float)args->scalars[0], (float)args->scalars[1]};
 }
 
 // How many tasks keep the threads evenly busy. Only for cuts that change no result's bits, and that

@@ -29,7 +29,8 @@ void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
 BackwardData nnacl_backward_chunks(Call *call, const Sweep *forward, size_t chunks,
                                    BackwardData data) {
   data.dw = nnacl_chunk_gradients(call, forward, chunks, data.dw);
-  if (data.norm_sums) data.norm_sums = nnacl_scratch(call, size_mul3(chunks, 2, forward->source_c));
+  if (forward->source_norm && data.dx)
+    data.norm_sums = nnacl_scratch(call, size_mul3(chunks, 2, forward->source_c));
   return data;
 }
 

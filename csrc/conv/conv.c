@@ -5,13 +5,12 @@
 
 static bool checked_axis(size_t size, size_t kernel, size_t stride, size_t dilation, size_t before,
                          size_t after, Axis *axis) {
-  if (size == 0 || kernel == 0 || stride == 0 || dilation == 0) return false;
-  size_t padded = size_add(size, size_add(before, after)), reach = size_mul(kernel - 1, dilation);
-  if (padded > SIZE_LIMIT || reach >= padded) return false;
+  size_t padding = size_add(before, after);
+  size_t count = window_count(size, kernel, stride, dilation, padding);
+  if (count == 0) return false;
   // A step past the end is never taken; bounding it keeps later arithmetic in range.
-  stride = size_min(stride, padded);
-  *axis = forward_axis(size, (padded - reach - 1) / stride + 1, stride, kernel,
-                       kernel == 1 ? 1 : dilation, before);
+  stride = size_min(stride, size + padding);
+  *axis = forward_axis(size, count, stride, kernel, kernel == 1 ? 1 : dilation, before);
   return true;
 }
 

@@ -88,9 +88,6 @@ static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t c
 // The one validator. Returns false, and sets the call's status, for a shape that is impossible.
 bool nnacl_conv_sweep(Call *call, const NnaclConv2d *p, Sweep *forward);
 
-// The dims are the fields of NnaclConv2d.
-bool nnacl_conv_uses_winograd(const size_t *dims);
-
 void nnacl_conv_forward(Call *call, const Sweep *forward, SweepData data);
 void nnacl_conv_grad_input(Call *call, const Sweep *forward, SweepData data);
 void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
@@ -106,7 +103,8 @@ float *nnacl_chunk_gradients(Call *call, const Sweep *forward, size_t chunks, fl
 void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
                                const float *partial, float *dw);
 
-// The same for a whole backward pass. A chunk's norm sums start at zero.
+// The same for a whole backward pass. With a source norm every chunk has norm sums, which start at
+// zero: taking them is what applies the norm's clamp to dx.
 BackwardData nnacl_backward_chunks(Call *call, const Sweep *forward, size_t chunks,
                                    BackwardData data);
 BackwardData nnacl_backward_chunk(const Sweep *forward, BackwardData all, size_t chunk);

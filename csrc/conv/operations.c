@@ -1,122 +1,188 @@
 // Convolution as operations of a program.
 #include "net/operations.h"
 
-#include <string.h>
-
 #include "conv/conv.h"
+#include "norm/layout.h"
 
-// The dims of all four operations are the fields of NnaclConv2d.
-static bool sweep_argument(Call *call, const Arguments *args, Sweep *forward) {
-  NnaclConv2d p;
-  memcpy(&p, args->dims, sizeof p);
-  return nnacl_conv_sweep(call, &p, forward);
+#define CONV(X)         \
+  X(size_t, batch)      \
+  X(size_t, in_h)       \
+  X(size_t, in_w)       \
+  X(size_t, in_c)       \
+  X(size_t, out_c)      \
+  X(size_t, kernel_h)   \
+  X(size_t, kernel_w)   \
+  X(size_t, stride_h)   \
+  X(size_t, stride_w)   \
+  X(size_t, dilation_h) \
+  X(size_t, dilation_w) \
+  X(size_t, pad_top)    \
+  X(size_t, pad_bottom) \
+  X(size_t, pad_left)   \
+  X(size_t, pad_right)  \
+  X(size_t, groups)
+
+// A batch norm that is applied to x as it is read.
+#define SOURCE_NORM(X)          \
+  X(Clamp, norm_clamp)          \
+  X(OptionalFloats, norm_saved) \
+  X(OptionalFloats, norm_bias)
+
+typedef struct {
+  SOURCE_NORM(DECLARE_ARGUMENT)
+} SourceNorm;
+
+static bool reads_norm(const Sweep *s) { return !is_depthwise(s) || s->source_c == s->dest_c; }
+
+// The sweep will point to `norm`.
+static bool add_source_norm(Call *call, const SourceNorm *args, Sweep *s, Affine *norm) {
+  const float *saved = BUFFER(norm_saved, NORM_SAVED_ROWS * s->source_c),
+              *bias = BUFFER(norm_bias, s->source_c);
+  if (!require(call, saved ? bias && reads_norm(s) : !bias)) return false;
+  if (saved) {
+    *norm = saved_affine(saved, s->source_c, bias, args->norm_clamp);
+    s->source_norm = norm;
+  }
+  return true;
 }
 
-bool nnacl_conv_uses_winograd(const size_t *dims) {
-  Call call = nnacl_planning_call();
-  NnaclConv2d p;
+// The moments are y's, for a batch norm after it.
+#define CONV_FORWARD(X)     \
+  CONV(X)                   \
+  SOURCE_NORM(X)            \
+  X(Clamp, clamp)           \
+  X(Floats, x)              \
+  X(Floats, weight)         \
+  X(OptionalFloats, bias)   \
+  X(OptionalFloats, addend) \
+  X(FloatsOut, y)           \
+  X(OptionalFloatsOut, moments)
+OPERATION(conv_forward, CONV_FORWARD) {
   Sweep s;
-  memcpy(&p, dims, sizeof p);
-  return nnacl_conv_sweep(&call, &p, &s) && nnacl_winograd_pays(call.kernels, &s);
-}
-
-// Scalars 2 and 3 are the clamp of the source's norm, and buffers 5 and 6 its `saved` and its bias.
-static void source_norm_argument(Call *call, const Arguments *args, Sweep *s, Affine *norm) {
-  const float *saved = optional_input(call, &args->buffers[5], 3 * s->source_c);
-  if (!saved || !require(call, !is_depthwise(s) || s->source_c == s->dest_c)) return;
-  *norm = (Affine){saved,
-                   saved + s->source_c,
-                   input(call, &args->buffers[6], s->source_c),
-                   {(float)args->scalars[2], (float)args->scalars[3]}};
-  s->source_norm = norm;
-}
-
-// The moments are for a batch norm after it.
-// low, high; x, w, bias?, addend?, y, the source's norm?, y's moments?
-void nnacl_op_conv_forward(Call *call, const Arguments *args) {
-  Sweep s;
-  if (!sweep_argument(call, args, &s)) return;
-  const Buffer *b = args->buffers;
   Affine norm;
-  source_norm_argument(call, args, &s, &norm);
-  size_t length = dest_length(&s, s.batch);
-  Epilogue epilogue = {optional_input(call, &b[2], s.dest_c), optional_input(call, &b[3], length),
-                       clamp_argument(args)};
-  nnacl_conv_forward(
-      call, &s,
-      (SweepData){input(call, &b[0], source_length(&s, s.batch)),
-                  input(call, &b[1], weights_length(&s)), output(call, &b[4], length), epilogue,
-                  optional_output(call, &b[7], 3 * s.dest_c)});
+  if (!nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s) ||
+      !add_source_norm(call, &GATHER(SourceNorm, SOURCE_NORM), &s, &norm))
+    return;
+  const size_t length = dest_length(&s, s.batch);
+  SweepData data = {.source = BUFFER(x, source_length(&s, s.batch)),
+                    .weights = BUFFER(weight, weights_length(&s)),
+                    .dest = BUFFER(y, length),
+                    .epilogue = {BUFFER(bias, s.dest_c), BUFFER(addend, length), args->clamp},
+                    .moments = BUFFER(moments, NORM_MOMENT_ROWS * s.dest_c)};
+  nnacl_conv_forward(call, &s, data);
 }
 
-// dy, w, addend?, dx
-void nnacl_op_conv_grad_input(Call *call, const Arguments *args) {
+#define CONV_GRAD_INPUT(X)  \
+  CONV(X)                   \
+  X(Floats, dy)             \
+  X(Floats, weight)         \
+  X(OptionalFloats, addend) \
+  X(FloatsOut, dx)
+OPERATION(conv_grad_input, CONV_GRAD_INPUT) {
   Sweep s;
-  if (!sweep_argument(call, args, &s)) return;
-  const Buffer *b = args->buffers;
-  size_t length = source_length(&s, s.batch);
-  Epilogue epilogue = {NULL, optional_input(call, &b[2], length), NO_CLAMP};
-  nnacl_conv_grad_input(call, &s,
-                        (SweepData){input(call, &b[0], dest_length(&s, s.batch)),
-                                    input(call, &b[1], weights_length(&s)),
-                                    output(call, &b[3], length), epilogue, NULL});
+  if (!nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s)) return;
+  const size_t length = source_length(&s, s.batch);
+  SweepData data = {.source = BUFFER(dy, dest_length(&s, s.batch)),
+                    .weights = BUFFER(weight, weights_length(&s)),
+                    .dest = BUFFER(dx, length),
+                    .epilogue = {NULL, BUFFER(addend, length), NO_CLAMP}};
+  nnacl_conv_grad_input(call, &s, data);
 }
 
-// dy, x, dw; optionally the source's norm
-void nnacl_op_conv_grad_weights(Call *call, const Arguments *args) {
+#define CONV_GRAD_WEIGHTS(X) \
+  CONV(X)                    \
+  SOURCE_NORM(X)             \
+  X(Floats, dy)              \
+  X(Floats, x)               \
+  X(FloatsOut, dweight)
+OPERATION(conv_grad_weights, CONV_GRAD_WEIGHTS) {
   Sweep s;
-  if (!sweep_argument(call, args, &s)) return;
-  const Buffer *b = args->buffers;
   Affine norm;
-  source_norm_argument(call, args, &s, &norm);
-  nnacl_conv_grad_weights(call, &s,
-                          (WeightsGradData){input(call, &b[0], dest_length(&s, s.batch)),
-                                            input(call, &b[1], source_length(&s, s.batch)),
-                                            output(call, &b[2], weights_length(&s))});
+  if (!nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s) ||
+      !add_source_norm(call, &GATHER(SourceNorm, SOURCE_NORM), &s, &norm))
+    return;
+  WeightsGradData data = {.dy = BUFFER(dy, dest_length(&s, s.batch)),
+                          .x = BUFFER(x, source_length(&s, s.batch)),
+                          .dw = BUFFER(dweight, weights_length(&s))};
+  nnacl_conv_grad_weights(call, &s, data);
 }
 
 static bool every_pixel_has_taps(const Axis *axis) {
   return axis->spacing == 1 && axis->taps >= axis->stride;
 }
 
-// For depthwise and 1x1 convolutions. Scalars 0 and 1 are the clamp of the norm after it.
-// dy, x, w, addend?, dx, the source's norm?, that norm's sums?, dw;
-// optionally the next norm's input, `saved`, bias and line
-void nnacl_op_conv_backward(Call *call, const Arguments *args) {
+typedef void JointBackward(Call *call, const Sweep *forward, BackwardData data);
+
+// NULL where no algorithm gives both gradients at once.
+static JointBackward *joint_backward(const Sweep *s) {
+  if (s->batch == 0) return NULL;
+  if (s->groups == 1 && is_pointwise(&s->h) && is_pointwise(&s->w)) return nnacl_pointwise_backward;
+  if (s->groups == 1 && nnacl_winograd_fits(s)) return nnacl_winograd_backward;
+  const bool depthwise = s->groups == s->source_c && s->groups == s->dest_c &&
+                         every_pixel_has_taps(&s->h) && every_pixel_has_taps(&s->w);
+  return depthwise ? nnacl_depthwise_backward : NULL;
+}
+
+// With the four `next` buffers, dy is the gradient of the output of a batch norm after this. With a
+// source norm, dx is that of the source norm's output, and is zero outside its clamp.
+#define CONV_BACKWARD(X)        \
+  CONV(X)                       \
+  SOURCE_NORM(X)                \
+  X(Clamp, next_clamp)          \
+  X(Floats, dy)                 \
+  X(Floats, x)                  \
+  X(Floats, weight)             \
+  X(OptionalFloats, addend)     \
+  X(OptionalFloats, next_x)     \
+  X(OptionalFloats, next_saved) \
+  X(OptionalFloats, next_bias)  \
+  X(OptionalFloats, next_line)  \
+  X(FloatsOut, dx)              \
+  X(FloatsOut, dweight)         \
+  X(OptionalFloatsOut, norm_sums)
+OPERATION(conv_backward, CONV_BACKWARD) {
   Sweep s;
-  if (!sweep_argument(call, args, &s)) return;
-  const Buffer *b = args->buffers;
-  const size_t x_length = source_length(&s, s.batch), y_length = dest_length(&s, s.batch);
   Affine norm;
-  source_norm_argument(call, args, &s, &norm);
-  BackwardData data = {input(call, &b[0], y_length),
-                       input(call, &b[1], x_length),
-                       input(call, &b[2], weights_length(&s)),
-                       optional_input(call, &b[3], x_length),
-                       output(call, &b[4], x_length),
-                       output(call, &b[8], weights_length(&s)),
-                       optional_output(call, &b[7], 2 * s.source_c),
-                       NULL};
-  NormGrad dy_norm;
-  if (b[9].data) {
-    const float *saved = input(call, &b[10], 3 * s.dest_c),
-                *line = input(call, &b[12], 2 * s.dest_c);
-    if (call->status != NNACL_OK) return;
-    dy_norm =
-        (NormGrad){{saved, saved + s.dest_c, input(call, &b[11], s.dest_c), clamp_argument(args)},
-                   line,
-                   line + s.dest_c,
-                   input(call, &b[9], y_length)};
-    data.dy_norm = &dy_norm;
-  }
-  const bool pointwise = s.groups == 1 && is_pointwise(&s.h) && is_pointwise(&s.w);
-  const bool depthwise = s.groups == s.source_c && s.groups == s.dest_c &&
-                         every_pixel_has_taps(&s.h) && every_pixel_has_taps(&s.w);
-  const bool winograd = s.groups == 1 && nnacl_winograd_fits(&s);
-  if (!require(call, (pointwise || depthwise || winograd) && s.batch > 0 &&
-                         !s.source_norm == !data.norm_sums))
+  if (!nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s) ||
+      !add_source_norm(call, &GATHER(SourceNorm, SOURCE_NORM), &s, &norm))
     return;
-  (pointwise  ? nnacl_pointwise_backward
-   : winograd ? nnacl_winograd_backward
-              : nnacl_depthwise_backward)(call, &s, data);
+  const size_t x_length = source_length(&s, s.batch), y_length = dest_length(&s, s.batch);
+  BackwardData data = {.dy = BUFFER(dy, y_length),
+                       .x = BUFFER(x, x_length),
+                       .weights = BUFFER(weight, weights_length(&s)),
+                       .addend = BUFFER(addend, x_length),
+                       .dx = BUFFER(dx, x_length),
+                       .dw = BUFFER(dweight, weights_length(&s)),
+                       .norm_sums = BUFFER(norm_sums, NORM_SUM_ROWS * s.source_c)};
+  const float *y = BUFFER(next_x, y_length), *bias = BUFFER(next_bias, s.dest_c),
+              *saved = BUFFER(next_saved, NORM_SAVED_ROWS * s.dest_c),
+              *line = BUFFER(next_line, NORM_LINE_ROWS * s.dest_c);
+  JointBackward *backward = joint_backward(&s);
+  require(call, y ? saved && bias && line : !saved && !bias && !line);
+  if (!require(call, backward && (s.source_norm || !data.norm_sums))) return;
+  NormGrad next;
+  if (y) {
+    next =
+        (NormGrad){saved_affine(saved, s.dest_c, bias, args->next_clamp), line, line + s.dest_c, y};
+    data.dy_norm = &next;
+  }
+  backward(call, &s, data);
+}
+
+// The last two do no work. Whether they are valid answers a question about a shape.
+
+// Whether conv_backward runs, with the algorithm that the separate passes would choose.
+OPERATION(conv_has_joint_backward, CONV) {
+  Sweep s;
+  if (!nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s)) return;
+  JointBackward *backward = joint_backward(&s);
+  require(call, backward);
+  if (backward == nnacl_winograd_backward) require(call, nnacl_winograd_pays(call->kernels, &s));
+  if (backward == nnacl_depthwise_backward) require(call, is_depthwise(&s));
+}
+
+// Whether conv_forward and conv_grad_weights accept a source norm.
+OPERATION(conv_reads_norm, CONV) {
+  Sweep s;
+  if (nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s)) require(call, reads_norm(&s));
 }

@@ -7,12 +7,17 @@
 #define EACH_FAMILY(X) \
   X(activation)        \
   X(arithmetic)        \
+  X(copy)              \
   X(depthwise)         \
+  X(index)             \
+  X(gemm)              \
   X(loss)              \
   X(matmul)            \
   X(norm)              \
   X(optimizer)         \
   X(pooling)           \
+  X(random)            \
+  X(reduce)            \
   X(rows)              \
   X(winograd)
 

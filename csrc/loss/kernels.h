@@ -3,8 +3,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// nnacl_py/losses.py uses these numbers.
-typedef enum { LOSS_SQUARED, LOSS_HUBER, LOSS_LOGISTIC, LOSS_KINDS } LossKind;
+#define EACH_LOSS(X) \
+  X(SQUARED)         \
+  X(HUBER)           \
+  X(LOGISTIC)
+
+#define LOSS_MEMBER(name) LOSS_##name,
+typedef enum { EACH_LOSS(LOSS_MEMBER) } LossKind;
+#define LossKind_FIELD CHOICE_FIELD(EACH_LOSS)
 
 struct loss_kernels {
   float (*cross_entropy)(const float *logits, const float *targets, uint32_t label, float smoothing,

@@ -6,30 +6,32 @@
 #include "base/float_mode.h"
 #include "net/operations.h"
 
-Operation *nnacl_find_operation(const char *name) {
+const Operation *nnacl_find_operation(const char *name) {
 #define MATCH_OPERATION(operation) \
-  if (strcmp(name, #operation) == 0) return nnacl_op_##operation;
+  if (strcmp(name, #operation) == 0) return nnacl_op_##operation();
   EACH_OPERATION(MATCH_OPERATION)
   return NULL;
 }
 
 int nnacl_plan_instruction(const Instruction *instruction, size_t *scratch_bytes) {
   Call call = nnacl_planning_call();
-  instruction->operation(&call, &instruction->args);
+  instruction->operation->run(&call, instruction->args);
   *scratch_bytes = nnacl_planned_bytes(&call);
   return call.status;
 }
 
-int nnacl_run_program(const Instruction *program, size_t count, void *scratch, size_t scratch_bytes,
-                      double *seconds) {
+Outcome nnacl_run_program(const Instruction *program, size_t count, void *scratch,
+                          size_t scratch_bytes, double *seconds) {
   Call call = nnacl_running_call(scratch, scratch_bytes);
   FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
-  for (size_t i = 0; i < count && call.status == NNACL_OK; i++) {
+  size_t i = 0;
+  for (; i < count; i++) {
     double start = seconds ? clock_seconds() : 0;
     call.used = 0;
-    program[i].operation(&call, &program[i].args);
+    program[i].operation->run(&call, program[i].args);
     if (seconds) seconds[i] = clock_seconds() - start;
+    if (call.status != NNACL_OK) break;
   }
   swap_float_mode(mode);
-  return call.status;
+  return (Outcome){call.status, i, call.bad_index, call.index_limit};
 }

@@ -4,17 +4,23 @@
 #include "base/call.h"
 
 typedef struct {
-  Operation *operation;
-  Arguments args;
+  const Operation *operation;
+  void *args;
 } Instruction;
 
-// NULL for an unknown name.
-Operation *nnacl_find_operation(const char *name);
+typedef struct {
+  int status;
+  size_t instruction;  // the one that ended the program, unless the status is NNACL_OK
+  ptrdiff_t bad_index;
+  size_t index_limit;
+} Outcome;
 
-// Checks the instruction's arguments and gives the scratch that it needs.
+// NULL for an unknown name.
+const Operation *nnacl_find_operation(const char *name);
+
+// Checks the instruction's arguments and gives the scratch that it needs. Reads no buffer.
 int nnacl_plan_instruction(const Instruction *instruction, size_t *scratch_bytes);
 
-// `seconds`, unless NULL, receives the time of each instruction. Returns CALL_STOPPED if one of
-// them ended the program early.
-int nnacl_run_program(const Instruction *program, size_t count, void *scratch, size_t scratch_bytes,
-                      double *seconds);
+// `seconds`, unless NULL, receives the time of each instruction.
+Outcome nnacl_run_program(const Instruction *program, size_t count, void *scratch,
+                          size_t scratch_bytes, double *seconds);

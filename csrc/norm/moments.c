@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "norm/layout.h"
+
 enum { PARTS_AT_ONCE = 32 };
 
 MomentParts nnacl_moment_parts(Call *call, size_t count, size_t channels) {
@@ -31,6 +33,5 @@ void nnacl_merge_moments(Call *call, MomentParts parts, float *moments) {
     nnacl_parallel(call, (Job){merge_some, &job, job.to.count, PARTS_AT_ONCE * parts.channels, 0});
     parts = job.to;
   } while (parts.count > 1);
-  if (running(call))
-    memcpy(moments, parts.data, (MOMENT_ROWS - 1) * parts.channels * sizeof(float));
+  if (running(call)) memcpy(moments, parts.data, NORM_MOMENT_ROWS * parts.channels * sizeof(float));
 }

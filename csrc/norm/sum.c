@@ -57,10 +57,15 @@ void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sum
                     sums);
 }
 
-// samples, rows, columns; x, sums
-void nnacl_op_sum(Call *call, const Arguments *args) {
-  size_t samples = args->dims[0], rows = args->dims[1], columns = args->dims[2];
-  const float *x = input(call, &args->buffers[0], size_mul3(samples, rows, columns));
-  float *sums = output(call, &args->buffers[1], size_mul(samples, columns));
-  nnacl_sum_columns(call, (ColumnTerms){.x = x, .rows = rows, .columns = columns}, samples, sums);
+#define SUM(X)       \
+  X(size_t, samples) \
+  X(size_t, rows)    \
+  X(size_t, columns) \
+  X(Floats, x)       \
+  X(FloatsOut, y)
+OPERATION(sum, SUM) {
+  ColumnTerms terms = {.x = BUFFER(x, size_mul3(args->samples, args->rows, args->columns)),
+                       .rows = args->rows,
+                       .columns = args->columns};
+  nnacl_sum_columns(call, terms, args->samples, BUFFER(y, size_mul(args->samples, args->columns)));
 }

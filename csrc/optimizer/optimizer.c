@@ -1,7 +1,5 @@
-// Updates of one parameter array. Settings are read from a buffer of doubles at each run, since
-// they change between steps. The one dim of every operation here is the array's length.
-#include <string.h>
-
+// Updates of one parameter array. Each setting is a buffer of one double, since it may change
+// between steps.
 #include "net/operations.h"
 #include "optimizer/kernels.h"
 
@@ -16,16 +14,10 @@ typedef struct {
   AdamStep adam;
 } Update;
 
-// The first three buffers are settings, w and g. Returns whether to go on.
-static bool update_arguments(Call *call, const Arguments *args, Update *update, void *settings,
-                             size_t bytes) {
-  const float *stored = input(call, &args->buffers[0], bytes / sizeof(float));
-  update->kernels = call->kernels;
-  update->length = args->dims[0];
-  update->w = output(call, &args->buffers[1], update->length);
-  update->g = input(call, &args->buffers[2], update->length);
-  if (running(call)) memcpy(settings, stored, bytes);
-  return running(call);
+// Zero until the operation runs.
+static double setting(Call *call, Doubles stored) {
+  require(call, stored.length == 1);
+  return running(call) ? *stored.data : 0;
 }
 
 static void sgd_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
@@ -35,14 +27,25 @@ static void sgd_strips(const void *context, size_t begin, size_t end, float *wor
                              s.count);
 }
 
-// settings, w, g, velocity?
-void nnacl_op_sgd(Call *call, const Arguments *args) {
-  struct {
-    double lr, momentum, weight_decay, nesterov;
-  } s;
-  Update update = {.m = optional_output(call, &args->buffers[3], args->dims[0])};
-  if (!update_arguments(call, args, &update, &s, sizeof s)) return;
-  update.sgd = (SgdStep){(float)s.lr, (float)s.momentum, (float)s.weight_decay, s.nesterov != 0};
+#define SGD(X)             \
+  X(size_t, length)        \
+  X(Doubles, lr)           \
+  X(Doubles, momentum)     \
+  X(Doubles, weight_decay) \
+  X(Doubles, nesterov)     \
+  X(FloatsOut, value)      \
+  X(Floats, grad)          \
+  X(OptionalFloatsOut, velocity)
+OPERATION(sgd, SGD) {
+  Update update = {.kernels = call->kernels,
+                   .length = args->length,
+                   .w = BUFFER(value, args->length),
+                   .g = BUFFER(grad, args->length),
+                   .m = BUFFER(velocity, args->length),
+                   .sgd = {.lr = (float)setting(call, args->lr),
+                           .momentum = (float)setting(call, args->momentum),
+                           .weight_decay = (float)setting(call, args->weight_decay),
+                           .nesterov = setting(call, args->nesterov) != 0}};
   nnacl_parallel(call, strip_job(sgd_strips, &update, update.length, 6));
 }
 
@@ -53,49 +56,73 @@ static void adam_strips(const void *context, size_t begin, size_t end, float *wo
                               u->v + s.first, s.count);
 }
 
-// settings, w, g, m, v, steps (an int64, which this counts up)
-void nnacl_op_adam(Call *call, const Arguments *args) {
-  struct {
-    double lr, beta1, beta2, eps, weight_decay, decoupled_decay;
-  } s;
-  uint64_t steps;
-  Update update = {.m = output(call, &args->buffers[3], args->dims[0]),
-                   .v = output(call, &args->buffers[4], args->dims[0])};
-  float *stored_steps = output(call, &args->buffers[5], sizeof steps / sizeof(float));
-  if (!update_arguments(call, args, &update, &s, sizeof s)) return;
-  memcpy(&steps, stored_steps, sizeof steps);
-  steps++;
-  memcpy(stored_steps, &steps, sizeof steps);
-  update.adam = (AdamStep){.step_size = (float)(s.lr / (1 - pow(s.beta1, (double)steps))),
-                           .rate1 = (float)(1 - s.beta1),
-                           .rate2 = (float)(1 - s.beta2),
-                           .correction2 = (float)(1 / sqrt(1 - pow(s.beta2, (double)steps))),
-                           .eps = (float)s.eps,
-                           .weight_decay = (float)s.weight_decay,
-                           .shrink = (float)(1 - s.lr * s.decoupled_decay)};
+// Counts `steps` up.
+#define ADAM(X)               \
+  X(size_t, length)           \
+  X(Doubles, lr)              \
+  X(Doubles, beta1)           \
+  X(Doubles, beta2)           \
+  X(Doubles, eps)             \
+  X(Doubles, weight_decay)    \
+  X(Doubles, decoupled_decay) \
+  X(FloatsOut, value)         \
+  X(Floats, grad)             \
+  X(FloatsOut, mean)          \
+  X(FloatsOut, square)        \
+  X(CountsOut, steps)
+OPERATION(adam, ADAM) {
+  const double lr = setting(call, args->lr), beta1 = setting(call, args->beta1),
+               beta2 = setting(call, args->beta2), eps = setting(call, args->eps),
+               weight_decay = setting(call, args->weight_decay),
+               decoupled_decay = setting(call, args->decoupled_decay);
+  Update update = {.kernels = call->kernels,
+                   .length = args->length,
+                   .w = BUFFER(value, args->length),
+                   .g = BUFFER(grad, args->length),
+                   .m = BUFFER(mean, args->length),
+                   .v = BUFFER(square, args->length)};
+  uint64_t *count = BUFFER(steps, 1);
+  if (!running(call)) return;
+  const double steps = (double)++*count;
+  update.adam = (AdamStep){.step_size = (float)(lr / (1 - pow(beta1, steps))),
+                           .rate1 = (float)(1 - beta1),
+                           .rate2 = (float)(1 - beta2),
+                           .correction2 = (float)(1 / sqrt(1 - pow(beta2, steps))),
+                           .eps = (float)eps,
+                           .weight_decay = (float)weight_decay,
+                           .shrink = (float)(1 - lr * decoupled_decay)};
   nnacl_parallel(call, strip_job(adam_strips, &update, update.length, 12));
 }
 
 typedef struct {
   const Kernels *kernels;
   size_t length;
-  const float *x, *factors;
+  float a, b;
+  const float *x;
   float *y;
 } Blend;
 
 static void blend_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
   const Blend *job = context;
   Span s = strip_span(job->length, begin, end);
-  job->kernels->optimizer->blend(job->factors[0], job->x + s.first, job->factors[1],
-                                 job->y + s.first, s.count);
+  job->kernels->optimizer->blend(job->a, job->x + s.first, job->b, job->y + s.first, s.count);
 }
 
-// x, (a, b), y: y = a * x + b * y
-void nnacl_op_blend(Call *call, const Arguments *args) {
-  size_t length = args->dims[0];
-  Blend job = {call->kernels, length, input(call, &args->buffers[0], length),
-               input(call, &args->buffers[1], 2), output(call, &args->buffers[2], length)};
-  nnacl_parallel(call, strip_job(blend_strips, &job, length, 4));
+// y = a * x + b * y
+#define BLEND(X)    \
+  X(size_t, length) \
+  X(Doubles, a)     \
+  X(Doubles, b)     \
+  X(Floats, x)      \
+  X(FloatsOut, y)
+OPERATION(blend, BLEND) {
+  Blend job = {.kernels = call->kernels,
+               .length = args->length,
+               .a = (float)setting(call, args->a),
+               .b = (float)setting(call, args->b),
+               .x = BUFFER(x, args->length),
+               .y = BUFFER(y, args->length)};
+  nnacl_parallel(call, strip_job(blend_strips, &job, job.length, 4));
 }
 
 typedef struct {
@@ -113,27 +140,32 @@ static void square_pieces(const void *context, size_t begin, size_t end, float *
   }
 }
 
-// x, total (a double, which this adds to)
-void nnacl_op_sum_squares(Call *call, const Arguments *args) {
-  size_t length = args->dims[0], pieces = divide_up(length, SQUARES_PIECE);
-  float *stored = output(call, &args->buffers[1], FLOATS_PER_DOUBLE);
-  Squares job = {call->kernels, length, input(call, &args->buffers[0], length),
-                 (double *)nnacl_scratch(call, pieces * FLOATS_PER_DOUBLE)};
+// The first array overwrites the total, and the others add to it.
+#define SUM_SQUARES(X) \
+  X(size_t, length)    \
+  X(Flag, first)       \
+  X(Floats, x)         \
+  X(DoublesOut, total)
+OPERATION(sum_squares, SUM_SQUARES) {
+  const size_t pieces = divide_up(args->length, SQUARES_PIECE);
+  double *total = BUFFER(total, 1);
+  Squares job = {call->kernels, args->length, BUFFER(x, args->length),
+                 (double *)nnacl_scratch(call, pieces * sizeof(double) / sizeof(float))};
   nnacl_parallel(call, (Job){square_pieces, &job, pieces, SQUARES_PIECE / 2, 0});
   if (!running(call)) return;
-  double total = stored_double(stored);
-  for (size_t piece = 0; piece < pieces; piece++) total += job.sums[piece];
-  memcpy(stored, &total, sizeof total);
+  if (args->first) *total = 0;
+  for (size_t piece = 0; piece < pieces; piece++) *total += job.sums[piece];
 }
 
-// g, the sum of all gradients' squares, the limit on their norm (doubles)
-void nnacl_op_clip(Call *call, const Arguments *args) {
-  size_t length = args->dims[0];
-  float *g = output(call, &args->buffers[0], length);
-  const float *squares = input(call, &args->buffers[1], FLOATS_PER_DOUBLE),
-              *limit = input(call, &args->buffers[2], FLOATS_PER_DOUBLE);
-  if (!running(call)) return;
-  double factor = stored_double(limit) / (sqrt(stored_double(squares)) + 1e-6);
-  Blend job = {call->kernels, length, g, (float[]){(float)factor, 0}, g};
-  if (factor < 1) nnacl_parallel(call, strip_job(blend_strips, &job, length, 4));
+// `squares` is the sum over all gradients, and `limit` bounds their norm.
+#define CLIP(X)       \
+  X(size_t, length)   \
+  X(FloatsOut, grad)  \
+  X(Doubles, squares) \
+  X(Doubles, limit)
+OPERATION(clip, CLIP) {
+  float *grad = BUFFER(grad, args->length);
+  const double factor = setting(call, args->limit) / (sqrt(setting(call, args->squares)) + 1e-6);
+  Blend job = {call->kernels, args->length, (float)factor, 0, grad, grad};
+  if (factor < 1) nnacl_parallel(call, strip_job(blend_strips, &job, job.length, 4));
 }

@@ -12,7 +12,8 @@ typedef struct {
   bool count_padding, maximum;
   Axis h, w;
   Clamp clamp;
-  const float *source, *saved_winners;
+  size_t x_length, y_length;
+  const float *source, *saved_winners;  // winners are integers, in vectors of floats
   float *dest, *winners;
 } Pool;
 
@@ -89,54 +90,108 @@ static void backward_rows(const void *context, size_t begin, size_t end, float *
   }
 }
 
-// dims: size, count, window, stride, pad before, pad after
-static Axis axis_argument(Call *call, const size_t *d) {
-  size_t last_start = size_mul(d[1] - 1, d[3]);
-  require(call, d[0] && d[1] && d[3] && d[4] < d[2] &&
-                    size_max(d[2], size_max(d[3], d[5])) <= INT32_MAX &&
-                    last_start < size_add(d[0], d[4]));
-  return forward_axis(d[0], d[1], d[3], d[2], 1, d[4]);
+#define POOL(X)         \
+  X(size_t, batch)      \
+  X(size_t, channels)   \
+  X(size_t, in_h)       \
+  X(size_t, in_w)       \
+  X(size_t, out_h)      \
+  X(size_t, out_w)      \
+  X(size_t, window_h)   \
+  X(size_t, window_w)   \
+  X(size_t, stride_h)   \
+  X(size_t, stride_w)   \
+  X(size_t, pad_top)    \
+  X(size_t, pad_bottom) \
+  X(size_t, pad_left)   \
+  X(size_t, pad_right)
+
+typedef struct {
+  POOL(DECLARE_ARGUMENT)
+} PoolShape;
+
+// Every window must hold some of the input.
+static Axis checked_axis(Call *call, size_t size, size_t count, size_t window, size_t stride,
+                         size_t before, size_t after) {
+  const bool valid = require(call, size && count && stride && before < window &&
+                                       size_max(window, size_max(stride, after)) <= INT32_MAX &&
+                                       size_mul(count - 1, stride) < size_add(size, before));
+  return valid ? forward_axis(size, count, stride, window, 1, before) : (Axis){0};
 }
 
-// The dims of all four operations: batch, channels, both axes, whether padding counts.
-static void run_pool(Call *call, const Arguments *args, bool maximum, bool backward) {
-  const size_t *d = args->dims;
-  const Buffer *b = args->buffers;
-  Pool pool = {.kernels = call->kernels,
-               .batch = d[0],
-               .channels = d[1],
-               .h = axis_argument(call, d + 2),
-               .pad_bottom = d[7],
-               .w = axis_argument(call, d + 8),
-               .pad_right = d[13],
-               .count_padding = d[14],
-               .maximum = maximum,
-               .clamp = clamp_argument(args)};
-  size_t window = size_mul(pool.h.taps, pool.w.taps);
-  size_t in = size_mul4(pool.batch, pool.h.source, pool.w.source, pool.channels);
-  size_t out = size_mul4(pool.batch, pool.h.count, pool.w.count, pool.channels);
-  pool.source = input(call, &b[0], backward ? out : in);
-  pool.dest = output(call, &b[1], backward ? in : out);
-  if (maximum && backward) pool.saved_winners = input(call, &b[2], out);
-  if (maximum && !backward) pool.winners = optional_output(call, &b[2], out);
-  if (!require(call, window < INT32_MAX) || pool.batch == 0) return;
-  size_t rows = pool.batch * (backward ? pool.h.source : pool.h.count);
-  nnacl_parallel(call, (Job){backward ? backward_rows : forward_rows, &pool, rows,
-                             size_mul(out, window) / rows / 4, 0});
+static Pool checked_pool(Call *call, PoolShape s) {
+  require(call, size_mul(s.window_h, s.window_w) < INT32_MAX);
+  return (Pool){
+      .kernels = call->kernels,
+      .batch = s.batch,
+      .channels = s.channels,
+      .h = checked_axis(call, s.in_h, s.out_h, s.window_h, s.stride_h, s.pad_top, s.pad_bottom),
+      .w = checked_axis(call, s.in_w, s.out_w, s.window_w, s.stride_w, s.pad_left, s.pad_right),
+      .pad_bottom = s.pad_bottom,
+      .pad_right = s.pad_right,
+      .x_length = size_mul4(s.batch, s.in_h, s.in_w, s.channels),
+      .y_length = size_mul4(s.batch, s.out_h, s.out_w, s.channels)};
 }
 
-// low, high; x, y, winners?
-void nnacl_op_max_pool(Call *call, const Arguments *args) { run_pool(call, args, true, false); }
-
-// dy, dx, winners
-void nnacl_op_max_pool_grad(Call *call, const Arguments *args) { run_pool(call, args, true, true); }
-
-// x, y
-void nnacl_op_average_pool(Call *call, const Arguments *args) {
-  run_pool(call, args, false, false);
+static void run_pool(Call *call, const Pool *pool, bool backward) {
+  if (call->status != NNACL_OK || pool->y_length == 0) return;
+  size_t rows = pool->batch * (backward ? pool->h.source : pool->h.count);
+  size_t cycles = size_mul3(pool->y_length, pool->h.taps, pool->w.taps) / rows / 4;
+  nnacl_parallel(call, (Job){backward ? backward_rows : forward_rows, pool, rows, cycles, 0});
 }
 
-// dy, dx
-void nnacl_op_average_pool_grad(Call *call, const Arguments *args) {
-  run_pool(call, args, false, true);
+#define MAX_POOL(X) \
+  POOL(X)           \
+  X(Clamp, clamp)   \
+  X(Floats, x)      \
+  X(FloatsOut, y)   \
+  X(OptionalIntegersOut, winners)
+OPERATION(max_pool, MAX_POOL) {
+  Pool pool = checked_pool(call, GATHER(PoolShape, POOL));
+  pool.maximum = true;
+  pool.clamp = args->clamp;
+  pool.source = BUFFER(x, pool.x_length);
+  pool.dest = BUFFER(y, pool.y_length);
+  pool.winners = (float *)BUFFER(winners, pool.y_length);
+  run_pool(call, &pool, false);
+}
+
+#define MAX_POOL_GRAD(X) \
+  POOL(X)                \
+  X(Floats, dy)          \
+  X(Integers, winners)   \
+  X(FloatsOut, dx)
+OPERATION(max_pool_grad, MAX_POOL_GRAD) {
+  Pool pool = checked_pool(call, GATHER(PoolShape, POOL));
+  pool.maximum = true;
+  pool.source = BUFFER(dy, pool.y_length);
+  pool.saved_winners = (const float *)BUFFER(winners, pool.y_length);
+  pool.dest = BUFFER(dx, pool.x_length);
+  run_pool(call, &pool, true);
+}
+
+#define AVERAGE_POOL(X)  \
+  POOL(X)                \
+  X(Flag, count_padding) \
+  X(Floats, x)           \
+  X(FloatsOut, y)
+OPERATION(average_pool, AVERAGE_POOL) {
+  Pool pool = checked_pool(call, GATHER(PoolShape, POOL));
+  pool.count_padding = args->count_padding;
+  pool.source = BUFFER(x, pool.x_length);
+  pool.dest = BUFFER(y, pool.y_length);
+  run_pool(call, &pool, false);
+}
+
+#define AVERAGE_POOL_GRAD(X) \
+  POOL(X)                    \
+  X(Flag, count_padding)     \
+  X(Floats, dy)              \
+  X(FloatsOut, dx)
+OPERATION(average_pool_grad, AVERAGE_POOL_GRAD) {
+  Pool pool = checked_pool(call, GATHER(PoolShape, POOL));
+  pool.count_padding = args->count_padding;
+  pool.source = BUFFER(dy, pool.y_length);
+  pool.dest = BUFFER(dx, pool.x_length);
+  run_pool(call, &pool, true);
 }

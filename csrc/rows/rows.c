@@ -1,5 +1,4 @@
-// Layer normalisation and softmax. The dims of all four operations: rows, columns; softmax
-// adds whether to take the logarithm.
+// Layer normalisation and softmax, which work on each row of a matrix.
 #include "copy/copy.h"
 #include "net/operations.h"
 #include "norm/sum.h"
@@ -14,40 +13,44 @@ typedef struct {
   float *result, *normal, *inverses;
 } Rows;
 
-// The first two buffers are always the source and the result.
-static Rows rows_arguments(Call *call, const Arguments *args, size_t *length) {
-  *length = size_mul(args->dims[0], args->dims[1]);
-  return (Rows){.kernels = call->kernels,
-                .columns = args->dims[1],
-                .logarithm = args->dims[2],
-                .source = input(call, &args->buffers[0], *length),
-                .result = optional_output(call, &args->buffers[1], *length)};
-}
-
-static void each_row(Call *call, const Arguments *args, RangeFunction *run, const Rows *job) {
-  if (job->result) nnacl_parallel(call, (Job){run, job, args->dims[0], 60 + job->columns, 0});
+static void each_row(Call *call, RangeFunction *run, const Rows *job, size_t rows) {
+  nnacl_parallel(call, (Job){run, job, rows, 60 + job->columns, 0});
 }
 
 static void layer_norm_rows(const void *context, size_t begin, size_t end,
                             float *workspace UNUSED) {
   const Rows *job = context;
   for (size_t row = begin, at = begin * job->columns; row < end; row++, at += job->columns) {
-    job->inverses[row] = job->kernels->rows->layer_norm(
+    const float inverse = job->kernels->rows->layer_norm(
         job->source + at, job->weight, job->bias, job->eps, job->normal ? job->normal + at : NULL,
         job->result + at, job->columns);
+    if (job->inverses) job->inverses[row] = inverse;
   }
 }
 
-// eps; x, y, weight, bias, normal?, inverse deviations
-void nnacl_op_layer_norm(Call *call, const Arguments *args) {
-  size_t length;
-  Rows job = rows_arguments(call, args, &length);
-  job.eps = (float)args->scalars[0];
-  job.weight = input(call, &args->buffers[2], job.columns);
-  job.bias = input(call, &args->buffers[3], job.columns);
-  job.normal = optional_output(call, &args->buffers[4], length);
-  job.inverses = output(call, &args->buffers[5], args->dims[0]);
-  each_row(call, args, layer_norm_rows, &job);
+// `normal` is y before the weight and bias, and `inverses` are those of the rows' deviations.
+#define LAYER_NORM(X)          \
+  X(size_t, rows)              \
+  X(size_t, columns)           \
+  X(double, eps)               \
+  X(Floats, x)                 \
+  X(Floats, weight)            \
+  X(Floats, bias)              \
+  X(FloatsOut, y)              \
+  X(OptionalFloatsOut, normal) \
+  X(OptionalFloatsOut, inverses)
+OPERATION(layer_norm, LAYER_NORM) {
+  const size_t columns = args->columns, length = size_mul(args->rows, columns);
+  Rows job = {.kernels = call->kernels,
+              .columns = columns,
+              .eps = (float)args->eps,
+              .source = BUFFER(x, length),
+              .weight = BUFFER(weight, columns),
+              .bias = BUFFER(bias, columns),
+              .result = BUFFER(y, length),
+              .normal = BUFFER(normal, length),
+              .inverses = BUFFER(inverses, args->rows)};
+  if (length || job.inverses) each_row(call, layer_norm_rows, &job, args->rows);
 }
 
 static void layer_norm_grad_rows(const void *context, size_t begin, size_t end,
@@ -59,25 +62,40 @@ static void layer_norm_grad_rows(const void *context, size_t begin, size_t end,
   }
 }
 
-// dy, dx?, weight, normal, inverse deviations, dweight?, dbias?
-void nnacl_op_layer_norm_grad(Call *call, const Arguments *args) {
-  size_t length, rows = args->dims[0], columns = args->dims[1];
-  Rows job = rows_arguments(call, args, &length);
-  job.weight = input(call, &args->buffers[2], columns);
-  job.saved = input(call, &args->buffers[3], length);
-  job.saved_inverses = input(call, &args->buffers[4], rows);
-  if (args->buffers[5].data) {
-    float *dweight = output(call, &args->buffers[5], columns),
-          *dbias = output(call, &args->buffers[6], columns);
-    float *zeros = nnacl_scratch(call, columns), *sums = nnacl_scratch(call, 2 * columns);
-    nnacl_copy(call, NULL, zeros, columns);
-    ColumnTerms terms = {
-        SUM_NORM_GRAD, job.saved, job.source, rows, columns, 0, {zeros, NULL, NULL, NO_CLAMP}};
-    nnacl_sum_columns(call, terms, 1, sums);
-    if (running(call)) nnacl_copy(call, sums, dbias, columns);
-    if (running(call)) nnacl_copy(call, sums + columns, dweight, columns);
-  }
-  each_row(call, args, layer_norm_grad_rows, &job);
+static void parameter_gradients(Call *call, const Rows *job, size_t rows, float *dweight,
+                                float *dbias) {
+  const size_t columns = job->columns;
+  float *zeros = nnacl_scratch(call, columns), *sums = nnacl_scratch(call, 2 * columns);
+  if (running(call)) nnacl_copy(call, NULL, zeros, columns);
+  ColumnTerms terms = {
+      SUM_NORM_GRAD, job->saved, job->source, rows, columns, 0, {zeros, NULL, NULL, NO_CLAMP}};
+  nnacl_sum_columns(call, terms, 1, sums);
+  if (running(call) && dbias) nnacl_copy(call, sums, dbias, columns);
+  if (running(call) && dweight) nnacl_copy(call, sums + columns, dweight, columns);
+}
+
+#define LAYER_NORM_GRAD(X)      \
+  X(size_t, rows)               \
+  X(size_t, columns)            \
+  X(Floats, dy)                 \
+  X(Floats, weight)             \
+  X(Floats, normal)             \
+  X(Floats, inverses)           \
+  X(OptionalFloatsOut, dx)      \
+  X(OptionalFloatsOut, dweight) \
+  X(OptionalFloatsOut, dbias)
+OPERATION(layer_norm_grad, LAYER_NORM_GRAD) {
+  const size_t columns = args->columns, length = size_mul(args->rows, columns);
+  Rows job = {.kernels = call->kernels,
+              .columns = columns,
+              .source = BUFFER(dy, length),
+              .weight = BUFFER(weight, columns),
+              .saved = BUFFER(normal, length),
+              .saved_inverses = BUFFER(inverses, args->rows),
+              .result = BUFFER(dx, length)};
+  float *dweight = BUFFER(dweight, columns), *dbias = BUFFER(dbias, columns);
+  if (columns && (dweight || dbias)) parameter_gradients(call, &job, args->rows, dweight, dbias);
+  if (job.result) each_row(call, layer_norm_grad_rows, &job, args->rows);
 }
 
 static void softmax_rows(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
@@ -94,17 +112,36 @@ static void softmax_rows(const void *context, size_t begin, size_t end, float *w
   }
 }
 
-// x, y
-void nnacl_op_softmax(Call *call, const Arguments *args) {
-  size_t length;
-  Rows job = rows_arguments(call, args, &length);
-  each_row(call, args, softmax_rows, &job);
+#define SOFTMAX(X)   \
+  X(size_t, rows)    \
+  X(size_t, columns) \
+  X(Flag, logarithm) \
+  X(Floats, x)       \
+  X(FloatsOut, y)
+OPERATION(softmax, SOFTMAX) {
+  const size_t length = size_mul(args->rows, args->columns);
+  Rows job = {.kernels = call->kernels,
+              .columns = args->columns,
+              .logarithm = args->logarithm,
+              .source = BUFFER(x, length),
+              .result = BUFFER(y, length)};
+  each_row(call, softmax_rows, &job, args->rows);
 }
 
-// dy, dx, y
-void nnacl_op_softmax_grad(Call *call, const Arguments *args) {
-  size_t length;
-  Rows job = rows_arguments(call, args, &length);
-  job.saved = input(call, &args->buffers[2], length);
-  each_row(call, args, softmax_rows, &job);
+#define SOFTMAX_GRAD(X) \
+  X(size_t, rows)       \
+  X(size_t, columns)    \
+  X(Flag, logarithm)    \
+  X(Floats, dy)         \
+  X(Floats, y)          \
+  X(FloatsOut, dx)
+OPERATION(softmax_grad, SOFTMAX_GRAD) {
+  const size_t length = size_mul(args->rows, args->columns);
+  Rows job = {.kernels = call->kernels,
+              .columns = args->columns,
+              .logarithm = args->logarithm,
+              .source = BUFFER(dy, length),
+              .saved = BUFFER(y, length),
+              .result = BUFFER(dx, length)};
+  each_row(call, softmax_rows, &job, args->rows);
 }

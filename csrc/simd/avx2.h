@@ -2,11 +2,13 @@
 #pragma once
 
 #include <immintrin.h>
+#include <stdint.h>
 
 #include "simd/inline.h"
 
 enum { LANES = 8, TILE_VECTORS = 2 };
 typedef float vec __attribute__((vector_size(32)));
+typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 
 // Keeps GCC from loading a vector again for each use, and from turning masks into slower blends.
 #define PIN_VECTOR(vector) __asm__("" : "+x"(vector))
@@ -40,6 +42,8 @@ INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec vec_sqrt(vec x) { return _mm256_sqrt_ps(x); }
 INLINE vec vec_min(vec bound, vec x) { return _mm256_min_ps(bound, x); }
 INLINE vec vec_max(vec bound, vec x) { return _mm256_max_ps(bound, x); }
+
+INLINE vec vec_permute(vec v, ivec from) { return _mm256_permutevar8x32_ps(v, (__m256i)from); }
 
 INLINE void vec_transpose(vec rows[LANES]) {
   vec pairs[LANES], quads[LANES];

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <immintrin.h>
+#include <stdint.h>
 
 #include "simd/inline.h"
 
 enum { LANES = 16, TILE_VECTORS = 4 };
 typedef float vec __attribute__((vector_size(64)));
+typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 
 // Keeps GCC from loading a vector again for each use.
 #define PIN_VECTOR(vector) __asm__("" : "+v"(vector))
@@ -27,6 +29,8 @@ INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec vec_sqrt(vec x) { return _mm512_sqrt_ps(x); }
 INLINE vec vec_min(vec bound, vec x) { return _mm512_min_ps(bound, x); }
 INLINE vec vec_max(vec bound, vec x) { return _mm512_max_ps(bound, x); }
+
+INLINE vec vec_permute(vec v, ivec from) { return _mm512_permutexvar_ps((__m512i)from, v); }
 
 // Four perfect shuffles of the 256 values.
 INLINE void vec_transpose(vec rows[LANES]) {

@@ -7,6 +7,7 @@
 
 enum { LANES = 4, TILE_VECTORS = 4 };
 typedef float32x4_t vec;
+typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 
 INLINE vec vec_splat(float x) { return vdupq_n_f32(x); }
 INLINE vec vec_load(const float *p) { return vld1q_f32(p); }
@@ -29,6 +30,10 @@ INLINE vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 INLINE vec vec_sqrt(vec x) { return vsqrtq_f32(x); }
 INLINE vec vec_min(vec bound, vec x) { return vminq_f32(bound, x); }
 INLINE vec vec_max(vec bound, vec x) { return vmaxq_f32(bound, x); }
+
+INLINE vec vec_permute(vec v, ivec from) {
+  return (vec)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t)((from & 3) * 0x04040404 + 0x03020100));
+}
 
 INLINE void vec_transpose(vec rows[LANES]) {
   float32x4x2_t even = vzipq_f32(rows[0], rows[2]), odd = vzipq_f32(rows[1], rows[3]);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <math.h>
+#include <stdint.h>
 #include <string.h>
 
 #include "simd/inline.h"
@@ -14,6 +15,9 @@ enum { LANES = 16, TILE_VECTORS = 4 };
 enum { LANES = 4, TILE_VECTORS = 2 };
 #endif
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
+
+// Also a comparison's result: all ones in the lanes where it holds.
+typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 
 INLINE vec vec_splat(float x) { return x - (vec){0}; }
 
@@ -54,6 +58,13 @@ INLINE vec vec_min(vec bound, vec x) {
 }
 
 INLINE vec vec_max(vec bound, vec x) { return -vec_min(-bound, -x); }
+
+// Lane i gets lane from[i], modulo LANES.
+INLINE vec vec_permute(vec v, ivec from) {
+  vec result = v;
+  UNROLL for (int i = 0; i < LANES; i++) result[i] = v[from[i] & (LANES - 1)];
+  return result;
+}
 
 INLINE void vec_transpose(vec rows[LANES]) {
   for (int i = 0; i < LANES; i++) {

@@ -18,9 +18,13 @@
 
 enum { PANEL = TILE_VECTORS * LANES };
 
-// A comparison's result: all ones in the lanes where it holds.
-typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
+
+// Fills two registers, so no function takes or returns one.
+typedef double dvec __attribute__((vector_size(2 * sizeof(vec))));
+
+// Converts the values, where a cast keeps the bits.
+#define CONVERT(Type, vector) __builtin_convertvector(vector, Type)
 
 #ifndef PIN_VECTOR
 #define PIN_VECTOR(vector) (void)0
@@ -39,6 +43,13 @@ INLINE void vec_store_n(float *p, vec v, size_t n) {
   }
 }
 
+// Keeps the bits, which vec_splat may not do for an integer that looks like a denormal or a NaN.
+INLINE vec vec_splat_word(const float *p) {
+  uint32_t word;
+  __builtin_memcpy(&word, p, sizeof word);
+  return (vec)((uvec){0} + word);
+}
+
 INLINE vec vec_select(ivec mask, vec yes, vec no) {
   return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
 }
@@ -51,6 +62,11 @@ INLINE vec vec_drop(ivec mask, vec v) {
   return (vec)(~mask & (ivec)v);
 }
 INLINE vec vec_abs(vec x) { return (vec)((ivec)x & INT32_MAX); }
+INLINE vec vec_times_sign(vec v, vec sign) { return (vec)((ivec)v ^ ((ivec)sign & INT32_MIN)); }
+
+// A NaN on either side gives NaN.
+INLINE vec vec_maximum(vec a, vec b) { return (vec)((ivec)vec_max(a, b) | (a != a)); }
+INLINE vec vec_minimum(vec a, vec b) { return (vec)((ivec)vec_min(a, b) | (a != a)); }
 
 INLINE vec vec_clamp(vec x, float low, float high) {
   return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
@@ -69,6 +85,12 @@ INLINE ivec vec_lane_numbers(void) {
 }
 
 INLINE ivec vec_first_lanes(size_t n) { return vec_lane_numbers() < (int32_t)n; }
+
+INLINE bool vec_any(ivec v) {
+  int32_t bits = 0;
+  UNROLL for (int i = 0; i < LANES; i++) bits |= v[i];
+  return bits != 0;
+}
 
 INLINE float vec_sum(vec v) {
   float pairs[LANES / 2], sum = 0;

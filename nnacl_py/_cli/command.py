@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .. import _checks, models
-from .._runtime import get_num_threads, isa
-from .._version import __version__
+from .. import models
+from .._base import checks
+from .._base.runtime import get_num_threads, isa
+from .._base.version import __version__
 from .train import train
 
 
@@ -82,9 +83,9 @@ def _check(args: argparse.Namespace) -> None:
         raise ValueError("--freeze needs --weights or an .onnx model")
     for name, least in (("epochs", 0), ("batch_size", 1), ("size", 1), ("seed", 0)):
         if (value := getattr(args, name)) is not None:
-            _checks.integer(f"--{name.replace('_', '-')}", value, least, 2**63 - 1)
+            checks.integer(f"--{name.replace('_', '-')}", value, least, 2**63 - 1)
     if args.lr is not None:
-        _checks.finite("--lr", args.lr, 0)
+        checks.finite("--lr", args.lr, 0)
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import Array
+from .._base import checks
+from .._base.arrays import Array
 
 MOST_CLASSES_LISTED = 20
 
@@ -31,5 +31,5 @@ class Dataset(NamedTuple):
         return [
             *self.notes,
             f"{train.sum()} training rows and {test.sum()} test rows, in {self.classes} classes: "
-            + _checks.listing(counts, MOST_CLASSES_LISTED),
+            + checks.listing(counts, MOST_CLASSES_LISTED),
         ]

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import Array, real_array
+from .._base import checks
+from .._base.arrays import Array, real_array
 from ..data._normalized import SCALED_PEAK, UNSCALED_PEAK
 from .dataset import Dataset
 from .splits import HELD_OUT, TRAINING
@@ -36,7 +36,7 @@ def _pair_of_keys(keys: list[str], splits: tuple[str, ...]) -> tuple[str, str]:
                 raise ValueError(f"of {', '.join(x + y)}, keep one key for rows and one for labels")
             return x[0], y[0]
     raise ValueError(
-        f"it has no pair x_{splits[0]}, y_{splits[0]} among its keys ({_checks.listing(keys)}); "
+        f"it has no pair x_{splits[0]}, y_{splits[0]} among its keys ({checks.listing(keys)}); "
         f"save it with {HOW_TO_SAVE}"
     )
 
@@ -72,7 +72,7 @@ def _as_rows(key: str, x: Array, notes: list[str]) -> Array:
             notes.append(f"{key} of shape {x.shape} is NCHW, and is read as {conversion}")
             return np.moveaxis(x, 1, -1)
         if x.shape[1] < x.shape[2] == x.shape[3]:
-            _checks.warn(
+            checks.warn(
                 f"{key} of shape {x.shape} is read as NHWC; if it is NCHW, save {conversion}"
             )
     return x[..., None] if x.ndim == 3 else x
@@ -99,7 +99,7 @@ def _numbered(labels: dict[str, Array]) -> tuple[Array, Array, list[str] | None]
         return train, test, None
     names, numbers = np.unique(train, return_inverse=True)
     if unknown := np.setdiff1d(test, names).tolist():
-        listed = _checks.listing([repr(name) for name in unknown])
+        listed = checks.listing([repr(name) for name in unknown])
         raise ValueError(f"{test_key} has classes that {train_key} lacks: {listed}")
     return numbers, np.searchsorted(names, test), names.tolist()
 
@@ -113,7 +113,7 @@ def _white(key: str, x: Array, fractional_pixels: bool) -> float:
     if fractional_pixels or _is_whole(x):
         return 255
     if x.ndim > 2 and x.max() >= UNSCALED_PEAK:
-        _checks.warn(
+        checks.warn(
             f"{key} reaches {x.max():g}, but only whole numbers count as pixels; "
             "if these are pixels, save them rounded or divided by 255"
         )

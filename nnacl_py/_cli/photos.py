@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, data
-from .._arrays import Array
-from .._checks import Pair
+from .. import data
+from .._base import checks
+from .._base.arrays import Array
+from .._base.checks import Pair
 from ..data._image_folder import images_under, subfolders
 from .dataset import Dataset
 from .splits import HELD_OUT, SPLITS, TRAINING, split_of
@@ -81,7 +82,7 @@ def _test_folder(candidates: list[str], classes: list[str]) -> str | None:
         return None
     if unknown := sorted(contents[labelled[0]].difference(classes)):
         raise ValueError(
-            f"{labelled[0]} has classes that training lacks: {_checks.listing(unknown)}"
+            f"{labelled[0]} has classes that training lacks: {checks.listing(unknown)}"
         )
     return labelled[0]
 
@@ -90,11 +91,11 @@ def _class_folders(folder: str, size: Pair) -> data.ImageFolder:
     names = subfolders(folder)
     if len(names) > 1 and all(name.lower() in SPLITS for name in names):
         raise ValueError(
-            f"{folder} holds {_checks.listing(names)}, which are not classes; "
+            f"{folder} holds {checks.listing(names)}, which are not classes; "
             "it needs a 'train' folder with a subfolder of images for each class"
         )
     if empty := sorted(set(names) - _classes_in(folder)):
-        raise ValueError(f"these classes in {folder} have no images: {_checks.listing(empty)}")
+        raise ValueError(f"these classes in {folder} have no images: {checks.listing(empty)}")
     if len(names) == 1:
         raise ValueError(
             f"{folder} has a single class, {names[0]}; it needs a subfolder for each class"

@@ -3,7 +3,7 @@
 import os
 
 from .. import data
-from .._checks import Pair
+from .._base.checks import Pair
 from ..data._idx import idx_files
 from ..data._image_folder import subfolders
 from .dataset import Dataset

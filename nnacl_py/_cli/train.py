@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, data, models, onnx
+from .. import data, models, onnx
+from .._base import checks
+from .._base.runtime import get_num_threads, isa
 from .._files.container import is_own_file
-from .._files.restore import load_model
-from .._model import Model, Sequential
-from .._runtime import get_num_threads, isa
-from .._trainer import Trainer
+from .._graph.tensor import Tensor
+from .._model.model import Model, Sequential
+from .._model.restoring import load_model
+from .._training.optimizers import Adam
+from .._training.trainer import Trainer
 from ..layers import Dense, Reshape, Softmax
-from ..optimizers import Adam
+from ..layers._base import LayerCall
 from .dataset import Dataset
 from .previous import keep_previous
 from .sources import read_dataset
@@ -30,7 +33,7 @@ def _say(message: str) -> None:
 
 
 def _scaled(
-    x: Any, dataset: Dataset, normalization: str, size: _checks.Pair | None, rgb: bool
+    x: Any, dataset: Dataset, normalization: str, size: checks.Pair | None, rgb: bool
 ) -> data.Normalized:
     if normalization == "imagenet":
         mean, std = np.array([data.IMAGENET_MEAN, data.IMAGENET_STD]) * dataset.white / 255
@@ -45,16 +48,25 @@ def _scaling_note(white: float, normalization: str) -> str:
     return scaling
 
 
-def _adapted(model: Model, row_shape: _checks.Shape, classes: int, seed: int) -> Model:
+def _last_layer(model: Model) -> tuple[Any, Tensor]:
+    """The layer that gives the output, or None, and its input."""
+    node = model.output._node
+    if node is None or not isinstance(node.op, LayerCall):
+        return None, model.output
+    return node.op.layer, next(iter(node.inputs.values()))
+
+
+def _adapted(model: Model, row_shape: checks.Shape, classes: int, seed: int) -> Model:
     """An imported network as a classifier of this data: logits, and one for each class."""
-    if isinstance(model.layers[-1], Softmax):
-        model = Model(model.input, model.output._inputs[0], seed=seed)
-    head = model.layers[-1]
+    if not (isinstance(model.input, Tensor) and isinstance(model.output, Tensor)):
+        raise ValueError("--model must have one input and one output")
+    last, features = _last_layer(model)
+    if isinstance(last, Softmax):
+        model = Model(model.input, features, seed=seed)
+    head, features = _last_layer(model)
     if model.output_shape != (classes,) and isinstance(head, Dense):
         _say(f"{head.name} gets {classes} new outputs")
-        model = Model(
-            model.input, Dense(classes, name=head.name)(model.output._inputs[0]), seed=seed
-        )
+        model = Model(model.input, Dense(classes, name=head.name)(features), seed=seed)
     if (
         len(model.input_shape) == 1 < len(row_shape)
         and math.prod(row_shape) == model.input_shape[0]
@@ -73,9 +85,9 @@ def _load_weights(model: Model, path: str, source: Model | None) -> None:
         skipped = model.load_torch_weights(path, strict=False)
     else:
         skipped = model.load_state_dict(source.state_dict(), strict=False)
-    head = model._weighted[-1].name
+    head = model._network.weighted[-1].name
     if misfits := [name for name in skipped if not name.startswith(f"{head}.")]:
-        raise ValueError(f"{path} does not fit this --model: {_checks.listing(misfits, 4)}")
+        raise ValueError(f"{path} does not fit this --model: {checks.listing(misfits, 4)}")
     if skipped:
         _say(f"{head} starts from new weights")
 
@@ -84,7 +96,7 @@ def _new_trainer(
     args: Namespace,
     imported: Model | None,
     source: Model | None,
-    row_shape: _checks.Shape,
+    row_shape: checks.Shape,
     classes: int,
 ) -> Trainer:
     if imported is None:
@@ -94,7 +106,7 @@ def _new_trainer(
     if args.weights:
         _load_weights(model, args.weights, source)
     if args.freeze:
-        for layer in model._weighted[:-1]:
+        for layer in model._network.weighted[:-1]:
             layer.trainable = False
     return Trainer(model, optimizer=Adam(), seed=args.seed)
 
@@ -120,7 +132,7 @@ def _prepare(args: Namespace) -> tuple[Trainer, list[tuple[Any, Any]], list[str]
     normalization = args.normalize or ("imagenet" if pretrained else "unit")
     if earlier is not None and (trainer or not args.normalize):
         normalization = earlier.metadata.get("normalize", args.normalize or "unit")
-    size = args.size and _checks.pair("--size", args.size)
+    size = args.size and checks.pair("--size", args.size)
     if fixed is not None and len(fixed.input_shape) == 3:
         size = (fixed.input_shape[0], fixed.input_shape[1])
     # The command's checkpoints that lack the mark were trained with any floats in 0..255 as pixels.
@@ -138,7 +150,7 @@ def _prepare(args: Namespace) -> tuple[Trainer, list[tuple[Any, Any]], list[str]
     trainer = trainer or _new_trainer(args, imported, source, sets[0][0].shape[1:], dataset.classes)
     known = trainer.model.metadata.get("classes")
     if known and dataset.class_names and known != dataset.class_names:
-        raise ValueError(f"the checkpoint was trained on other classes: {_checks.listing(known)}")
+        raise ValueError(f"the checkpoint was trained on other classes: {checks.listing(known)}")
     trainer.model.metadata |= {"normalize": normalization, "classes": dataset.class_names}
     if not fractional_pixels:
         trainer.model.metadata["whole_pixels"] = True

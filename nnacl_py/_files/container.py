@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array
-from .._checks import Shape
+from .._base.arrays import Array
+from .._base.checks import Shape
 from . import formats
 from .replacing import check_replaceable, replace_file
 from .tensors import TensorReader, encode, starts_like_safetensors
@@ -17,8 +17,7 @@ from .tensors import TensorReader, encode, starts_like_safetensors
 PathLike = str | os.PathLike[str]
 
 METADATA_KEY = "nnacl_py"
-FORMAT_VERSION = 1
-MAX_LAYERS = 20_000
+FORMAT_VERSION = 2
 
 
 def checked_path(path: PathLike) -> str:
@@ -34,8 +33,6 @@ def _plain(value: Any) -> Any:
 
 
 def _encoded(description: dict[str, Any]) -> str:
-    if len(description["model"]["layers"]) > MAX_LAYERS:
-        raise ValueError(f"a model of more than {MAX_LAYERS:,} layers cannot be saved")
     return json.dumps({"version": FORMAT_VERSION, **description}, default=_plain)
 
 
@@ -61,17 +58,17 @@ class SavedFile:
                 "nnacl_py did not write it; for PyTorch's weights, use load_torch_weights()"
             )
         self.description: dict[str, Any] = json.loads(text)
-        if (version := self.description["version"]) != FORMAT_VERSION:
+        if (version := self.description["version"]) not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
-                f"it has format version {version}, and this release reads {FORMAT_VERSION}; "
+                f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; "
                 "a newer file needs a newer nnacl_py"
             )
 
-    def read(self, name: str, shape: Shape | None = None, dtype: str = "F32") -> Array:
+    def read(self, name: str, shape: Shape | None = None, dtype: str | None = "F32") -> Array:
         if name not in self.unread:
             raise ValueError(f"the tensor {name} is missing")
         stored = self._tensors.entries[name]
-        if stored.dtype != dtype or (shape is not None and stored.shape != shape):
+        if dtype not in (None, stored.dtype) or shape not in (None, stored.shape):
             raise ValueError(f"{name} is {stored.dtype} {stored.shape}, not {dtype} {shape}")
         self.unread.remove(name)
         return self._tensors.read(name)
@@ -87,7 +84,14 @@ def _reading(path: PathLike) -> Iterator[TensorReader]:
                 advice = formats.advice(path, besides=formats.SAFETENSORS)
                 raise ValueError(f"it is not a safetensors file{advice}")
             yield TensorReader(file)
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            ArithmeticError,
+            RecursionError,
+        ) as error:
             plain = type(error) is ValueError
             cause = error if plain else f"its description is damaged ({error!r})"
             raise ValueError(f"cannot load {path}: {cause}") from error

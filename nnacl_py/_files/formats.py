@@ -2,7 +2,7 @@
 
 import os
 
-from .. import _checks
+from .._base import checks
 from .tensors import starts_like_safetensors
 
 FROM_PYTORCH = (
@@ -28,7 +28,7 @@ def warn_of_misleading_suffix(path: str, written: str) -> None:
     """``written`` is the suffix of the format that the file will have."""
     if (suffix := _suffix(path)) in FORMAT_SUFFIXES - {written}:
         writer = {ONNX: "nnacl_py.onnx.export(model, path)", SAFETENSORS: "save()"}.get(suffix)
-        _checks.warn(
+        checks.warn(
             f"{path} is written as {written[1:]}, which programs that read {suffix} files cannot "
             f"open; end its name with {written}" + (f", or use {writer}" if writer else "")
         )

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import Array
-from .._checks import Shape
+from .._base import checks
+from .._base.arrays import Array
+from .._base.checks import Shape
 
 MAX_HEADER_BYTES = 16 << 20
 MAX_AXES = 32  # NumPy 1 takes no more
@@ -63,7 +63,7 @@ class Entry(NamedTuple):
 
 def _entry(fields: dict[str, Any]) -> Entry:
     (start, end), shape = (
-        [_checks.integer(key, number, 0, _checks.MAX_ELEMENTS) for number in fields[key]]
+        [checks.integer(key, number, 0, checks.MAX_ELEMENTS) for number in fields[key]]
         for key in ("data_offsets", "shape")
     )
     return Entry(start, end, fields["dtype"], tuple(shape))

@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
 
 Split = tuple[Array, Array]
 

@@ -11,7 +11,7 @@ import zlib
 
 import numpy as np
 
-from .._arrays import Array
+from .._base.arrays import Array
 from .._files.container import PathLike, checked_path
 from ._digits import Split
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import Array
-from .._checks import Shape
-from .._extras import needs_extra
+from .._base import checks
+from .._base.arrays import Array
+from .._base.checks import Shape
+from .._base.extras import needs_extra
 from .._files.container import PathLike, checked_path
 
 # HEIC needs a Pillow plug-in. It is listed so that such photos are an error rather than left out.
@@ -53,11 +53,11 @@ def images_under(folder: str) -> Iterator[str]:
 
 
 def _checked_classes(classes: Any) -> list[str]:
-    if not _checks.is_sequence(classes) or not all(isinstance(name, str) for name in classes):
+    if not checks.is_sequence(classes) or not all(isinstance(name, str) for name in classes):
         raise TypeError(f"classes must be a list of subfolders' names, not {classes!r}")
     names = [str(name) for name in classes]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"classes repeats {_checks.listing(repeated)}")
+        raise ValueError(f"classes repeats {checks.listing(repeated)}")
     return names
 
 
@@ -83,7 +83,7 @@ class ImageFolder:
     ) -> None:
         with needs_extra("images", "Pillow"):
             import PIL.Image  # noqa: F401
-        self.size = _checks.pair("size", size)
+        self.size = checks.pair("size", size)
         names = subfolders(checked_path(folder))
         self.classes = names if classes is None else _checked_classes(classes)
         if not names:
@@ -92,12 +92,12 @@ class ImageFolder:
         found = {name: paths for name, paths in listed.items() if paths}
         if classes is None and (empty := [name for name in names if name not in found]):
             raise ValueError(
-                f"these classes in {folder} have no images: {_checks.listing(empty)}; "
+                f"these classes in {folder} have no images: {checks.listing(empty)}; "
                 "remove them, or pass classes= to keep their numbers"
             )
         if unknown := sorted(found.keys() - set(self.classes)):
             raise ValueError(
-                f"classes lacks these subfolders of {folder}: {_checks.listing(unknown)}"
+                f"classes lacks these subfolders of {folder}: {checks.listing(unknown)}"
             )
         if not found:
             raise ValueError(f"the subfolders of {folder} have no images")
@@ -108,6 +108,10 @@ class ImageFolder:
     @property
     def shape(self) -> Shape:
         return (len(self), *self.size, 3)
+
+    @property
+    def _labelled_folder(self) -> "ImageFolder":
+        return self
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -5,8 +5,8 @@ import struct
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from .._arrays import Array
-from .._checks import Pair
+from .._base.arrays import Array
+from .._base.checks import Pair
 
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import Array, float_array, real_array
-from .._batches import indexable
-from .._checks import Shape
+from .._base import checks
+from .._base.arrays import Array, float_array, real_array
+from .._base.batches import indexable
+from .._base.checks import Shape
 
 # What torchvision's and timm's ImageNet weights expect, for pixels from 0 to 255.
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -61,7 +61,7 @@ class Normalized:
     ) -> None:
         self._x = indexable("x", x)
         self._mean, self._std = float_array("mean", mean), float_array("std", std)
-        self._size = None if size is None else _checks.pair("size", size)
+        self._size = None if size is None else checks.pair("size", size)
         if not (np.isfinite(self._mean).all() and (self._std > 0).all()):
             raise ValueError("mean must be finite, and std above 0")
         self._scale_checked = False
@@ -74,6 +74,10 @@ class Normalized:
     @property
     def shape(self) -> Shape:
         return (len(self), *self[np.arange(min(len(self), 1))].shape[1:])
+
+    @property
+    def _labelled_folder(self) -> Any:
+        return getattr(self._x, "_labelled_folder", None)
 
     def __len__(self) -> int:
         return len(self._x)
@@ -90,7 +94,7 @@ class Normalized:
         if not self._scale_checked and stored.any():  # black says nothing of the scale
             self._scale_checked = True
             if advice := _scale_mismatch(stored, self._mean, self._std):
-                _checks.warn(advice)
+                checks.warn(advice)
         if self._size is not None:
             if batch.ndim < 3:
                 raise ValueError(f"size needs images, but x gave shape {batch.shape}")

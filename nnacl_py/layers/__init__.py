@@ -10,6 +10,7 @@ from ._activation import (
 )
 from ._arithmetic import Add, Divide, Multiply, Subtract
 from ._base import TrainableFunction
+from ._composed import Layer
 from ._convolution import Conv2D, Conv2DTranspose, Dense, DepthwiseConv2D
 from ._normalization import BatchNorm, GroupNorm, LayerNorm
 from ._pooling import AvgPool2D, GlobalAvgPool2D, MaxPool2D, Mean
@@ -32,6 +33,7 @@ __all__ = [
     "Flatten",
     "GlobalAvgPool2D",
     "GroupNorm",
+    "Layer",
     "LayerNorm",
     "MaxPool2D",
     "Mean",

@@ -5,14 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .. import _activations, _checks
-from .._activations import BY_NAME, Clamp, Function, checked_name
-from .._arrays import Array
-from .._checks import Shape
-from .._engine.node import Call, Gradients, Lowered, Upstream
-from .._engine.tape import Slot, Tape
-from ._base import TrainableFunction
-from ._builtin import BuiltinLayer, Declared
+from .._base import checks
+from .._base.arrays import Array
+from .._graph.composite import Site
+from .._graph.sizes import Sizes
+from .._graph.tensor import Tensor
+from .._operations import rows
+from .._operations.activation import BY_NAME, Activate, Function, Sloped, activate, checked_name
+from .._operations.random import Drop
+from ._builtin import Arrays, BuiltinLayer, Declared
 
 
 class ElementwiseActivationType(enum.Enum):
@@ -33,7 +34,7 @@ class ElementwiseActivationType(enum.Enum):
 def _setting(name: str, value: Any, default: float) -> float:
     if isinstance(value, str) and value in ("inf", "-inf"):
         return float(value)
-    return default if value is None else _checks.real(name, value)
+    return default if value is None else checks.real(name, value)
 
 
 def _choice(activation: Any, alpha: float | None, beta: float | None) -> tuple[str, Function]:
@@ -44,9 +45,9 @@ def _choice(activation: Any, alpha: float | None, beta: float | None) -> tuple[s
         )
     kind, default_alpha, default_beta = BY_NAME[name]
     alpha, beta = _setting("alpha", alpha, default_alpha), _setting("beta", beta, default_beta)
-    if kind in (_activations.LEAKY_RELU, _activations.ELU):
-        return name, Function(kind, _checks.finite("alpha", alpha))
-    if kind != _activations.CLAMP:
+    if kind in ("leaky_relu", "elu"):
+        return name, Function(kind, checks.finite("alpha", alpha))
+    if kind != "clamp":
         return name, Function(kind)
     if not beta < alpha:
         raise ValueError(f"beta, the lower clamp, must be below alpha, not {beta} and {alpha}")
@@ -153,31 +154,9 @@ class ElementwiseActivationLayer(BuiltinLayer):
             for key, value in super().get_config().items()
         }
 
-    def _as_clamp(self) -> Clamp | None:
-        kind, high, low = self._function
-        return (low, high) if kind == _activations.CLAMP else None
-
-    def _lower(self, tape: Tape, call: Call) -> Lowered:
-        kind, alpha, beta = self._function
-        dims = (kind, call.x.size)
-        y = tape.compute(
-            "activation", dims, [call.x], call.shape, (alpha, beta), overwrites=[call.x]
-        )
-        # Where the output tells the gradient, the input need not be kept.
-        from_output = kind in (_activations.CLAMP, _activations.SIGMOID, _activations.TANH) or (
-            kind == _activations.LEAKY_RELU and alpha >= 0
-        )
-        saved = y if from_output else call.x
-
-        def backward(up: Upstream) -> Gradients:
-            inputs = [up.dy, saved]
-            return [
-                tape.compute(
-                    "activation_grad", dims, inputs, call.shape, (alpha, beta), overwrites=inputs
-                )
-            ]
-
-        return y, backward
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        # An activation that configure() has yet to choose keeps the shape like any other.
+        return Activate(self._function)(x=inputs[0]) if self._chosen else inputs[0]
 
 
 Activation = ElementwiseActivationLayer
@@ -186,88 +165,54 @@ Activation = ElementwiseActivationLayer
 class ActivatedLayer(BuiltinLayer):
     """A layer that takes ``activation=``."""
 
-    _takes_clamp = True
-
     def __init__(self, activation: str | None, name: str | None) -> None:
         super().__init__(name=name)
         self.activation = checked_name(activation)
 
-    def _activation_layer(self) -> TrainableFunction | None:
-        return Activation(self.activation) if self.activation else None
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        return activate(self._before_activation(site, arrays, inputs[0]), self.activation)
+
+    def _before_activation(self, site: Site, arrays: Arrays, x: Tensor) -> Tensor:
+        raise NotImplementedError
 
 
-def channel_matrix(shape: Shape) -> tuple[int, int]:
-    """The rows and columns of a tensor seen as a matrix over its last axis."""
+def channels(shape: Sizes) -> Any:
     if len(shape) < 2:
         raise ValueError("the input needs a channel axis after the batch axis")
-    return math.prod(shape[:-1]), shape[-1]
+    return shape[-1]
 
 
-class ChannelLayer(BuiltinLayer):
-    """A layer that works along the last axis and keeps the shape."""
-
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        channel_matrix(shapes[0])
-        return shapes[0]
-
-
-class PReLU(ChannelLayer):
+class PReLU(BuiltinLayer):
     """Leaky ReLU with a trained slope, ``"weight"``, for each channel. Slopes start at 0.25."""
 
-    def _declare(self, shape: Shape) -> dict[str, Declared]:
-        return {"weight": Declared(shape[-1:], 0.25)}
+    def _declare(self, shape: Sizes) -> dict[str, Declared]:
+        return {"weight": Declared((channels(shape),), 0.25)}
 
-    def _lower(self, tape: Tape, call: Call) -> Lowered:
-        dims, x, slopes = channel_matrix(call.shape), call.x, self._value("weight")
-
-        def backward(up: Upstream) -> Gradients:
-            if call.learns:
-                tape.emit("slope_grad", dims, [up.dy, x, self._grad("weight", True)])
-            if not up.wanted[0]:
-                return [None]
-            return [
-                tape.compute("sloped", dims, [up.dy, x, slopes], call.shape, overwrites=[up.dy])
-            ]
-
-        return tape.compute("sloped", dims, [x, x, slopes], call.shape), backward
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        return Sloped()(values=inputs[0], x=inputs[0], slopes=arrays["weight"])
 
 
-class Softmax(ChannelLayer):
+class Softmax(BuiltinLayer):
     """Softmax over the last axis, or its logarithm. ``SoftmaxCrossEntropy`` needs neither."""
 
     def __init__(self, *, log: bool = False, name: str | None = None) -> None:
         super().__init__(name=name)
-        self.log = _checks.flag("log", log)
+        self.log = checks.flag("log", log)
 
-    def _lower(self, tape: Tape, call: Call) -> Lowered:
-        dims, y = (*channel_matrix(call.shape), self.log), Slot(call.shape)
-        tape.emit("softmax", dims, [call.x, y], result=y, overwrites=[] if self.log else [call.x])
-
-        def backward(up: Upstream) -> Gradients:
-            dx = Slot(call.shape)
-            tape.emit("softmax_grad", dims, [up.dy, dx, y], result=dx, overwrites=[up.dy])
-            return [dx]
-
-        return y, backward
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        channels(inputs[0]._sizes)
+        return (rows.LogSoftmax if self.log else rows.Softmax)()(x=inputs[0])
 
 
 class Dropout(BuiltinLayer):
     """In training, zeroes each value with probability ``rate`` and scales up the rest.
 
-    The mask is a function of the seed, the step, the layer's place and the value's index.
+    The mask is a function of the seed, the step, the call's place and the value's index.
     """
 
     def __init__(self, rate: float, *, name: str | None = None) -> None:
         super().__init__(name=name)
-        self.rate = _checks.finite("rate", rate, 0, 1)
+        self.rate = checks.finite("rate", rate, 0, 1)
 
-    def _lower(self, tape: Tape, call: Call) -> Lowered:
-        def drop(x: Any) -> Any:
-            if not call.training or self.rate == 0:
-                return x
-            y = Slot(call.shape)
-            dims = (call.shape[0], math.prod(call.shape[1:]), call.position)
-            tape.emit("dropout", dims, [x, y, call.counter], (self.rate,), result=y, overwrites=[x])
-            return y
-
-        return drop(call.x), lambda up: [drop(up.dy)]
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        return Drop(self.rate, site)(x=inputs[0]) if site.training and self.rate else inputs[0]

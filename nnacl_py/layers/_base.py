@@ -8,26 +8,35 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _graph, _layout_hints
-from .._activations import Clamp
-from .._arrays import Array, aligned_copy, allocate, check_float32, real_array
-from .._checks import Shape
-from .._engine.node import Call, Gradients, Lowered, Upstream
-from .._engine.tape import Slot, Tape
+from .._base import checks, layout_hints
+from .._base.arrays import Array, aligned_copy, check_float32, real_array
+from .._base.checks import Shape
+from .._graph.composite import Composite, Site
+from .._graph.sizes import BATCH
+from .._graph.tensor import INT, Frozen, Parameter, Tensor
+from .._operations.shaping import numbered
+from . import _numpy
 
-BOUND_ARRAYS = ("input", "output", "back_prop_input", "back_prop_output")
+
+class LayerCall(Composite):
+    layer: "TrainableFunction"
+    listed: bool  # whether the layer takes its inputs as a list
+
+    def expand(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
+        return self.layer._expand(site, list(inputs.values()), self.listed)
 
 
-class Parameter:
-    """A weight and its gradient. Neither ever moves, since users and programs hold on to them."""
+def shapes_to_build(inputs: Sequence[Tensor], listed: bool) -> Any:
+    """What ``build`` takes: a batch of one row, and None for other free axes."""
+    shapes = [
+        tuple(1 if size is BATCH else given for size, given in zip(x._sizes, x.shape))
+        for x in inputs
+    ]
+    return shapes if listed else shapes[0]
 
-    def __init__(self, value: Array) -> None:
-        self.value = aligned_copy(value)
-        self.grad = allocate(value.shape)
 
-    def __setstate__(self, state: dict[str, Array]) -> None:
-        # joblib may hand over read-only memory maps.
-        self.value, self.grad = aligned_copy(state["value"]), aligned_copy(state["grad"])
+def state_of(layers: Sequence["TrainableFunction"]) -> list[Array]:
+    return [array for layer in layers for array in layer._state.values()]
 
 
 def as_list(value: Any) -> list[Any]:
@@ -40,12 +49,20 @@ def _labelled(name: str, value: Any) -> dict[str, Array]:
     return {f"{name}[{i}]": array for i, array in enumerate(value)}
 
 
-def _check_bindable(name: str, array: Any, *, writable: bool, shape: Shape | None = None) -> None:
-    check_float32(name, array, writable=writable)
+def _check_bindable(
+    name: str,
+    array: Any,
+    *,
+    writable: bool,
+    shape: Shape | None = None,
+    takes_integers: bool = False,
+) -> None:
+    if not (takes_integers and isinstance(array, np.ndarray) and array.dtype == INT):
+        check_float32(name, array, writable=writable)
     if not (array.flags.c_contiguous and array.flags.aligned):
         raise ValueError(f"{name} must be C-contiguous and aligned, since it is never copied")
     if shape is not None:
-        _layout_hints.check_batch_shape(name, array.shape, shape)
+        layout_hints.check_batch_shape(name, array.shape, shape)
 
 
 def _check_disjoint(arrays: dict[str, Array], others: dict[str, Array]) -> None:
@@ -89,14 +106,9 @@ class TrainableFunction:
     _drawn_from: tuple[int, ...] = ()  # the entropy of the initial weights, if they are random
     _parameters: Mapping[str, Parameter] = {}
     _state: Mapping[str, Array] = {}
-
-    # What the fusion passes may do with this layer.
-    _is_sum = False
-    _takes_addend = False
-    _takes_clamp = False
-    _commutes_with_clamp = False
-    _adds_to_pending = False
-    _is_batch_norm = False
+    _takes_integers = False  # when bare
+    _shape_to_build: Any = None  # from a call, for a graph that has the weights but not the call
+    _is_shared = False  # some graph calls it more than once
 
     def __init__(self, *, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):
@@ -144,19 +156,21 @@ class TrainableFunction:
         """Bind x and y, and create the parameters, from ``seed``, if there are none yet."""
         inputs = _labelled("input", input)
         for name, array in inputs.items():
-            _check_bindable(name, array, writable=False)
-        shapes = [_checks.shape(name, array.shape, batched=True) for name, array in inputs.items()]
+            _check_bindable(name, array, writable=False, takes_integers=self._takes_integers)
+        shapes = [checks.shape(name, array.shape, batched=True) for name, array in inputs.items()]
         input_shape: Any = shapes if isinstance(input, (list, tuple)) else shapes[0]
         _check_bindable("output", output, writable=True)
         try:
-            self._check_fits(input_shape, output.shape)
+            self._check_fits(input, input_shape, output.shape)
         except ValueError as error:
-            if "NHWC" in str(error) or not self._fits_channels_last(input_shape, output.shape):
+            if "NHWC" in str(error) or not self._fits_channels_last(
+                input, input_shape, output.shape
+            ):
                 raise
-            raise ValueError(f"{error}; {_layout_hints.conversion('input')}") from None
+            raise ValueError(f"{error}; {layout_hints.conversion('input')}") from None
         _check_disjoint({"output": output}, inputs | dict(self.params))
         # With the shapes mixed in, the bare layers of one network draw different numbers.
-        self._build_once(input_shape, [_checks.seed(seed), *shapes[0][1:], *output.shape[1:]])
+        self._build_bare(input, input_shape, [checks.seed(seed), *shapes[0][1:], *output.shape[1:]])
         self._bind_forward(list(input) if isinstance(input, (list, tuple)) else input, output, seed)
 
     def configureBackward(self, input: Any, back_prop_input: Any, back_prop_output: Array) -> None:
@@ -165,7 +179,7 @@ class TrainableFunction:
             raise RuntimeError("configure() must come before configureBackward()")
         inputs = _labelled("input", input)
         for name, array in inputs.items():
-            _check_bindable(name, array, writable=False)
+            _check_bindable(name, array, writable=False, takes_integers=self._takes_integers)
         bound = as_list(self.input)
         if len(inputs) != len(bound) or not all(map(_same_memory, inputs.values(), bound)):
             raise ValueError("input must be what was given to configure()")
@@ -187,19 +201,29 @@ class TrainableFunction:
         """:meth:`configureBackward` in Python's spelling."""
         self.configureBackward(*args, **kwargs)
 
-    def __call__(self, inputs: "_graph.Tensor | Sequence[_graph.Tensor]") -> "_graph.Tensor":
-        """Add this layer to a graph."""
-        return _graph.connect(self, inputs)
+    def __call__(self, inputs: Tensor | Sequence[Tensor]) -> Tensor:
+        """Add this layer to a graph. Its calls share its weights."""
+        tensors = as_list(inputs)
+        if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+            raise TypeError(
+                f"calling a {type(self).__name__} builds a graph, so it takes Input tensors or "
+                "other layers' results; to run it on arrays, use configure() and forward()"
+            )
+        y = LayerCall(self, isinstance(inputs, (list, tuple)))(**numbered(tensors))
+        has_batch = all(x.ndim and x._sizes[0] is BATCH for x in tensors)
+        if has_batch and y._sizes[0] is not BATCH:
+            raise ValueError(f"{self!r} must keep the batch axis first and whole in a model")
+        return y
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({f'name={self.name!r}' if self.name else ''})"
+        return f"{self._type_name}({f'name={self.name!r}' if self.name else ''})"
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the weights but is bound to nothing."""
         return {
             key: value
             for key, value in vars(self).items()
-            if key not in (*BOUND_ARRAYS, "_binding")
+            if key not in (*_numpy.BOUND_ARRAYS, "_binding")
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -211,30 +235,33 @@ class TrainableFunction:
         return None if self.name == self._name_from_model else self.name
 
     @property
-    def _learns(self) -> bool:
-        return bool(self.trainable and self._parameters)
+    def _type_name(self) -> str:
+        return type(self).__name__
 
     def _checked_output_shape(self, input_shape: Any) -> Shape:
         name = f"the output of {type(self).__name__}"
-        return _checks.shape(name, self.output_shape(input_shape), batched=True)
+        return checks.shape(name, self.output_shape(input_shape), batched=True)
 
-    def _check_fits(self, input_shape: Any, output_shape: Shape) -> None:
-        expected = self._checked_output_shape(input_shape)
-        _layout_hints.check_batch_shape("output", output_shape, expected)
+    def _bare_output_shape(self, input: Any, input_shape: Any) -> Shape:
+        return self._checked_output_shape(input_shape)
+
+    def _check_fits(self, input: Any, input_shape: Any, output_shape: Shape) -> None:
+        expected = self._bare_output_shape(input, input_shape)
+        layout_hints.check_batch_shape("output", output_shape, expected)
         if self._built:
             self._check_built_for(input_shape)
 
-    def _fits_channels_last(self, input_shape: Any, output_shape: Shape) -> bool:
+    def _fits_channels_last(self, input: Any, input_shape: Any, output_shape: Shape) -> bool:
         """Whether these shapes would be right if the input, or both, were converted from NCHW."""
 
         def moved(shape: Shape) -> Shape:
-            return _layout_hints.channels_last(shape) if len(shape) == 4 else shape
+            return layout_hints.channels_last(shape) if len(shape) == 4 else shape
 
         listed = isinstance(input_shape, list)
         converted = [*map(moved, input_shape)] if listed else moved(input_shape)
         for output in (output_shape, moved(output_shape)):
             with contextlib.suppress(ValueError):
-                self._check_fits(converted, output)
+                self._check_fits(input, converted, output)
                 return True
         return False
 
@@ -256,6 +283,28 @@ class TrainableFunction:
         self._drawn_from = () if rng.bit_generator.state == unused else tuple(entropy)
         self._built = True
 
+    def _build_bare(self, input: Any, input_shape: Any, entropy: Sequence[int]) -> None:
+        self._build_once(input_shape, entropy)
+
+    def _needed_shapes(self, input_shape: Any) -> dict[str, Shape]:
+        """Of the arrays that this input needs, where that is known without making them."""
+        return {}
+
+    def _parameter_tensors(self) -> dict[str, Tensor]:
+        return {k: p if self.trainable else Frozen(p) for k, p in self._parameters.items()}
+
+    def _own_arrays(self) -> dict[str, Array]:
+        """Parameters and state, without those of inner layers."""
+        return {name: p.value for name, p in self._parameters.items()} | dict(self._state)
+
+    def _weighted(self) -> list["TrainableFunction"]:
+        """The layers with parameters of their own, among this one and its parts."""
+        return [self] if self._parameters else []
+
+    def _inner_layers(self) -> dict[str, "TrainableFunction"]:
+        """All the layers that are part of this one, by their paths."""
+        return {}
+
     def _bind_forward(self, input: Any, output: Array, seed: int) -> None:
         self.input, self.output = input, output
         self.back_prop_input = self.back_prop_output = None
@@ -263,58 +312,6 @@ class TrainableFunction:
     def _bind_backward(self, back_prop_input: Any, back_prop_output: Array) -> None:
         self.back_prop_input, self.back_prop_output = back_prop_input, back_prop_output
 
-    def _as_clamp(self) -> Clamp | None:
-        """The bounds, if this layer is nothing but a clamp."""
-        return None
-
-    def _activation_layer(self) -> "TrainableFunction | None":
-        """The layer that ``activation=`` stands for."""
-        return None
-
-    def _normalizes_as_it_reads(self, input_shape: Shape) -> bool:
-        return False
-
-    def _applies_norm_grad(self, call: Call) -> bool:
-        return False
-
-    def _masks_its_clamp(self, call: Call) -> bool:
-        """Whether the backward pass takes care of a fused clamp's gradient."""
-        return False
-
-    def _lower(self, tape: Tape, call: Call) -> Lowered:
-        """Record the forward pass. Here that is a call back into Python."""
-        y = Slot(call.output_shape)
-        count = len(call.inputs)
-
-        def shaped(flat: Sequence[Array | None]) -> Any:
-            arrays = [a if a is None else a.reshape(s) for a, s in zip(flat, call.input_shapes)]
-            return arrays if call.listed else arrays[0]
-
-        def forward(output: Array, *inputs: Array) -> None:
-            self.input, self.output = shaped(inputs), output.reshape(call.output_shape)
-            self._run_unrebound(lambda: self.forward(call.training), "output")
-
-        def backward(output: Array, dy: Array, *arrays: Array) -> None:
-            self.input, self.output = shaped(arrays[:count]), output.reshape(call.output_shape)
-            self.back_prop_input = shaped(arrays[count:]) if arrays[count] is not None else None
-            self.back_prop_output = dy.reshape(call.output_shape)
-            self._run_unrebound(self.backward, "back_prop_input")
-
-        def record_backward(upstream: Upstream) -> Gradients:
-            dxs = [Slot(shape) if any(upstream.wanted) else None for shape in call.input_shapes]
-            tape.call(backward, [y, upstream.dy, *call.inputs, *dxs])
-            return dxs
-
-        tape.call(forward, [y, *call.inputs])
-        return y, record_backward
-
-    def _run_unrebound(self, method: Any, result: str) -> None:
-        """``self.output = ...`` would leave the model reading memory that nothing wrote."""
-        before = as_list(getattr(self, result))
-        method()
-        after = as_list(getattr(self, result))
-        if before[0] is not None and any(a is not b for a, b in zip(before, after)):
-            raise RuntimeError(
-                f"{type(self).__name__} replaced self.{result}; "
-                f"write into it: self.{result}[...] = ..."
-            )
+    def _expand(self, site: Site, inputs: Sequence[Tensor], listed: bool) -> Tensor:
+        """The operations that this layer stands for. Here that is a call back into Python."""
+        return _numpy.called_back(self, site, inputs, listed)

@@ -1,28 +1,29 @@
 """Layers that only move values."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
-from .. import _checks
-from .._checks import Shape
-from .._engine.node import Call, Gradients, Lowered, Upstream
-from .._engine.tape import Slot, Tape
-from .._window import IntOrPair, checked_pads
-from ._activation import channel_matrix
-from ._builtin import BuiltinLayer
+from .._base import checks
+from .._graph.composite import Site
+from .._graph.sizes import quotient, volume
+from .._graph.tensor import Tensor
+from .._operations.elementwise import promoted
+from .._operations.shaping import concat, pad, reshape
+from .._operations.window import IntOrPair, checked_pads
+from ._activation import channels
+from ._builtin import Arrays, BuiltinLayer
 
 
 class View(BuiltinLayer):
-    def _lower(self, tape: Tape, call: Call) -> Lowered:
-        return call.x, lambda up: [up.dy]
+    _takes_any_type = True
 
 
 class Flatten(View):
     """Joins all axes after the batch, in HWC order."""
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        return (shapes[0][0], math.prod(shapes[0][1:]))
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        rows, *others = inputs[0]._sizes
+        return reshape(inputs[0], (rows, volume(others)))
 
 
 class Reshape(View):
@@ -30,19 +31,17 @@ class Reshape(View):
 
     def __init__(self, shape: int | Sequence[int], *, name: str | None = None) -> None:
         super().__init__(name=name)
-        sizes = tuple(shape) if _checks.is_sequence(shape) else (shape,)  # type: ignore[arg-type]
-        self.shape = tuple(
-            _checks.integer("shape", size, -1, _checks.MAX_ELEMENTS) for size in sizes
-        )
+        sizes = tuple(shape) if checks.is_sequence(shape) else (shape,)  # type: ignore[arg-type]
+        self.shape = tuple(checks.integer("shape", size, -1, checks.MAX_ELEMENTS) for size in sizes)
         if 0 in self.shape or self.shape.count(-1) > 1:
             raise ValueError(f"shape may hold no 0 and at most one -1, not {self.shape}")
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        size = math.prod(shapes[0][1:])
-        shape = tuple(size // -math.prod(self.shape) if n == -1 else n for n in self.shape)
-        if math.prod(shape) != size:
-            raise ValueError(f"shape does not fit rows of shape {shapes[0][1:]}")
-        return (shapes[0][0], *shape)
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        rows, *others = inputs[0]._sizes
+        times, rest = quotient(tuple(others), tuple(map(abs, self.shape)))
+        if rest != 0 or (-1 not in self.shape and times != 1):
+            raise ValueError(f"shape does not fit rows of shape {tuple(others)}")
+        return reshape(inputs[0], (rows, *[times if n == -1 else n for n in self.shape]))
 
 
 class Pad(BuiltinLayer):
@@ -52,52 +51,17 @@ class Pad(BuiltinLayer):
         super().__init__(name=name)
         self.padding = checked_pads(padding)
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        _checks.image_shape("the input", shapes[0])
-        batch, height, width, channels = shapes[0]
-        return (batch, height + sum(self.padding[0]), width + sum(self.padding[1]), channels)
-
-    def _lower(self, tape: Tape, call: Call) -> Lowered:
-        batch, height, width, channels = call.shape
-        window, whole = (batch, height, width * channels), (height, width * channels, 0, 0)
-        (top, _), (left, _) = self.padding
-        inner = (call.output_shape[1], call.output_shape[2] * channels, top, left * channels)
-        y = tape.compute("zero", (math.prod(call.output_shape),), [], call.output_shape)
-        tape.emit("copy_window", (*window, *whole, *inner), [call.x, y])
-        return y, lambda up: [
-            tape.compute("copy_window", (*window, *inner, *whole), [up.dy], call.shape)
-        ]
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        checks.image_shape("the input", inputs[0]._sizes)
+        return pad(inputs[0], ((0, 0), *self.padding, (0, 0)))
 
 
 class Concatenate(BuiltinLayer):
     """Joins its inputs along the last axis."""
 
     _inputs = (1, math.inf)
+    _takes_any_type = True
 
-    def _output_shape(self, *shapes: Shape) -> Shape:
-        if any(shape[:-1] != shapes[0][:-1] for shape in shapes):
-            raise ValueError(
-                f"the inputs may differ in their last axis only, but are {list(shapes)}"
-            )
-        return (*shapes[0][:-1], sum(channel_matrix(shape)[1] for shape in shapes))
-
-    def _lower(self, tape: Tape, call: Call) -> Lowered:
-        rows, total = channel_matrix(call.output_shape)
-        widths = [shape[-1] for shape in call.input_shapes]
-        parts = [
-            ((1, rows, width), (rows, width, 0, 0), (rows, total, 0, left))
-            for width, left in zip(widths, itertools.accumulate(widths, initial=0))
-        ]
-        y = Slot(call.output_shape)
-        for x, (window, whole, inner) in zip(call.inputs, parts):
-            tape.emit("copy_window", (*window, *whole, *inner), [x, y])
-
-        def backward(up: Upstream) -> Gradients:
-            return [
-                tape.compute("copy_window", (*window, *inner, *whole), [up.dy], window)
-                if wanted
-                else None
-                for wanted, (window, whole, inner) in zip(up.wanted, parts)
-            ]
-
-        return y, backward
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        channels(inputs[0]._sizes)
+        return concat(promoted(inputs), inputs[0].ndim - 1)

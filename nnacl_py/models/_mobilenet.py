@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
-from .._graph import Input, Tensor
-from .._model import Model
+from .._graph.tensor import Input, Tensor
+from .._model.model import Model
 from ..layers import Add, BatchNorm, Conv2D, Dense, DepthwiseConv2D, Dropout, GlobalAvgPool2D
 
 # Expansion, width, blocks, and the first block's stride.

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 
-from .._graph import Input, Tensor
-from .._model import Model
+from .._graph.tensor import Input, Tensor
+from .._model.model import Model
 from ..layers import Activation, Add, BatchNorm, Conv2D, Dense, GlobalAvgPool2D, MaxPool2D
 
 Branch = Callable[[Tensor, int, int, str], Tensor]

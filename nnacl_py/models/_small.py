@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from .._model import Model, Sequential
+from .._model.model import Model, Sequential
 from ..layers import Conv2D, Dense, Flatten, MaxPool2D
 
 

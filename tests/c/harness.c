@@ -65,6 +65,7 @@ int main(void) {
                                  test_convolution_arguments,
                                  test_large_index,
                                  test_operations_stay_in_bounds,
+                                 test_every_operation_has_a_case,
                                  test_pool_runs_each_item_once,
                                  test_pool_with_several_callers,
                                  test_pool_after_fork,

@@ -1,175 +1,218 @@
 // Every operation of a program, with its buffers and scratch against guard pages. Values are
 // compared with the portable kernels' on one thread; the Python tests hold those to float64.
-#include <string.h>
+#include "cases.h"
+#include "net/operations.h"
 
-#include "activation/kernels.h"
-#include "arithmetic/kernels.h"
-#include "harness.h"
-#include "isa/isa.h"
-#include "loss/kernels.h"
-#include "net/program.h"
+#define POINTWISE                                                                              \
+  " batch=r in_h=1 in_w=1 in_c=c out_c=c kernel_h=1 kernel_w=1 stride_h=1 stride_w=1 groups=1" \
+  " dilation_h=1 dilation_w=1 pad_top=0 pad_bottom=0 pad_left=0 pad_right=0 "
+#define SQUARE_3 POINTWISE "kernel_h=3 kernel_w=3 pad_top=1 pad_bottom=1 pad_left=1 pad_right=1 "
+#define SQUARE_5 POINTWISE "kernel_h=5 kernel_w=5 pad_top=2 pad_bottom=2 pad_left=2 pad_right=2 "
+#define SOURCE_NORM " norm_clamp=0,6 norm_saved=3*c norm_bias=c "
+// Channels enough for Winograd, with a norm on either side.
+#define BETWEEN_NORMS                                                                    \
+  " batch=1 in_h=r in_w=5 in_c=c+16 out_c=17 x=5*r*c+80*r dy=85*r dx=5*r*c+80*r:rounded" \
+  " norm_clamp=0,6 norm_saved=3*c+48 norm_bias=c+16"                                     \
+  " next_clamp=-9,9 next_x=85*r next_saved=51 next_bias=17 next_line=34 "
+#define POOL                                                                           \
+  " batch=r channels=c in_h=3 in_w=4 out_h=2 out_w=3 window_h=3 window_w=2 stride_h=2" \
+  " stride_w=2 pad_top=1 pad_bottom=1 pad_left=1 pad_right=1 "
+#define BATCH_NORM " samples=1 rows=2*r channels=c groups=c "
+#define GROUP_NORM " samples=2 rows=r channels=c groups=1 "
+#define EMPTY_NORM " samples=1 rows=0 channels=c groups=c "
+#define COPIED " x=r*c:loose y=r*c:loose "
+#define DRAWS " rows=r columns=c position=1 seed=1:2 step=1:1 first_row=1:f y=r*c "
 
-// A buffer's role is a letter. Floats are read, written, updated or positive, and '-' is absent.
-// 32-bit integers are 'k', pooling winners or labels, or 'K' where they are written; 'n' holds
-// 64-bit counts. Doubles are 's', settings and limits, or 'd', a sum.
-typedef struct {
-  const char *name, *roles;
-  size_t lengths[MAX_BUFFERS], dims[MAX_DIMS];
-  double scalars[MAX_SCALARS];
-} Case;
+// cases.h has the notation.
+static const char *const CASES[] = {
+    "activation kind=any length=r*c alpha=2 beta=-1 x=r*c y=r*c:partial",
+    "activation kind=any length=r*c alpha=2 beta=-1 x=r*c:positive y=r*c",
+    "activation_grad kind=any length=r*c alpha=2 beta=-1 dy=r*c x=r*c dx=r*c:partial",
+    "activation_grad kind=any length=r*c alpha=2 beta=-1 dy=r*c x=r*c:positive dx=r*c",
+    "sloped rows=r channels=c values=r*c x=r*c slopes=c y=r*c",
+    "slope_grad rows=r channels=c dy=r*c x=r*c dslopes=c",
 
-static float *make_buffer(char role, size_t length, Placement placement) {
-  if (role == '-') return NULL;
-  if (role == 'w' || role == 'K') return guarded_floats(length, placement);
-  float *values = guarded_integers(length, placement);
-  const double settings[] = {0.1, 0.5, 0.9, 1, 0.1, 0.1}, sum = 0.0625;
-  const uint64_t counts[] = {2, 1, 0};
-  for (size_t i = 0; i < length; i++) {
-    if (role == 'p') values[i] += 4;
-    if (role == 'k') memcpy(values + i, &(uint32_t){(uint32_t)(values[i] + 3)}, sizeof(float));
-  }
-  if (role == 's') memcpy(values, settings, length * sizeof(float));
-  if (role == 'd') memcpy(values, &sum, sizeof sum);
-  if (role == 'n') memcpy(values, counts, length * sizeof(float));
-  return values;
-}
+    "conv_forward" POINTWISE "clamp=0,6 x=r*c weight=c*c bias=c addend=r*c y=r*c moments=3*c",
+    "conv_forward" POINTWISE
+    "in_w=3 kernel_w=3 stride_w=2 pad_left=1 pad_right=1 groups=c" SOURCE_NORM
+    "clamp=-99,99 x=3*r*c weight=3*c y=2*r*c moments=3*c",
+    "conv_grad_weights" POINTWISE "out_c=1" SOURCE_NORM "dy=r x=r*c dweight=c",
+    "conv_grad_input" POINTWISE "groups=c dy=r*c weight=c addend=r*c dx=r*c",
+    "conv_backward" POINTWISE "out_c=3 dy=3*r x=r*c weight=3*c dx=r*c dweight=3*c" SOURCE_NORM
+    "norm_sums=2*c next_clamp=-9,9 next_x=3*r next_saved=9 next_bias=3 next_line=6",
+    "conv_backward" POINTWISE "out_c=3 dy=3*r x=r*c weight=3*c dx=r*c dweight=3*c" SOURCE_NORM,
+    "conv_backward" SQUARE_3
+    "in_h=2 in_w=3 stride_h=2 stride_w=2 groups=c dy=2*r*c x=6*r*c"
+    " weight=9*c dx=6*r*c dweight=9*c" SOURCE_NORM
+    "norm_sums=2*c next_clamp=-9,9 next_x=2*r*c next_saved=3*c next_bias=c next_line=2*c",
+    "conv_backward" POINTWISE
+    "in_w=4 kernel_w=4 groups=c dy=r*c x=4*r*c weight=4*c addend=4*r*c"
+    " dx=4*r*c dweight=4*c",
+    "conv_backward" SQUARE_3 BETWEEN_NORMS
+    "weight=153*c+2448 dweight=153*c+2448:rounded norm_sums=2*c+32:rounded",
+    "conv_backward" SQUARE_5 BETWEEN_NORMS
+    "weight=425*c+6800 dweight=425*c+6800:rounded addend=5*r*c+80*r",
+    "conv_has_joint_backward" POINTWISE,
+    "conv_reads_norm" POINTWISE "groups=c",
 
-static bool agree(char role, const float *found, const float *expected, size_t length) {
-  if (strchr("kKn", role)) return memcmp(found, expected, length * sizeof(float)) == 0;
-  const bool doubles = strchr("sd", role);
-  for (size_t i = 0; i < length; i += doubles ? FLOATS_PER_DOUBLE : 1) {
-    double a = doubles ? stored_double(found + i) : found[i];
-    double b = doubles ? stored_double(expected + i) : expected[i];
-    if (!(fabs(a - b) <= (doubles ? 1e-12 : 2e-3) * (1 + fabs(b)))) return false;
+    "max_pool" POOL "clamp=0,2 x=12*r*c y=6*r*c winners=6*r*c",
+    "max_pool" POOL "x=12*r*c y=6*r*c",
+    "max_pool_grad" POOL "dy=6*r*c winners=6*r*c:<7 dx=12*r*c",
+    "average_pool" POOL "count_padding=f x=12*r*c y=6*r*c",
+    "average_pool_grad" POOL "count_padding=f dy=6*r*c dx=12*r*c",
+
+    "norm_moments" BATCH_NORM "x=2*r*c moments=3*c",
+    "norm_moments" GROUP_NORM "x=2*r*c moments=6*c",
+    "norm_statistics" BATCH_NORM
+    "eps=1 momentum=0.1 moments=3*c:positive weight=c saved=3*c"
+    " running_mean=c:updated running_var=c:positive",
+    "norm_statistics" BATCH_NORM
+    "eps=1 momentum=0.1 weight=c saved=3*c"
+    " running_mean=c:updated running_var=c:positive",
+    "norm_statistics" GROUP_NORM "eps=1 momentum=0 moments=6*c:positive weight=c saved=6*c",
+    "normalize" BATCH_NORM "clamp=0,6 x=2*r*c saved=3*c bias=c addend=2*r*c y=2*r*c",
+    "normalize" GROUP_NORM "x=2*r*c saved=6*c bias=c y=2*r*c",
+    "norm_grad_sums" BATCH_NORM "clamp=0,6 x=2*r*c saved=3*c bias=c dy=2*r*c sums=2*c",
+    "norm_grad_sums" GROUP_NORM "x=2*r*c saved=6*c bias=c dy=2*r*c sums=4*c",
+    "norm_grad_sums" EMPTY_NORM "x=0 saved=3*c bias=c dy=0 sums=2*c",
+    "norm_grad_terms" BATCH_NORM "sums=2*c saved=3*c weight=c dbias=c",
+    "norm_grad_terms" GROUP_NORM "sums=4*c saved=6*c weight=c dweight=c line=4*c",
+    "norm_grad_terms" EMPTY_NORM "sums=2*c saved=3*c weight=c dweight=c dbias=c line=2*c",
+    "normalize_grad" BATCH_NORM "clamp=0,6 x=2*r*c saved=3*c bias=c line=2*c dy=2*r*c dx=2*r*c",
+    "normalize_grad" GROUP_NORM "x=2*r*c saved=6*c bias=c line=4*c dy=2*r*c dx=2*r*c",
+
+    "layer_norm rows=r columns=c eps=1 x=r*c weight=c bias=c y=r*c normal=r*c inverses=r",
+    "layer_norm rows=r columns=c eps=1 x=r*c weight=c bias=c y=r*c",
+    "layer_norm_grad rows=r columns=c dy=r*c weight=c normal=r*c inverses=r dx=r*c dweight=c",
+    "layer_norm_grad rows=r columns=c dy=r*c weight=c normal=r*c inverses=r dbias=c",
+    "softmax rows=r columns=c logarithm=f x=r*c y=r*c",
+    "softmax_grad rows=r columns=c logarithm=f dy=r*c y=r*c dx=r*c",
+    "sum samples=2 rows=r columns=c x=2*r*c y=2*c",
+
+    "matmul batch=2 rows=r depth=3 columns=c a_strides=3*r,3,1 b_strides=0,c,1"
+    " clamp=0,6 a=6*r:loose b=3*c:loose bias=c addend=2*r*c y=2*r*c",
+    "matmul batch= rows=r+12 depth=5 columns=c+64 a_strides=1,r+12 b_strides=1,5"
+    " a=5*r+60:loose b=5*c+320:loose y=r*c+64*r+12*c+768",
+    "matmul batch= rows=c depth=r columns=16 a_strides=1,c b_strides=16,1"
+    " a=r*c:loose b=16*r:loose y=16*c",
+    "matmul batch=2 rows=r depth=c columns=3 a_strides=c,2*c,1 b_strides=c,1,2*c"
+    " a=2*r*c:loose b=6*c:loose y=6*r",
+    "matmul batch= rows=3 depth=1024+r columns=c a_strides=1,3 b_strides=c,1"
+    " clamp=-99,99 a=3072+3*r:loose b=1024*c+r*c:loose bias=c addend=3*c y=3*c",
+    "matmul batch= rows=r depth=0 columns=c a_strides=0,1 b_strides=c,1"
+    " a=0:loose b=0:loose bias=c y=r*c",
+    // The packed layout differs between instruction sets, so these fill it with one number.
+    "matmul batch= rows=r depth=c columns=77 a_strides=c,1 b_strides=77,1"
+    " a=r*c:loose b=77*c:loose packed=80*c:2 packed_is_current=1:1 y=77*r",
+    "pack_matrix depth=r columns=64 b_strides=64,1 b=64*r:1:loose packed=64*r",
+    "pack_matrix depth=c columns=69 b_strides=1,c b=69*c:0:loose packed=80*c",
+
+    "binary kind=any shape=r,c a_shape=r,c b_shape=1,c clamp=-9,9 a=r*c b=c:positive y=r*c",
+    "binary kind=any shape=r,c a_shape=r,1 b_shape=r,c clamp=-9,9 a=r b=r*c:positive y=r*c",
+    "binary kind=any shape=r+16,c a_shape=r+16,1 b_shape=c a=r+16 b=c:positive y=r*c+16*c",
+    "binary kind=any shape= a_shape= b_shape= a=1 b=1:2 y=1",
+    "binary kind=any shape=r,0 a_shape=r,1 b_shape=0 a=r b=0 y=0",
+    "integer_binary kind=any shape=r,c a_shape=r,c b_shape=1,c a=r*c b=c y=r*c",
+    "compare kind=any integers=0 shape=r,c a_shape=r,1 b_shape=r,c a=r b=r*c y=r*c",
+    "compare kind=any integers=1 shape=c a_shape=c b_shape= a=c:integers b=1:integers y=c",
+    "select shape=r,c condition_shape=r,c a_shape=1,c b_shape=1,1 condition=r*c:<2 a=c b=1 y=r*c",
+    "to_floats length=r*c x=r*c y=r*c",
+    "to_integers length=r*c x=r*c y=r*c",
+    "fill length=r*c start=1 step=0.5 integers=0 y=r*c",
+    "fill length=r*c start=-7 step=3*f integers=1 y=r*c:integers",
+    "copy shape=r,c x_offset=c+4 x_strides=c+2,1 y_offset=0 y_strides=c,1 x=r*c+2*r+c+2:loose"
+    " y=r*c:loose",
+    "copy shape=r,c x_offset=c-1 x_strides=c,-1 y_offset=0 y_strides=c,1" COPIED,
+    "copy shape=r,c x_offset=0 x_strides=c,1 y_offset=r*c-1 y_strides=-1,-r" COPIED,
+    "copy shape=r,c x_offset=0 x_strides=1,r y_offset=0 y_strides=c,1" COPIED,
+    "copy shape=r,c x_offset=0 x_strides=c,1 y_offset=0 y_strides=1,r" COPIED,
+    "copy shape=r,c x_offset=0 x_strides=1,0 y_offset=0 y_strides=c,1 x=r:loose y=r*c:loose",
+    "copy shape=c x_offset=0 x_strides=2 y_offset=0 y_strides=1 x=2*c-1:loose y=c:loose",
+    "reduce kind=any integers=0 samples=2 rows=r columns=c x=2*r*c y=2*c",
+    "reduce kind=any integers=1 samples=2 rows=r columns=c x=2*r*c:integers y=2*c:integers",
+    "reduce kind=any integers=0 samples=r rows=c columns=1 x=r*c y=r",
+    "reduce kind=any integers=0 samples=1 rows=r*c columns=1 x=r*c y=1",
+    "reduce kind=sum integers=0 samples=r rows=0 columns=c x=0 y=r*c",
+    "take outer=2 size=3 count=r inner=c indices=r:<3 x=6*c y=2*r*c",
+    "take outer=r size=4 count=c inner=1 indices=c x=4*r y=r*c",
+    "take_grad outer=2 size=3 count=r inner=c indices=r:<3 dy=2*r*c dx=6*c",
+    "take_grad outer=r size=4 count=c inner=1 indices=c dy=r*c dx=4*r",
+    "dropout" DRAWS "rate=0.5 x=r*c",
+    "random_normal" DRAWS,
+
+    "cross_entropy rows=r classes=c smoothing=0.1 scale=1 prediction=r*c labels=r:<c value=1"
+    " gradient=r*c",
+    "cross_entropy rows=r classes=c smoothing=0 scale=1 prediction=r*c probabilities=r*c:positive"
+    " value=1 gradient=r*c",
+    "pointwise_loss kind=any length=r*c delta=1 scale=1 prediction=r*c target=r*c value=1"
+    " gradient=r*c",
+
+    "sgd length=r*c lr=1:0.1 momentum=1:0.5 weight_decay=1:0.9 nesterov=1:f value=r*c:updated"
+    " grad=r*c velocity=r*c:updated",
+    "adam length=r*c lr=1:0.1 beta1=1:0.5 beta2=1:0.9 eps=1:1 weight_decay=1:0.1"
+    " decoupled_decay=1:0.1 value=r*c:updated grad=r*c mean=r*c:updated square=r*c:positive"
+    " steps=1:2",
+    "blend length=r*c a=1 b=1 x=r*c y=r*c:updated",
+    "sum_squares length=r*c first=0 x=r*c total=1:0.0625",
+    "sum_squares length=r*c first=1 x=r*c total=1",
+    "clip length=r*c grad=r*c:updated squares=1:0.0625 limit=1:0.1",
+    "stop_unless_finite length=r*c x=r*c",
+    "stop_unless_within value=1:0.0625 limit=1:0.1 passed=1",
+};
+enum { CASE_COUNT = sizeof CASES / sizeof *CASES };
+
+#define CHECK_CASE(condition, text) check_that(condition, text, __FILE__, __LINE__)
+
+static bool agree(const Buffer *found, const Buffer *expected, Role role) {
+  const double tolerance = role.element == FLOAT32 ? 2e-3 : role.element == FLOAT64 ? 1e-12 : 0;
+  double largest = 0;
+  for (size_t i = 0; role.rounded && i < expected->length; i++)
+    largest = fmax(largest, fabs(element_at(expected, role.element, i)));
+  for (size_t i = 0; i < expected->length; i++) {
+    const double a = element_at(found, role.element, i), b = element_at(expected, role.element, i);
+    if (role.partial && isnan(a) && isnan(b)) continue;
+    if (!(a == b || fabs(a - b) <= tolerance * (1 + fabs(b)) + 1e-5 * largest)) return false;
   }
   return true;
 }
 
-static void run(const Instruction *instruction, Placement placement) {
-  size_t bytes = 0;
-  CHECK(nnacl_plan_instruction(instruction, &bytes) == NNACL_OK);
-  CHECK(nnacl_run_program(instruction, 1, guarded_bytes(bytes, placement), bytes, NULL) ==
-        NNACL_OK);
+static bool runs(const Case *c, Placement placement) {
+  size_t bytes;
+  return nnacl_plan_instruction(&c->instruction, &bytes) == NNACL_OK &&
+         nnacl_run_program(&c->instruction, 1, guarded_bytes(bytes, placement), bytes, NULL)
+                 .status == NNACL_OK;
 }
 
-static void check_case(const Case *c, Placement placement) {
-  Instruction tested = {.operation = nnacl_find_operation(c->name)}, portable;
-  memcpy(tested.args.dims, c->dims, sizeof c->dims);
-  memcpy(tested.args.scalars, c->scalars, sizeof c->scalars);
-  portable = tested;
-  for (size_t b = 0; c->roles[b]; b++) {
-    float *data = make_buffer(c->roles[b], c->lengths[b], placement);
-    tested.args.buffers[b] = portable.args.buffers[b] = (Buffer){data, c->lengths[b], true};
-    if (data)
-      portable.args.buffers[b].data =
-          memcpy(guarded_floats(c->lengths[b], AT_END), data, c->lengths[b] * sizeof(float));
-  }
+static bool refuses_length(const Case *c, Buffer *buffer, size_t length) {
+  size_t bytes, right = buffer->length;
+  buffer->length = length;
+  const int status = nnacl_plan_instruction(&c->instruction, &bytes);
+  buffer->length = right;
+  return status == NNACL_PARAM_INVALID;
+}
+
+static void check_case(const char *text, Letters letters, Placement placement) {
+  const Case tested = read_case(text, letters, placement), portable = copy_case(&tested);
   const char *isa = nnacl_isa();
   nnacl_set_num_threads(3);
-  run(&tested, placement);
+  CHECK_CASE(runs(&tested, placement), text);
   nnacl_cap_isa("portable");
   nnacl_set_num_threads(1);
-  run(&portable, placement);
+  CHECK_CASE(runs(&portable, placement), text);
   nnacl_cap_isa(isa);
-  for (size_t b = 0; c->roles[b]; b++) {
-    const float *found = tested.args.buffers[b].data, *expected = portable.args.buffers[b].data;
-    check_that(!found || agree(c->roles[b], found, expected, c->lengths[b]), c->name, __FILE__,
-               __LINE__);
+  for (size_t i = 0; i < tested.instruction.operation->field_count; i++) {
+    Buffer *buffer = case_buffer(&tested, i);
+    if (!buffer) continue;
+    CHECK_CASE(agree(buffer, case_buffer(&portable, i), tested.roles[i]), text);
+    CHECK_CASE(buffer->length == 0 || refuses_length(&tested, buffer, buffer->length - 1), text);
+    CHECK_CASE(tested.roles[i].loose || refuses_length(&tested, buffer, buffer->length + 1), text);
   }
-  size_t bytes;
-  tested.args.buffers[0].length++;
-  check_that(nnacl_plan_instruction(&tested, &bytes) == NNACL_PARAM_INVALID, c->name, __FILE__,
-             __LINE__);
   release_guarded();
 }
 
-#define POOL r, c, 3, 2, 3, 2, 1, 1, 4, 3, 2, 2, 1, 1
-#define SHAPE(rows, columns) 1, 1, 1, 1, 1, 1, rows, columns
-
-static void check_all(size_t r, size_t c, Placement placement) {
-  const size_t n = r * c, kind = random_size(0, ACTIVATION_KINDS - 1), flag = random_size(0, 1);
-  const size_t op = random_size(0, BINARY_KINDS - 1);
-  const Case cases[] = {
-      {"activation", "rw", {n, n}, {kind, n}, {2, -1}},
-      {"activation_grad", "rrw", {n, n, n}, {kind, n}, {2, -1}},
-      {"sloped", "rrrw", {n, n, c, n}, {r, c}, {0}},
-      {"slope_grad", "rrw", {n, n, c}, {r, c}, {0}},
-      {"conv_forward",
-       "rrrrw--w",
-       {n, c * c, c, n, n, 0, 0, 3 * c},
-       {r, 1, 1, c, c, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1},
-       {0, 6}},
-      {"conv_forward",
-       "rr--wrrw",
-       {3 * n, 3 * c, 0, 0, 2 * n, 3 * c, c, 3 * c},
-       {r, 1, 3, c, c, 1, 3, 1, 2, 1, 1, 0, 0, 1, 1, c},
-       {-99, 99, 0, 6}},
-      {"conv_grad_weights",
-       "rrw--rr",
-       {r, n, c, 0, 0, 3 * c, c},
-       {r, 1, 1, c, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1},
-       {0, 0, 0, 6}},
-      {"conv_grad_input",
-       "rrrw",
-       {n, c, n, n},
-       {r, 1, 1, c, c, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, c},
-       {0}},
-      {"conv_backward",
-       "rrr-wrrwwrrrr",
-       {3 * r, n, 3 * c, 0, n, 3 * c, c, 2 * c, 3 * c, 3 * r, 9, 3, 6},
-       {r, 1, 1, c, 3, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1},
-       {-9, 9, 0, 6}},
-      {"conv_backward",
-       "rrr-wrrwwrrrr",
-       {2 * n, 6 * n, 9 * c, 0, 6 * n, 3 * c, c, 2 * c, 9 * c, 2 * n, 3 * c, c, 2 * c},
-       {r, 2, 3, c, c, 3, 3, 2, 2, 1, 1, 1, 1, 1, 1, c},
-       {-9, 9, 0, 6}},
-      {"conv_backward",
-       "rrrrw---w",
-       {n, 4 * n, 4 * c, 4 * n, 4 * n, 0, 0, 0, 4 * c},
-       {r, 1, 4, c, c, 1, 4, 1, 1, 1, 1, 0, 0, 0, 0, c},
-       {0}},
-      {"max_pool", "rwK", {12 * n, 6 * n, 6 * n}, {POOL}, {0, 2}},
-      {"max_pool_grad", "rwk", {6 * n, 12 * n, 6 * n}, {POOL}, {0}},
-      {"average_pool", "rw", {12 * n, 6 * n}, {POOL, flag}, {0}},
-      {"average_pool_grad", "rw", {6 * n, 12 * n}, {POOL, flag}, {0}},
-      {"normalize",
-       "rrrwrw-up",
-       {2 * n, c, c, 3 * c, 2 * n, 2 * n, 0, c, c},
-       {1, 2 * r, c, c, flag},
-       {0, 6, 1, 0.1}},
-      {"normalize", "rrrw-w", {2 * n, c, c, 6 * c, 0, 2 * n}, {2, r, c, 1, 1}, {-9, 9, 1}},
-      {"normalize_grad", "rrrrrwww", {n, c, c, 3 * c, n, n, c, c}, {1, r, c, c, flag}, {0, 6}},
-      {"normalize", "rrrw--p", {n, c, c, 3 * c, 0, 0, 3 * c}, {1, r, c, c, 1}, {0, 6, 1}},
-      {"normalize_grad",
-       "rrrrr-wwrw",
-       {n, c, c, 3 * c, n, 0, c, c, 2 * c, 2 * c},
-       {1, r, c, c, 1},
-       {0, 6}},
-      {"layer_norm", "rwrrww", {n, n, c, c, n, r}, {r, c}, {1}},
-      {"layer_norm_grad", "rwrrpww", {n, n, c, n, r, c, c}, {r, c}, {0}},
-      {"softmax", "rw", {n, n}, {r, c, flag}, {0}},
-      {"softmax_grad", "rwr", {n, n, n}, {r, c, flag}, {0}},
-      {"binary", "rpw", {n, c, n}, {op, SHAPE(r, c), SHAPE(r, c), SHAPE(1, c)}, {-9, 9}},
-      {"binary", "rpw", {r, n, n}, {op, SHAPE(r, c), SHAPE(r, 1), SHAPE(r, c)}, {-9, 9}},
-      {"dropout", "rwn", {n, n, 6}, {r, c, 1}, {0.5}},
-      {"sum", "rw", {2 * n, 2 * c}, {2, r, c}, {0}},
-      {"zero", "w", {n}, {n}, {0}},
-      {"copy", "rw", {n, n}, {n}, {0}},
-      {"copy_window", "rw", {(r + 1) * (c + 2), n}, {1, r, c, r + 1, c + 2, 1, 2, r, c, 0, 0}, {0}},
-      {"cross_entropy", "rww-k", {n, n, 1, 0, r}, {r, c}, {0.1, 1}},
-      {"cross_entropy", "rwwp", {n, n, 1, n}, {r, c}, {0, 1}},
-      {"pointwise_loss", "rwwr", {n, n, 1, n}, {op % LOSS_KINDS, n}, {1, 1}},
-      {"sgd", "suru", {8, n, n, n}, {n}, {0}},
-      {"adam", "surupn", {12, n, n, n, n, 2}, {n}, {0}},
-      {"blend", "rru", {n, 2, n}, {n}, {0}},
-      {"sum_squares", "rd", {n, 2}, {n}, {0}},
-      {"clip", "uds", {n, 2, 2}, {n}, {0}},
-      {"stop_unless_finite", "r", {n}, {n}, {0}},
-      {"stop_unless_within", "dsK", {2, 2, 1}, {0}, {0}},
-      {"copy_pair_if_finite", "rrww", {n, n, n, n}, {n}, {0}},
-  };
-  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) check_case(&cases[i], placement);
+static void check_all(size_t rows, size_t columns, Placement placement) {
+  const Letters letters = {rows, columns, random_size(0, 1)};
+  for (size_t i = 0; i < CASE_COUNT; i++) check_case(CASES[i], letters, placement);
 }
 
 void test_operations_stay_in_bounds(void) {
@@ -178,4 +221,16 @@ void test_operations_stay_in_bounds(void) {
       check_all(random_size(1, 9), columns, placement);
   }
   check_all(700, 69, AT_END);
+}
+
+static bool has_case(const char *name_and_space) {
+  for (size_t i = 0; i < CASE_COUNT; i++) {
+    if (strncmp(CASES[i], name_and_space, strlen(name_and_space)) == 0) return true;
+  }
+  return false;
+}
+
+void test_every_operation_has_a_case(void) {
+#define CHECK_LISTED(name) CHECK_CASE(has_case(#name " "), #name " has no case");
+  EACH_OPERATION(CHECK_LISTED)
 }

@@ -1,0 +1,339 @@
+// Cuts a product into tasks. Each packs its own blocks of b, so tasks share nothing and never wait.
+#include "matmul/gemm.h"
+
+#include "matmul/kernels.h"
+
+enum {
+  // Blocks. Widths are in vectors, because CPUs with narrower ones have smaller caches.
+  BLOCK_DEPTH = 384,
+  BLOCK_VECTORS = 16,
+  SMALL_BLOCK_FLOATS = 6144,  // fit in the first-level cache
+  PACKED_A_FLOATS = 384 * BLOCK_DEPTH,
+  PACKED_A_COLUMNS = 2048,  // that share one copy of a
+  FEW_ROWS = 64,            // wait for b longer than they multiply it
+  NARROW_COLUMNS = 64,
+  SHALLOW_DEPTH = 64,
+  NEAR_STRIDE = 512,  // rows that are further apart may crowd a few sets of the cache
+  CACHED_FLOATS = 262144,
+
+  // Chunks of the depth.
+  CHUNK_DEPTH = 512,  // at least, or adding the chunks would cost too much
+  CHUNK_SAVING = 16,  // a chunk reads at least this many times the floats that it writes
+  CHUNK_RESULTS = 65536,
+  WANTED_CHUNKS = 64,
+  SUM_COLUMNS = 1024,
+
+  // Costs.
+  TASK_CYCLES = 300,
+  THREAD_CYCLES = 8000,  // less work does not repay another thread
+  PACKING_ROWS = 24,     // are multiplied by a block in the time that it takes to pack it
+};
+
+typedef struct {
+  const Kernels *kernels;
+  Gemm all;
+  size_t chunks, row_piece, column_piece, row_pieces, column_pieces;
+  size_t block_depth, block_columns;
+  bool packs_a, fetches_a, fetches_b, fetches_y;
+  float *chunk_sums;  // a y for each chunk of the depth, if there are several
+  size_t strips_at;
+} Tasks;
+
+typedef struct {
+  const float *a;
+  Matrix b;
+  size_t chunk, at;  // where its rows start in y
+  Span rows, depth, columns;
+} Task;
+
+// A block of a task's b. One with no steps comes after the last.
+typedef struct {
+  Span steps, columns;
+} Block;
+
+void nnacl_pack_block(const Kernels *kernels, Matrix b, Span steps, Span columns, size_t first_row,
+                      size_t depth, float *packed) {
+  const bool plain = b.across == 1;
+  const Packing packing = {b.data + steps.first * b.down + columns.first * b.across,
+                           packed,
+                           plain ? b.down : b.across,
+                           first_row,
+                           steps.count,
+                           depth,
+                           columns.count};
+  (plain ? kernels->matmul->pack : kernels->matmul->pack_transposed)(&packing);
+}
+
+static size_t span_end(Span span) { return span.first + span.count; }
+static size_t result_length(const Gemm *all) { return all->items * all->rows * all->columns; }
+
+static Task nth_task(const Tasks *job, size_t index) {
+  const Gemm *all = &job->all;
+  const size_t row = index / job->column_pieces, chunk = row / job->row_pieces;
+  const size_t item = chunk / job->chunks;
+  const Place place = nth_place(&all->batch, item);
+  Task task = {.b = {all->b.data + place.offsets[1], all->b.down, all->b.across},
+               .chunk = chunk % job->chunks,
+               .rows = nth_piece(all->rows, job->row_piece, row % job->row_pieces),
+               .columns = nth_piece(all->columns, job->column_piece, index % job->column_pieces)};
+  task.a = all->a.data + place.offsets[0] + task.rows.first * all->a.down;
+  task.at = (item * all->rows + task.rows.first) * all->columns;
+  task.depth = nth_share(all->depth, job->chunks, task.chunk);
+  return task;
+}
+
+static Block block_at(const Tasks *job, const Task *task, size_t step, size_t column) {
+  return (Block){{step, size_min(job->block_depth, span_end(task->depth) - step)},
+                 {column, size_min(job->block_columns, span_end(task->columns) - column)}};
+}
+
+static Block first_block(const Tasks *job, const Task *task) {
+  return block_at(job, task, task->depth.first, task->columns.first);
+}
+
+static Block block_after(const Tasks *job, const Task *task, Block block) {
+  return span_end(block.columns) < span_end(task->columns)
+             ? block_at(job, task, block.steps.first, span_end(block.columns))
+             : block_at(job, task, span_end(block.steps), task->columns.first);
+}
+
+static Runs memory_of_b(const Tasks *job, Matrix b, Block block) {
+  const Span steps = block.steps, columns = block.columns;
+  if (steps.count == 0 || !job->fetches_b) return (Runs){0};
+  if (job->all.b_is_packed) {
+    const size_t panel = job->kernels->panel, depth = job->all.depth;
+    if (columns.count < panel) return (Runs){0};
+    return (Runs){b.data + columns.first * depth + steps.first * panel, columns.count / panel,
+                  steps.count * panel, depth * panel};
+  }
+  const float *first = b.data + steps.first * b.down + columns.first * b.across;
+  return b.across == 1 ? (Runs){first, steps.count, columns.count, b.down}
+                       : (Runs){first, columns.count, steps.count, b.across};
+}
+
+static void supply_a(const Tasks *job, const Task *task, Span steps, float *workspace,
+                     BlockProduct *product) {
+  product->a = job->all.a;
+  product->a.data = task->a + steps.first * product->a.across;
+  product->strips_apart = STRIP_ROWS * product->a.down;
+  if (!job->packs_a) return;
+  float *strips = workspace + job->strips_at;
+  job->kernels->gemm->pack_strips(product->a, product->rows, steps.count, strips);
+  product->a = (Matrix){strips, 1, STRIP_ROWS};
+  product->strips_apart = STRIP_ROWS * steps.count;
+}
+
+// `first_row` and `depth` place the block among the rows of the packed panels.
+static void point_at_panels(const Kernels *kernels, const float *packed, size_t first_row,
+                            size_t depth, BlockProduct *product) {
+  const size_t panel = kernels->panel, whole = product->columns / panel * panel;
+  const size_t rest = round_up(product->columns - whole, kernels->lanes);
+  product->b = (Panels){packed + (whole ? first_row * panel : 0), panel, panel * depth};
+  product->b_rest = (Panels){packed + whole * depth + first_row * rest, rest, 0};
+}
+
+// Packing is a waste if b is read only once or twice, or is laid out almost like a panel already.
+static bool reads_in_place(const Kernels *kernels, Matrix b, size_t rows, size_t columns) {
+  return b.across == 1 && columns % kernels->lanes == 0 &&
+         (rows <= STRIP_ROWS || b.down <= NARROW_COLUMNS ||
+          (rows <= FEW_ROWS && b.down <= NEAR_STRIDE));
+}
+
+static void supply_b(const Tasks *job, Matrix b, Block block, float *workspace,
+                     BlockProduct *product) {
+  const Kernels *kernels = job->kernels;
+  const Span steps = block.steps, columns = block.columns;
+  if (job->all.b_is_packed) {
+    const size_t depth = job->all.depth;
+    point_at_panels(kernels, b.data + columns.first * depth, steps.first, depth, product);
+  } else if (reads_in_place(kernels, b, product->rows, columns.count)) {
+    const float *first = b.data + steps.first * b.down + columns.first;
+    product->b = (Panels){first, b.down, kernels->panel};
+    product->b_rest = (Panels){first + columns.count / kernels->panel * kernels->panel, b.down, 0};
+  } else {
+    nnacl_pack_block(kernels, b, steps, columns, 0, steps.count, workspace);
+    point_at_panels(kernels, workspace, 0, steps.count, product);
+  }
+}
+
+// The first block of the depth adds the bias and the addend, and the last one clamps.
+static void supply_y(const Tasks *job, const Task *task, Block block, BlockProduct *product) {
+  const Gemm *all = &job->all;
+  const size_t at = task->at + block.columns.first;
+  if (job->chunks > 1) {
+    product->y = job->chunk_sums + task->chunk * result_length(all) + at;
+    product->epilogue = (Epilogue){.clamp = NO_CLAMP};
+  } else {
+    product->y = all->y + at;
+    product->epilogue = epilogue_at(all->epilogue, block.columns.first, at);
+  }
+  if (block.steps.first > task->depth.first)
+    product->epilogue.bias = NULL, product->epilogue.addend = product->y;
+  if (span_end(block.steps) < span_end(task->depth)) product->epilogue.clamp = NO_CLAMP;
+}
+
+static void multiply_task(const Tasks *job, const Task *task, const Task *next, float *workspace) {
+  BlockProduct product = {.y_down = job->all.columns,
+                          .rows = task->rows.count,
+                          .fetches_a = job->fetches_a,
+                          .fetches_y = job->fetches_y};
+  for (Block block = first_block(job, task), after; block.steps.count > 0; block = after) {
+    after = block_after(job, task, block);
+    product.depth = block.steps.count;
+    product.columns = block.columns.count;
+    product.next_b = after.steps.count ? memory_of_b(job, task->b, after)
+                                       : memory_of_b(job, next->b, first_block(job, next));
+    if (block.columns.first == task->columns.first)
+      supply_a(job, task, block.steps, workspace, &product);
+    supply_b(job, task->b, block, workspace, &product);
+    supply_y(job, task, block, &product);
+    job->kernels->gemm->multiply(&product);
+  }
+}
+
+static size_t task_count(const Tasks *job) {
+  return job->all.items * job->chunks * job->row_pieces * job->column_pieces;
+}
+
+static void multiply_tasks(const void *context, size_t begin, size_t end, float *workspace) {
+  const Tasks *job = context;
+  Task task = nth_task(job, begin);
+  for (size_t index = begin; index < end; index++) {
+    // A thread mostly goes on to the next task, even after the end of its range.
+    const Task next = index + 1 < task_count(job) ? nth_task(job, index + 1) : (Task){0};
+    multiply_task(job, &task, &next, workspace);
+    task = next;
+  }
+}
+
+static void add_chunk_tasks(const void *context, size_t begin, size_t end,
+                            float *workspace UNUSED) {
+  const Tasks *job = context;
+  const Gemm *all = &job->all;
+  const size_t pieces = divide_up(all->columns, SUM_COLUMNS);
+  for (size_t task = begin; task < end; task++) {
+    const Span columns = nth_piece(all->columns, SUM_COLUMNS, task % pieces);
+    const size_t at = task / pieces * all->columns + columns.first;
+    const Epilogue epilogue = epilogue_at(all->epilogue, columns.first, at);
+    job->kernels->gemm->add_chunks(job->chunk_sums ? job->chunk_sums + at : NULL, job->chunks,
+                                   result_length(all), &epilogue, all->y + at, columns.count);
+  }
+}
+
+// A long depth is cut where the result alone makes too few tasks. This settles the order of the
+// sums, so it looks at nothing but the shapes.
+static size_t depth_chunks(const Gemm *all) {
+  const size_t results = all->rows * all->columns;
+  const size_t blocks = all->items * divide_up(results, CHUNK_RESULTS);
+  const size_t shortest =
+      size_max(CHUNK_DEPTH, CHUNK_SAVING * (results / (all->rows + all->columns)));
+  size_t chunks = 1;  // a power of two, which the usual thread counts divide
+  while (2 * chunks * blocks <= WANTED_CHUNKS && 2 * chunks * shortest <= all->depth) chunks *= 2;
+  return chunks;
+}
+
+// Items that share b, and whose rows of a follow on evenly, are one taller product.
+static void fold_batch_into_rows(Gemm *all) {
+  const WalkAxis inner = all->batch.axes[0];
+  if (inner.length == 1 || inner.strides[1] != 0) return;
+  if (all->rows == 1 && all->a.across == 1) all->a.down = (size_t)inner.strides[0];
+  if ((size_t)inner.strides[0] != all->rows * all->a.down) return;
+  all->rows *= inner.length;
+  all->items /= inner.length;
+  all->batch.axes[0].length = 1;
+}
+
+// A vector of sums takes half a cycle for each step. Reading a costs as much as half a vector more,
+// and copying it as much as four.
+static size_t task_cycles(const Tasks *job) {
+  const size_t half_vectors = 2 * job->column_piece / job->kernels->lanes + (job->packs_a ? 8 : 1);
+  return TASK_CYCLES +
+         size_mul3(job->row_piece + PACKING_ROWS, job->all.depth / job->chunks + 8, half_vectors) /
+             4;
+}
+
+static void cut(Tasks *job, size_t row_pieces, size_t column_piece) {
+  job->row_piece =
+      size_min(job->all.rows, round_up(divide_up(job->all.rows, row_pieces), STRIP_ROWS));
+  job->row_pieces = divide_up(job->all.rows, job->row_piece);
+  job->column_piece = column_piece;
+  job->column_pieces = divide_up(job->all.columns, column_piece);
+}
+
+// Tries cuts that give each thread about 1, 2, 4 and 8 tasks. Small tasks repeat more work; large
+// ones leave threads idle for longer at the end.
+static void cut_for_threads(Tasks *job, size_t threads) {
+  const size_t panel = job->kernels->panel, fewest_rows = job->row_pieces;
+  size_t best_rows = fewest_rows, best_columns = job->column_piece, least = SIZE_MAX;
+  for (size_t columns = job->column_piece;; columns = round_up(columns / 2, panel)) {
+    const size_t others = job->all.items * job->chunks * divide_up(job->all.columns, columns);
+    for (size_t each = 1, tried = 0; each <= 8; each *= 2) {
+      const size_t row_pieces = size_max(each * threads / others, fewest_rows);
+      if (row_pieces == tried) continue;
+      cut(job, tried = row_pieces, columns);
+      // In eighths of a task, one of which stands for that idling.
+      const size_t time = size_mul(8 * divide_up(task_count(job), threads) + 1, task_cycles(job));
+      if (time < least) least = time, best_rows = row_pieces, best_columns = columns;
+    }
+    if (columns <= panel) break;
+  }
+  cut(job, best_rows, best_columns);
+}
+
+static size_t even_columns(const Tasks *job, size_t most) {
+  const size_t all = round_up(job->all.columns, job->kernels->lanes);
+  return size_min(all, even_piece(all, most, job->kernels->panel));
+}
+
+// Chooses the blocks and the largest tasks, and gives the workspace that those need.
+static size_t cut_for_caches(Tasks *job) {
+  const Gemm *all = &job->all;
+  job->packs_a = all->a.across != 1 && all->columns > NARROW_COLUMNS;
+  const size_t vectors = job->packs_a ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
+  const size_t columns = all->rows <= FEW_ROWS ? NARROW_COLUMNS : vectors * job->kernels->lanes;
+  job->block_columns = even_columns(job, size_max(columns, SMALL_BLOCK_FLOATS / job->block_depth));
+  size_t workspace = all->b_is_packed ? 0 : job->block_depth * job->block_columns;
+  if (job->packs_a) {
+    cut(job, divide_up(all->rows, PACKED_A_FLOATS / job->block_depth),
+        even_columns(job, PACKED_A_COLUMNS));
+    job->strips_at =
+        workspace_floats(&workspace, job->block_depth * round_up(job->row_piece, STRIP_ROWS));
+  } else {
+    cut(job, 1, job->block_columns);
+  }
+  return workspace;
+}
+
+// Asking ahead pays only for arrays that outgrow the cache, under tiles long enough to hide it.
+static void choose_prefetches(Tasks *job) {
+  const Gemm *all = &job->all;
+  if (job->block_depth < SHALLOW_DEPTH) return;
+  job->fetches_a = !job->packs_a && all->items * all->rows * all->depth > CACHED_FLOATS;
+  job->fetches_b =
+      job->row_piece > FEW_ROWS && size_mul3(all->items, all->depth, all->columns) > CACHED_FLOATS;
+  job->fetches_y = result_length(all) > CACHED_FLOATS;
+}
+
+static void multiply_chunks(Call *call, Tasks *job) {
+  // Like the chunks, the blocks' depth settles the order of the sums.
+  job->chunks = depth_chunks(&job->all);
+  job->block_depth = even_piece(divide_up(job->all.depth, job->chunks), BLOCK_DEPTH, 16);
+  if (job->chunks > 1)
+    job->chunk_sums = nnacl_scratch(call, job->chunks * result_length(&job->all));
+  fold_batch_into_rows(&job->all);
+  const size_t workspace = cut_for_caches(job);
+  const size_t threads = size_min(size_mul(task_count(job), task_cycles(job)) / THREAD_CYCLES,
+                                  call->planning ? 1 : (size_t)nnacl_get_num_threads());
+  if (threads > 1) cut_for_threads(job, threads);
+  choose_prefetches(job);
+  nnacl_parallel(call, (Job){multiply_tasks, job, task_count(job), task_cycles(job), workspace});
+}
+
+void nnacl_gemm(Call *call, const Gemm *product) {
+  Tasks job = {.kernels = call->kernels, .all = *product};
+  if (product->depth > 0) multiply_chunks(call, &job);
+  if (job.chunks == 1) return;
+  const size_t pieces = product->items * product->rows * divide_up(product->columns, SUM_COLUMNS);
+  const size_t cycles = 20 + (job.chunks + 1) * size_min(product->columns, SUM_COLUMNS) / 4;
+  nnacl_parallel(call, (Job){add_chunk_tasks, &job, pieces, cycles, 0});
+}

@@ -1,0 +1,45 @@
+// Dropout and normal noise.
+#include "random/kernels.h"
+
+#include "simd/math.h"
+
+// MurmurHash3's finaliser constants: each bit of the input flips half the bits of the output.
+INLINE uvec scramble(uvec h) {
+  h = (h ^ (h >> 16)) * 0x85ebca6bu;
+  h = (h ^ (h >> 13)) * 0xc2b2ae35u;
+  return h ^ (h >> 16);
+}
+
+INLINE uvec draw(uint64_t key, uint32_t first) {
+  uvec index = (uvec)vec_lane_numbers() + first;
+  return scramble(scramble(index + (uint32_t)key) ^ (uint32_t)(key >> 32));
+}
+
+static void dropout(uint64_t key, double rate, uint32_t first, const float *x, float *y,
+                    size_t length) {
+  const uint32_t threshold = (uint32_t)(rate * 0x1p31);
+  const float scale = rate < 1 ? (float)(1 / (1 - rate)) : 0;
+  EACH_VECTOR(i, n, length, {
+    ivec kept = (ivec)(draw(key, first + (uint32_t)i) >> 1 >= threshold);
+    vec_store_n(y + i, vec_keep(kept, vec_load_n(x + i, n) * scale), n);
+  });
+}
+
+// For |x| <= pi / 2.
+INLINE vec sine(vec x) {
+  return x *
+         VEC_POLYNOMIAL(x * x, -1.f / 39916800, 1.f / 362880, -1.f / 5040, 1.f / 120, -1.f / 6, 1);
+}
+
+// Box and Muller's method. Half a turn has the same sines as a whole one.
+static void normal(uint64_t radius_key, uint64_t angle_key, uint32_t first, float *y,
+                   size_t length) {
+  EACH_VECTOR(i, n, length, {
+    uint32_t index = first + (uint32_t)i;
+    vec uniform = (CONVERT(vec, (ivec)(draw(radius_key, index) >> 1)) + 0.5f) * 0x1p-31f;
+    vec angle = CONVERT(vec, (ivec)draw(angle_key, index)) * (float)(M_PI * 0x1p-32);
+    vec_store_n(y + i, vec_sqrt(-2 * vec_log(uniform)) * sine(angle), n);
+  });
+}
+
+DEFINE_KERNELS(random) = {dropout, normal};

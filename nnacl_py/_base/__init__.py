@@ -1,0 +1,1 @@
+"""Checks, arrays and settings, which every floor uses."""

@@ -1,0 +1,1 @@
+"""Passes from graph to graph, and then memory and the plan."""

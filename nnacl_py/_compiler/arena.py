@@ -1,0 +1,71 @@
+"""The plans of a model, and the memory that they share."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+import numpy as np
+
+from .._base.arrays import Array, allocate
+from .._graph.sizes import Size, Trace
+from .._graph.tensor import Tensor
+from .plan import Plan, Section
+
+MOST_PURPOSES = 16
+MOST_VARIANTS = 8  # of one purpose, for sizes that call for other fusions
+
+# Builds the sections, given the free sizes.
+Recorder = Callable[[Sequence[Size]], Mapping[str, Section]]
+
+
+def compiled(record: Recorder, free: Sequence[int]) -> Plan:
+    """With a layout for these sizes, but no memory yet."""
+    trace = Trace(free)
+    plan = Plan(record(trace.free), trace)
+    plan.adopt(free)
+    return plan
+
+
+class Arena:
+    """As large as the largest plan needs."""
+
+    def __init__(self) -> None:
+        self.memory = allocate((0,))
+        self._plans: dict[Hashable, list[Plan]] = {}
+
+    def plan(self, purpose: Hashable, free: tuple[int, ...], record: Recorder) -> Plan:
+        """Ready to run. Whatever another plan has left in the memory is lost."""
+        plans = self._plans.pop(purpose, [])
+        self._plans[purpose] = plans  # now the most recently used
+        for plan in plans:
+            if plan.settled_for == free:
+                break
+        else:
+            plan = self._settled(plans, free, record)
+        plan.reserve_scratch()
+        return plan
+
+    def _settled(self, plans: list[Plan], free: tuple[int, ...], record: Recorder) -> Plan:
+        plan = next((plan for plan in plans if plan.adopt(free)), None)
+        if plan is not None and plan.layout.size > self.memory.size:
+            plan.adopt(free, tightly=True)  # its layout may be from a batch that did not fit
+        # Lengths that creep up would otherwise need new memory at every step. Pages that are never
+        # touched cost nothing.
+        headroom = plan.layout.size // 8 if plan and free[1:] else 0
+        if len(self._plans) > MOST_PURPOSES:
+            del self._plans[next(iter(self._plans))]
+        if plan is None:
+            plans[:] = [plan := compiled(record, free), *plans[: MOST_VARIANTS - 1]]
+        if plan.layout.size > self.memory.size:
+            for variants in self._plans.values():
+                for other in variants:
+                    other.unsettle()
+            self.memory = allocate((0,))  # lets the old memory go first
+            self.memory = allocate((plan.layout.size + headroom,), np.empty)
+        plan.settle(free, self.memory)
+        return plan
+
+
+def evaluated(outputs: Sequence[Tensor]) -> list[Array]:
+    """The values of tensors that follow from stored ones alone."""
+    plan = Arena().plan(None, (), lambda free: {"": Section((), outputs)})
+    plan.run("")
+    return plan.outputs[""]

@@ -1,0 +1,60 @@
+"""Rules that give a sum or a clamp to the node before it, which spares a trip through memory."""
+
+from .._graph.graph import Graph, Rule, Substitutes, outputs_of
+from .._graph.node import Node
+from .._graph.sizes import differ
+from .._graph.tensor import Tensor
+from .._operations.activation import NO_CLAMP, Activate, Clamping
+from .._operations.convolution import Convolve, ConvolveBackward, ConvolveGradInput
+from .._operations.elementwise import Binary
+from .._operations.normalization import Normalize
+from .._operations.pooling import MaxPool
+from .._operations.product import Product
+
+TAKE_ADDEND = (Convolve, ConvolveBackward, ConvolveGradInput, Normalize, Product)
+
+
+def _private_maker(tensor: Tensor, graph: Graph) -> Node | None:
+    """The node whose first output this is, if nothing else reads it and it has no clamp yet."""
+    node: Node | None = tensor._node
+    if node is None or node.result is not tensor or not graph.is_read_once(tensor):
+        return None
+    return node if getattr(node.op, "clamp", NO_CLAMP) == NO_CLAMP else None
+
+
+def _sum_into_maker(node: Node, graph: Graph) -> Substitutes | None:
+    if node.op.kind != "add":
+        return None
+    # The later one, by when the other exists.
+    a, b = sorted(node.inputs.values(), key=lambda t: t._node.order if t._node else ())
+    for own, other in ((b, a), (a, b)):
+        maker = _private_maker(own, graph)
+        if maker is None or not isinstance(maker.op, TAKE_ADDEND):
+            continue
+        is_bias = isinstance(maker.op, Product) and other.ndim == 1
+        name = "bias" if is_bias else "addend"
+        fits = not differ(other._sizes, own._sizes[-1:] if is_bias else own._sizes)
+        clamps = node.op.clamp != NO_CLAMP
+        if fits and name not in maker.inputs and (isinstance(maker.op, Clamping) or not clamps):
+            op = maker.op.changed(clamp=node.op.clamp) if clamps else maker.op
+            fused = maker.changed(op, **{name: other})
+            return outputs_of(maker, fused) | {node["y"]: fused.result}
+    return None
+
+
+def _clamp_into_neighbour(node: Node, graph: Graph) -> Substitutes | None:
+    if (clamp := node.op.function.clamp) is None:
+        return None
+    reader, *others = graph.readers[node["y"]]
+    if reader and isinstance(reader.op, MaxPool) and reader.op.clamp == NO_CLAMP and not others:
+        # A clamp commutes with a maximum, and is less work after it.
+        return outputs_of(reader, reader.changed(reader.op.changed(clamp=clamp), x=node["x"]))
+    maker = _private_maker(node["x"], graph)
+    if maker is None or not isinstance(maker.op, Clamping):
+        return None
+    fused = maker.changed(maker.op.changed(clamp=clamp))
+    return outputs_of(maker, fused) | {node["y"]: fused.result}
+
+
+SUMS: dict[type, list[Rule]] = {Binary: [_sum_into_maker]}
+SUMS_AND_CLAMPS: dict[type, list[Rule]] = SUMS | {Activate: [_clamp_into_neighbour]}

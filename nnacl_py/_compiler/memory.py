@@ -1,0 +1,94 @@
+"""Places storages in one arena, by their lifetimes."""
+
+import bisect
+import operator
+from collections.abc import Iterable, Sequence
+
+from .._base.arrays import FLOATS_PER_LINE
+from .storage import Storage
+
+# That takes quadratic time. It pays where a few large tensors leave gaps that the rest cannot fill.
+MOST_TO_PLACE_BY_SIZE = 100
+
+
+class _Heap:
+    """Best fit, over a sorted list of the gaps below the top."""
+
+    def __init__(self) -> None:
+        self.gaps: list[tuple[int, int]] = []
+        self.top = 0
+
+    def take(self, size: int) -> int:
+        fitting = [
+            (end - start, i) for i, (start, end) in enumerate(self.gaps) if end - start >= size
+        ]
+        if fitting:
+            index = min(fitting)[1]
+            start, end = self.gaps.pop(index)
+            if start + size < end:
+                self.gaps.insert(index, (start + size, end))
+            return start
+        start = self.gaps.pop()[0] if self.gaps and self.gaps[-1][1] == self.top else self.top
+        self.top = start + size
+        return start
+
+    def release(self, start: int, size: int) -> None:
+        end = start + size
+        index = bisect.bisect(self.gaps, (start, end))
+        if index < len(self.gaps) and self.gaps[index][0] == end:
+            end = self.gaps.pop(index)[1]
+        if index > 0 and self.gaps[index - 1][1] == start:
+            index -= 1
+            start = self.gaps.pop(index)[0]
+        self.gaps.insert(index, (start, end))
+
+
+def _in_order_of_time(events: Iterable[tuple[bool, int]], sizes: Sequence[int]) -> list[int]:
+    heap, places = _Heap(), [0] * len(sizes)
+    for ends, i in events:
+        if ends:
+            heap.release(places[i], sizes[i])
+        else:
+            places[i] = heap.take(sizes[i])
+    return places
+
+
+def _in_order_of_size(lives: Sequence[tuple[int, int]], sizes: Sequence[int]) -> list[int]:
+    """Each takes the lowest place that the larger ones leave during its life."""
+    places, placed = [0] * len(sizes), list[tuple[int, int, int, int]]()
+    for i in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
+        first, last = lives[i]
+        for start, end, other_first, other_last in placed:
+            if start >= places[i] + sizes[i]:
+                break
+            if other_first <= last and first <= other_last:
+                places[i] = max(places[i], end)
+        bisect.insort(placed, (places[i], places[i] + sizes[i], first, last))
+    return places
+
+
+def _top(places: Sequence[int], sizes: Sequence[int]) -> int:
+    return max(map(operator.add, places, sizes), default=0)
+
+
+class Layout:
+    """Places that were found for some sizes serve all smaller ones too."""
+
+    def __init__(self, storages: Sequence[Storage]) -> None:
+        self._lives = [(storage.first, storage.last) for storage in storages]
+        events = [(life[end], bool(end), i) for i, life in enumerate(self._lives) for end in (0, 1)]
+        self._events = [(ends, i) for _, ends, i in sorted(events)]
+        self._sizes = [-1] * len(storages)
+        self.places = [0] * len(storages)
+        self.size = 0  # in floats
+
+    def fit(self, sizes: list[int], tightly: bool) -> None:
+        if not tightly and all(map(operator.le, sizes, self._sizes)):
+            return
+        spans = [(size // FLOATS_PER_LINE + 1) * FLOATS_PER_LINE for size in sizes]
+        places = _in_order_of_time(self._events, spans)
+        if len(sizes) <= MOST_TO_PLACE_BY_SIZE:
+            places = min(
+                places, _in_order_of_size(self._lives, spans), key=lambda p: _top(p, spans)
+            )
+        self._sizes, self.places, self.size = sizes, places, _top(places, spans)

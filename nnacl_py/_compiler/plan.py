@@ -1,0 +1,236 @@
+"""A graph as C programs, which take new sizes and new memory without being compiled again."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .. import _core
+from .._base.arrays import Array
+from .._graph.graph import Graph
+from .._graph.node import Node
+from .._graph.sizes import Size, Trace, volume
+from .._graph.tensor import FLOAT, Tensor
+from .._operations.shaping import Store
+from .inlining import Label
+from .memory import Layout
+from .passes import after_gradients
+from .storage import Location, Step, locate
+
+
+class Section(NamedTuple):
+    """A stretch that runs by itself. Those after the first may follow it any number of times."""
+
+    inputs: Sequence[Tensor]  # which the caller fills before
+    outputs: Sequence[Tensor]  # which the caller reads afterwards
+    stores: Sequence[Tensor] = ()  # results that go to lasting arrays
+
+
+class Work(NamedTuple):
+    """For profiles: one call."""
+
+    label: Label
+    flops: int  # its place among the trace's values
+
+
+def _step(node: Node, graph: Graph) -> Step:
+    if node.op.is_view:
+        return Step(node, [], [next(iter(node.inputs.values()))])
+    calls = node.op.calls(node)
+    unread = [name for name, tensor in node.outputs.items() if tensor not in graph.readers]
+    for action, arguments in calls:
+        if isinstance(action, str):
+            for name in _core.optional_buffers(action).intersection(unread):
+                del arguments[name]
+    tensors = [t for call in calls for t in call.arguments.values() if isinstance(t, Tensor)]
+    return Step(node, calls, tensors)
+
+
+class _Port(NamedTuple):
+    """Where an array is; numbers are places among the trace's values."""
+
+    base: Array | int
+    offset: int
+    size: int
+    shape: list[int]
+    dtype: Any
+
+
+class _PythonCall:
+    def __init__(self, function: Callable[..., None], ports: dict[str, _Port]) -> None:
+        self.function, self.ports = function, ports
+        self.arrays: dict[str, Array] = {}
+
+
+class Plan:
+    """A section without Python layers is one call into C."""
+
+    def __init__(self, sections: Mapping[str, Section], trace: Trace) -> None:
+        self._trace = trace
+        steps, ports = _scheduled(sections)
+        first, *later = steps.values()
+        early = {tensor for step in first for tensor in step.tensors}
+        early.update(step.node.result for step in first if step.node)
+        saved = [t for section in later for step in section for t in step.tensors if t in early]
+        kept = [*saved, *first[0].tensors] if later else []
+        self._locations = locate([step for section in steps.values() for step in section], kept)
+        in_arena = dict.fromkeys(s for s, _, _ in self._locations.values() if s.array is None)
+        self._numbers = {storage: i for i, storage in enumerate(in_arena)}
+        self._storage_sizes = [trace.index(storage.size) for storage in in_arena]
+        self.layout = Layout(list(in_arena))
+        self._work: dict[Any, list[Work]] = {}
+        self._preparations: dict[_core.Program, list[Callable[[], None]]] = {}
+        self._stages = {name: self._staged(section) for name, section in steps.items()}
+        self._ports = {
+            name: [[self._port(tensor) for tensor in side] for side in sides]
+            for name, sides in ports.items()
+        }
+        del self._locations, self._numbers
+        trace.finish()
+        self.inputs: dict[str, list[Array]] = {}
+        self.outputs: dict[str, list[Array]] = {}
+        self.settled_for: tuple[int, ...] | None = None
+        self._values: list[Any] = []
+        self._scratch_bytes = 0
+
+    def _base(self, location: Location) -> Array | int:
+        storage = location.storage
+        return self._numbers[storage] if storage.array is None else storage.array
+
+    def _port(self, tensor: Tensor) -> _Port:
+        location, index = self._locations[tensor], self._trace.index
+        shape, size = [index(size) for size in tensor._sizes], index(volume(tensor._sizes))
+        dtype = tensor._type.stored_dtype
+        return _Port(self._base(location), index(location.offset), size, shape, dtype)
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, Size):
+            return _core.Late(value.index)
+        if isinstance(value, tuple):
+            return tuple(map(self._argument, value))
+        if not isinstance(value, Tensor):
+            return value
+        location = self._locations[value]
+        offset, size = self._argument((location.offset, volume(value._sizes)))
+        dtype = "float32" if value.dtype == FLOAT else "int32"
+        return _core.Region(self._base(location), offset, size, dtype)
+
+    def _staged(self, steps: Sequence[Step]) -> list[Any]:
+        """Programs, with a call into Python between each two."""
+        stages: list[Any] = [_core.Program()]
+        for node, calls, _ in steps:
+            if node is None or (isinstance(node.op, Store) and self._is_in_place(node)):
+                continue
+            if prepare := node.op.preparation():
+                self._preparations.setdefault(stages[-1], []).append(prepare)
+            for i, (action, arguments) in enumerate(calls):
+                if isinstance(action, str):
+                    stage = stages[-1]
+                    stage.add(action, **{k: self._argument(v) for k, v in arguments.items()})
+                else:
+                    stage = _PythonCall(action, {k: self._port(t) for k, t in arguments.items()})
+                    stages += stage, _core.Program()
+                flops = self._trace.index(0 if i else node.op.flops(node))
+                self._work.setdefault(stage, []).append(Work(node.scope or Label(""), flops))
+        return stages
+
+    def _is_in_place(self, store: Node) -> bool:
+        return self._locations[store["x"]].storage is self._locations[store["y"]].storage
+
+    def adopt(self, free: Sequence[int], tightly: bool = False) -> bool:
+        """Whether this plan serves these free sizes. If so, it now has a layout for them."""
+        try:
+            values = self._trace.evaluate(free)
+        except ValueError:  # compiling will say whose fault it is
+            return False
+        if values is not None:
+            self.unsettle()
+            self._values = values
+            self.layout.fit([values[i] for i in self._storage_sizes], tightly)
+        return values is not None
+
+    def settle(self, free: tuple[int, ...], arena: Array) -> None:
+        """Binds the sizes that were adopted last, and memory of the layout's size."""
+        values, places = self._values, self.layout.places
+
+        def array(port: _Port) -> Array:
+            base = port.base
+            memory = arena[places[base] :] if isinstance(base, int) else base.reshape(-1)
+            flat = memory[values[port.offset] :][: values[port.size]]
+            return flat.view(port.dtype).reshape([values[i] for i in port.shape])
+
+        self._scratch_bytes = 0
+        for stages in self._stages.values():
+            for program in stages[::2]:
+                program.settle(values, places, arena)
+                self._scratch_bytes = max(self._scratch_bytes, program.scratch_bytes)
+            for call in stages[1::2]:
+                call.arrays = {name: array(port) for name, port in call.ports.items()}
+        for name, sides in self._ports.items():
+            self.inputs[name], self.outputs[name] = ([*map(array, side)] for side in sides)
+        self.settled_for = free
+
+    def unsettle(self) -> None:
+        """Lets go of the arena."""
+        self.settled_for, self.inputs, self.outputs = None, {}, {}
+        for stages in self._stages.values():
+            for program in stages[::2]:
+                program.unsettle()
+            for call in stages[1::2]:
+                call.arrays = {}
+
+    def reserve_scratch(self) -> None:
+        """So that a MemoryError comes before any state has changed."""
+        _core.scratch(self._scratch_bytes)
+
+    def _prepared(self, program: _core.Program) -> _core.Program:
+        for prepare in self._preparations.get(program, ()):
+            prepare()
+        return program
+
+    def run(self, section: str, *then: _core.Program) -> None:
+        stages = self._stages[section]
+        try:
+            for i in range(1, len(stages), 2):
+                self._prepared(stages[i - 1]).run()
+                stages[i].function(**stages[i].arrays)
+            (self._prepared(stages[-1]) if self._preparations else stages[-1]).run(*then)
+        except _core.BadIndex as fault:
+            name = self._work[fault.program][fault.instruction].label.name
+            raise ValueError(
+                f"{name}: the index {fault.index} is out of range for an axis of size {fault.size}"
+            ) from None
+
+    def work(self, section: str) -> list[tuple[Label, int]]:
+        """The label and the FLOPs of each call."""
+        calls = [work for stage in self._stages[section] for work in self._work.get(stage, ())]
+        return [(label, self._values[flops]) for label, flops in calls]
+
+    def timed(self, section: str) -> list[float]:
+        """Runs the section, and returns the seconds of each call."""
+        seconds: list[float] = []
+        for stage in self._stages[section]:
+            if isinstance(stage, _core.Program):
+                seconds += self._prepared(stage).timed().tolist()
+            else:
+                start = time.perf_counter()
+                stage.function(**stage.arrays)
+                seconds.append(time.perf_counter() - start)
+        return seconds
+
+
+def _scheduled(
+    sections: Mapping[str, Section],
+) -> tuple[dict[str, list[Step]], dict[str, tuple[Sequence[Tensor], list[Tensor]]]]:
+    """Each section's steps after the passes, and its inputs and outputs."""
+    graph = after_gradients([t for s in sections.values() for t in (*s.outputs, *s.stores)])
+    results, done = iter(graph.outputs), set[Node]()
+    steps, ports = {}, {}
+    for name, section in sections.items():
+        outputs, stores = ([next(results) for _ in side] for side in section[1:])
+        nodes = graph.nodes if len(sections) == 1 else Graph([*outputs, *stores]).nodes
+        work = [_step(node, graph) for node in nodes if node not in done]
+        steps[name] = [Step(None, [], list(section.inputs)), *work, Step(None, [], outputs)]
+        ports[name] = section.inputs, outputs
+        if len(steps) == 1:
+            done.update(nodes)
+    return steps, ports

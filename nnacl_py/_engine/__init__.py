@@ -1,1 +1,0 @@
-"""Turns a graph of layers into C programs: fusion, lowering, memory planning, binding."""

@@ -1,0 +1,1 @@
+"""Typed tensors, and the nodes and operations between them."""

@@ -1,0 +1,89 @@
+"""Calls of layers and of public functions, which stand for several operations each.
+
+A model's graph is made of these alone, and a file holds them. Compiling expands them, so the
+operations underneath are free to change from release to release.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import numpy as np
+
+from .._base import checks
+from .._base.arrays import Array
+from .graph import Graph
+from .node import Node, Op
+from .sizes import Substitution, is_fixed
+from .tensor import Tensor, Type
+
+
+class Site(NamedTuple):
+    """What a call may depend on beside its inputs."""
+
+    training: bool
+    counter: Array  # for random numbers: the seed, the step and the first row
+    position: int  # in the model's graph
+
+
+_site: ContextVar[Site | None] = ContextVar("site", default=None)
+_FOR_SHAPES = Site(False, np.zeros(3, np.int64), 0)
+
+
+def current_site() -> Site | None:
+    """None unless a call is being expanded."""
+    return _site.get()
+
+
+@contextlib.contextmanager
+def blaming(culprit: Callable[[], str]) -> Iterator[None]:
+    """Says in an error whose it is, and keeps the traceback to the user's own line."""
+    try:
+        yield
+    except (ValueError, TypeError, IndexError) as error:
+        if type(error) in (ValueError, TypeError, IndexError) and (name := culprit()):
+            error.args = (f"{name}: {error}",)
+        raise
+
+
+class Composite(Op):
+    def expand(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def with_sizes(self, substitution: Substitution) -> "Composite":
+        """With free sizes among the settings replaced."""
+        return self
+
+    def mixes_rows(self, node: Node) -> bool:
+        """Whether a row's result may depend on other rows, even though the shapes hide it."""
+        return False
+
+    def expanded(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
+        token = _site.set(site)
+        try:
+            return self.expand(site, inputs)
+        finally:
+            _site.reset(token)
+
+    def types(self, node: Node) -> dict[str, Type]:
+        kind = self.expanded(_FOR_SHAPES, node.inputs)._type
+        known = [max(size, 1) if is_fixed([size]) else 1 for size in kind.sizes]
+        checks.shape("the output", known or [1], batched=True)
+        return {"y": kind}
+
+
+def replayed(
+    graph: Graph,
+    inputs: Sequence[Tensor],
+    visit: Callable[[int, Composite, dict[str, Tensor]], Tensor],
+) -> list[Tensor]:
+    """The outputs for other inputs. ``visit`` gets each node's index, operation and new inputs."""
+    new, sizes = dict(zip(graph.inputs, inputs, strict=True)), Substitution()
+    for old, tensor in new.items():
+        sizes.learn(old._sizes, tensor._sizes)
+    for index, node in enumerate(graph.nodes):
+        operands = {name: new[tensor] for name, tensor in node.inputs.items()}
+        new[node.result] = tensor = visit(index, node.op.with_sizes(sizes), operands)
+        sizes.learn(node.result._sizes, tensor._sizes)
+    return [new[tensor] for tensor in graph.outputs]

@@ -1,0 +1,136 @@
+"""The nodes that lead to some tensors, and rewriting them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from .node import Node, placed
+from .tensor import Tensor
+
+Substitutes = Mapping[Tensor, Tensor]
+
+
+def _after_their_inputs(
+    nodes: Iterable[Node], sources: Callable[[Node], Iterable[Node | None]]
+) -> list[Node]:
+    """The nodes and all that they need, in the given order where that allows."""
+    done: dict[Node, None] = {}
+    pending = list(nodes)[::-1]
+    while pending:
+        if pending[-1] in done:
+            pending.pop()
+        elif missing := [n for n in sources(pending[-1]) if n is not None and n not in done]:
+            pending += reversed(missing)
+        else:
+            done[pending.pop()] = None
+    return list(done)
+
+
+class Graph:
+    """What ``outputs`` need, back to ``inputs`` or to tensors that no node makes."""
+
+    def __init__(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> None:
+        self.outputs, self.inputs = list(outputs), list(inputs)
+        given = set(inputs)
+
+        def makers(tensors: Iterable[Tensor]) -> list[Node]:
+            return [t._node for t in tensors if t._node is not None and t not in given]
+
+        sources: dict[Node, list[Node]] = {}
+        pending = makers(outputs)
+        while pending:
+            if (node := pending.pop()) not in sources:
+                sources[node] = makers(node.inputs.values())
+                pending += sources[node]
+        self.nodes = _after_their_inputs(
+            sorted(sources, key=lambda n: n.order), sources.__getitem__
+        )
+
+    @cached_property
+    def readers(self) -> Mapping[Tensor, list[Node | None]]:
+        """A node for each time that a tensor is read, and None for being an output."""
+        readers = defaultdict[Tensor, list[Node | None]](list)
+        for node in self.nodes:
+            for tensor in node.inputs.values():
+                readers[tensor].append(node)
+        for tensor in self.outputs:
+            readers[tensor].append(None)
+        return dict(readers)
+
+    def is_read_once(self, tensor: Tensor) -> bool:
+        return len(self.readers.get(tensor, ())) == 1
+
+    def substituted(self, substitutes: Substitutes) -> "Graph":
+        """The substitutes may themselves read tensors that are being replaced."""
+
+        def final(tensor: Tensor) -> Tensor:
+            while tensor in substitutes:
+                tensor = substitutes[tensor]
+            return tensor
+
+        def sources(node: Node) -> list[Node | None]:
+            return [final(tensor)._node for tensor in node.inputs.values()]
+
+        def renewed(tensor: Tensor) -> Tensor:
+            tensor = final(tensor)
+            return copies[tensor._node][tensor._name] if tensor._node in copies else tensor
+
+        copies: dict[Node, Node] = {}
+        last = [node for tensor in self.outputs if (node := final(tensor)._node) is not None]
+        for node in _after_their_inputs(last, sources):
+            inputs = {name: renewed(tensor) for name, tensor in node.inputs.items()}
+            if any(inputs[name] is not tensor for name, tensor in node.inputs.items()):
+                copies[node] = node.changed(**inputs)
+        return Graph([renewed(tensor) for tensor in self.outputs], self.inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a flat list, since pickle would recurse once for each node. Each has one output."""
+        numbers = {t: i for i, t in enumerate([*self.inputs, *(n.result for n in self.nodes)])}
+        steps = [
+            (n.op, {name: numbers[t] for name, t in n.inputs.items()}, n.types, n.scope)
+            for n in self.nodes
+        ]
+        return _unpickled, (
+            [t._type for t in self.inputs],
+            steps,
+            [numbers[t] for t in self.outputs],
+        )
+
+
+def _unpickled(types: Sequence[Any], steps: Sequence[Any], outputs: Sequence[int]) -> Graph:
+    tensors = [Tensor._of(kind) for kind in types]
+    for op, inputs, results, scope in steps:
+        with placed(scope):
+            tensors.append(Node(op, {k: tensors[i] for k, i in inputs.items()}, results).result)
+    return Graph([tensors[i] for i in outputs], tensors[: len(types)])
+
+
+# Given a node of the graph: what should replace its outputs or its neighbours', if anything.
+Rule = Callable[[Node, Graph], Substitutes | None]
+
+
+def outputs_of(old: Node, new: Node) -> dict[Tensor, Tensor]:
+    return {old[name]: new[name] for name in old.types}
+
+
+def rewritten(graph: Graph, rules: Mapping[type, Collection[Rule]]) -> Graph:
+    """Applies the rules for each kind of operation, until none applies."""
+    while True:
+        substitutes: dict[Tensor, Tensor] = {}
+        # What a rule has looked at is out of date once a neighbour is replaced.
+        replaced: set[Node] = set()
+        for node in graph.nodes:
+            for rule in rules.get(type(node.op), ()):
+                with placed(node.scope, node.order[0]):
+                    found = rule(node, graph)
+                if not found:
+                    continue
+                touched = {node, *(tensor._node for tensor in found)}
+                if replaced.isdisjoint([*touched, *(t._node for t in node.inputs.values())]):
+                    substitutes |= found
+                    replaced |= touched
+                break
+        if not substitutes:
+            return graph
+        graph = graph.substituted(substitutes)

@@ -1,0 +1,211 @@
+"""Tensors: the edges of a graph."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from .._base import checks
+from .._base.arrays import Array, aligned_copy, allocate
+from .sizes import BATCH, Size, Sizes
+
+FLOAT, INT, BOOL = DTYPES = (np.dtype(np.float32), np.dtype(np.int32), np.dtype(bool))
+
+
+class Type(NamedTuple):
+    sizes: Sizes
+    dtype: np.dtype[Any] = FLOAT
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        """Booleans are 32-bit too, so that one kernel moves all types."""
+        return FLOAT if self.dtype == FLOAT else INT
+
+
+def checked_dtype(dtype: Any) -> np.dtype[Any]:
+    """Python's ``float`` and ``int`` stand for the 32-bit types."""
+    for known, builtin in zip(DTYPES, (float, int, bool)):
+        if isinstance(dtype, (str, type, np.dtype)) and str(dtype) in map(
+            str, (known, known.type, builtin)
+        ):
+            return known
+    raise ValueError(f"dtype must be 'float32', 'int32' or 'bool', not {dtype!r}")
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
+    def method(self: "Tensor", other: Any) -> "Tensor":
+        function = Tensor._functions[name]
+        return function(other, self) if swapped else function(self, other)
+
+    return method
+
+
+class Tensor:
+    """An :class:`Input`, or the result of a layer or a function. It holds no values.
+
+    It has ``+ - * / ** @``, ``< <= > >=``, ``& | ~`` and NumPy's basic indexing. ``==`` compares
+    the tensors themselves; ``functional.equal`` compares values.
+    """
+
+    _functions: ClassVar[dict[str, Callable[..., "Tensor"]]] = {}  # `functional` fills this
+    _type: Type
+    _node: Any = None  # the Node that makes it
+    _name = ""  # among that node's outputs
+
+    def __init__(
+        self,
+        row_shape: Sequence[int | None],
+        layer: Any = None,
+        inputs: Sequence["Tensor"] = (),
+        listed: bool = False,
+    ) -> None:
+        self._type = Type((BATCH, *[Size() if size is None else size for size in row_shape]))
+        if layer is not None:
+            vars(self).update(vars(layer(list(inputs) if listed else inputs[0])))
+
+    @staticmethod
+    def _of(kind: Type, node: Any = None, name: str = "") -> "Tensor":
+        tensor = object.__new__(Tensor)
+        tensor._type, tensor._node, tensor._name = kind, node, name
+        return tensor
+
+    @property
+    def _sizes(self) -> Sizes:
+        return self._type.sizes
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The shape, with None for the batch axis and other free axes."""
+        return tuple(None if isinstance(size, Size) else size for size in self._sizes)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.sizes)
+
+    @property
+    def mT(self) -> "Tensor":
+        """With the last two axes exchanged."""
+        return self._functions["matrix_transpose"](self)
+
+    @property
+    def T(self) -> "Tensor":
+        """With the axes reversed."""
+        return self._functions["permute_dims"](self, tuple(reversed(range(self.ndim))))
+
+    def __repr__(self) -> str:
+        dtype = "" if self.dtype == FLOAT else f", dtype={self.dtype.name!r}"
+        return f"{type(self).__name__}(shape={self.shape}{dtype})"
+
+    def __bool__(self) -> bool:
+        if self.dtype == BOOL:
+            raise TypeError("a tensor has no value to branch on; use functional.where()")
+        return True
+
+    __array_ufunc__ = None  # so that `array + tensor` comes here
+    __iter__ = None
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__ = __rand__ = _operator("logical_and")
+    __or__ = __ror__ = _operator("logical_or")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        # A recorded list becomes a tuple, which as a key means something else.
+        key = np.asarray(key) if isinstance(key, (list, range)) else key
+        return self._functions["getitem"](self, key)
+
+    def __neg__(self) -> "Tensor":
+        return self._functions["negative"](self)
+
+    def __abs__(self) -> "Tensor":
+        return self._functions["abs"](self)
+
+    def __invert__(self) -> "Tensor":
+        return self._functions["logical_not"](self)
+
+
+class Input(Tensor):
+    """Where a graph starts.
+
+    Parameters
+    ----------
+    shape : without the batch axis. None is a free axis, whose size each batch settles.
+    dtype : ``"float32"``, ``"int32"`` or ``"bool"``.
+    """
+
+    def __init__(self, shape: Sequence[int | None], dtype: Any = "float32") -> None:
+        known = (
+            [1 if size is None else size for size in shape] if checks.is_sequence(shape) else shape
+        )
+        sizes = checks.shape("input_shape", known, batched=False)
+        super().__init__([None if given is None else size for given, size in zip(shape, sizes)])
+        self._type = Type(self._sizes, checked_dtype(dtype))
+
+
+class Stored(Tensor):
+    """A tensor whose values are in an array that outlasts a step."""
+
+    def __init__(self, array: Array, dtype: np.dtype[Any] | None = None) -> None:
+        self._type, self.array = Type(array.shape, dtype or array.dtype), array
+
+    @property
+    def value(self) -> Array:
+        return self.array
+
+
+class Parameter(Stored):
+    """A weight and its gradient. Neither ever moves, since users and programs hold on to them.
+
+    ``array`` is for plans, which only read it. All others borrow ``value``, and every view of that
+    keeps the loan alive, so a plan can tell whether the weight may have changed.
+    """
+
+    def __init__(self, value: Array) -> None:
+        super().__init__(aligned_copy(value))
+        self.grad = allocate(value.shape)
+        self.loans = 0
+        self._kept: Array | None = None  # which spares making it again for each loan
+        self._lent: Callable[[], Array | None] = lambda: None
+
+    @property
+    def value(self) -> Array:
+        self.loans += 1
+        if (lent := self._lent()) is None:
+            lent = np.asarray(self.array.data)  # views have this as their base, not the owner
+            self._lent = weakref.ref(lent)
+        self._kept = lent
+        return lent
+
+    def is_lent(self) -> bool:
+        self._kept = None
+        return self._lent() is not None
+
+    def __getstate__(self) -> dict[str, Array]:
+        return {"value": self.array, "grad": self.grad}
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        Parameter.__init__(self, state["value"])  # joblib may hand over read-only memory maps
+        self.grad = aligned_copy(state["grad"])
+
+
+class Frozen(Stored):
+    """A parameter that is not being trained."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        super().__init__(parameter.array)
+        self.parameter = parameter
+
+    @property
+    def value(self) -> Array:
+        return self.parameter.value

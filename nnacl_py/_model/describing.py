@@ -1,0 +1,141 @@
+"""A network as JSON and named arrays."""
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._base.arrays import Array
+from .._base.structure import Structure
+from .._graph.node import Node
+from .._graph.sizes import BATCH, Size
+from .._graph.tensor import Tensor
+from ..functional._recording import Operand
+from ..layers._base import LayerCall, TrainableFunction
+from ..layers._building import ResultOf, WeightOf
+from ..layers._builtin import BuiltinLayer
+from ..layers._composed import Layer
+from .network import Network
+
+MAX_NODES = 20_000
+SIZE_FUNCTIONS: dict[str, Any] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
+    **{"//": operator.floordiv, "%": operator.mod, "**": math.pow, "min": min, "max": max},
+    "windows": _core.window_count,
+}
+
+
+class Description(NamedTuple):
+    entries: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+def keys_of(structure: Structure) -> Any:
+    return structure.keys if structure.is_dict else structure.keys and len(structure.keys)
+
+
+class _Describer:
+    def __init__(self, network: Network, prefix: str, lent: Mapping[int, str]) -> None:
+        self.prefix, self.lent = prefix, lent
+        self.layer_numbers = {id(layer): i for i, layer in enumerate(network.layers.values())}
+        self.arrays: dict[str, Array] = {}
+        self.numbers: dict[Tensor, int] = {}
+        self._axes: dict[Size, tuple[int, int]] = {}
+
+    def number(self, tensor: Tensor) -> None:
+        self.numbers[tensor] = len(self.numbers)
+        for axis, size in enumerate(tensor._sizes):
+            if isinstance(size, Size):
+                self._axes.setdefault(size, (self.numbers[tensor], axis))
+
+    def layer(self, name: str, layer: TrainableFunction) -> dict[str, Any]:
+        if id(layer) in self.lent:
+            return {"name": name, "of_model": self.lent[id(layer)]}
+        self.arrays |= {f"{self.prefix}{name}.{key}": a for key, a in layer._own_arrays().items()}
+        entry = {"name": name, "class": layer._type_name, "trainable": bool(layer.trainable)}
+        if isinstance(layer, Layer):
+            inner = {p: self.layer_numbers.get(id(x)) for p, x in layer._inner_layers().items()}
+            used = {path: number for path, number in inner.items() if number is not None}
+            return entry | {"weights": list(layer._parameters), "inner": used}
+        kind = type(layer)
+        own = not issubclass(kind, BuiltinLayer) or not kind.__module__.startswith("nnacl_py.")
+        return entry | {"custom": own, "config": layer.get_config()}
+
+    def node(self, node: Node) -> dict[str, Any]:
+        op, inputs = node.op, [self.numbers[tensor] for tensor in node.inputs.values()]
+        entry: dict[str, Any]
+        if isinstance(op, LayerCall):
+            entry = {"inputs": inputs if op.listed else inputs[0]}
+        elif isinstance(op, WeightOf):
+            # A tied weight may come before its layer's call, or without one.
+            is_builtin = isinstance(op.layer, BuiltinLayer)
+            entry = {
+                "weight": op.key,
+                "input_shape": op.layer._shape_to_build if is_builtin else (),
+            }
+        elif isinstance(op, ResultOf):
+            entry = {"result": op.index, "inputs": inputs[0]}
+        else:
+            arguments = {key: self._value(value, node) for key, value in op.settings.items()}
+            entry = {"function": op.name, "arguments": arguments}
+        if "function" not in entry:
+            entry["layer"] = self.layer_numbers[id(op.layer)]
+        if node.scope:
+            entry["within"] = [self.layer_numbers[id(layer)] for layer in node.scope]
+        self.number(node.result)
+        return entry
+
+    def _value(self, value: Any, node: Node) -> Any:
+        if isinstance(value, Operand):
+            return {"tensor": self.numbers[node[value.name]]}
+        if isinstance(value, np.ndarray):
+            self.arrays[name := f"{self.prefix}constant/{len(self.arrays)}"] = value
+            return {"constant": name}
+        if isinstance(value, tuple):
+            return [self._value(part, node) for part in value]
+        if isinstance(value, slice):
+            return {"slice": self._value((value.start, value.stop, value.step), node)}
+        if isinstance(value, Size):
+            return self._size(value, node)
+        if value is ... or (isinstance(value, float) and not math.isfinite(value)):
+            return {"symbol": "..." if value is ... else str(value)}
+        return value
+
+    def _size(self, size: Size, node: Node) -> Any:
+        if size in self._axes:
+            return {"axis": self._axes[size]}
+        for name, function in SIZE_FUNCTIONS.items():
+            if size.function is function:
+                return {"size": [name, *self._value(size.operands, node)]}
+        raise ValueError("a size comes from a custom layer that is not part of the model")
+
+
+def described(
+    network: Network,
+    inputs: Structure,
+    outputs: Structure,
+    prefix: str = "",
+    lent: Mapping[int, str] = {},
+) -> Description:
+    """``prefix`` starts the arrays' names. ``lent`` names, by id, layers that are saved elsewhere."""
+    graph, describer = network.graph, _Describer(network, prefix, lent)
+    if max(len(graph.nodes), len(graph.inputs)) > MAX_NODES:
+        raise ValueError(f"a model of more than {MAX_NODES:,} layers and functions cannot be saved")
+    for tensor in graph.inputs:
+        describer.number(tensor)
+    shapes = [
+        ["batch" if size is BATCH else n for size, n in zip(x._sizes, x.shape)]
+        for x in graph.inputs
+    ]
+    entries = {
+        "inputs": [{"shape": s, "dtype": x.dtype.name} for s, x in zip(shapes, graph.inputs)],
+        "input_keys": keys_of(inputs),
+        "layers": [describer.layer(name, layer) for name, layer in network.layers.items()],
+        "nodes": [describer.node(node) for node in graph.nodes],
+        "outputs": [describer.numbers[tensor] for tensor in graph.outputs],
+        "output_keys": keys_of(outputs),
+    }
+    return Description(entries, describer.arrays)

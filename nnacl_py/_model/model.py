@@ -1,0 +1,276 @@
+"""A graph of layers and functions, from inputs to outputs."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from .._base import checks
+from .._base.arrays import Array
+from .._base.batches import batch_ranges, dataset
+from .._base.locking import ModelLock
+from .._compiler.arena import compiled
+from .._files.container import PathLike, write_file
+from .._graph.graph import Graph
+from .._graph.tensor import Input, Tensor
+from ..layers._base import LayerCall, TrainableFunction
+from ..layers._building import ResultOf
+from . import weights as named_weights
+from .describing import Description, described
+from .naming import find_layer
+from .network import Network, has_rows
+from .ports import Ports, flattened
+from .running import Runner
+from .summary import summarize
+
+Tensors = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
+
+
+class Model:
+    """The layers and functions between some tensors and others.
+
+    Parameters
+    ----------
+    input, output : each a tensor, a list or a dict. Methods take and give arrays likewise.
+    seed : initialises the layers that have no weights yet, and drives dropout.
+
+    Calls from several threads take turns. ``metadata`` is a dict for your own JSON values, such as
+    class names; it is saved with the model.
+    """
+
+    def __init__(self, input: Tensors, output: Tensors, *, seed: int = 0) -> None:
+        inputs, xs = flattened("input", input)
+        outputs, ys = flattened("output", output)
+        for name, x in zip(inputs.names("input"), xs):
+            if not has_rows(x):
+                raise ValueError(f"{name} must have the batch as its first axis, but is {x!r}")
+        self._network = Network(Graph(ys, xs), checks.seed(seed))
+        self._structures = inputs, outputs
+        self.metadata: dict[str, Any] = {}
+        self._counter = np.array([seed, 0, 0], np.int64)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._lock = ModelLock()
+        self._ports = Ports(self._network.graph, *self._structures)
+        self._runner = Runner(self._network, self._ports, self._counter)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_lock", "_ports", "_runner")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _counter=state["_counter"].copy())
+        self._start_afresh()
+        if snapshot := vars(self).pop("_snapshot", None):
+            for key, array in self._network.live_arrays().items():
+                array[...] = snapshot[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle reads the layers later, without the lock. Copies cannot stand in for them, since
+        # an optimizer or another model in the same pickle may share them.
+        with self._lock:
+            whole_step = {"_snapshot": self.state_dict(), "_counter": self._counter.copy()}
+            return object.__new__, (type(self),), self.__getstate__() | whole_step
+
+    def __copy__(self) -> "Model":
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        twin = memo[id(self)] = object.__new__(type(self))
+        with self._lock:
+            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def __call__(self, input: Tensors) -> Any:
+        """Add this model's layers, with their weights, to another graph."""
+        inputs, outputs = self._structures
+        tensors = inputs.flatten("input", input)
+        if not all(isinstance(tensor, Tensor) for tensor in tensors):
+            raise TypeError("calling a model builds a graph; to run it on arrays, use predict()")
+        return outputs.build(self._network.called(tensors))
+
+    def __repr__(self) -> str:
+        count = sum(array.size for array in self.params.values())
+        sizes = f"{len(self.layers)} layers, {count:,} parameters"
+        return f"<{type(self).__name__} {self.input_shape} -> {self.output_shape}, {sizes}>"
+
+    @property
+    def input(self) -> Any:
+        return self._structures[0].build(self._network.graph.inputs)
+
+    @property
+    def output(self) -> Any:
+        return self._structures[1].build(self._network.graph.outputs)
+
+    @property
+    def input_shape(self) -> Any:
+        """Without the batch axis."""
+        return self._structures[0].build([x.shape[1:] for x in self._network.graph.inputs])
+
+    @property
+    def output_shape(self) -> Any:
+        """Without the batch axis."""
+        return self._structures[1].build([y.shape[1:] for y in self._network.graph.outputs])
+
+    @property
+    def layers(self) -> list[TrainableFunction]:
+        """Each once, without those inside another."""
+        return list(self._attributes().values())
+
+    def _attributes(self) -> dict[str, TrainableFunction]:
+        return {name: self._network.layers[name] for name in self._network.outer_names}
+
+    @property
+    def trainable(self) -> bool:
+        """Whether any layer with weights is trained. Setting it sets every layer's."""
+        return any(self._network.trainable_flags())
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self._network.layers.values():
+            layer.trainable = checks.flag("trainable", value)
+
+    def get_layer(self, name: str) -> TrainableFunction:
+        """An inner layer has a name such as ``"block.up"``."""
+        return find_layer(self._network.layers, name)
+
+    def get_tensor(self, name: str) -> Any:
+        """What a layer's first call gives, for a new head to start from."""
+        layer, results = self.get_layer(name), dict[int, Tensor]()
+        for node in self._network.graph.nodes:
+            if isinstance(node.op, (LayerCall, ResultOf)) and node.op.layer is layer:
+                results.setdefault(getattr(node.op, "index", 0), node.result)
+        if not results:
+            raise ValueError(f"the model has only a part of {name}, and not its result")
+        return list(results.values()) if len(results) > 1 else results.popitem()[1]
+
+    @property
+    def params(self) -> Mapping[str, Array]:
+        """The live, writable parameters, keyed ``"<layer name>.weight"``."""
+        parameters = self._network.parameters(frozen=True)
+        return MappingProxyType({key: p.value for key, p in parameters.items()})
+
+    @property
+    def grads(self) -> Mapping[str, Array]:
+        """The live, writable gradients of the layers that are not frozen."""
+        parameters = self._network.parameters(frozen=False)
+        return MappingProxyType({key: p.grad for key, p in parameters.items()})
+
+    def state_dict(self) -> dict[str, Array]:
+        """Copies of the parameters and running statistics, in layer order."""
+        with self._lock:
+            return {key: array.copy() for key, array in self._network.live_arrays().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:
+        """Copy arrays into the live ones, all or nothing.
+
+        With ``strict=False``, skips missing, unknown and wrongly shaped entries, and returns
+        their names.
+        """
+        with self._lock:
+            return named_weights.load_arrays(self._network.live_arrays(), state, strict)
+
+    def load_torch_weights(
+        self, weights: PathLike | Mapping[str, Any], strict: bool = True
+    ) -> list[str]:
+        """:meth:`load_state_dict` for PyTorch's layouts, from a safetensors file or a dict."""
+        return self.load_state_dict(named_weights.from_torch(self._network, weights), strict)
+
+    def _described(self) -> Description:
+        entries, arrays = described(self._network, *self._structures)
+        seed, step, _ = self._counter.tolist()
+        entries |= {"metadata": self.metadata, "seed": seed, "dropout_step": step}
+        return Description({"model": entries}, arrays)
+
+    def save(self, path: PathLike) -> None:
+        """Write the graph and the weights to one safetensors file, atomically."""
+        with self._lock:
+            write_file(path, *self._described())
+
+    def summary(self, batch_size: int = 32, *, show: bool = True, free_size: int = 64) -> str:
+        """Print and return a table of shapes, parameters, FLOPs and planned memory.
+
+        Free axes count as ``free_size``.
+        """
+        batch = checks.integer("batch_size", batch_size)
+        others = [checks.integer("free_size", free_size)] * len(self._ports.free_axes)
+        rows = max(batch, 2)  # batch norm may refuse to train on one
+        prediction = compiled(self._runner.record_prediction, (batch, *others))
+        training = compiled(self._runner.record_whole_pass, (rows, *others)).layout.size
+        text = summarize(self._network, prediction, training * batch // rows, (batch, *others))
+        if show:
+            print(text)
+        return text
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        """Run one batch. After ``training=True``, :meth:`backward` may follow."""
+        batch, training = self._ports.checked(x), checks.flag("training", training)
+        with self._lock:
+            run = self._runner.forward if training else self._runner.predict
+            return self._structures[1].build(run(*batch))
+
+    def backward(self, dy: Any, input_grad: bool = False) -> Any:
+        """Overwrite :attr:`grads` for the latest training batch.
+
+        Returns dx only if asked, with None for inputs that are not floats.
+        """
+        with self._lock:
+            dxs = self._runner.backward(dy, checks.flag("input_grad", input_grad))
+        return self._structures[0].build(dxs) if input_grad else None
+
+    def predict(self, x: Any, batch_size: int = 256) -> Any:
+        """Run any number of rows outside training. Needs only ``len(x)`` and ``x[indices]``.
+
+        A batch whose activations would exceed 128 MiB is run in parts.
+        """
+        x = dataset("x", x, self._structures[0])
+        batches = list(batch_ranges(0, len(x), checks.integer("batch_size", batch_size)))
+        if not self._ports.free_axes:  # then the parts are known before any row is read
+            with self._lock:
+                batches = [part for batch in batches for part in self._runner.parts(*batch, ())]
+        if not batches:
+            free = (0, *[1] * len(self._ports.free_axes))
+            shapes = zip(self._ports.output_shapes(free), self._network.graph.outputs)
+            return self._structures[1].build([np.empty(shape, y.dtype) for shape, y in shapes])
+        if batches[1:] and not all(map(has_rows, self._network.graph.outputs)):
+            raise ValueError("an output has no batch axis, so batch_size must cover all of x")
+        results: list[Array] = []
+        for start, end in batches:
+            batch = self._ports.checked(x[np.arange(start, end)])
+            with self._lock:
+                ys = self._runner.predict(*batch, start)
+            if not batches[1:]:
+                return self._structures[1].build(ys)
+            results = results or [np.empty((len(x), *y.shape[1:]), y.dtype) for y in ys]
+            for result, y in zip(results, ys):
+                if y.shape[1:] != result.shape[1:]:
+                    raise ValueError(
+                        f"the batches of x give rows of shape {result.shape[1:]} and "
+                        f"{y.shape[1:]}, which one array cannot hold; use forward() on each"
+                    )
+                result[start:end] = y
+        return self._structures[1].build(results)
+
+
+class Sequential(Model):
+    """A chain of layers, or of whole models. ``input_shape`` leaves out the batch axis."""
+
+    def __init__(
+        self,
+        layers: Iterable[TrainableFunction | Model],
+        input_shape: Sequence[int | None],
+        *,
+        seed: int = 0,
+        dtype: Any = "float32",
+    ) -> None:
+        output: Tensor
+        output = input = Input(input_shape, dtype)
+        for index, layer in enumerate(layers):
+            if not isinstance(layer, (TrainableFunction, Model)):
+                raise TypeError(f"layers[{index}] must be a layer or a model, not {layer!r}")
+            output = layer(output)
+        super().__init__(input, output, seed=seed)

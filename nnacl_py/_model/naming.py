@@ -1,0 +1,91 @@
+"""The names of a model's layers."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from .._base import checks
+from .._graph.graph import Graph
+from ..layers._base import TrainableFunction
+from ..layers._building import WeightOf, layers_of
+
+Layers = dict[str, TrainableFunction]
+
+
+class AutomaticName(str):
+    """Models that share a layer may number it differently, so they know its name by identity."""
+
+
+def give_names(layers: Layers) -> None:
+    """A layer keeps the name that an earlier model gave it, unless names would then repeat."""
+    names = [layer.name or name for name, layer in layers.items()]
+    repeats = len(set(names)) < len(names)
+    for name, layer in layers.items():
+        if layer.name is None or (repeats and layer._given_name is None):
+            layer.name = layer._name_from_model = AutomaticName(name)
+
+
+def find_layer(layers: Mapping[str, TrainableFunction], name: str) -> TrainableFunction:
+    """By a layer's own ``name``, or by its key in ``layers``."""
+    if name in layers and not isinstance(name, AutomaticName):
+        return layers[name]
+    candidates = itertools.chain(
+        (layer for layer in layers.values() if layer.name is name),
+        [layers[name]] if name in layers else [],
+        (layer for layer in layers.values() if layer.name == name),
+    )
+    if (found := next(candidates, None)) is None:
+        raise ValueError(f"no layer is named {name!r}; there are {checks.listing(list(layers))}")
+    return found
+
+
+def _layer_names(layers: Sequence[TrainableFunction]) -> list[str]:
+    given = [layer._given_name for layer in layers if layer._given_name]
+    _check_distinct(given)
+    names, taken, counts = [], set(given), Counter[str]()
+    for layer in layers:
+        name = layer._given_name or ""
+        stem = (
+            layer._name_stem
+            or re.sub(r"(?<=[a-zD])(?=[A-Z][a-z])", "_", type(layer).__name__).lower()
+        )
+        if not name:
+            while (name := f"{stem}_{counts[stem]}" if counts[stem] else stem) in taken:
+                counts[stem] += 1
+            taken.add(name)
+        names.append(name)
+    return names
+
+
+def _check_distinct(names: Sequence[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"layer names must differ, but these repeat: {checks.listing(twice)}")
+
+
+def named_layers(graph: Graph) -> tuple[Layers, list[str]]:
+    """All layers, in the order of their first use, and the names of those that are in no other.
+
+    An inner layer is named by its path of attributes. One that has several gets the first.
+    """
+    used = {id(layer): layer for node in graph.nodes for layer in layers_of(node)}
+    called = [node for node in graph.nodes if node.scope or not isinstance(node.op, WeightOf)]
+    outermost = {id(layer) for node in called for layer in layers_of(node)[:1]}
+    paths: dict[int, tuple[int, str]] = {}
+    for key, layer in used.items():
+        for path, inner in layer._inner_layers().items() if key not in paths else ():
+            if id(inner) not in outermost and id(inner) not in _holders(key, paths):
+                paths.setdefault(id(inner), (key, path))
+    top = [key for key in used if key not in paths]
+    top_names = dict(zip(top, _layer_names([used[key] for key in top])))
+
+    def name(key: int) -> str:
+        return top_names[key] if key in top_names else f"{name(paths[key][0])}.{paths[key][1]}"
+
+    names = [name(key) for key in used]
+    _check_distinct(names)
+    return dict(zip(names, used.values())), list(top_names.values())
+
+
+def _holders(key: int, paths: Mapping[int, tuple[int, str]]) -> list[int]:
+    return [key, *_holders(paths[key][0], paths)] if key in paths else [key]

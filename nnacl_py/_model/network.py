@@ -1,0 +1,105 @@
+"""A graph of calls, with its layers named and built."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from .._base import checks
+from .._base.arrays import Array
+from .._compiler.inlining import inlined
+from .._graph.composite import Composite, Site, replayed
+from .._graph.graph import Graph
+from .._graph.node import Node, current_scope, placed
+from .._graph.sizes import BATCH, Substitution
+from .._graph.tensor import Parameter, Tensor
+from ..layers._bare import CompiledLayer
+from ..layers._building import build_layers, layers_of
+from .mistakes import check_runs_in_model, warn_of_channels_first, warn_of_twins
+from .naming import give_names, named_layers
+
+
+def _check_closed(graph: Graph) -> None:
+    given = set(graph.inputs)
+    if len(given) < len(graph.inputs):
+        raise ValueError("input has the same tensor twice")
+    for tensor in graph.readers:
+        if tensor._node is None and tensor not in given:
+            raise ValueError(f"output depends on an Input other than input: {tensor!r}")
+    sizes = Substitution()
+    for tensor in graph.inputs:
+        sizes.learn(tensor._sizes, tensor._sizes)
+    for node in graph.nodes:
+        node.op.with_sizes(sizes)
+        sizes.learn(node.result._sizes, node.result._sizes)
+
+
+class Network:
+    """``layers`` has the inner ones too, and ``node_names`` one name for each node."""
+
+    def __init__(self, graph: Graph, seed: int) -> None:
+        _check_closed(graph)
+        self.graph = graph
+        self.layers, self.outer_names = named_layers(graph)
+        for layer in self.layers.values():
+            check_runs_in_model(layer)
+        build_layers(graph, lambda position: [seed, position])
+        keys = Counter(
+            f"{n}.{key}" for n, layer in self.layers.items() for key in layer._own_arrays()
+        )
+        if twice := [key for key, count in keys.items() if count > 1]:
+            raise ValueError(f"two weights have the name {checks.listing(twice)}")
+        warn_of_twins(self.layers)
+        warn_of_channels_first(graph)
+        give_names(self.layers)
+        names = {id(layer): name for name, layer in self.layers.items()}
+        self.node_names = [
+            names[id(layers[-1])] if (layers := layers_of(node)) else f"{node.op.name}()"
+            for node in graph.nodes
+        ]
+        self.weighted = [layer for layer in self.layers.values() if layer._parameters]
+        self.runs_python = not all(isinstance(x, CompiledLayer) for x in self.layers.values())
+
+    def parameters(self, *, frozen: bool) -> dict[str, Parameter]:
+        return {
+            f"{name}.{key}": parameter
+            for name, layer in self.layers.items()
+            if frozen or layer.trainable
+            for key, parameter in layer._parameters.items()
+        }
+
+    def live_arrays(self) -> dict[str, Array]:
+        return {
+            f"{name}.{key}": array
+            for name, layer in self.layers.items()
+            for key, array in layer._own_arrays().items()
+        }
+
+    def trainable_flags(self) -> tuple[bool, ...]:
+        return tuple([bool(layer.trainable) for layer in self.weighted])
+
+    def inlined(self, inputs: Sequence[Tensor], site: Site) -> list[Tensor]:
+        """The outputs, as operations on these inputs."""
+        return inlined(self.graph, inputs, self.node_names, site)
+
+    def called(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs, as the same calls on these inputs."""
+        outer = current_scope()
+
+        def call(index: int, op: Composite, operands: dict[str, Tensor]) -> Tensor:
+            with placed((*outer, *self.graph.nodes[index].scope)):
+                return op(**operands)
+
+        return replayed(self.graph, inputs, call)
+
+    def keeps_rows_apart(self) -> bool:
+        """Whether parts of a batch give what the whole gives, outside training."""
+        return not self.runs_python and all(map(_keeps_rows_apart, self.graph.nodes))
+
+
+def has_rows(tensor: Tensor) -> bool:
+    return tensor.ndim > 0 and tensor._sizes[0] is BATCH
+
+
+def _keeps_rows_apart(node: Node) -> bool:
+    if any(size is BATCH for size in node.result._sizes[1:]) or node.op.mixes_rows(node):
+        return False
+    return has_rows(node.result) or not any(map(has_rows, node.inputs.values()))

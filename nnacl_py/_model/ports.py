@@ -1,0 +1,106 @@
+"""A model's edge: the arrays that go in and come out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Array, narrowed, real_array
+from .._base.checks import Shape
+from .._base.layout_hints import shape_hint
+from .._base.structure import Structure
+from .._graph.graph import Graph
+from .._graph.sizes import Dim, Size, Substitution
+from .._graph.tensor import FLOAT, Tensor, Type
+
+Free = tuple[int, ...]  # the rows, and then the size of each other free axis of each input
+
+
+def flattened(name: str, side: Any) -> tuple[Structure, list[Tensor]]:
+    structure = Structure.of(side)
+    if isinstance(side, dict) and not all(isinstance(key, str) for key in side):
+        raise TypeError(f"the keys of {name} must be strings")
+    tensors = structure.flatten(name, side) if structure.keys != () else []
+    if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+        raise TypeError(
+            f"{name} must be an Input or a layer's result, or a list or dict of them, not {side!r}"
+        )
+    return structure, tensors
+
+
+def free_axes(types: Sequence[Type]) -> list[tuple[int, int]]:
+    """Each as the number of its tensor and its axis. The first axes do not count."""
+    return [
+        (i, axis)
+        for i, kind in enumerate(types)
+        for axis, size in enumerate(kind.sizes)
+        if axis and isinstance(size, Size)
+    ]
+
+
+def placeholders(types: Sequence[Type], rows: Dim, others: Sequence[Dim]) -> list[Tensor]:
+    sizes = [[rows, *kind.sizes[1:]] for kind in types]
+    for (i, axis), size in zip(free_axes(types), others):
+        sizes[i][axis] = size
+    return [Tensor._of(Type(tuple(shape), kind.dtype)) for shape, kind in zip(sizes, types)]
+
+
+class Ports:
+    def __init__(self, graph: Graph, inputs: Structure, outputs: Structure) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self._graph = graph
+        self._types = [x._type for x in graph.inputs]
+        self._expected = [
+            (n, x.shape[1:], x.dtype) for n, x in zip(inputs.names("x"), graph.inputs)
+        ]
+        self.free_axes = free_axes(self._types)
+        is_plain = inputs.keys is None and self._types[0].dtype == FLOAT
+        self._plain_shape = self._expected[0][1] if is_plain else None  # for small models' sake
+        self._latest_shapes: tuple[Free, list[Shape]] = (), []
+
+    def checked(self, x: Any) -> tuple[list[Array], Free]:
+        """One batch."""
+        if (
+            type(x) is np.ndarray
+            and x.dtype is FLOAT
+            and x.shape[1:] == self._plain_shape
+            and x.ndim
+        ):
+            return [x], x.shape[:1]
+        arrays = []
+        for value, (name, shape, dtype) in zip(self.inputs.flatten("x", x), self._expected):
+            array = real_array(name, value)
+            if array.ndim == 0 or array.shape[1:] != shape:
+                _check_free_shape(name, array.shape, shape)
+            arrays.append(array if dtype == FLOAT else narrowed(name, array, dtype))
+            if len(array) != len(arrays[0]):
+                first = f"{self._expected[0][0]} has {len(arrays[0])} rows"
+                raise ValueError(f"{first}, but {name} has {len(array)}")
+        return arrays, (len(arrays[0]), *[arrays[i].shape[axis] for i, axis in self.free_axes])
+
+    def placeholders(self, free: Sequence[Dim]) -> list[Tensor]:
+        return placeholders(self._types, free[0], free[1:])
+
+    def output_shapes(self, free: Free) -> list[Shape]:
+        latest = self._latest_shapes
+        if latest[0] != free:
+            sizes = Substitution()
+            for kind, x in zip(self._types, self.placeholders(free)):
+                sizes.learn(kind.sizes, x._sizes)
+            shapes = [tuple(map(sizes, y._sizes)) for y in self._graph.outputs]
+            latest = self._latest_shapes = free, shapes
+        return latest[1]
+
+    def results(self, arrays: Sequence[Array]) -> list[Array]:
+        """Copies for the caller to keep."""
+        return [np.array(a, y.dtype) for a, y in zip(arrays, self._graph.outputs)]
+
+
+def _check_free_shape(name: str, shape: Shape, expected: tuple[Any, ...]) -> None:
+    fits = len(shape) == len(expected) + 1 and all(
+        size > 0 if wanted is None else size == wanted for size, wanted in zip(shape[1:], expected)
+    )
+    if not fits:
+        sizes = ", ".join(["batch", *("any" if n is None else str(n) for n in expected)])
+        hint = shape_hint(name, shape, expected)
+        raise ValueError(f"{name} must have shape ({sizes}), not {shape}{hint}")

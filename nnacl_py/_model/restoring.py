@@ -1,0 +1,261 @@
+"""A model from its JSON. A file names classes and functions from fixed lists, never code to import.
+
+Every node is made by the call that a program would make, and so gets the same checks.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from .. import layers
+from .._base import checks
+from .._base.structure import LONE, Structure
+from .._files.container import PathLike, SavedFile, opened_file
+from .._graph.graph import Graph
+from .._graph.node import placed
+from .._graph.sizes import BATCH, Size, derive
+from .._graph.tensor import Parameter, Tensor, Type, checked_dtype
+from ..functional._recording import FUNCTIONS
+from ..layers import Layer, TrainableFunction
+from ..layers._bare import CompiledLayer
+from ..layers._base import shapes_to_build
+from ..layers._building import ResultOf
+from ..layers._builtin import BuiltinLayer
+from .describing import MAX_NODES, SIZE_FUNCTIONS
+from .model import Model
+from .network import Network
+
+Classes = dict[str, type[TrainableFunction]]
+
+BUILTIN: Classes = {
+    kind.__name__: kind
+    for kind in vars(layers).values()
+    if isinstance(kind, type) and issubclass(kind, BuiltinLayer)
+}
+SYMBOLS = {"...": ..., **{name: float(name) for name in ("inf", "-inf", "nan")}}
+MAX_DEPTH = 100  # of layers inside layers
+TRAINERS_TENSORS = ("optimizer/", "accumulated/", "loss/")
+
+
+class SavedLayer(Layer):
+    """What a file keeps of a composed layer: weights and inner layers. Its call is in the graph."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind, self._parts, self._built = kind, dict[str, TrainableFunction](), True
+
+    @property
+    def _type_name(self) -> str:
+        return self._kind
+
+    def _attributes(self) -> Mapping[str, Any]:
+        return self._parts
+
+    def __getattr__(self, name: str) -> Any:
+        parts = vars(self).get("_parts", {})
+        return parts[name] if name in parts else object.__getattribute__(self, name)
+
+    def call(self, *inputs: Any) -> Any:
+        raise TypeError("it was loaded without its class; call its model, or a Model of a part")
+
+
+def custom_classes(custom_layers: Iterable[type[TrainableFunction]]) -> Classes:
+    kinds = list(custom_layers)
+    if not all(isinstance(kind, type) and issubclass(kind, TrainableFunction) for kind in kinds):
+        raise TypeError("custom_layers must be a list of subclasses of TrainableFunction")
+    return {kind.__name__: kind for kind in kinds}
+
+
+def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
+    """That has one input, and each layer is one node. The last gives the output."""
+    entries = description["layers"]
+    return description | {
+        "inputs": [{"shape": ["batch", *description["input_shape"]], "dtype": "float32"}],
+        "input_keys": None,
+        "nodes": [{"layer": i, "inputs": entry["inputs"]} for i, entry in enumerate(entries)],
+        "outputs": [len(entries)],
+        "output_keys": None,
+    }
+
+
+def _item(items: Sequence[Any], number: Any, name: str) -> Any:
+    return items[checks.integer(name, number, 0, len(items) - 1)]
+
+
+def restored_structure(keys: Any, count: int) -> Structure:
+    if keys is None and count == 1:
+        return LONE
+    if type(keys) is int and keys == count:
+        return Structure(tuple(range(count)))
+    if (
+        isinstance(keys, list)
+        and len({k for k in keys if isinstance(k, str)}) == len(keys) == count
+    ):
+        return Structure(tuple(keys))
+    raise ValueError(f"the keys {keys!r} do not suit {count} tensors")
+
+
+def _input(entry: dict[str, Any]) -> Tensor:
+    shape = entry["shape"]
+    checks.shape(
+        "an input's shape", [1 if n in (None, "batch") else n for n in shape] or [1], batched=True
+    )
+    sizes = [BATCH if n == "batch" else Size() if n is None else n for n in shape]
+    return Tensor._of(Type(tuple(sizes), checked_dtype(entry["dtype"])))
+
+
+class GraphReader:
+    """``prefix`` starts the names of the arrays. ``lender`` has layers that are saved with it."""
+
+    def __init__(
+        self, file: SavedFile, custom: Classes, prefix: str = "", lender: Network | None = None
+    ) -> None:
+        self._file, self._custom, self._prefix = file, custom, prefix
+        self._lent = lender.layers if lender else {}
+        self._tensors: list[Tensor] = []
+        self._layers: list[Any] = []
+        self._names: dict[int, str] = {}
+
+    def graph(self, description: dict[str, Any]) -> Graph:
+        if any(
+            len(description[key]) > MAX_NODES for key in ("inputs", "layers", "nodes", "outputs")
+        ):
+            raise ValueError(f"it has more than {MAX_NODES:,} layers and functions")
+        inputs = [_input(entry) for entry in description["inputs"]]
+        self._tensors += inputs
+        self._layers = [self._layer(entry) for entry in description["layers"]]
+        for layer, entry in zip(self._layers, description["layers"]):
+            if "inner" in entry:
+                layer._parts = {
+                    p: _item(self._layers, n, "a layer") for p, n in entry["inner"].items()
+                }
+        for entry in description["nodes"]:
+            with placed(self._scope(entry.get("within", ()))):
+                self._tensors.append(self._node(entry))
+        graph = Graph(
+            [_item(self._tensors, n, "an output") for n in description["outputs"]], inputs
+        )
+        if len(graph.nodes) != len(description["nodes"]):
+            raise ValueError("some of its layers do not lead to the output")
+        return graph
+
+    def finish(self, network: Network) -> None:
+        """Custom layers make their own weights, which the file's then replace."""
+        if len(network.layers) != len(self._layers):
+            raise ValueError("some of its layers do not lead to the output")
+        for layer in self._layers:
+            if id(layer) in self._names and not isinstance(layer, CompiledLayer):
+                for key, array in layer.params.items():
+                    array[...] = self._file.read(self._key(layer, key), array.shape)
+
+    def _key(self, layer: TrainableFunction, key: str) -> str:
+        return f"{self._prefix}{self._names[id(layer)]}.{key}"
+
+    def _scope(self, numbers: Sequence[int]) -> tuple[Layer, ...]:
+        scope = tuple(_item(self._layers, number, "a layer") for number in numbers[: MAX_DEPTH + 1])
+        if len(scope) > MAX_DEPTH or not all(isinstance(layer, Layer) for layer in scope):
+            raise ValueError(f"a node lies within more than {MAX_DEPTH} layers, or a built-in one")
+        return scope
+
+    def _layer(self, entry: dict[str, Any]) -> TrainableFunction:
+        if not isinstance(name := entry["name"], str) or not name:
+            raise ValueError(f"a layer's name is {name!r}")
+        if "of_model" in entry:
+            return self._lent[entry["of_model"]]
+        layer = SavedLayer(str(entry["class"])) if "inner" in entry else self._configured(entry)
+        layer.name, layer.trainable = name, checks.flag("trainable", entry["trainable"])
+        self._names[id(layer)] = name
+        if "inner" in entry:
+            read = self._file.read
+            layer._parameters = {k: Parameter(read(self._key(layer, k))) for k in entry["weights"]}
+        return layer
+
+    def _configured(self, entry: dict[str, Any]) -> TrainableFunction:
+        kind = (self._custom if entry["custom"] else BUILTIN).get(entry["class"])
+        if kind is None:
+            hint = (
+                "pass its class in custom_layers"
+                if entry["custom"]
+                else "it needs a newer nnacl_py"
+            )
+            raise ValueError(f"it has a layer of class {entry['class']}; {hint}")
+        return kind(**entry["config"])
+
+    def _node(self, entry: dict[str, Any]) -> Tensor:
+        if "function" in entry:
+            if entry["function"] not in FUNCTIONS:
+                raise ValueError(f"it calls {entry['function']}(); it needs a newer nnacl_py")
+            arguments = {key: self._value(value) for key, value in entry["arguments"].items()}
+            return FUNCTIONS[entry["function"]](**arguments)
+        layer = _item(self._layers, entry["layer"], "a layer")
+        if "weight" in entry:
+            self._adopt(layer, tuple(entry["input_shape"]))
+            return layer.weight(entry["weight"])
+        listed = isinstance(entry["inputs"], list)
+        numbers = entry["inputs"] if listed else [entry["inputs"]]
+        inputs = [_item(self._tensors, number, "an input") for number in numbers]
+        if "result" in entry:
+            (composed,) = self._scope([entry["layer"]])
+            return ResultOf(composed, checks.integer("result", entry["result"], 0))(x=inputs[0])
+        result = layer(inputs if listed else inputs[0])
+        self._adopt(layer, shapes_to_build(inputs, listed))
+        return result
+
+    def _adopt(self, layer: TrainableFunction, input_shape: Any) -> None:
+        """Shapes are checked against the tensors first, so a false claim allocates nothing."""
+        if isinstance(layer, BuiltinLayer) and not layer._built:
+            declared, read = layer._declared(input_shape), self._file.read
+            layer._shape_to_build = input_shape
+            layer._adopt(
+                declared, {k: read(self._key(layer, k), d.shape) for k, d in declared.items()}
+            )
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(self._value, value))
+        if not isinstance(value, dict):
+            return value
+        ((kind, content),) = value.items()
+        if kind == "tensor":
+            return _item(self._tensors, content, "an input")
+        if kind == "constant":
+            return self._file.read(content, dtype=None)
+        if kind == "slice":
+            return slice(*self._value(content))
+        if kind == "axis":
+            return _item(_item(self._tensors, content[0], "an input")._sizes, content[1], "an axis")
+        if kind == "size":
+            operands = self._value(content[1:])
+            if not all(isinstance(n, (Size, int, float)) for n in operands):
+                raise ValueError("a size is made of something other than numbers")
+            function = SIZE_FUNCTIONS[content[0]]
+            function(*[1] * len(operands))  # refuses a wrong count now, not at the first step
+            return derive(function, *operands)
+        return {"symbol": SYMBOLS}[kind][content]
+
+
+def restore_model(file: SavedFile, custom: Classes) -> Model:
+    description = file.description["model"]
+    if file.description["version"] == 1:
+        description = _from_version_1(description)
+    reader = GraphReader(file, custom)
+    graph = reader.graph(description)
+    inputs, outputs = (
+        restored_structure(description[key], len(tensors)).build(tensors)
+        for key, tensors in (("input_keys", graph.inputs), ("output_keys", graph.outputs))
+    )
+    model = Model(inputs, outputs, seed=description["seed"])
+    reader.finish(model._network)
+    if unknown := sorted(name for name in file.unread if not name.startswith(TRAINERS_TENSORS)):
+        raise ValueError(f"no layer takes the tensors {checks.listing(unknown)}")
+    model.metadata = dict(description["metadata"])
+    model._counter[1] = checks.integer("dropout_step", description["dropout_step"], 0, 2**62)
+    return model
+
+
+def load_model(path: PathLike, custom_layers: Iterable[type[TrainableFunction]] = ()) -> Model:
+    """Read a model from what ``Model.save`` or ``Trainer.save`` wrote.
+
+    ``custom_layers`` are the classes of your NumPy layers. A ``Layer`` needs no class.
+    """
+    custom = custom_classes(custom_layers)
+    with opened_file(path) as file:
+        return restore_model(file, custom)

@@ -1,0 +1,173 @@
+"""Runs a network forward and backward, on plans that it keeps."""
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Array, real_array
+from .._base.backup import Backup
+from .._base.layout_hints import check_batch_shape
+from .._compiler.arena import Arena, Recorder, compiled
+from .._compiler.gradients import gradients
+from .._compiler.inlining import first_site
+from .._compiler.passes import before_gradients
+from .._compiler.plan import Plan, Section
+from .._graph.sizes import Size
+from .._graph.tensor import FLOAT, Tensor
+from .._operations.shaping import Fill, Store
+from ..layers._base import state_of
+from .network import Network, has_rows
+from .ports import Free, Ports
+
+# Larger batches are run in parts outside training, if rows do not depend on each other.
+MOST_PREDICTION_FLOATS = 32 << 20
+GAUGE_ROWS = 2
+
+
+def fill(ports: Sequence[Array], arrays: Sequence[Any]) -> None:
+    for port, array in zip(ports, arrays):
+        port[...] = array
+
+
+class Runner:
+    """``counter`` is the seed, the step and the first row's number, for random numbers."""
+
+    def __init__(self, network: Network, ports: Ports, counter: Array) -> None:
+        self.network, self.ports, self.counter = network, ports, counter
+        self.arena = Arena()
+        self.backup = Backup([counter, *state_of(network.weighted)])  # what a forward pass changes
+        self._splits = network.keeps_rows_apart() and all(map(has_rows, network.graph.outputs))
+        self._gauge: tuple[Plan, Free, int] | None = None
+        self._awaiting_backward: tuple[Plan, tuple[bool, ...], Free] | None = None
+        self._gave_input_grad = False
+
+    def plan(self, purpose: Hashable, free: Free, record: Recorder) -> Plan:
+        self._awaiting_backward = None  # all plans share the memory
+        return self.arena.plan(purpose, free, record)
+
+    def operations(self, free: Sequence[Size], training: bool) -> tuple[list[Tensor], list[Tensor]]:
+        """The inputs and the outputs."""
+        xs = self.ports.placeholders(free)
+        return xs, self.network.inlined(xs, first_site(training, self.counter))
+
+    def backward_section(
+        self, seeds: Sequence[tuple[Tensor, Tensor]], xs: Sequence[Tensor] = ()
+    ) -> Section:
+        """It stores the trained parameters' gradients, and gives those of ``xs``."""
+        trained = list(self.network.parameters(frozen=False).values())
+        found = gradients(seeds, [*trained, *xs])
+        stores = [Store(parameter.grad)(x=grad) for parameter, grad in zip(trained, found)]
+        return Section([dy for _, dy in seeds], found[len(trained) :], stores)
+
+    def record_prediction(self, free: Sequence[Size]) -> dict[str, Section]:
+        xs, ys = self.operations(free, training=False)
+        return {"forward": Section(xs, before_gradients(ys))}
+
+    def record_training(self, input_grad: bool, free: Sequence[Size]) -> dict[str, Section]:
+        xs, ys = self.operations(free, training=True)
+        ys = before_gradients(ys)
+        sections = {"forward": Section(xs, ys)}
+        floats = [x for x in xs if x.dtype == FLOAT]
+        for name, wanted in [("backward", []), ("backward to input", floats)][: 1 + input_grad]:
+            seeds = [(y, Tensor._of(y._type)) for y in ys if y.dtype == FLOAT]
+            sections[name] = self.backward_section(seeds, wanted)
+        return sections
+
+    def parts(self, start: int, end: int, others: Free) -> Iterable[tuple[int, int]]:
+        """Of even sizes, since a few rows left over would get other kernels, and other bits."""
+        count = 1
+        if self._splits and end - start > GAUGE_ROWS:
+            count = -((start - end) // self._most_rows((GAUGE_ROWS, *others)))
+        return itertools.pairwise(start + (end - start) * i // count for i in range(count + 1))
+
+    def _most_rows(self, free: Free) -> int:
+        if self._gauge is None or self._gauge[1] != free:
+            plan = self._gauge and self._gauge[0]
+            if not (plan and plan.adopt(free, tightly=True)):
+                plan = compiled(self.record_prediction, free)
+            rows = max(MOST_PREDICTION_FLOATS * GAUGE_ROWS // plan.layout.size, 1)
+            self._gauge = plan, free, rows
+        return self._gauge[2]
+
+    def predict(self, xs: Sequence[Array], free: Free, first_row: int = 0) -> list[Array]:
+        pieces, purpose = [], ("predict", self.network.trainable_flags())
+        for start, end in self.parts(0, free[0], free[1:]):
+            plan = self.plan(purpose, (end - start, *free[1:]), self.record_prediction)
+            fill(plan.inputs["forward"], [x[start:end] for x in xs])
+            self.counter[2] = first_row + start
+            try:
+                plan.run("forward")
+            finally:
+                self.counter[2] = 0
+            pieces.append(self.ports.results(plan.outputs["forward"]))
+        return [np.concatenate(parts) for parts in zip(*pieces)] if pieces[1:] else pieces[0]
+
+    def _training_plan(self, free: Free, input_grad: bool) -> Plan:
+        purpose = ("train", input_grad, self.network.trainable_flags())
+        return self.plan(purpose, free, functools.partial(self.record_training, input_grad))
+
+    def forward(self, xs: Sequence[Array], free: Free) -> list[Array]:
+        """In training. An error leaves the running statistics and the counter as they were."""
+        flags = self.network.trainable_flags()
+        # Keeping what dx needs would cost a frozen backbone its activations' memory.
+        input_grad = self._gave_input_grad or all(flags) or self.network.runs_python
+        plan = self._training_plan(free, input_grad)
+        fill(plan.inputs["forward"], xs)
+        self.backup.take()
+        self.counter[1] += 1
+        try:
+            plan.run("forward")
+        except BaseException:
+            self.backup.restore()
+            raise
+        self._awaiting_backward = plan, flags, free
+        return self.ports.results(plan.outputs["forward"])
+
+    def backward(self, dy: Any, input_grad: bool) -> list[Array | None]:
+        if self._awaiting_backward is None:
+            raise RuntimeError("backward() must directly follow forward(training=True)")
+        plan, flags, free = self._awaiting_backward
+        if flags != self.network.trainable_flags():
+            raise RuntimeError("trainable has changed since forward()")
+        dys = self._checked_gradients(dy, plan.outputs["forward"])
+        section = "backward to input" if input_grad else "backward"
+        if section not in plan.inputs:
+            plan = self._forward_again([x.copy() for x in plan.inputs["forward"]], free)
+            self._awaiting_backward = plan, flags, free
+        fill(plan.inputs[section], dys)
+        plan.run(section)
+        dxs = iter(plan.outputs[section])
+        inputs = self.network.graph.inputs if input_grad else []
+        return [next(dxs).copy() if x.dtype == FLOAT else None for x in inputs]
+
+    def _checked_gradients(self, dy: Any, ys: Sequence[Array]) -> list[Any]:
+        """Among several, None is a gradient of zeros."""
+        structure, dys = self.ports.outputs, list[Any]()
+        for name, value, y in zip(structure.names("dy"), structure.flatten("dy", dy), ys):
+            if y.dtype == FLOAT and value is None and structure.keys:
+                dys.append(0)
+            elif y.dtype == FLOAT:
+                dys.append(real_array(name, value))
+                check_batch_shape(name, dys[-1].shape, y.shape)
+        return dys
+
+    def _forward_again(self, xs: Sequence[Array], free: Free) -> Plan:
+        """Repeats the latest forward pass, this time keeping what the inputs' gradients need."""
+        self._gave_input_grad = True
+        plan = self._training_plan(free, input_grad=True)
+        fill(plan.inputs["forward"], xs)
+        self.backup.take()  # the running statistics have counted this batch already
+        try:
+            plan.run("forward")
+        finally:
+            self.backup.restore()
+        return plan
+
+    def record_whole_pass(self, free: Sequence[Size]) -> dict[str, Section]:
+        """A step without its loss, to tell the memory that training takes."""
+        xs, ys = self.operations(free, training=True)
+        seeds = [(y, Fill(y._type)()) for y in before_gradients(ys) if y.dtype == FLOAT]
+        return {"": Section(xs, (), self.backward_section(seeds).stores)}

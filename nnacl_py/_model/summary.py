@@ -1,0 +1,49 @@
+"""The table of a model's layers and sizes."""
+
+from collections import Counter
+
+from .._base.tables import format_table
+from .._compiler.plan import Plan
+from ..layers._building import WeightOf, layers_of
+from .network import Network
+
+
+def _megabytes(floats: int) -> str:
+    return f"{floats * 4 / 1e6:,.1f} MB"
+
+
+def _rows(network: Network, flops: Counter[str]) -> list[tuple[str, ...]]:
+    """A row for each call, but for the functions inside a layer. Sums stand at the first."""
+    rows, counted = list[tuple[str, ...]](), set[str]()
+    for node, name in zip(network.graph.nodes, network.node_names):
+        layer = layers_of(node)[-1] if hasattr(node.op, "layer") else None
+        if isinstance(node.op, WeightOf) or (layer is None and node.scope):
+            continue
+        count = sum(p.value.size for p in layer._parameters.values()) if layer else 0
+        kind = layer._type_name if layer else "function"
+        kind += " (frozen)" if layer and count and not layer.trainable else ""
+        numbers = ("", "") if name in counted else (f"{count:,}", f"{flops[name]:,}")
+        rows.append((name, kind, str(node.result.shape), *numbers))
+        counted.add(name)
+    return rows
+
+
+def summarize(
+    network: Network, prediction: Plan, training_floats: int, free: tuple[int, ...]
+) -> str:
+    flops = Counter[str]()
+    for label, count in prediction.work("forward"):
+        flops[label.name] += count // free[0]
+    header = ("Layer", "Type", "Output shape", "Parameters", "FLOPs per row")
+    total, trainable = (
+        sum(p.value.size for p in network.parameters(frozen=frozen).values())
+        for frozen in (True, False)
+    )
+    sizes = f"batch {free[0]}" + (f", with free axes of {free[1]}" if free[1:] else "")
+    return (
+        f"{format_table([header, *_rows(network, flops)], 3)}\n\n"
+        f"Parameters: {total:,} ({_megabytes(total)}), of which {trainable:,} trainable\n"
+        f"Forward FLOPs per row, in convolutions and dense layers: {flops.total():,}\n"
+        f"Planned activation memory at {sizes}: {_megabytes(training_floats)} to train, "
+        f"{_megabytes(prediction.layout.size)} to predict"
+    )

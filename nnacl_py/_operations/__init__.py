@@ -1,0 +1,1 @@
+"""One file for each family of operations: shapes, gradient rules and calls into C."""

@@ -1,0 +1,182 @@
+"""A trainer as JSON and tensors."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._base import checks
+from .._base.arrays import Array, aligned_copy
+from .._base.structure import LONE
+from .._files.container import SavedFile
+from .._model.describing import Description, described, keys_of
+from .._model.model import Model
+from .._model.network import Network
+from .._model.restoring import Classes, GraphReader, restore_model, restored_structure
+from . import losses, optimizers, schedules
+from .graph_loss import MOST_TRACES, GraphLoss, LossGraph
+from .position import Position
+from .stepping import Stepper
+
+_Trainer = TypeVar("_Trainer", bound=Stepper)
+
+OPTIMIZER_STATE = {"velocity": "F32", "mean": "F32", "square": "F32", "steps": "I64"}
+PARTS: dict[str, Sequence[type]] = {
+    "loss": (
+        losses.BinaryCrossEntropy,
+        losses.Huber,
+        losses.MeanSquaredError,
+        losses.SoftmaxCrossEntropy,
+    ),
+    "optimizer": (optimizers.SGD, optimizers.Adam, optimizers.AdamW),
+    "schedule": (schedules.CosineDecay, schedules.StepDecay, schedules.Warmup),
+}
+
+
+def _describe_part(role: str, part: Any) -> dict[str, Any]:
+    if type(part) not in PARTS[role]:
+        kinds = "a built-in loss or a GraphLoss" if role == "loss" else f"a built-in {role}"
+        raise TypeError(
+            f"a trainer can be saved only with {kinds}, not {part!r}; model.save() works"
+        )
+    config = part.get_config() if role == "optimizer" else dataclasses.asdict(part)
+    return {"class": type(part).__name__, "config": config}
+
+
+def _restore_part(role: str, entry: dict[str, Any]) -> Any:
+    for kind in PARTS[role]:
+        if kind.__name__ == entry["class"]:
+            return kind(**entry["config"])
+    raise ValueError(f"it uses {entry['class']}, which this release does not have")
+
+
+def _describe_loss(loss: Any, model: Model, arrays: dict[str, Array]) -> Any:
+    """Adds the constants and weights of the graphs to ``arrays``."""
+    if isinstance(loss, (list, tuple, Mapping)):
+        parts = model._ports.outputs.flatten("loss", loss)
+        return [part and _describe_loss(part, model, arrays) for part in parts]
+    if type(loss) is not GraphLoss:
+        return _describe_part("loss", loss)
+    lent, graphs = {id(layer): name for name, layer in model._network.layers.items()}, []
+    for graph in loss._graphs:
+        prefix = f"loss/{len(arrays)}/"
+        entries, own = described(graph.network, LONE, LONE, prefix, lent)
+        arrays |= own
+        keys = {"prediction_keys": keys_of(graph.outputs), "target_keys": keys_of(graph.targets)}
+        graphs.append(entries | keys | {"prefix": prefix, "present": graph.present})
+    return {"class": "GraphLoss", "config": {"reduction": loss.reduction}, "graphs": graphs}
+
+
+def _restore_graph(
+    entry: dict[str, Any], file: SavedFile, custom: Classes, model: Model
+) -> LossGraph:
+    reader = GraphReader(file, custom, str(entry["prefix"]), model._network)
+    graph = reader.graph(entry)
+    present = tuple(checks.flag("present", flag) for flag in entry["present"])
+    if [(y.dtype.name, set(y.shape) - {1}) for y in graph.outputs] != [("float32", set())]:
+        raise ValueError("its loss is not one number")
+    reader.finish(network := Network(graph, 0))
+    outputs = restored_structure(entry["prediction_keys"], len(graph.inputs) - sum(present))
+    return LossGraph(
+        network, outputs, restored_structure(entry["target_keys"], len(present)), present
+    )
+
+
+def _restore_loss(entry: Any, file: SavedFile, custom: Classes, model: Model) -> Any:
+    if isinstance(entry, list):
+        outputs = model._ports.outputs
+        if len(entry) != len(outputs.keys or ()) or any(isinstance(part, list) for part in entry):
+            raise ValueError("its losses do not suit the model's outputs")
+        return outputs.build([part and _restore_loss(part, file, custom, model) for part in entry])
+    if entry["class"] != "GraphLoss":
+        return _restore_part("loss", entry)
+    checks.integer("the number of a loss's graphs", len(entry["graphs"]), 1, MOST_TRACES)
+    graphs = [_restore_graph(graph, file, custom, model) for graph in entry["graphs"]]
+    return GraphLoss._from_graphs(graphs, **entry["config"])
+
+
+def describe_trainer(trainer: Stepper) -> Description:
+    trainer._objective.trace_for_saving()
+    entries, arrays = trainer.model._described()
+    arrays |= trainer._own_arrays()
+    weights = trainer._objective.checked_weights(trainer.loss_weights)
+    entries["trainer"] = {
+        "loss": _describe_loss(trainer.loss, trainer.model, arrays),
+        "loss_weights": weights,
+        "optimizer": _describe_part("optimizer", trainer.optimizer),
+        "schedule": trainer.schedule and _describe_part("schedule", trainer.schedule),
+        "accumulate": trainer.accumulate,
+        "clip_norm": trainer.clip_norm,
+        "seed": trainer._seed,
+        "position": dataclasses.asdict(trainer._position),
+        "classes": trainer._classes,
+    }
+    return Description(entries, arrays)
+
+
+def _restore_position(fields: dict[str, Any]) -> Position:
+    counts = ("epoch", "steps", "updates", "pending_steps", "pending_rows", "rows", "rows_done")
+    checked: dict[str, Any] = {
+        name: checks.integer(name, fields[name], 0, 2**62) for name in counts
+    }
+    position = Position(
+        shuffled=checks.flag("shuffled", fields["shuffled"]),
+        loss_sum=checks.finite("loss_sum", fields["loss_sum"]),
+        **checked,
+    )
+    if position.rows_done > position.rows or position.pending_rows < position.pending_steps:
+        raise ValueError("its position in the data is impossible")
+    return position
+
+
+def _restart_overflowed_moments(state: dict[str, Array]) -> None:
+    """A file may hold an infinite square, which Adam's next update would turn into a NaN weight."""
+    overflowed = np.isinf(state["square"])
+    state["mean"][overflowed] = state["square"][overflowed] = 0
+
+
+def restore_trainer(kind: type[_Trainer], file: SavedFile, custom: Classes) -> _Trainer:
+    model = restore_model(file, custom)
+    if (description := file.description.get("trainer")) is None:
+        raise ValueError("it holds a model but no trainer; use load_model()")
+    if (weights := description.get("loss_weights")) is not None and model._ports.outputs.is_dict:
+        weights = dict(zip(model._ports.outputs.keys or (), weights, strict=True))
+    trainer = kind(
+        model,
+        _restore_loss(description["loss"], file, custom, model),
+        _restore_part("optimizer", description["optimizer"]),
+        schedule=description["schedule"] and _restore_part("schedule", description["schedule"]),
+        accumulate=description["accumulate"],
+        clip_norm=description["clip_norm"],
+        seed=checks.seed(description["seed"]),
+    )
+    trainer.loss_weights = weights
+    trainer._position = _restore_position(description["position"])
+    if (classes := description.get("classes")) is not None:
+        trainer._classes = [str(name) for name in classes]
+    for key, parameter in model._network.parameters(frozen=True).items():
+        names = (
+            ["velocity"]
+            if isinstance(trainer.optimizer, optimizers.SGD)
+            else trainer.optimizer._state_names()
+        )
+        if any(f"optimizer/{name}/{key}" in file.unread for name in names):
+            state = {
+                name: file.read(
+                    f"optimizer/{name}/{key}",
+                    (1,) if name == "steps" else parameter.value.shape,
+                    OPTIMIZER_STATE[name],
+                )
+                for name in names
+            }
+            trainer.optimizer._state[parameter] = owned = optimizers._owned_state(state)
+            if "square" in owned:
+                _restart_overflowed_moments(owned)
+        if f"accumulated/{key}" in file.unread:
+            trainer._sums[key] = aligned_copy(
+                file.read(f"accumulated/{key}", parameter.value.shape)
+            )
+    if file.unread:
+        raise ValueError(f"no parameter takes the tensors {checks.listing(sorted(file.unread))}")
+    return trainer

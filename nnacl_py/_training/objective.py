@@ -1,0 +1,173 @@
+"""What a trainer minimises: a loss for each output or one for all, as part of a step's plan."""
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _core
+from .._base import checks
+from .._base.arrays import Array
+from .._base.structure import LONE, Structure
+from .._compiler.inlining import Label
+from .._compiler.passes import before_gradients
+from .._compiler.plan import Plan, Section
+from .._graph.composite import blaming
+from .._graph.node import placed
+from .._graph.sizes import Size
+from .._graph.tensor import Stored
+from .._model.model import Model
+from .._model.ports import Free
+from .._model.running import fill
+from .._operations.elementwise import ONE, add, multiply
+from .._operations.shaping import Store
+from . import advice
+from .graph_loss import structure_of_targets
+from .losses import _Loss
+from .terms import GraphTerm, LossFunction, PythonTerm, Target, term_of
+
+Losses = LossFunction | Sequence[LossFunction | None] | Mapping[str, LossFunction | None]
+
+
+class Batch(NamedTuple):
+    xs: list[Array]
+    free: Free
+    targets: list[Target]
+
+
+class Objective:
+    def __init__(self, model: Model, loss: Any) -> None:
+        self._model, outputs = model, model._ports.outputs
+        is_several = isinstance(loss, (list, tuple, Mapping))
+        self._by_output = outputs.keys is not None and (is_several or isinstance(loss, _Loss))
+        if self._by_output:
+            losses = (
+                outputs.flatten("loss", loss) if is_several else [loss] * len(outputs.names(""))
+            )
+            self.terms = [
+                term_of(model, name, part, slice(i, i + 1), LONE)
+                for i, (name, part) in enumerate(zip(outputs.names("loss"), losses))
+                if part is not None
+            ]
+        else:
+            self.terms = [term_of(model, "loss", loss, slice(0, None), outputs)]
+        reductions = {getattr(term.loss, "reduction", "mean") for term in self.terms}
+        if len(reductions) != 1:
+            raise ValueError("loss must have a loss for some output, and all with one reduction")
+        (self.reduction,) = reductions
+        self._python_terms = [(i, t) for i, t in enumerate(self.terms) if isinstance(t, PythonTerm)]
+        self._token = object()  # a plan's key that does not hold the losses
+        self._weights = np.ones(len(outputs.names("")), np.float32)
+        self._value = np.zeros((), np.float32)
+        self._check = _core.Program()
+        self._check.add("stop_unless_finite", length=1, x=self._value)
+
+    def warn_of_squashed_logits(self) -> None:
+        for term in self.terms:
+            advice.check_logits(self._model._network, term.tensors[0], term.loss)
+
+    def structure_of(self, y: Any) -> Structure:
+        if self._by_output:
+            return self._model._ports.outputs
+        (term,) = self.terms
+        if isinstance(term, GraphTerm):
+            return structure_of_targets(y)
+        return term.structure_of(y) if isinstance(term, PythonTerm) else LONE
+
+    def checked_weights(self, weights: Any) -> list[float] | None:
+        if weights is None:
+            return None
+        outputs = self._model._ports.outputs
+        if not self._by_output:
+            raise ValueError("loss_weights needs a model with several outputs, and a loss for each")
+        given = weights.tolist() if isinstance(weights, np.ndarray) else weights
+        parts = zip(outputs.names("loss_weights"), outputs.flatten("loss_weights", given))
+        return [checks.finite(name, weight, -1e38, 1e38) for name, weight in parts]
+
+    def checked(self, y: Any, free: Free, first_row: int = 0) -> list[Target]:
+        ports = self._model._ports
+        shapes = ports.output_shapes(free)
+        if not self._by_output:
+            return [self.terms[0].checked(y, shapes, free[0], first_row)]
+        names, parts, targets = ports.outputs.names("y"), ports.outputs.flatten("y", y), []
+        for term in self.terms:
+            with blaming(lambda: names[term.chosen.start]):  # noqa: B023
+                (part,) = parts[term.chosen]
+                targets.append(term.checked(part, shapes[term.chosen], free[0], first_row))
+        return targets
+
+    def trace_for_saving(self) -> None:
+        """A GraphLoss that has seen no targets is traced for targets like the outputs."""
+        for term in self.terms:
+            if isinstance(term, GraphTerm) and not term.loss._graphs:
+                types = [y._type for y in term.tensors]
+                try:
+                    term.loss._traced(
+                        term.structure, term.tensors, term.structure, (True,) * len(types), types
+                    )
+                except (ValueError, TypeError, LookupError, AttributeError) as error:
+                    raise ValueError(
+                        "a GraphLoss can be saved once step() or evaluate() has given it targets"
+                    ) from error
+
+    def _record(self, batch: Batch, weighs: bool, free: Sequence[Size]) -> dict[str, Section]:
+        runner, count = self._model._runner, len(batch.free)
+        inputs, ys = runner.operations(free[:count], training=True)
+        others, values = iter(free[count:]), []
+        with placed(Label("(loss)")):
+            for term, target in zip(self.terms, batch.targets):
+                value, placeholders = term.record(ys[term.chosen], target, others, self._model)
+                weight = Stored(self._weights[term.chosen].reshape(())) if weighs else ONE
+                values.append(multiply(value, weight))
+                inputs += placeholders
+            (total,) = before_gradients([functools.reduce(add, values)])
+            stores = [Store(self._value)(x=total), *runner.backward_section([(total, ONE)]).stores]
+        return {"step": Section(inputs, (), stores)}
+
+    def filled_plan(self, batch: Batch, weights: Any, flags: tuple[bool, ...]) -> Plan:
+        """Ready to run on this batch. ``flags`` say which layers are trained."""
+        if weighs := weights is not None:
+            self._weights[:] = self.checked_weights(weights)
+        purpose: tuple[Hashable, ...] = (self._token, weighs, flags)
+        arrays, free, targets = batch
+        for variant, own, sizes, _ in targets:
+            purpose, free, arrays = (*purpose, variant), free + sizes, [*arrays, *own]
+        for i, term in self._python_terms:
+            term.prepare(targets[i])
+        plan = self._model._runner.plan(
+            purpose, free, functools.partial(self._record, batch, weighs)
+        )
+        fill(plan.inputs["step"], arrays)
+        return plan
+
+    def run(
+        self,
+        batch: Batch,
+        weights: Any,
+        flags: tuple[bool, ...],
+        then: Sequence[_core.Program] = (),
+    ) -> float:
+        """Fills the gradients. The programs that follow run only if the loss is finite."""
+        plan = self.filled_plan(batch, weights, flags)
+        self._model._counter[1] += 1
+        plan.run("step", self._check, *then)
+        return float(self._value)
+
+    def scores(self, batch: Batch, weights: Any, first_row: int) -> dict[str, float]:
+        """Outside training."""
+        model, factors = self._model, self.checked_weights(weights)
+        with model._lock:
+            ys = model._runner.predict(batch.xs, batch.free, first_row)
+        loss, accuracies = 0.0, {}
+        for term, target in zip(self.terms, batch.targets):
+            i = term.chosen.start
+            loss += term.value(ys[term.chosen], target) * (factors[i] if factors else 1)
+            accuracy = (
+                term.loss._accuracy(ys[i], target.given) if isinstance(term.loss, _Loss) else None
+            )
+            if accuracy is not None:
+                accuracies[f"accuracy_{(model._ports.outputs.keys or [''])[i]}"] = accuracy
+        if len(accuracies) == 1:
+            accuracies = {"accuracy": accuracies.popitem()[1]}
+        return {"loss": loss} | accuracies

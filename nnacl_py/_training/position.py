@@ -1,0 +1,41 @@
+"""How far training has come."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Position:
+    """How far training has come. Checkpoints hold it field by field."""
+
+    epoch: int = 0
+    steps: int = 0
+    updates: int = 0
+    # Accumulated since the last update.
+    pending_steps: int = 0
+    pending_rows: int = 0
+    # The unfinished epoch: its data set's length, its order, and the part that is done.
+    rows: int = 0
+    shuffled: bool = True
+    rows_done: int = 0
+    loss_sum: float = 0.0
+
+    def count_step(self, rows: int, updated: bool) -> None:
+        self.steps += 1
+        self.pending_steps += 1
+        self.pending_rows += rows
+        if updated:
+            self.count_update()
+
+    def count_update(self) -> None:
+        self.updates += 1
+        self.pending_steps = self.pending_rows = 0
+
+
+@dataclass
+class LatestStep:
+    """What a trainer knows of its latest step, whether or not that was taken."""
+
+    attempts: int = 0  # so far
+    skipped: bool = False
+    lr_factor: float = 1.0
+    in_fit: bool = False  # which reports a skipped step itself

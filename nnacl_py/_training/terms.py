@@ -1,0 +1,146 @@
+"""One loss on some of a model's outputs: a kernel, a graph, or a call into Python."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base.arrays import Array, check_shape, real_array
+from .._base.checks import Shape
+from .._base.structure import LONE, Structure
+from .._graph.node import Call, Gradients, Node, Op
+from .._graph.sizes import Size
+from .._graph.tensor import FLOAT, INT, Tensor, Type
+from .._model.model import Model
+from .._model.ports import Free
+from .._operations.elementwise import multiply
+from .._operations.shaping import numbered
+from .graph_loss import GraphLoss, free_sizes, structure_of_targets, with_sizes
+from .losses import _Loss, kernel_of
+
+LossFunction = Callable[[Any, Any], tuple[float, Any]]
+
+
+class Target(NamedTuple):
+    """One term's part of a batch."""
+
+    variant: Hashable  # what the plan depends on
+    arrays: Sequence[Array]  # for the plan's inputs
+    free: Free = ()
+    given: Any = None  # for a loss in Python
+
+
+class Term:
+    """A loss on the outputs in ``chosen``, which have this structure."""
+
+    def __init__(self, model: Model, loss: Any, chosen: slice, structure: Structure) -> None:
+        self.loss, self.chosen, self.structure = loss, chosen, structure
+        self.tensors = model._network.graph.outputs[chosen]
+
+    def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
+        raise NotImplementedError
+
+    def record(
+        self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """The value, and the inputs that the target's arrays fill."""
+        raise NotImplementedError
+
+    def value(self, ys: Sequence[Array], target: Target) -> float:
+        return float(self.loss(self.structure.build(ys), target.given)[0])
+
+
+class KernelTerm(Term):
+    def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
+        array = self.loss._checked_target(y, shapes[0], first_row)
+        return Target(array.dtype == INT, (array,), (), array)
+
+    def record(
+        self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        placeholder = Tensor._of(Type(ys[0]._sizes[:-1], INT) if target.variant else ys[0]._type)
+        return self.loss._of(ys[0], placeholder), [placeholder]
+
+
+class GraphTerm(Term):
+    def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
+        graph, arrays = self.loss._for_batch(self.structure, self.tensors, y, rows)
+        return Target(graph, arrays, free_sizes(graph.target_inputs, arrays), graph)
+
+    def record(
+        self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        inputs = with_sizes(target.given.target_inputs, free)
+        position = (1 + self.chosen.start) << 32  # apart from the model's, for random numbers
+        return target.given.value([*ys, *inputs], model._counter, position), inputs
+
+    def value(self, ys: Sequence[Array], target: Target) -> float:
+        return self.loss._run(target.given, [*ys, *target.arrays], 0)[0]
+
+
+class _LossCall(Op):
+    """Calls a loss in Python, which waits with its target in a list for one step.
+
+    The model keeps its plans, so one that held the loss might make a reference cycle.
+    """
+
+    waiting: list[tuple[LossFunction, Any]]
+    structure: Structure
+    dtypes: list[Any]
+
+    def types(self, node: Node) -> dict[str, Type]:
+        floats = {f"d{name}": y._type for name, y in node.inputs.items() if y.dtype == FLOAT}
+        return {"value": Type(())} | floats
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        return {name: multiply(node[f"d{name}"], dy) for name in wanted}
+
+    def calls(self, node: Node) -> list[Call]:
+        return [Call(self._call, node.inputs | node.outputs)]
+
+    def _call(self, **arrays: Array) -> None:
+        (loss, target), structure = self.waiting.pop(), self.structure
+        ys = [np.array(arrays[f"y{i}"], dtype) for i, dtype in enumerate(self.dtypes)]
+        arrays["value"][...], dy = loss(structure.build(ys), target)
+        name = "the loss's gradient"
+        for i, (part, value) in enumerate(zip(structure.names(name), structure.flatten(name, dy))):
+            if f"dy{i}" in arrays:
+                gradient = np.zeros(ys[i].shape) if value is None and structure.keys else value
+                check_shape(part, gradient := real_array(part, gradient), ys[i].shape)
+                arrays[f"dy{i}"][...] = gradient
+
+
+class PythonTerm(Term):
+    def __init__(self, model: Model, loss: Any, chosen: slice, structure: Structure) -> None:
+        super().__init__(model, loss, chosen, structure)
+        self._op = _LossCall([], structure, [y.dtype for y in self.tensors])
+
+    def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
+        if isinstance(self.loss, _Loss):
+            return Target(None, (), (), self.loss._checked_target(y, shapes[0], first_row))
+        is_array = y is not None and self.structure_of(y) == LONE
+        return Target(None, (), (), real_array("y", y) if is_array else y)
+
+    def structure_of(self, y: Any) -> Structure:
+        """For one output, a list is an array's rows."""
+        return structure_of_targets(y) if self.structure.keys or isinstance(y, Mapping) else LONE
+
+    def record(
+        self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        return self._op(**numbered(ys, "y")), []
+
+    def prepare(self, target: Target) -> None:
+        """Just before a step."""
+        self._op.waiting[:] = [(self.loss, target.given)]
+
+
+def term_of(model: Model, name: str, loss: Any, chosen: slice, structure: Structure) -> Term:
+    if isinstance(loss, type) or not callable(loss):
+        raise TypeError(f"{name} must be a loss object or a function, not {loss!r}")
+    is_graph = isinstance(loss, GraphLoss) and type(loss).__call__ is GraphLoss.__call__
+    kind = KernelTerm if kernel_of(loss) else GraphTerm if is_graph else PythonTerm
+    term = kind(model, loss, chosen, structure)
+    if isinstance(loss, _Loss) and term.tensors[0].dtype != FLOAT:
+        raise TypeError(f"{name} takes floats, but its output is {term.tensors[0]!r}")
+    return term

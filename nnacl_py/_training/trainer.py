@@ -1,0 +1,133 @@
+"""The trainer: steps, and around them fitting, profiles, copies and files."""
+
+import copy
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._base import checks
+from .._base.arrays import aligned_copy
+from .._files.container import PathLike, opened_file, write_file
+from .._model.describing import Description
+from .._model.restoring import custom_classes
+from ..layers import TrainableFunction
+from .checkpoint import describe_trainer, restore_trainer
+from .fitting import Callback, Fit
+from .objective import Objective
+from .profile import LayerTime, Profile
+from .snapshot import LateSteps, Snapshot
+from .stepping import Stepper
+
+
+class Trainer(Stepper):
+    """Trains a model.
+
+    Parameters
+    ----------
+    loss : a built-in loss, a ``GraphLoss``, or a function ``(prediction, target) -> (value, dy)``.
+        By default ``SoftmaxCrossEntropy()``. With several outputs, a list or dict has a loss or
+        None for each; one built-in loss serves each; and a loss of your own gets them all.
+    loss_weights : for each output that has its own loss, that loss's factor in the sum.
+    optimizer : by default ``Adam()``.
+    schedule : gives the factor on ``optimizer.lr`` from the number of updates made so far.
+    accumulate : update once in this many steps, as if their batches were one.
+    clip_norm : before an update, scale the gradients down to this global norm.
+    seed : for shuffling; by default the model's.
+    """
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self.model._lock:
+            kept = {k: v for k, v in vars(self).items() if k not in ("_programs", "_objective")}
+            return kept | {"_late_steps": LateSteps(self)}  # must come last
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _sums={key: aligned_copy(a) for key, a in state["_sums"].items()})
+        self._start_afresh()
+        self._objective = Objective(self.model, self.loss)
+        if isinstance(snapshot := vars(self).pop("_late_steps", None), Snapshot):
+            snapshot.restore(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Trainer":
+        twin = memo[id(self)] = object.__new__(type(self))
+        with self.model._lock:
+            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<Trainer of {self.model!r}, {self.loss!r}, {self.optimizer!r}, epoch {self.epoch}>"
+
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        epochs: int = 1,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        validation: tuple[Any, Any] | None = None,
+        checkpoint: PathLike | None = None,
+        progress: bool = True,
+        *,
+        callback: Callback | None = None,
+    ) -> dict[str, list[float]]:
+        """Train for ``epochs`` more epochs; finishing an interrupted one counts.
+
+        ``x`` needs only ``len(x)`` and ``x[indices]``. After each epoch, ``validation``, a pair
+        ``(x, y)``, is evaluated, the trainer is saved to ``checkpoint``, and
+        ``callback(epoch, metrics)`` may return True to stop. Ctrl-C takes effect between steps. A
+        step whose loss or gradients are not finite raises :class:`DivergenceError`.
+
+        Returns ``"loss"``, and ``"val_loss"`` and so on, with one value per epoch.
+        """
+        return Fit(self, x, y, batch_size, shuffle, validation, checkpoint, progress, callback).run(
+            epochs
+        )
+
+    def profile(self, x: Any, y: Any, repeats: int = 10) -> Profile:
+        """Time each layer's part in a step on this batch. Trains a copy, so nothing changes."""
+        repeats = checks.integer("repeats", repeats)
+        twin = copy.deepcopy(self)
+        twin.step(x, y)
+        samples: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0] * repeats)
+        flops: dict[str, int] = defaultdict(int)
+        for repeat in range(repeats):
+            plan = twin._objective.filled_plan(
+                twin._checked_batch(x, y), twin.loss_weights, twin.model._network.trainable_flags()
+            )
+            for (label, count), seconds in zip(plan.work("step"), plan.timed("step")):
+                samples[label][repeat] += seconds
+                flops[label.name] += count
+            start = time.perf_counter()
+            twin._update(rows=0)
+            samples["(optimizer)", 1][repeat] = time.perf_counter() - start
+        names = dict.fromkeys(name for name, _ in samples)
+        return Profile(
+            tuple(
+                LayerTime(
+                    name,
+                    float(np.median(samples[name, 0])),
+                    float(np.median(samples[name, 1])),
+                    flops[name] // repeats,
+                )
+                for name in names
+            )
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write all that an exact resume needs to one safetensors file, atomically."""
+        with self.model._lock:
+            write_file(path, *self._described())
+
+    @classmethod
+    def load(
+        cls, path: PathLike, custom_layers: Iterable[type[TrainableFunction]] = ()
+    ) -> "Trainer":
+        """Read what :meth:`save` wrote. ``custom_layers`` are the classes of your NumPy layers."""
+        custom = custom_classes(custom_layers)
+        with opened_file(path) as file:
+            return restore_trainer(cls, file, custom)
+
+    def _described(self) -> Description:
+        return describe_trainer(self)

@@ -1,0 +1,288 @@
+"""One trainer on all the ranks of a communicator."""
+
+import contextlib
+import functools
+import math
+import os
+import traceback
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._base import checks
+from .._base.arrays import Array, allocate
+from .._base.batches import dataset
+from .._base.runtime import get_num_threads, isa, set_num_threads
+from .._files.container import PathLike
+from .._training.fitting import Callback, DivergenceError, Fit, asks_to_stop
+from .._training.gradients import Blend
+from .._training.objective import Batch
+from .._training.trainer import Trainer
+from . import _ranks
+from ._ranks import mpi
+
+
+@functools.cache
+def _threads_before_sharing() -> int:
+    return get_num_threads()
+
+
+def _share_cores(comm: Any) -> None:
+    host, cores = comm.Split_type(mpi().COMM_TYPE_SHARED), os.sched_getaffinity(0)
+    sharers = sum(bool(cores & theirs) for theirs in host.allgather(cores))
+    host.Free()
+    if not os.environ.get("NNACL_NUM_THREADS"):
+        set_num_threads(max(_threads_before_sharing() // sharers, 1))
+
+
+def _shard(rows: Array, rank: int, ranks: int) -> Array:
+    """Some ranks go empty rather than take one row, on which batch norm could not train."""
+    shards = np.array_split(rows, max(min(ranks, len(rows) // 2), 1))
+    return shards[rank] if rank < len(shards) else rows[:0]
+
+
+class _Exchange:
+    """One buffer for all that a step averages: gradients, running statistics and the loss."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        grads = list(trainer.model.grads.values())
+        statistics = [
+            a
+            for layer in trainer.model._network.weighted
+            if layer.trainable
+            for a in layer._state.values()
+        ]
+        ends = np.cumsum([array.size for array in (*grads, *statistics)], dtype=np.int64)
+        self.buffer = allocate((int(ends.max(initial=0)) + 1,))
+        parts = np.split(self.buffer, ends)[:-1]
+        self.pack_grads = Blend(grads, parts[: len(grads)])
+        self.pack_statistics = Blend(statistics, parts[len(grads) :])
+        self.unpack = Blend(parts, [*grads, *statistics])
+
+
+class DataParallel:
+    """Trains one model on all the ranks of ``comm``, by default ``MPI.COMM_WORLD``.
+
+    Every rank makes the same calls in the same order. All start from rank 0's weights and keep
+    identical ones. Batch norm normalises each rank's own rows; its running statistics are averaged
+    at every step. All skip a step together. An error on one rank, or a setting that differs between
+    ranks, ends the job.
+    """
+
+    def __init__(self, trainer: Trainer, comm: Any = None) -> None:
+        if not isinstance(trainer, Trainer):
+            raise TypeError(f"trainer must be a Trainer, not {trainer!r}")
+        self.trainer = trainer
+        self._channel = _ranks.open_channel(mpi().COMM_WORLD if comm is None else comm)
+        self._comm = self._channel.comm
+        self.rank: int = self._comm.rank
+        self.size: int = self._comm.size
+        self._exchange: tuple[Any, _Exchange] | None = None
+        _share_cores(self._comm)
+        self._mixed_isas = len(set(self._comm.allgather(isa()))) > 1
+        model, arrays = trainer.model, trainer._live_arrays()
+        self._check_alike(
+            {
+                "model": [(key, a.shape) for key, a in model._network.live_arrays().items()],
+                "trainer's progress": trainer._position,
+                **self._settings(),
+                "optimizer's state": list(arrays),
+            }
+        )
+        for array in (*arrays.values(), model._counter):
+            self._comm.Bcast(array)
+        trainer._seed = self._comm.bcast(trainer._seed)
+
+    def __repr__(self) -> str:
+        return f"<DataParallel, rank {self.rank} of {self.size}, {self.trainer!r}>"
+
+    def step(self, x: Any, y: Any) -> float:
+        """Train on this rank's rows, which may be none. Returns the loss over all ranks' rows."""
+        trainer, model = self.trainer, self.trainer.model
+        with self._ending_the_job_on_error(), model._lock:
+            batch = None if self._is_empty(x, y) else trainer._checked_batch(x, y)
+            counts = self._channel.roll_call(batch.free[0] if batch else 0)
+            if total := int(counts.sum()):
+                first_row = int(counts[: self.rank].sum())
+                average = functools.partial(self._average, batch, first_row, total)
+                loss = trainer._take_step(total, average)
+                self._even_out_rounding()
+                return loss
+        raise ValueError("x has no rows on any rank")
+
+    def _is_empty(self, x: Any, y: Any) -> bool:
+        """With no rows, their shape does not matter."""
+        inputs, targets = self.trainer.model._ports.inputs, self.trainer._objective.structure_of(y)
+        return not len(dataset("x", x, inputs)) and not len(dataset("y", y, targets, 0))
+
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        epochs: int = 1,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        validation: tuple[Any, Any] | None = None,
+        checkpoint: PathLike | None = None,
+        progress: bool = True,
+        *,
+        callback: Callback | None = None,
+    ) -> dict[str, list[float]]:
+        """As :meth:`Trainer.fit`, with the whole data set on every rank, and a global batch size.
+
+        Only rank 0 shows progress and saves. Training stops if any rank's callback asks it to.
+        """
+
+        def vote(epoch: int, metrics: dict[str, float]) -> bool:
+            return self._on_any_rank(
+                callback is not None and asks_to_stop(callback(epoch, metrics))
+            )
+
+        leads = self.rank == 0
+        with self._ending_the_job_on_error():
+            fit = _ShardedFit(
+                self.trainer,
+                x,
+                y,
+                batch_size,
+                shuffle,
+                validation,
+                checkpoint if leads else None,
+                progress and leads,
+                vote,
+            )
+            fit.parallel = self
+            self._check_alike(
+                {
+                    "row count": len(fit.x),
+                    "epochs": checks.integer("epochs", epochs, 0),
+                    "batch size": fit.batch_size,
+                    "shuffle": fit.shuffle,
+                }
+            )
+            return fit.run(epochs)
+
+    def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
+        """As :meth:`Trainer.evaluate`, on this rank alone; every rank has the same model."""
+        return self.trainer.evaluate(x, y, batch_size)
+
+    def save(self, path: PathLike) -> None:
+        """Save the trainer from rank 0. The file is whole when any rank returns.
+
+        The other ranks need not call this.
+        """
+        with self._ending_the_job_on_error():
+            if self.rank == 0:
+                self.trainer.save(path)
+            self._channel.meet_after_save()
+
+    def _average(
+        self,
+        batch: Batch | None,
+        first_row: int,
+        total: int,
+        flags: tuple[bool, ...],
+        then: list[_core.Program],
+    ) -> float:
+        trainer, model = self.trainer, self.trainer.model
+        self._check_alike(self._settings() | {"schedule's factor": trainer._latest.lr_factor})
+        if self._exchange is None or self._exchange[0] != flags:
+            self._exchange = flags, _Exchange(trainer)
+        exchange = self._exchange[1]
+        if batch is None:
+            model._counter[1] += 1
+            exchange.buffer[...] = 0
+        else:
+            rows = batch.free[0]
+            weight = trainer._loss_weight(rows) / trainer._loss_weight(total)
+            model._counter[2] = first_row  # dropout then draws what one process would
+            try:
+                exchange.buffer[-1] = (
+                    trainer._objective.run(batch, trainer.loss_weights, flags) * weight
+                )
+            finally:
+                model._counter[2] = 0
+            exchange.pack_grads(weight)
+            exchange.pack_statistics(rows / total)
+        self._comm.Allreduce(mpi().IN_PLACE, exchange.buffer)
+        exchange.unpack(1)
+        if math.isfinite(loss := float(exchange.buffer[-1])):
+            _core.Program.run(*then)
+        return loss
+
+    def _settings(self) -> dict[str, Any]:
+        """Those that would let the ranks' weights drift apart."""
+        trainer = self.trainer
+        return {
+            "optimizer": repr(trainer.optimizer),
+            "clip_norm": trainer.clip_norm,
+            "accumulate": trainer.accumulate,
+            "loss's reduction": trainer._objective.reduction,
+            "loss_weights": trainer._objective.checked_weights(trainer.loss_weights),
+            "model's frozen layers": trainer.model._network.trainable_flags(),
+            "count of steps and updates": (trainer.steps, trainer._position.updates),
+        }
+
+    def _even_out_rounding(self) -> None:
+        """Instruction sets round an update differently, so rank 0's result counts."""
+        if self._mixed_isas and not self.trainer._position.pending_steps:
+            for parameter in self.trainer.model._network.parameters(frozen=False).values():
+                self._comm.Bcast(parameter.value)
+
+    def _on_any_rank(self, holds: bool) -> bool:
+        return bool(self._channel.roll_call(holds).any())
+
+    def _check_alike(self, values: dict[str, Any]) -> None:
+        """A checksum travels, and the values only if it differs."""
+        checksums = self._channel.roll_call(zlib.crc32(repr(values).encode()))
+        if (checksums == checksums[0]).all():
+            return
+        first, *others = self._comm.allgather(values)
+        for rank, theirs in enumerate(others, 1):
+            for name, value in first.items():
+                if theirs.get(name) != value:
+                    found = f"{value} on rank 0 and {theirs.get(name)} on rank {rank}"
+                    raise ValueError(
+                        f"the {name} must be the same on all ranks"
+                        + (f", not {found}" if len(found) < 300 else "")
+                    )
+
+    @contextlib.contextmanager
+    def _ending_the_job_on_error(self) -> Iterator[None]:
+        """Even if the caller would catch it: the other ranks are waiting for this one."""
+        try:
+            yield
+        except DivergenceError:  # every rank raises it at the same step
+            raise
+        except BaseException:
+            if self.size > 1:
+                _ranks.abort(traceback.format_exc())
+            raise
+
+
+class _ShardedFit(Fit):
+    parallel: DataParallel
+
+    def rows_to_read(self, rows: Array) -> Array:
+        return _shard(rows, self.parallel.rank, self.parallel.size)
+
+    def step(self, x: Any, y: Any) -> float:
+        return self.parallel.step(x, y)
+
+    def complete_accumulation(self) -> None:
+        if self.trainer._position.pending_steps:
+            super().complete_accumulation()
+            self.parallel._even_out_rounding()
+
+    def shared_verdict(self, diverged: bool) -> bool:
+        if self.parallel._on_any_rank(diverged):
+            return True
+        # Code of the user's own may have changed one rank's weights.
+        checksum = 0
+        for array in self.trainer.model.params.values():
+            checksum = zlib.crc32(array.data, checksum)
+        self.parallel._check_alike({"weights' checksum": checksum})
+        return False

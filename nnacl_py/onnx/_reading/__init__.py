@@ -1,0 +1,1 @@
+"""ONNX files as models: each operator as it is written, and then a pass that cancels transposes."""

@@ -1,0 +1,75 @@
+"""From a path to a model, with one kind of error for whatever is wrong with the file."""
+
+import contextlib
+import os
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from ..._files.container import PathLike, checked_path
+from ..._files.formats import ONNX, advice
+from ..._graph.graph import Graph
+from ..._graph.sizes import BATCH, Dim
+from ..._graph.tensor import Tensor
+from ..._model.describing import MAX_NODES
+from ..._model.model import Model
+from .batch import AnyBatch, RowsMixError
+from .node import Context
+from .ports import LAYOUTS, Ports
+from .survey import Survey
+from .transposes import with_transposes_held_back
+from .walk import walk
+
+OLDEST_OPSET = 11
+MALFORMED = (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+def _lone_or_named(tensors: dict[str, Tensor]) -> Any:
+    return tensors if len(tensors) > 1 else next(iter(tensors.values()))
+
+
+def _built(survey: Survey, ports: Ports, batch: AnyBatch, rows: Dim) -> Model:
+    context = Context(survey, batch)
+    context.values |= ports.as_in_file(rows)
+    outputs = walk(context)
+    tensors = [ports.with_rows_first(batch, outputs[port.name]) for port in survey.outputs]
+    graph = Graph(tensors, list(ports.inputs.values()))
+    views = with_transposes_held_back(graph, context.layer_names)
+    results = {port.name: ports.output(port, y) for port, y in zip(survey.outputs, views)}
+    return Model(_lone_or_named(ports.inputs), _lone_or_named(results))
+
+
+def _converted(proto: onnx.ModelProto, folder: str, layout: str | None) -> Model:
+    if len(proto.graph.node) > MAX_NODES:
+        raise ValueError(f"it has more than {MAX_NODES:,} nodes")
+    opsets = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
+    if not opsets:
+        raise ValueError("it is not an ONNX model")
+    if opsets[0] < OLDEST_OPSET:
+        raise ValueError(f"it has opset {opsets[0]}; export it at {OLDEST_OPSET} or later")
+    survey = Survey(proto, folder, opsets[0])
+    ports = Ports(survey, layout)
+    if ports.rows is None:
+        return _built(survey, ports, AnyBatch(None), BATCH)
+    with contextlib.suppress(RowsMixError, ValueError):
+        return _built(survey, ports, AnyBatch(ports.rows), BATCH)
+    return _built(survey, ports, AnyBatch(None), ports.rows)
+
+
+def read_model(path: PathLike, layout: str | None) -> Model:
+    path = checked_path(path)
+    if layout is not None and not (isinstance(layout, str) and layout in LAYOUTS):
+        raise ValueError(f"layout must be 'NCHW', 'NHWC' or None, not {layout!r}")
+    try:
+        with np.errstate(all="ignore"):
+            proto = onnx.load(path, "protobuf", load_external_data=False)
+            return _converted(proto, os.path.dirname(path), layout)
+    except DecodeError:
+        cause = f"it is truncated, or not an ONNX model{advice(path, besides=ONNX)}"
+        raise ValueError(f"cannot load {path}: {cause}") from None
+    except (ValueError, onnx.checker.ValidationError) as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    except MALFORMED as error:
+        raise ValueError(f"cannot load {path}: its graph is malformed ({error!r})") from error

@@ -1,0 +1,177 @@
+"""Operators that pick, cut and pad."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .... import functional as F
+from ...._graph.sizes import Dim, is_fixed, larger, volume
+from ...._graph.tensor import Tensor
+from ..node import Node
+from ..values import (
+    Value,
+    along,
+    as_tensor,
+    axis_in,
+    constant,
+    is_constant,
+    numbers,
+    part,
+    require,
+    sizes_of,
+)
+from .constants import counting
+
+NO_END = 2**31 - 1  # exporters write this, or more, for a slice that runs to the end
+
+
+def _end(end: Dim, step: int, is_stop: bool) -> Dim | None:
+    """None where it has no effect, so that a free size stays known as itself."""
+    if is_stop:
+        return None if (end >= NO_END if step > 0 else end <= -NO_END) else end
+    return None if step > 0 and end == 0 else end
+
+
+def sliced(
+    node: Node,
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    first, last = numbers(starts, "starts"), numbers(ends, "ends")
+    key = [slice(None)] * x.ndim
+    for axis, start, stop, step in zip(
+        node.listed("axes", axes) or range(len(first)),
+        first,
+        last,
+        node.listed("steps", steps) or [1] * len(first),
+        strict=True,
+    ):
+        size = node.sizes(x)[axis := axis_in(axis, x.ndim)]
+        if step < 0 and start < -size:  # unlike in Python, that still takes the first
+            start = 0
+        stop = None if step > 0 and stop >= size else _end(stop, step, True)
+        key[axis] = slice(_end(start, step, False), stop, step)
+    return node.do("getitem", x, tuple(key))
+
+
+def split(node: Node, x: Value, lengths: Value | None = None) -> list[Value]:
+    axis, count = node.axis(x, 0), len(node.outputs)
+    size = node.sizes(x)[axis]
+    each = -(-size // count)
+    given = node.listed("split", lengths) or [*[each] * (count - 1), size - each * (count - 1)]
+    ends = itertools.pairwise(itertools.accumulate(given, initial=0))
+    return [node.do("getitem", x, part(axis, start, stop)) for start, stop in ends]
+
+
+def gather(node: Node, x: Value, indices: Value) -> Value:
+    node.works_along(x, axis := node.axis(x, 0))
+    if isinstance(x, Tensor) and not isinstance(indices, Tensor) and indices.ndim == 0:
+        index, sizes = indices.item(), x._sizes
+        if is_fixed([index]) and not (index >= sizes[axis] or index < -sizes[axis]):
+            one = node.do("getitem", x, part(axis, index, index + 1 or None))
+            return node.do("reshape", one, (*sizes[:axis], *sizes[axis + 1 :]))
+    return node.do("take", x, indices, axis)
+
+
+def _picked(node: Node, x: Value, places: list[Value]) -> Value:
+    """``x[*places]``, whose indices broadcast together."""
+    do, sizes, flat = node.do, sizes_of(x), np.zeros((), np.int64)
+    for place, size in zip(places, sizes):
+        # By way of a lookup, which counts negative indices from the end and refuses wild ones.
+        flat = do("add", do("multiply", flat, size), do("take", counting(node, size), place, 0))
+    rows = do("reshape", x, (volume(sizes[: len(places)]), *sizes[len(places) :]))
+    return do("take", rows, flat, 0)
+
+
+def _grid(node: Node, sizes: tuple[Dim, ...], axis: int) -> Value:
+    return node.do("reshape", counting(node, sizes[axis]), along(axis, len(sizes), sizes[axis]))
+
+
+def gather_elements(node: Node, x: Value, indices: Value) -> Value:
+    node.works_along(x, axis := node.axis(x, 0))
+    sizes = sizes_of(indices)
+    return _picked(
+        node, x, [indices if a == axis else _grid(node, sizes, a) for a in range(x.ndim)]
+    )
+
+
+def gather_nd(node: Node, x: Value, indices: Value) -> Value:
+    sizes, depth, shared = sizes_of(indices)[:-1], indices.shape[-1], node.get("batch_dims", 0)
+    if not 0 <= shared < shared + depth <= x.ndim:
+        raise ValueError(f"its indices have {depth} columns for {x.ndim} axes")
+    node.works_along(x, *range(shared, shared + depth))
+    columns = [node.do("take", indices, np.array(i), len(sizes)) for i in range(depth)]
+    return _picked(node, x, [*(_grid(node, sizes, axis) for axis in range(shared)), *columns])
+
+
+def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
+    count, (off, on) = int(constant(depth, "a depth").item()), numbers(values, "values")
+    places = F.astype(as_tensor(indices), "int32")
+    axis = axis_in(node.get("axis", -1), places.ndim + 1)
+    sizes = (*places._sizes[:axis], 1, *places._sizes[axis:])
+    places = F.reshape(F.where(places < 0, places + count, places), sizes)
+    return F.where(F.equal(places, F.reshape(F.arange(count), along(axis, len(sizes)))), on, off)
+
+
+def triangle(node: Node, x: Value, k: Value | None = None) -> Value:
+    do, sizes = node.do, sizes_of(x)[-2:]
+    node.works_along(x, x.ndim - 2, x.ndim - 1)
+    diagonals = do("subtract", _grid(node, sizes, 1), _grid(node, sizes, 0))
+    test = "greater_equal" if node.get("upper", 1) else "less_equal"
+    kept = do(test, diagonals, 0 if k is None else do("reshape", k, ()))
+    return do("where", kept, x, np.zeros((), x.dtype))
+
+
+def _bordered(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tensor:
+    size = F.size(x, axis)
+    places = F.arange(-before, size + after)
+    if mode == "edge":
+        return F.take(x, F.clip(places, 0, size - 1), axis)
+    period = size if mode == "wrap" else larger(2 * size - 2, 1)
+    places = abs(places) if mode == "reflect" else places + before * size
+    places = places - F.trunc_divide(places, period) * period
+    return F.take(x, F.minimum(places, period - places) if mode == "reflect" else places, axis)
+
+
+def pad(
+    node: Node, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None
+) -> Value:
+    given, widths = numbers(pads, "pads"), [(0, 0)] * x.ndim
+    padded = node.listed("axes", axes) or range(x.ndim)
+    for axis, *pair in zip(padded, given[: len(padded)], given[len(padded) :], strict=True):
+        widths[axis_in(axis, x.ndim)] = tuple(pair)
+    if any(n < 0 for n in given):
+        cuts = (slice(-a if a < 0 else None, b if b < 0 else None) for a, b in widths)
+        x = node.do("getitem", x, tuple(cuts))
+        widths = [(0 if a < 0 else a, 0 if b < 0 else b) for a, b in widths]
+    wide = [axis for axis, (a, b) in enumerate(widths) if not (a == 0 and b == 0)]
+    if not wide:
+        return x
+    x, mode = as_tensor(x), node.get("mode", "constant")
+    if mode != "constant":
+        require(mode in ("edge", "reflect", "wrap"), f"in the mode {mode}")
+        for axis in wide:
+            x = _bordered(x, axis, *widths[axis], mode)
+        return x
+    y = node.named(F.pad(x, widths))
+    if value is None or (is_constant(value) and not value.any()):
+        return y
+    inside = F.broadcast_to(True, [n if a in wide else 1 for a, n in enumerate(x._sizes)])
+    return node.do("where", F.pad(inside, widths), y, node.do("reshape", value, ()))
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Gather": gather,
+    "GatherElements": gather_elements,
+    "GatherND": gather_nd,
+    "OneHot": one_hot,
+    "Pad": pad,
+    "Slice": sliced,
+    "Split": split,
+    "Trilu": triangle,
+}

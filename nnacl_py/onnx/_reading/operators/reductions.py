@@ -1,0 +1,113 @@
+"""Operators that reduce along axes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .... import functional as F
+from ..node import Node
+from ..values import (
+    Value,
+    along,
+    as_tensor,
+    axis_in,
+    constant,
+    dtype_of,
+    moved,
+    part,
+    require,
+    sizes_of,
+)
+from .elementwise import converted
+
+Axes = tuple[int, ...]
+MOST_FACTORS = 16  # each takes a node
+
+
+def _kept(name: str, node: Node, x: Value, axes: Axes) -> Value:
+    return node.do(name, x, axes, keepdims=True) if axes else x
+
+
+_sum = functools.partial(_kept, "sum")
+
+
+def _sum_of_squares(node: Node, x: Value, axes: Axes) -> Value:
+    return _sum(node, node.do("multiply", x, x), axes)
+
+
+def _log_sum_exp(node: Node, x: Value, axes: Axes) -> Value:
+    largest = float(np.finfo(np.float32).max)
+    top = F.stop_gradient(F.clip(as_tensor(_kept("max", node, x, axes)), -largest, largest))
+    return F.log(_sum(node, F.exp(as_tensor(x) - top), axes)) + top
+
+
+def _product(node: Node, x: Value, axes: Axes) -> Value:
+    for axis in axes:
+        size = sizes_of(x)[axis]
+        require(0 < size <= MOST_FACTORS, f"of more than {MOST_FACTORS} values along an axis")
+        factors = [node.do("getitem", x, part(axis, i, i + 1)) for i in range(size)]
+        x = functools.reduce(functools.partial(node.do, "multiply"), factors)
+    return x
+
+
+REDUCTIONS: dict[str, Callable[[Node, Value, Axes], Value]] = {
+    "ReduceL1": lambda node, x, axes: _sum(node, node.do("abs", x), axes),
+    "ReduceL2": lambda node, x, axes: node.do("sqrt", _sum_of_squares(node, x, axes)),
+    "ReduceLogSum": lambda node, x, axes: node.do("log", _sum(node, x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": functools.partial(_kept, "max"),
+    "ReduceMean": lambda node, x, axes: node.named(_kept("mean", node, x, axes)),
+    "ReduceMin": functools.partial(_kept, "min"),
+    "ReduceProd": _product,
+    "ReduceSum": _sum,
+    "ReduceSumSquare": _sum_of_squares,
+}
+
+
+def _without(node: Node, y: Value, axes: Axes) -> Value:
+    if node.get("keepdims", 1):
+        return y
+    return node.do(
+        "reshape", y, [size for axis, size in enumerate(sizes_of(y)) if axis not in axes]
+    )
+
+
+def reduce(node: Node, x: Value, given: Value | None = None) -> Value:
+    default = range(0 if node.get("noop_with_empty_axes") else x.ndim)
+    axes = tuple(sorted({axis_in(axis, x.ndim) for axis in node.listed("axes", given) or default}))
+    require(not any(sizes_of(x)[axis] == 0 for axis in axes), "of no values")
+    return _without(node, converted(REDUCTIONS[node.operator](node, x, axes), dtype_of(x)), axes)
+
+
+def place_of_extreme(node: Node, x: Value) -> Value:
+    x, axis = as_tensor(x), node.axis(x, 0)
+    extreme = (F.max if node.operator == "ArgMax" else F.min)(x, axis, keepdims=True)
+    size = F.size(x, axis)
+    places = F.reshape(F.arange(size), along(axis, x.ndim, size))
+    pick, otherwise = (F.max, 0) if node.get("select_last_index") else (F.min, size - 1)
+    y = pick(F.where(F.equal(x, extreme), places, otherwise), axis, keepdims=True)
+    return _without(node, y, (axis,))
+
+
+def cumulative_sum(node: Node, x: Value, given: Value) -> Value:
+    node.works_along(x, axis := axis_in(constant(given, "an axis").item(), x.ndim))
+    x = moved(as_tensor(x), axis, -1)
+    places = F.arange(size := F.size(x, -1))
+    ahead = F.reshape(places, (size, 1)) - places
+    counts = (-ahead if node.get("reverse") else ahead) >= node.get("exclusive", 0)
+    rows = F.reshape(x, (*x._sizes[:-1], 1, size))
+    return moved(F.sum(F.where(counts, rows, 0), -1), -1, axis)
+
+
+def global_average(node: Node, x: Value) -> Value:
+    return REDUCTIONS["ReduceMean"](node, x, tuple(range(2, x.ndim)))
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(REDUCTIONS, reduce),
+    **dict.fromkeys(("ArgMax", "ArgMin"), place_of_extreme),
+    "CumSum": cumulative_sum,
+    "GlobalAveragePool": global_average,
+}

@@ -1,0 +1,208 @@
+"""The pass that cancels transposes.
+
+It builds the graph anew, and holds back each transpose and reshape in a :class:`View`. Those sink
+through the nodes that can work in any order of axes, until they meet their inverse or a Dense layer
+takes them into its weights. Any other node has them done first, so no rule is needed to be right.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ... import functional as F
+from ... import layers
+from ..._base.arrays import Array
+from ..._graph.graph import Graph
+from ..._graph.sizes import Sizes, Substitution, is_fixed, volume
+from ..._graph.tensor import FLOAT, Tensor
+from ...functional import _elementwise
+from ...functional._recording import FUNCTIONS, FunctionCall
+from ...layers._arithmetic import Arithmetic
+from ...layers._base import LayerCall
+from .view import Order, View, shaped
+from .weights import ByChannel, adopt
+
+OF_EACH_VALUE = {name for name in FUNCTIONS if FUNCTIONS[name].__module__ == _elementwise.__name__}
+ALONG_LAST_AXIS = (layers.BatchNorm, layers.Dense, layers.LayerNorm, layers.Softmax)
+CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def _fullest(views: Sequence[View]) -> View:
+    return max(views, key=lambda view: len(view.long_axes))
+
+
+def _broadcast(function: Callable[..., Tensor], operands: Sequence[Any]) -> View:
+    """A function of each value, in the order of its fullest operand."""
+    views = [x for x in operands if isinstance(x, View)]
+    arrays = [x for x in operands if isinstance(x, np.ndarray) and x.ndim]
+    if len(views) == 1 and not arrays:
+        y = function(*(x.tensor if x is views[0] else x for x in operands))
+        return replace(views[0], tensor=y)
+    rank, places = (
+        max([*(x.rank for x in views), *(x.ndim for x in arrays)]),
+        _fullest(views).places,
+    )
+    is_alike = [np.array_equal(x.places, places) or x.sizes[-1:] in ((), (1,)) for x in views]  # type: ignore[arg-type]
+    if rank != 2 or not all(is_alike) or any(x.shape[-1] > 1 for x in arrays):
+        places = None
+
+    def widened(x: Any) -> Any:
+        if isinstance(x, View):
+            x = x.unshuffled() if places is None else x.as_it_lies()
+            return x.reshaped((1,) * (rank - x.rank) + x.sizes)
+        return x[(None,) * (rank - x.ndim)] if isinstance(x, np.ndarray) and x.ndim else x
+
+    def aligned(x: Any) -> Any:
+        if isinstance(x, View):
+            return x.arranged(order)
+        return x.transpose(order) if isinstance(x, np.ndarray) and x.ndim else x
+
+    operands = [widened(x) for x in operands]
+    order = _fullest([x for x in operands if isinstance(x, View)]).order
+    order = order if places is None else (0, 1)
+    return replace(View.of(function(*map(aligned, operands)), order), places=places)
+
+
+def _with_last_axis(x: View, axis: int) -> tuple[Tensor, Order]:
+    """A tensor that has this axis last, whatever it makes of the others."""
+    order = x.with_innermost(axis)
+    if x.rank > 2 and x.lies(order) and x.tensor.ndim > 1 and x.tensor._sizes[-1] == x.sizes[axis]:
+        return x.tensor, order
+    return x.arranged(order), order
+
+
+def _along_last_axis(layer: Any, x: View, is_shared: bool) -> View:
+    x = x.unshuffled() if is_shared else x
+    is_dense, places, axis = isinstance(layer, layers.Dense), x.places, x.rank - 1
+    if places is not None:
+        for key, array in layer._own_arrays().items():
+            if key == "weight" or not is_dense:
+                array[...] = array[places]
+    if is_dense:
+        order = x.with_innermost(axis)
+        return View.of(layer(x.as_it_lies().arranged(order)), order)
+    tensor, order = _with_last_axis(x.as_it_lies(), axis)
+    return View(layer(tensor), x.sizes, order, places)
+
+
+def _by_channel(op: ByChannel, x: View) -> View:
+    weights, tensor, order = op.weights, x.tensor, x.order
+    if op.axis is not None or tensor.ndim < 2 or tensor.shape[-1] is None:
+        tensor, order = _with_last_axis(x.as_it_lies(), op.axis or x.rank - 1)
+        if x.places is not None:
+            weights = {k: a if a.size == 1 else a[..., x.places] for k, a in weights.items()}
+    if isinstance(op.layer, layers.DepthwiseConv2D) and tensor.ndim != 4:
+        rows, *others, channels = tensor._sizes
+        tensor = shaped(tensor, (rows, 1, volume(others), channels))
+    adopt(op.layer, tensor, weights)
+    return View(op.layer(tensor), x.sizes, order, x.places)
+
+
+def _layer_call(op: LayerCall, views: list[View], is_shared: bool) -> View | None:
+    if isinstance(op.layer, (layers.Activation, layers.Dropout)):
+        x = views[0]
+        return replace(x, tensor=op.layer(x.tensor if x.tensor.ndim else x.arranged()))
+    if isinstance(op.layer, Arithmetic):
+        return _broadcast(lambda *tensors: op.layer(tensors), views)
+    if isinstance(op.layer, ALONG_LAST_AXIS):
+        return _along_last_axis(op.layer, views[0], is_shared)
+    return None
+
+
+def _joined_places(parts: Sequence[View]) -> Array | None:
+    if all(x.places is None for x in parts):
+        return None
+    starts = np.cumsum([0, *(x.sizes[1] for x in parts)])
+    own = [np.arange(x.sizes[1]) if x.places is None else x.places for x in parts]
+    return np.concatenate([start + places for start, places in zip(starts, own)])
+
+
+def _concat(parts: Sequence[Any], axis: int, name: str | None) -> View:
+    views = [x if isinstance(x, View) else View.of(F.asarray(x)) for x in parts]
+    if axis != 1 or not all(is_fixed(x.sizes[1:]) for x in views):
+        views = [x.unshuffled() for x in views]
+    order = (fullest := _fullest(views)).with_innermost(axis)
+    if axis and all(x.lies(order) for x in views):
+        y = layers.Concatenate(name=name)([x.as_it_lies().arranged(order) for x in views])
+        return replace(View.of(y, order), places=_joined_places(views))
+    order = fullest.order
+    return View.of(F.concat([x.arranged(order) for x in views], order.index(axis)), order)
+
+
+def _along_axes(function: str, x: View, given: dict[str, Any], name: str | None) -> View | None:
+    """The functions that keep the rank, and only need to be told where each axis lies."""
+    order = x.order
+    if function == "mean" and x.rank == 4 and x.lies(CHANNELS_LAST) and given["axis"] == (2, 3):
+        layer = layers.GlobalAvgPool2D(keepdims=True, name=name)
+        return View.of(layer(x.arranged(CHANNELS_LAST)), CHANNELS_LAST)
+    if function in ("sum", "mean", "max", "min") and given.get("keepdims"):
+        axes = [order.index(axis % x.rank) for axis in np.atleast_1d(given["axis"])]
+        if function == "mean" and x.tensor.dtype == FLOAT and 0 not in axes:
+            y = layers.Mean(axes, keepdims=True, name=name)(x.arranged(order))
+        else:
+            y = FUNCTIONS[function](x.arranged(order), axes, keepdims=True)
+    elif function == "pad":
+        widths, tensor = [given["pad_width"][axis] for axis in order], x.arranged(order)
+        is_border = x.rank == 4 and widths[0] == widths[3] == (0, 0) and tensor.dtype == FLOAT
+        is_layer = is_border and all(map(is_fixed, widths))
+        y = layers.Pad(widths[1:3], name=name)(tensor) if is_layer else F.pad(tensor, widths)
+    elif function == "getitem" and _is_slices(given["key"]):
+        key = (*given["key"], *[slice(None)] * x.rank)
+        y = x.arranged(order)[tuple(key[axis] for axis in order)]
+    elif function == "take" and _rank(indices := given["indices"]) == 1:
+        indices = indices.arranged() if isinstance(indices, View) else indices
+        y = F.take(x.arranged(order), indices, order.index(given["axis"]))
+    elif function == "broadcast_to" and len(given["shape"]) == x.rank == 4:
+        y = F.broadcast_to(x.arranged(order), [given["shape"][axis] for axis in order])
+    else:
+        return None
+    return View.of(y, order)
+
+
+def _is_slices(key: Any) -> bool:
+    return isinstance(key, tuple) and all(isinstance(part, slice) for part in key)
+
+
+def _rank(x: Any) -> int:
+    return x.rank if isinstance(x, View) else int(np.ndim(x))
+
+
+def _function_call(
+    op: FunctionCall, views: Mapping[str, View], sizes: Callable[[], Sizes], name: str | None
+) -> View | None:
+    given = op.given(views)
+    if op.name in OF_EACH_VALUE:
+        function = FUNCTIONS[op.name]
+        return _broadcast(lambda *xs: function(**dict(zip(given, xs))), list(given.values()))
+    if op.name == "concat":
+        return _concat(given["arrays"], given["axis"], name)
+    if not isinstance(x := given.get("x"), View):
+        return None
+    if op.name == "permute_dims":
+        return x.transposed([axis % x.rank for axis in given["axes"]])
+    if op.name == "reshape":
+        return x.reshaped(sizes())
+    return _along_axes(op.name, x, given, name)
+
+
+def with_transposes_held_back(graph: Graph, names: Mapping[Tensor, str | None]) -> list[View]:
+    """The graph's outputs. ``names`` are for the functions that become layers."""
+    views, sizes = {x: View.of(x) for x in graph.inputs}, Substitution()
+    for x in graph.inputs:
+        sizes.learn(x._sizes, x._sizes)
+    calls = Counter(id(node.op.layer) for node in graph.nodes if isinstance(node.op, LayerCall))
+    for node in graph.nodes:
+        op, y, view = node.op.with_sizes(sizes), node.result, None
+        inputs = {key: views[x] for key, x in node.inputs.items()}
+        if isinstance(op, ByChannel):
+            view = _by_channel(op, inputs["x"])
+        elif isinstance(op, LayerCall):
+            view = _layer_call(op, list(inputs.values()), calls[id(op.layer)] > 1)
+        elif isinstance(op, FunctionCall) and inputs:
+            view = _function_call(op, inputs, lambda y=y: tuple(map(sizes, y._sizes)), names.get(y))  # type: ignore[misc]
+        views[y] = view or View.of(op(**{key: x.arranged() for key, x in inputs.items()}))
+        sizes.learn(y._sizes, views[y].sizes)
+    return [views[y] for y in graph.outputs]

@@ -1,0 +1,131 @@
+"""A tensor with the transposes and reshapes that are still to be done to it."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ... import functional as F
+from ... import layers
+from ..._base.arrays import Array
+from ..._graph.sizes import BATCH, Sizes, is_fixed, quotient
+from ..._graph.tensor import Tensor
+from .values import are_same
+from .weights import MAX_ROW_ELEMENTS
+
+Order = tuple[int, ...]
+
+
+def shaped(x: Tensor, sizes: Sizes) -> Tensor:
+    if are_same(x._sizes, sizes):
+        return x
+    keeps_rows = min(x.ndim, len(sizes)) > 1 and x._sizes[0] is sizes[0] is BATCH
+    if keeps_rows and all(n > 0 for n in sizes[1:]) and None not in x.shape[1:]:
+        return (layers.Flatten() if len(sizes) == 2 else layers.Reshape(sizes[1:]))(x)
+    return F.reshape(x, sizes)
+
+
+def _long_axes(sizes: Sizes, axes: Iterable[int]) -> list[int]:
+    return [axis for axis in axes if not (is_fixed([sizes[axis]]) and sizes[axis] == 1)]
+
+
+def _groups(old: Sizes, new: Sizes) -> list[tuple[list[int], list[int]]]:
+    """The runs of axes that a reshape turns into one another, without the axes of size 1."""
+    a, b = _long_axes(old, range(len(old))), _long_axes(new, range(len(new)))
+    cuts = [(0, 0)]
+    for i, j in itertools.product(range(1, len(a)), range(1, len(b))):
+        is_later = i > cuts[-1][0] and j > cuts[-1][1]
+        if is_later and are_same(quotient(old[: a[i]], new[: b[j]]), (1, 0)):
+            cuts.append((i, j))
+    cuts.append((len(a), len(b)))
+    return [(a[i:k], b[j:m]) for (i, j), (k, m) in itertools.pairwise(cuts)]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Stands for a tensor of ``sizes``, with the values of ``tensor``, whatever its shape."""
+
+    tensor: Tensor
+    sizes: Sizes
+    order: Order  # the axes as they lie in the tensor, outermost first
+    places: Array | None = None  # of a flattened image: where each of the tensor's features belongs
+    _arranged: dict[Order, Tensor] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, tensor: Tensor, order: Iterable[int] | None = None) -> "View":
+        """The tensor has these axes of the view, or else the same ones."""
+        order = tuple(range(tensor.ndim) if order is None else order)
+        return cls(tensor, tuple(tensor._sizes[order.index(a)] for a in range(len(order))), order)
+
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def long_axes(self) -> list[int]:
+        return _long_axes(self.sizes, self.order)
+
+    def lies(self, order: Iterable[int]) -> bool:
+        """Whether the axes can be had in this order without moving values."""
+        return _long_axes(self.sizes, order) == self.long_axes
+
+    def with_innermost(self, axis: int) -> Order:
+        return (*(other for other in self.order if other != axis), axis)
+
+    def as_it_lies(self) -> "View":
+        """For work that takes a flattened image's features in any order."""
+        return self if self.places is None else replace(self, places=None)
+
+    def unshuffled(self) -> "View":
+        if self.places is None:
+            return self
+        rows = shaped(self.tensor, self.sizes)
+        return View.of(F.take(rows, np.argsort(self.places), 1))
+
+    def arranged(self, order: Iterable[int] | None = None) -> Tensor:
+        """The tensor with these axes. This is where a transpose that could not cancel is done."""
+        order = tuple(range(self.rank) if order is None else order)
+        if order not in self._arranged:
+            if self.places is not None:
+                tensor = self.unshuffled().arranged(order)
+            elif self.lies(order):
+                tensor = shaped(self.tensor, tuple(self.sizes[axis] for axis in order))
+            else:
+                tensor = F.permute_dims(self.arranged(self.order), [*map(self.order.index, order)])
+            self._arranged[order] = tensor
+        return self._arranged[order]
+
+    def transposed(self, axes: Sequence[int]) -> "View":
+        x = self.unshuffled()
+        return View(x.tensor, tuple(x.sizes[a] for a in axes), tuple(map(axes.index, x.order)))
+
+    def reshaped(self, sizes: Sizes) -> "View":
+        if are_same(sizes, self.sizes):
+            return self
+        x, natural = self.unshuffled(), tuple(range(len(sizes)))
+        if x.lies(range(x.rank)):
+            order = _long_axes(sizes, natural)
+        elif (order := x._order_after(sizes)) is None:  # type: ignore[assignment]
+            return x._flattened(sizes) or View(x.arranged(), sizes, natural)
+        # An axis of size 1 may lie anywhere. After the batch, it leaves the channels innermost.
+        at = int(order[:1] == [0])
+        units = [axis for axis in natural if axis not in order]
+        return View(x.tensor, sizes, (*order[:at], *units, *order[at:]))
+
+    def _order_after(self, sizes: Sizes) -> list[int] | None:
+        """Of the long axes, if each run of axes that the reshape joins lies together."""
+        lying, runs = self.long_axes, {}
+        for old, new in _groups(self.sizes, sizes):
+            start = lying.index(old[0])
+            if lying[start : start + len(old)] != old:
+                return None
+            runs[start] = new
+        return [axis for start in sorted(runs) for axis in runs[start]]
+
+    def _flattened(self, sizes: Sizes) -> "View | None":
+        keeps_rows = len(sizes) == 2 and sizes[0] == self.sizes[0] and self.order[0] == 0
+        if not (keeps_rows and is_fixed(self.sizes[1:]) and 0 < sizes[1] <= MAX_ROW_ELEMENTS):
+            return None
+        places = np.arange(sizes[1], dtype=np.int32).reshape(1, *self.sizes[1:])
+        return View(self.tensor, sizes, (0, 1), places.transpose(self.order).reshape(-1))

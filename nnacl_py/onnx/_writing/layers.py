@@ -1,0 +1,97 @@
+"""The layers that ONNX has operators of its own for. All others are written as their operations."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ... import layers
+from ..._base.arrays import Array
+from ..._graph.sizes import Sizes, volume
+from ..._operations.activation import BY_NAME
+from .activations import write_activation
+from .builder import Builder, Value
+from .windows import write_convolution, write_pool, write_transposed_convolution
+
+
+def _by_channel(b: Builder, array: Array, x: Value) -> str:
+    return b.weight(array, (len(array), *[1] * (len(x.sizes) - 2) * x.channels_first))
+
+
+def _batch_norm(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
+    arrays = layer._own_arrays()
+    weights = [b.weight(arrays[key]) for key in ("weight", "bias", "running_mean", "running_var")]
+    return b.node(
+        "BatchNormalization", x.name, *weights, epsilon=layer.eps, momentum=1 - layer.momentum
+    )
+
+
+def _group_norm(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
+    groups = (sizes[0], layer.groups, volume((*sizes[1:-1], sizes[-1] // layer.groups)))
+    y = b.reshape(x.name, x.file_sizes, groups)
+    ones, zeros = b.constant([1] * layer.groups), b.constant([0] * layer.groups)
+    y = b.node("InstanceNormalization", y, ones, zeros, epsilon=layer.eps)
+    y = b.reshape(y, groups, x.file_sizes)
+    weight, bias = (_by_channel(b, layer.params[key], x) for key in ("weight", "bias"))
+    return b.node("Add", b.node("Mul", y, weight), bias)
+
+
+def _mean(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
+    axes = sorted(layer._reduced_axes(x.sizes))
+    return b.node("ReduceMean", x.name, axes=axes, keepdims=int(layer.keepdims))
+
+
+def _global_pool(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
+    y = b.node("GlobalAveragePool", x.name)
+    return y if layer.keepdims else b.node("Flatten", y)
+
+
+def _pad(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
+    (top, bottom), (left, right) = layer.padding
+    return b.pad_images(x.name, [top, left, bottom, right])
+
+
+def _reshape(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
+    return b.reshape(x.name, x.sizes, sizes)
+
+
+def _prelu(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
+    return b.node("PRelu", x.name, _by_channel(b, layer.params["weight"], x))
+
+
+def _dropout(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
+    return b.node("Dropout", x.name, b.constant(min(layer.rate, 0.999999)))
+
+
+class LayerWriter(NamedTuple):
+    write: Callable[[Builder, Any, Value, Sizes], str]
+    channels_first: bool | None  # None for either
+    weight_order: tuple[int, ...] | None = None  # our axis for each of the file's
+
+    def __call__(self, b: Builder, layer: Any, x: Value, sizes: Sizes) -> Value:
+        first = x.channels_first if self.channels_first is None else self.channels_first
+        y = self.write(b, layer, x._replace(name=b.read(x, first), channels_first=first), sizes)
+        if activation := getattr(layer, "activation", None):
+            y = write_activation(b, y, BY_NAME[activation])
+        return Value(y, sizes, x.dtype, first)
+
+
+_OIHW = (3, 2, 0, 1)
+_WRITERS: dict[type, LayerWriter] = {
+    layers.AvgPool2D: LayerWriter(write_pool, True),
+    layers.BatchNorm: LayerWriter(_batch_norm, True),
+    layers.Conv2D: LayerWriter(write_convolution, True, _OIHW),
+    layers.Conv2DTranspose: LayerWriter(write_transposed_convolution, True, _OIHW),
+    layers.DepthwiseConv2D: LayerWriter(write_convolution, True, _OIHW),
+    layers.Dropout: LayerWriter(_dropout, None),
+    layers.Flatten: LayerWriter(_reshape, False),
+    layers.GlobalAvgPool2D: LayerWriter(_global_pool, True),
+    layers.GroupNorm: LayerWriter(_group_norm, True),
+    layers.MaxPool2D: LayerWriter(write_pool, True),
+    layers.Mean: LayerWriter(_mean, False),
+    layers.PReLU: LayerWriter(_prelu, None),
+    layers.Pad: LayerWriter(_pad, True),
+    layers.Reshape: LayerWriter(_reshape, False),
+}
+
+
+def layer_writer(layer: layers.TrainableFunction) -> LayerWriter | None:
+    return next((_WRITERS[kind] for kind in type(layer).__mro__ if kind in _WRITERS), None)

@@ -1,0 +1,125 @@
+"""A whole model as an ONNX file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import helper
+
+from ..._base import checks
+from ..._base.structure import Structure
+from ..._base.version import __version__
+from ..._compiler.inlining import first_site
+from ..._files import formats
+from ..._files.container import PathLike, checked_path
+from ..._files.replacing import replace_file
+from ..._graph.composite import Site
+from ..._graph.graph import Graph
+from ..._graph.node import Node
+from ..._graph.sizes import BATCH, Size
+from ..._graph.tensor import FLOAT, Stored, Tensor
+from ..._model.model import Model
+from ..._model.network import Network
+from ...layers._bare import CompiledLayer
+from ...layers._base import LayerCall
+from .builder import Builder, Value, Weight
+from .layers import layer_writer
+from .nodes import element_type
+from .operations import OPERATION_WRITERS
+
+OPSET = 17
+IR_VERSION = 8
+
+
+def _ports(stem: str, structure: Structure, tensors: Sequence[Tensor]) -> list[Value]:
+    keys = structure.keys or [stem]
+    names = [key if isinstance(key, str) else f"{stem}_{key}" for key in keys]
+    if "" in names:
+        raise ValueError(f"ONNX needs a name for each {stem}, but one's key is empty")
+    return [Value(n, *x._type, x.ndim == 4 and x.dtype == FLOAT) for n, x in zip(names, tensors)]
+
+
+def _declared(port: Value, axis_names: dict[Size, str]) -> Any:
+    """A free axis is named for the first port that has it."""
+    shape = [
+        axis_names.setdefault(size, f"{port.name}_axis_{axis}") if isinstance(size, Size) else size
+        for axis, size in enumerate(port.file_sizes)
+    ]
+    return helper.make_tensor_value_info(port.name, element_type(port.dtype), shape)
+
+
+def _weights(network: Network) -> dict[int, Weight]:
+    weights = {}
+    for name, layer in network.layers.items():
+        writer = layer_writer(layer)
+        for key, array in layer._own_arrays().items():
+            order = writer.weight_order if writer and key == "weight" else None
+            weights[id(array)] = Weight(f"{name}.{key}", order)
+    return weights
+
+
+def _write_call(b: Builder, call: Node, site: Site, values: dict[Tensor, Value]) -> Value:
+    if isinstance(call.op, LayerCall) and (writer := layer_writer(call.op.layer)):
+        return writer(b, call.op.layer, values[call["x0"]], call.result._sizes)
+
+    def value(tensor: Tensor) -> Value:
+        return b.stored(tensor) if isinstance(tensor, Stored) else values[tensor]
+
+    result = call.op.expanded(site, call.inputs)
+    for node in Graph([result], list(call.inputs.values())).nodes:
+        inputs = {name: value(tensor) for name, tensor in node.inputs.items()}
+        write = OPERATION_WRITERS[type(node.op)]
+        values[node.result] = write(b, node.op, inputs, node.result._type)
+    return value(result)._replace(sizes=call.result._sizes)
+
+
+def _check_names(b: Builder, inputs: Sequence[Value]) -> None:
+    names = [x.name for x in (*inputs, *b.initializers)] + [node.output[0] for node in b.nodes]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            "in ONNX, inputs, outputs and weights need names that differ, "
+            f"but these repeat: {checks.listing(twice)}"
+        )
+
+
+def _written_graph(model: Model) -> Any:
+    network, site = model._network, first_site(False, model._counter)
+    graph, b = network.graph, Builder(_weights(network))
+    inputs = _ports("input", model._structures[0], graph.inputs)
+    outputs = _ports("output", model._structures[1], graph.outputs)
+    values = dict(zip(graph.inputs, inputs))
+    for x in inputs:
+        b.sizes.learn(x.name, x.file_sizes)
+    for call, name in zip(graph.nodes, network.node_names):
+        b.scope = name.removesuffix("()")
+        values[call.result] = y = _write_call(b, call, site, values)
+        b.sizes.learn(y.name, y.file_sizes)
+    for tensor, port in zip(graph.outputs, outputs):
+        result = b.read(values[tensor], port.channels_first, port.dtype)
+        b.nodes.append(helper.make_node("Identity", [result], [port.name]))
+    _check_names(b, inputs)
+    axis_names = {BATCH: "batch"}
+    sides = [[_declared(port, axis_names) for port in side] for side in (inputs, outputs)]
+    return helper.make_graph(b.nodes, "model", sides[0], sides[1], b.initializers)
+
+
+def write_model(model: Model, path: PathLike) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a Model, not {model!r}")
+    layers = model._network.layers.values()
+    if own := sorted({type(x).__name__ for x in layers if not isinstance(x, CompiledLayer)}):
+        raise ValueError(
+            f"only built-in layers and subclasses of Layer can be exported, not {', '.join(own)}"
+        )
+    path = checked_path(path)
+    with model._lock:
+        graph = _written_graph(model)
+    proto = helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="nnacl_py",
+        producer_version=__version__,
+    )
+    replace_file(path, [proto.SerializeToString()])
+    formats.warn_of_misleading_suffix(path, formats.ONNX)

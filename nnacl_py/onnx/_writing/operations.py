@@ -1,0 +1,185 @@
+"""The operations that functions and most layers expand into, as ONNX operators."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..._graph.sizes import Sizes
+from ..._graph.tensor import BOOL, FLOAT, INT, Type
+from ..._operations import activation, elementwise, gathering, product, random, rows, shaping
+from ..._operations.summing import Broadcast, Reduce
+from .activations import write_activation
+from .builder import Builder, Value
+
+_BINARY = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "maximum": "Max",
+    "minimum": "Min",
+}
+_COMPARISONS = {"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal", "not_equal": "Equal"}
+
+Inputs = Mapping[str, Value]
+
+
+def _shared_layout(inputs: Inputs, sizes: Sizes) -> bool:
+    """The first operand's, unless one broadcasts from fewer axes, which needs ours."""
+    shaped = [x for x in inputs.values() if x.sizes]
+    alike = all(len(x.sizes) == len(sizes) for x in shaped)
+    return bool(shaped) and alike and shaped[0].channels_first
+
+
+def _binary(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    first = _shared_layout(inputs, y.sizes)
+    left, right = (b.read(x, first, y.dtype) for x in inputs.values())
+    if y.dtype == BOOL:
+        name = b.node("Or" if op.kind == "maximum" else "And", left, right)
+    elif y.dtype == INT and op.kind == "divide":  # by zero, it gives zero
+        zero = b.constant(0, INT)
+        is_zero = b.node("Equal", right, zero)
+        quotient = b.node("Div", left, b.node("Where", is_zero, b.constant(1, INT), right))
+        name = b.node("Where", is_zero, zero, quotient)
+    else:
+        name = b.node(_BINARY[op.kind], left, right)
+    return Value(name, *y, first)
+
+
+def _compare(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    first = _shared_layout(inputs, y.sizes)
+    operands = [b.read(x, first, x.number_type) for x in inputs.values()]
+    name = b.node(_COMPARISONS[op.kind], *operands)
+    return Value(b.node("Not", name) if op.kind == "not_equal" else name, *y, first)
+
+
+def _select(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    first = _shared_layout(inputs, y.sizes)
+    condition = b.read(inputs["condition"], first, BOOL)
+    choices = [b.read(inputs[name], first, y.stored_dtype) for name in "ab"]
+    return Value(b.node("Where", condition, *choices), y.sizes, y.stored_dtype, first)
+
+
+def _convert(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x = inputs["x"]
+    return Value(b.read(x, x.channels_first, y.dtype), *y, x.channels_first)
+
+
+def _activate(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x = inputs["x"]
+    return x._replace(name=write_activation(b, x.name, op.function))
+
+
+def _softmax(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x, operator = inputs["x"], "LogSoftmax" if op.logarithm else "Softmax"
+    return x._replace(name=b.node(operator, x.name, axis=x.file_axis(len(x.sizes) - 1)))
+
+
+def _layer_norm(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    operands = [b.read(inputs[name]) for name in ("x", "weight", "bias")]
+    return Value(b.node("LayerNormalization", *operands, epsilon=op.eps), *y)
+
+
+def _product(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    left, right, *bias = map(b.read, inputs.values())
+    if len(y.sizes) == 2:
+        return Value(b.node("Gemm", left, right, *bias), *y)
+    name = b.node("MatMul", left, right)
+    return Value(b.node("Add", name, *bias) if bias else name, *y)
+
+
+def _reduce(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x, axes = b.read(inputs["x"], dtype=y.stored_dtype), range(op.start, op.end)
+    if op.kind == "sum":
+        name = b.node("ReduceSum", x, b.sizes.vector(axes))
+    else:
+        name = b.node(f"Reduce{_BINARY[op.kind]}", x, axes=axes)
+    return Value(name, y.sizes, y.stored_dtype)
+
+
+def _concat(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x = inputs["x0"]
+    parts = [b.read(part, x.channels_first, y.dtype) for part in inputs.values()]
+    return Value(b.node("Concat", *parts, axis=x.file_axis(op.axis)), *y, x.channels_first)
+
+
+def _embed(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    before = [r.start for r in op.ranges]
+    after = [size - r.start - r.length for r, size in zip(op.ranges, y.sizes)]
+    x = b.read(inputs["x"], dtype=y.stored_dtype)
+    name = b.node("Pad", x, b.sizes.vector(before + after)) if y.sizes else x
+    return Value(name, y.sizes, y.stored_dtype)
+
+
+def _slice(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x, cuts = inputs["x"], []
+    for axis, ((start, length, step), size) in enumerate(zip(op.ranges, x.sizes)):
+        if step != 1 or not shaping.is_same_shape((start, length), (0, size)):
+            # Going backwards, the end may lie before 0, so it counts from the other side.
+            end = start + length * step - (size if step < 0 else 0)
+            cuts.append((start, end, x.file_axis(axis), step))
+    name = b.node("Slice", x.name, *map(b.sizes.vector, zip(*cuts)))
+    return x._replace(name=name, sizes=y.sizes)
+
+
+def _fill(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    if not y.sizes:
+        return Value(b.sizes.scalar(op.start, y.dtype), *y)
+    (length,) = y.sizes
+    numbers = (op.start, op.start + length * op.step, op.step)
+    return Value(b.cast(b.node("Range", *[b.sizes.scalar(n, "int64") for n in numbers]), INT), *y)
+
+
+def _normal(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    return Value(b.node("RandomNormalLike", b.filled(y.sizes, 0)), y.sizes, FLOAT)
+
+
+def _reshape(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x = inputs["x"]
+    return Value(b.reshape(b.read(x), x.sizes, y.sizes), y.sizes, x.dtype)
+
+
+def _permute(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x = inputs["x"]
+    name = b.node("Transpose", x.name, perm=[x.order.index(axis) for axis in op.axes])
+    return Value(name, y.sizes, x.dtype)
+
+
+def _broadcast(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x = inputs["x"]
+    return Value(b.node("Expand", b.read(x), b.sizes.vector(y.sizes)), y.sizes, x.dtype)
+
+
+def _take(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x, indices = inputs["x"], b.read(inputs["indices"], dtype=INT)
+    return Value(b.node("Gather", b.read(x), indices, axis=op.axis), y.sizes, x.dtype)
+
+
+def _first_input(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    return next(iter(inputs.values()))
+
+
+OPERATION_WRITERS: dict[type, Callable[[Builder, Any, Inputs, Type], Value]] = {
+    activation.Activate: _activate,
+    elementwise.Binary: _binary,
+    elementwise.Compare: _compare,
+    elementwise.Convert: _convert,
+    elementwise.Extreme: _first_input,
+    elementwise.Select: _select,
+    gathering.Take: _take,
+    product.Product: _product,
+    random.Normal: _normal,
+    rows.LayerNormalize: _layer_norm,
+    rows.LogSoftmax: _softmax,
+    rows.Softmax: _softmax,
+    shaping.Concat: _concat,
+    shaping.ContiguousSlice: _slice,
+    shaping.Embed: _embed,
+    shaping.Fill: _fill,
+    shaping.Permute: _permute,
+    shaping.Reinterpret: _first_input,
+    shaping.Reshape: _reshape,
+    shaping.Slice: _slice,
+    Broadcast: _broadcast,
+    Reduce: _reduce,
+}
