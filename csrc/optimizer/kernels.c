@@ -59,10 +59,23 @@ static void blend(float a, const float *x, float b, float *y, size_t length) {
   });
 }
 
+enum { SQUARES_VECTORS = 4 };
+
 static double sum_squares(const float *x, size_t length) {
-  vec squares = vec_zero();
-  EACH_VECTOR(i, n, length, squares = vec_fma(vec_load_n(x + i, n), vec_load_n(x + i, n), squares));
-  double sum = vec_sum(squares);
+  vec sums[SQUARES_VECTORS] = {0};  // one alone would wait for itself
+  size_t at = 0;
+  for (; at + SQUARES_VECTORS * LANES <= length; at += SQUARES_VECTORS * LANES) {
+    UNROLL for (size_t j = 0; j < SQUARES_VECTORS; j++) {
+      const vec value = vec_load(x + at + j * LANES);
+      sums[j] = vec_fma(value, value, sums[j]);
+    }
+  }
+  EACH_VECTOR(i, n, length - at, {
+    const vec value = vec_load_n(x + at + i, n);
+    sums[0] = vec_fma(value, value, sums[0]);
+  });
+  UNROLL for (size_t j = 1; j < SQUARES_VECTORS; j++) sums[0] += sums[j];
+  double sum = vec_sum(sums[0]);
   if (!isinf(sum)) return sum;
   // Exploding gradients are what clipping is for, and their squares may overflow a float.
   sum = 0;
