@@ -12,6 +12,7 @@ class Backup:
     """One call into C takes it, however many arrays there are."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
+        self.arrays = arrays
         words = [array.reshape(-1).view(np.int32) for array in arrays]
         self._pairs = [(array, np.empty_like(array)) for array in words]
         program = _core.Program()

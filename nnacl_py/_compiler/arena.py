@@ -40,7 +40,6 @@ class Arena:
                 break
         else:
             plan = self._settled(plans, free, record)
-        plan.reserve_scratch()
         return plan
 
     def _settled(self, plans: list[Plan], free: tuple[int, ...], record: Recorder) -> Plan:

@@ -90,7 +90,6 @@ class Plan:
         self.outputs: dict[str, list[Array]] = {}
         self.settled_for: tuple[int, ...] | None = None
         self._values: list[Any] = []
-        self._scratch_bytes = 0
 
     def _base(self, location: Location) -> Array | int:
         storage = location.storage
@@ -158,11 +157,10 @@ class Plan:
             flat = memory[values[port.offset] :][: values[port.size]]
             return flat.view(port.dtype).reshape([values[i] for i in port.shape])
 
-        self._scratch_bytes = 0
         for stages in self._stages.values():
             for program in stages[::2]:
                 program.settle(values, places, arena)
-                self._scratch_bytes = max(self._scratch_bytes, program.scratch_bytes)
+                _core.scratch(program.scratch_bytes)  # a MemoryError should come before any work
             for call in stages[1::2]:
                 call.arrays = {name: array(port) for name, port in call.ports.items()}
         for name, sides in self._ports.items():
@@ -177,10 +175,6 @@ class Plan:
                 program.unsettle()
             for call in stages[1::2]:
                 call.arrays = {}
-
-    def reserve_scratch(self) -> None:
-        """So that a MemoryError comes before any state has changed."""
-        _core.scratch(self._scratch_bytes)
 
     def _prepared(self, program: _core.Program) -> _core.Program:
         for prepare in self._preparations.get(program, ()):

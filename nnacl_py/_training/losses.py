@@ -88,6 +88,9 @@ class SoftmaxCrossEntropy(_Loss):
 
     def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
         target = real_array("target", target)
+        has_a_label_each = target.shape == shape[:-1] and shape[1:] and shape[-1] > 1
+        if has_a_label_each and (labels := _core.narrow_labels(target, shape[-1])) is not None:
+            return labels
         if len(shape) < 2:
             raise ValueError(f"prediction must have a class axis after the batch, not be {shape}")
         if (classes := shape[-1]) == 1:
@@ -111,8 +114,6 @@ class SoftmaxCrossEntropy(_Loss):
                 f"target must be labels of shape {shape[:-1]} or probabilities of shape {shape}, "
                 f"not of shape {target.shape}"
             )
-        if (labels := _core.narrow_labels(target, classes)) is not None:
-            return labels.reshape(shape[:-1])
         valid = (target >= 0) & (target < classes)
         if target.dtype.kind == "f":
             valid &= target == np.floor(target)

@@ -19,7 +19,6 @@ from .._graph.sizes import Size
 from .._graph.tensor import Stored
 from .._model.model import Model
 from .._model.ports import Free
-from .._model.running import fill
 from .._operations.elementwise import ONE, add, multiply
 from .._operations.shaping import Store
 from . import advice
@@ -57,6 +56,7 @@ class Objective:
             raise ValueError("loss must have a loss for some output, and all with one reduction")
         (self.reduction,) = reductions
         self._python_terms = [(i, t) for i, t in enumerate(self.terms) if isinstance(t, PythonTerm)]
+        self._step = model._counter[1:2].data  # its items cost less than an array's
         self._token = object()  # a plan's key that does not hold the losses
         self._weights = np.ones(len(outputs.names("")), np.float32)
         self._value = np.zeros((), np.float32)
@@ -125,8 +125,7 @@ class Objective:
             stores = [Store(self._value)(x=total), *runner.backward_section([(total, ONE)]).stores]
         return {"step": Section(inputs, (), stores)}
 
-    def filled_plan(self, batch: Batch, weights: Any, flags: tuple[bool, ...]) -> Plan:
-        """Ready to run on this batch. ``flags`` say which layers are trained."""
+    def _filled_plan(self, batch: Batch, weights: Any, flags: tuple[bool, ...]) -> Plan:
         if weighs := weights is not None:
             self._weights[:] = self.checked_weights(weights)
         purpose: tuple[Hashable, ...] = (self._token, weighs, flags)
@@ -136,9 +135,10 @@ class Objective:
         for i, term in self._python_terms:
             term.prepare(targets[i])
         plan = self._model._runner.plan(
-            purpose, free, functools.partial(self._record, batch, weighs)
+            purpose, free, lambda sizes: self._record(batch, weighs, sizes)
         )
-        fill(plan.inputs["step"], arrays)
+        for port, array in zip(plan.inputs["step"], arrays):
+            port[...] = array
         return plan
 
     def run(
@@ -148,11 +148,19 @@ class Objective:
         flags: tuple[bool, ...],
         then: Sequence[_core.Program] = (),
     ) -> float:
-        """Fills the gradients. The programs that follow run only if the loss is finite."""
-        plan = self.filled_plan(batch, weights, flags)
-        self._model._counter[1] += 1
+        """Fills the gradients of the layers that ``flags`` say are trained.
+
+        The programs that follow run only if the loss is finite.
+        """
+        plan = self._filled_plan(batch, weights, flags)
+        self._step[0] += 1
         plan.run("step", self._check, *then)
-        return float(self._value)
+        return self._value.item()
+
+    def timed(self, batch: Batch, weights: Any) -> list[tuple[Label, int, float]]:
+        """The label, the FLOPs and the seconds of each call."""
+        plan = self._filled_plan(batch, weights, self._model._network.trainable_flags())
+        return [(*work, seconds) for work, seconds in zip(plan.work("step"), plan.timed("step"))]
 
     def scores(self, batch: Batch, weights: Any, first_row: int) -> dict[str, float]:
         """Outside training."""

@@ -178,11 +178,10 @@ class Stepper:
             then += self._update_programs(programs, summed, override_is_due)
 
         # What changes before the step's fate is known.
-        backups = [model._runner.backup]
+        backup = model._runner.backup
         if override_is_due:
-            backups.append(Backup(list(self._sums.values())))
-        for backup in backups:
-            backup.take()
+            backup = Backup([*backup.arrays, *self._sums.values()])
+        backup.take()
         latest = self._latest
         latest.attempts, latest.skipped = latest.attempts + 1, True
         try:
@@ -195,8 +194,7 @@ class Stepper:
                 position.count_step(rows, updates)
                 latest.skipped = False
             else:
-                for backup in backups:
-                    backup.restore()
+                backup.restore()
         if latest.skipped and math.isfinite(loss) and not latest.in_fit:
             advice.warn_of_skipped_step()  # nothing else would tell the caller
         return loss

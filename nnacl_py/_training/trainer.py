@@ -93,10 +93,8 @@ class Trainer(Stepper):
         samples: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0] * repeats)
         flops: dict[str, int] = defaultdict(int)
         for repeat in range(repeats):
-            plan = twin._objective.filled_plan(
-                twin._checked_batch(x, y), twin.loss_weights, twin.model._network.trainable_flags()
-            )
-            for (label, count), seconds in zip(plan.work("step"), plan.timed("step")):
+            batch = twin._checked_batch(x, y)
+            for label, count, seconds in twin._objective.timed(batch, twin.loss_weights):
                 samples[label][repeat] += seconds
                 flops[label.name] += count
             start = time.perf_counter()
