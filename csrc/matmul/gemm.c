@@ -17,8 +17,8 @@ enum {
   CACHED_FLOATS = 262144,
 
   // Chunks of the depth.
-  CHUNK_DEPTH = 512,  // at least, or adding the chunks would cost too much
-  CHUNK_SAVING = 16,  // a chunk reads at least this many times the floats that it writes
+  CHUNK_DEPTH = 256,  // at least, or adding the chunks would cost too much
+  CHUNK_SAVING = 12,  // a chunk reads at least this many times the floats that it writes
   CHUNK_RESULTS = 65536,
   WANTED_CHUNKS = 64,
   SUM_COLUMNS = 1024,
