@@ -98,6 +98,7 @@ GROUPS = {
     "sizes": lambda x, i, m: [
         *[x + F.asarray(TABLE)[: length(x)], x[:, : length(x) // 2], x[:, length(x) - 2]],
         *[F.asarray(TABLE)[-length(x) :], x[:, : length(x) - 5], x[:, 3 - length(x)]],
+        *[x[:, length(x) - 1 - length(x)], x[:, -(length(x) // 2) :: 2], x[:, : -length(x) : -1]],
         *[F.arange(5), F.arange(length(x)), F.arange(length(x), -3, -2), F.arange(4, length(x))],
         *[F.sum(x, 1) / length(x), i * F.size(i, 0), x * length(x) ** -0.5, i + 12 / length(i)],
         *[i + -length(i) // 2, i + -length(i) % 4, i + length(i) // 2.5, i + length(i) % 2.5],

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._base import checks
-from .._graph.sizes import Dim, larger, smaller
+from .._graph.sizes import Dim, Size, larger, smaller
 from .._graph.tensor import INT, Stored, Tensor
 from .._operations import shaping
 from .._operations.gathering import Take
@@ -32,9 +32,20 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     return Take(axis)(x=x, indices=indices)
 
 
+def _may_be_negative(index: Dim) -> bool:
+    return isinstance(index, Size) and index.function is not None
+
+
+def _from_start(index: Dim, size: Dim) -> Dim:
+    """Of a free size, whose sign only a batch settles."""
+    return index + size * smaller(larger(-index, 0), 1)
+
+
 def _position(index: Dim, size: Dim, error: type[Exception]) -> Dim:
     if index >= size or index + size < 0:
         raise error(f"the index {index} is out of range for an axis of size {size}")
+    if _may_be_negative(index):
+        return _from_start(index, size)
     return index + size if index < 0 else index
 
 
@@ -49,7 +60,9 @@ def _range(part: slice, size: Dim) -> Range:
             return default
         if type(end) is int:  # as large as "no limit" may be written
             end = max(-checks.MAX_ELEMENTS, min(end, checks.MAX_ELEMENTS))
-        if (end := whole("a slice's end", end)) < 0:
+        if _may_be_negative(end := whole("a slice's end", end)):
+            return larger(smaller(_from_start(end, size), high), low)
+        if end < 0:
             return larger(end + size, low)
         return 0 if step > 0 and type(end) is int and end == 0 else smaller(end, high)
 
