@@ -50,6 +50,7 @@ class Value(NamedTuple):
 
 
 class Weight(NamedTuple):
+    array: Array  # held, since a parameter lends the same array only while that lives
     name: str
     order: Sequence[int] | None  # our axis for each of the file's, where those differ
 
@@ -65,7 +66,7 @@ class Builder(Nodes):
 
     def weight(self, array: Array, shape: Sizes | None = None) -> str:
         """In the file's layout. It has one initializer, in the shape that is asked for first."""
-        name, order = self._weights[id(array)]
+        _, name, order = self._weights[id(array)]
         array = array if order is None else array.transpose(order)
         shape = shape or array.shape
         if name not in self._written_shapes:

@@ -54,7 +54,7 @@ def _weights(network: Network) -> dict[int, Weight]:
         writer = layer_writer(layer)
         for key, array in layer._own_arrays().items():
             order = writer.weight_order if writer and key == "weight" else None
-            weights[id(array)] = Weight(f"{name}.{key}", order)
+            weights[id(array)] = Weight(array, f"{name}.{key}", order)
     return weights
 
 
