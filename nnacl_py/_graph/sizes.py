@@ -18,6 +18,8 @@ Dim = Any  # an int or a Size
 Sizes = tuple[Dim, ...]
 Function = Callable[..., Any]
 
+MOST_SPLITS = 64  # of products into their factors, for one shape
+
 
 def _arithmetic(function: Function, neutral: int | None = None, swapped: bool = False) -> Function:
     def method(self: "Size", other: Any) -> Any:
@@ -83,6 +85,16 @@ class Size:
 BATCH = Size()  # all inputs have the same rows
 
 
+def _applied(function: Function, operands: Sequence[Any]) -> Any:
+    try:
+        value = function(*operands)
+    except ArithmeticError as error:
+        raise ValueError(f"a size cannot be worked out from {tuple(operands)}: {error}") from None
+    if type(value) is int and abs(value) > MAX_ELEMENTS**2:
+        raise ValueError("a size is too large")
+    return value
+
+
 class Trace:
     """What one compilation has worked out from the free sizes, and has assumed of them."""
 
@@ -110,7 +122,7 @@ class Trace:
     def derive(self, function: Function, operands: Sizes, assumed: bool = False) -> Size:
         indices = tuple(map(self.index, operands))
         if (key := (function, indices, assumed)) not in self._derived:
-            value = function(*[self.values[i] for i in indices])
+            value = _applied(function, [self.values[i] for i in indices])
             size = self._derived[key] = self._new(Size(function, operands), value)
             self._steps.append((size.index, function, indices, assumed))
         return self._derived[key]
@@ -126,7 +138,10 @@ class Trace:
         values[: len(free)] = free
         value_at = values.__getitem__
         for index, function, operands, assumed in self._steps:
-            value = function(*map(value_at, operands))
+            try:
+                value = function(*map(value_at, operands))
+            except ArithmeticError:
+                return None  # compiling for these sizes then says what is wrong
             if assumed and value != values[index]:
                 return None
             values[index] = value
@@ -144,10 +159,7 @@ def is_fixed(sizes: Iterable[Dim]) -> bool:
 def derive(function: Function, *operands: Dim) -> Dim:
     """``function(*operands)``, now or when the batch is known."""
     if is_fixed(operands):
-        value = function(*operands)
-        if type(value) is int and abs(value) > MAX_ELEMENTS**2:
-            raise ValueError("a size is too large")
-        return value
+        return _applied(function, operands)
     trace = _traced(operands)
     return trace.derive(function, operands) if trace else Size(function, operands)
 
@@ -189,12 +201,13 @@ def volume(sizes: Iterable[Dim]) -> Dim:
 
 
 def _factors(sizes: Iterable[Dim]) -> tuple[int, Counter[Size]]:
-    fixed, free, unsplit = 1, Counter[Size](), list(sizes)
+    fixed, free, unsplit, splits = 1, Counter[Size](), list(sizes), 0
     while unsplit:
         if not isinstance(size := unsplit.pop(), Size):
-            fixed *= size
-        elif size.function is operator.mul and free.total() + len(unsplit) < 64:
+            fixed = _applied(operator.mul, (fixed, size))
+        elif size.function is operator.mul and splits < MOST_SPLITS:
             unsplit += size.operands
+            splits += 1
         else:
             free[size] += 1
     return fixed, free

@@ -1,5 +1,6 @@
 """The names of a model's layers."""
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -11,6 +12,8 @@ from ..layers._base import TrainableFunction
 from ..layers._building import WeightOf, layers_of
 
 Layers = dict[str, TrainableFunction]
+
+LONGEST_INNER_NAME = 1_000  # each repeats its holder's, so a small file could make huge ones
 
 
 class AutomaticName(str):
@@ -79,8 +82,13 @@ def named_layers(graph: Graph) -> tuple[Layers, list[str]]:
     top = [key for key in used if key not in paths]
     top_names = dict(zip(top, _layer_names([used[key] for key in top])))
 
+    @functools.cache
     def name(key: int) -> str:
-        return top_names[key] if key in top_names else f"{name(paths[key][0])}.{paths[key][1]}"
+        if key in top_names:
+            return top_names[key]
+        if len(whole := f"{name(paths[key][0])}.{paths[key][1]}") > LONGEST_INNER_NAME:
+            raise ValueError(f"the name {whole[:40]}... has over {LONGEST_INNER_NAME:,} characters")
+        return whole
 
     names = [name(key) for key in used]
     _check_distinct(names)

@@ -11,6 +11,7 @@ from .losses import BinaryCrossEntropy, SoftmaxCrossEntropy, kernel_of
 from .schedules import CosineDecay, StepDecay, Warmup
 
 SQUASHING = ("softmax", "log_softmax", "sigmoid", "hsigmoid")
+MOST_STEPS_BACK = 100  # from an output, over what keeps the values
 
 
 def warn_of_skipped_step() -> None:
@@ -23,7 +24,9 @@ def warn_of_skipped_step() -> None:
 def _last_function(network: Network, output: Tensor) -> tuple[str | None, str]:
     """What is done last to an output's values, and how to be rid of that."""
     names = dict(zip(network.graph.nodes, network.node_names))
-    while (node := output._node) in names:
+    for _ in range(MOST_STEPS_BACK):
+        if (node := output._node) not in names:
+            break
         op, layer = node.op, node.op.layer if isinstance(node.op, LayerCall) else None
         if isinstance(op, FunctionCall) and op.name not in ("reshape", "squeeze"):
             return op.name, f"the call of {op.name}()"

@@ -42,9 +42,16 @@ def arange(start: Any, stop: Any = None, step: int = 1) -> Tensor:
     return shaping.Fill(Type((larger(-((first - end) // step), 0),), INT), first, step)()
 
 
+def _check_rank(rank: int) -> None:
+    """Before any work that grows faster than the rank."""
+    if rank > checks.MAX_RANK:
+        raise ValueError(f"the output must have at most {checks.MAX_RANK} axes, not {rank}")
+
+
 def _given_sizes(shape: Any, x: Tensor, low: int, aligned: int = 0) -> list[Dim]:
     """None is x's size on that axis, which lies ``aligned`` axes earlier in x."""
     sizes = list(shape) if checks.is_sequence(shape) else [shape]
+    _check_rank(len(sizes))
     for axis, given in enumerate(sizes):
         if given is None and not 0 <= axis - aligned < x.ndim:
             raise ValueError(f"shape {shape} has None on an axis that {x._sizes} lacks")
@@ -89,6 +96,7 @@ def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Tensor:
     """Inserts axes of size 1, at these places in the result."""
     x = tensor(x)
     rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    _check_rank(rank)
     axes, sizes = axes_of(0 if axis is None else axis, rank), iter(x._sizes)
     return shaping.reshape(x, [1 if i in axes else next(sizes) for i in range(rank)])
 

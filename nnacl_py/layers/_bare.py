@@ -65,7 +65,9 @@ class CompiledLayer(TrainableFunction):
 
     def weight(self, name: str) -> Tensor:
         """A parameter as a tensor, to use in ``call`` or to tie another part of a graph to."""
-        shapes = {k: p.shape for k, p in self._parameters.items()} or self._weight_shapes
+        if name in self._parameters:
+            return WeightOf(self, name, self._parameters[name].shape)()
+        shapes: Mapping[str, Any] = self._parameters or self._weight_shapes
         if name not in shapes:
             known = f"it has {checks.listing(list(shapes))}" if shapes else "call the layer first"
             raise ValueError(f"{self!r} has no parameter {name!r}; {known}")

@@ -290,8 +290,8 @@ class TrainableFunction:
         """Of the arrays that this input needs, where that is known without making them."""
         return {}
 
-    def _parameter_tensors(self) -> dict[str, Tensor]:
-        return {k: p if self.trainable else Frozen(p) for k, p in self._parameters.items()}
+    def _parameter_tensor(self, key: str) -> Tensor:
+        return self._parameters[key] if self.trainable else Frozen(self._parameters[key])
 
     def _own_arrays(self) -> dict[str, Array]:
         """Parameters and state, without those of inner layers."""

@@ -17,7 +17,9 @@ class WeightOf(Composite):
     shape: Shape
 
     def expand(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self.layer._parameter_tensors().get(self.key) or Tensor._of(Type(self.shape))
+        if self.key in self.layer._parameters:
+            return self.layer._parameter_tensor(self.key)
+        return Tensor._of(Type(self.shape))
 
 
 class ResultOf(Composite):
@@ -56,8 +58,8 @@ def _check_calls(graph: Graph) -> None:
                 )
     for node in graph.nodes:
         if isinstance(op := node.op, WeightOf):
-            shapes = {key: array.shape for key, array in op.layer._parameters.items()}
-            shape = (shapes or needs.get(id(op.layer), {})).get(op.key, op.shape)
+            built = op.layer._parameters.get(op.key)
+            shape = built.shape if built else needs.get(id(op.layer), {}).get(op.key, op.shape)
             if shape != op.shape:
                 raise ValueError(f"{op.layer!r} has a {op.key} of shape {shape}, not {op.shape}")
 

@@ -77,7 +77,7 @@ class BuiltinLayer(CompiledLayer):
             self._weight_shapes = {k: d.shape for k, d in self._declare(shape).items() if d.trained}
             self._shape_to_build = tuple(n if is_fixed([n]) else None for n in shape)
         own: dict[str, Tensor] = {key: Stored(array) for key, array in self._state.items()}
-        own |= self._parameter_tensors()
+        own |= {key: self._parameter_tensor(key) for key in self._parameters}
         return {
             key: own[key] if key in own and own[key].shape == sizes else Tensor._of(Type(sizes))
             for key, sizes in shapes.items()

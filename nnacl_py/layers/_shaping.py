@@ -37,6 +37,7 @@ class Reshape(View):
             raise ValueError(f"shape may hold no 0 and at most one -1, not {self.shape}")
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        checks.shape("shape", [1] * len(self.shape), batched=False)  # before they are multiplied
         rows, *others = inputs[0]._sizes
         times, rest = quotient(tuple(others), tuple(map(abs, self.shape)))
         if rest != 0 or (-1 not in self.shape and times != 1):
