@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
 
+from .graph_checkpoint import graph_data
 from .layer_cases import case_model, each_case
 from .support import (
     ROOT,
@@ -28,6 +29,7 @@ from .support import (
 )
 
 VERSION_1 = ROOT / "tests/data/version1.safetensors"
+VERSION_2 = VERSION_1.with_name("version2.safetensors")
 
 
 def rewritten(source, target, change):
@@ -74,6 +76,16 @@ def test_version_1_still_opens_whole():
         )
 
 
+def test_version_2_still_opens_whole():
+    """The file is of ``graph_trainer()``, in the middle of an accumulation. Never remake it."""
+    trainer, (x, y) = nn.Trainer.load(VERSION_2), graph_data()
+    with np.load(VERSION_2.with_name("version2_expected.npz")) as expected:
+        for index, output in enumerate(trainer.model.predict(x)):
+            assert_close(output, expected[f"output_{index}"])
+        assert trainer.steps == 3
+        assert_close([trainer.step(x, y) for _ in range(4)], expected["losses"], 1e-4)
+
+
 def test_custom_layers_are_named_by_the_caller(tmp_path):
     model = nn.Sequential([Scale(3)], (2,), seed=4)
     model.params["scale.weight"][...] = 7
@@ -93,14 +105,14 @@ def test_custom_layers_are_named_by_the_caller(tmp_path):
 @pytest.mark.parametrize(
     ("message", "change"),
     [
-        ("format version 2.*newer", lambda d, t: d.update(version=2)),
+        ("format version 3.*newer", lambda d, t: d.update(version=3)),
         ("no trainer", lambda d, t: d.pop("trainer")),
         ("dense.bias is missing", lambda d, t: t.pop("dense.bias")),
         ("dense.bias is F64", lambda d, t: t.update({"dense.bias": np.zeros(3)})),
         ("no layer takes", lambda d, t: t.update(extra=np.zeros(1))),
         ("square/dense.bias is missing", lambda d, t: t.pop("optimizer/square/dense.bias")),
         ("class os.system", lambda d, t: d["model"]["layers"][0].update({"class": "os.system"})),
-        ("an input must be at most 0", lambda d, t: d["model"]["layers"][0].update(inputs=3)),
+        ("an input must be at most 0", lambda d, t: d["model"]["nodes"][0].update(inputs=3)),
         ("damaged", lambda d, t: d["model"].pop("seed")),
     ],
 )

@@ -1,19 +1,25 @@
 """Damaged files load or raise ValueError, and oversized claims are refused without the memory."""
 
+import contextlib
+import copy
 import gzip
 import random
 import struct
 from collections import Counter
 
+import numpy as np
 import pytest
 import safetensors.numpy
 
 import nnacl_py as nn
+from nnacl_py._compiler.arena import compiled
+from nnacl_py.functional._recording import FUNCTIONS
 
 from .conftest import EFFORT
+from .graph_checkpoint import graph_data
 from .support import Scale, needs_plain_build, python
 from .test_data import write_idx_folder
-from .test_files import VERSION_1, rewritten
+from .test_files import VERSION_1, VERSION_2, rewritten
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -103,12 +109,108 @@ def test_a_checkpoints_description(tmp_path):
     assert outcomes(600, damage, load_and_use) == {"loaded", "refused"}
 
 
-def test_a_checkpoints_bytes(tmp_path):
+def places(value):
+    """Each container in a JSON value, with each of its keys."""
+    if isinstance(value, (dict, list)):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+def load_and_step(path):
+    """With free axes, only a batch shows whether the shapes and indices fit."""
+    trainer = nn.Trainer.load(path)
+    model, (x, y) = trainer.model, graph_data()
+    inputs, outputs = model._structures
+    trainer.save(path.with_name("again"))
+    with contextlib.suppress(ValueError, IndexError):
+        free = (6, *[5] * len(model._ports.free_axes))
+        if compiled(model._runner.record_prediction, free).layout.size < 10**6:
+            trainer.step(inputs.build(list(x.values())), outputs.build(y))
+
+
+def test_the_description_of_a_checkpoint_with_graphs(tmp_path):
     def damage(choose):
-        (tmp_path / "file").write_bytes(scrambled(VERSION_1.read_bytes(), choose, 12_000))
+        def change(description, tensors):
+            everywhere = list(places(description))
+            parent, key = choose.choice(everywhere)
+            other, other_key = choose.choice(everywhere)
+            alike = [p[k] for p, k in everywhere if k == key]
+            values = [ODD_VALUES, alike, alike, [other[other_key]], range(-2, 48)]
+            if choose.random() < 0.1:
+                del parent[key]
+            else:
+                kind = list(FUNCTIONS) if key == "function" else choose.choice(values)
+                parent[key] = copy.deepcopy(choose.choice(kind))
+
+        return rewritten(VERSION_2, tmp_path / "file", change)
+
+    assert outcomes(250, damage, load_and_step) == {"loaded", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("source", "load"), [(VERSION_1, load_and_use), (VERSION_2, load_and_step)]
+)
+def test_a_checkpoints_bytes(source, load, tmp_path):
+    def damage(choose):
+        (tmp_path / "file").write_bytes(scrambled(source.read_bytes(), choose, 12_000))
         return tmp_path / "file"
 
-    assert "refused" in outcomes(300, damage, load_and_use)
+    assert "refused" in outcomes(200, damage, load)
+
+
+def set_node(index, **fields):
+    return lambda d, t: d["model"]["nodes"][index].update(fields)
+
+
+def set_layer(index, **fields):
+    return lambda d, t: d["model"]["layers"][index].update(fields)
+
+
+def first_call(function, **arguments):
+    return set_node(1, function=function, arguments={"x": {"tensor": 0}, **arguments})
+
+
+def a_size_of(*parts):
+    return first_call("clip", max={"size": parts})
+
+
+def long_sum(steps):
+    return {"size": ["+", 1, long_sum(steps - 1)]} if steps else LENGTH
+
+
+def many_outputs(description, tensors):
+    description["model"]["outputs"] *= 400
+    description["model"]["output_keys"] *= 400
+
+
+LENGTH = {"axis": [1, 1]}
+BEYOND_LIMITS = {
+    "at most 20,000 layers": lambda d, t: d["model"].update(outputs=[0] * 20_001),
+    "within at most 100 others": set_node(1, within=[1] * 101),
+    "not composed": set_node(1, within=[0]),
+    "at most 100 arithmetic steps": first_call("clip", max=long_sum(101)),
+    "from 3 numbers": a_size_of("min", LENGTH, 1, 2),
+    "operand must be an integer": a_size_of("windows", LENGTH, 0.5, 1, 1, 0),
+    "operand must be at most": a_size_of("*", LENGTH, 10**99),
+    "a size cannot be worked out": a_size_of("//", 1, 0),
+    "at most 8 axes, not 100000": first_call("reshape", shape=[2**56] * 10**5),
+    "at most 8 axes, not 100003": first_call("expand_dims", axis=list(range(10**5))),
+    "shape must be an integer": set_node(0, input_shape=[None, "text"]),
+    "over 1,000 characters": set_layer(1, name="b" * 1000, weights=[]),
+    "not named for the layer that holds it": set_layer(5, name="other"),
+    "at most 1,024 outputs": many_outputs,
+    "at most 256 graphs": lambda d, t: d["trainer"]["loss"][1].update(graphs=[{}] * 257),
+    "constant/11 is missing": lambda d, t: t.pop("constant/11"),
+    "at most 8 axes, not 9": lambda d, t: t.update({"constant/11": np.ones([1] * 9)}),
+    r"calls eval\(\); it needs a newer": set_node(1, function="eval"),
+}
+
+
+@pytest.mark.parametrize("message", BEYOND_LIMITS)
+def test_limits_of_graphs(message, tmp_path):
+    with pytest.raises(ValueError, match=f"cannot load .*file: .*{message}"):
+        nn.Trainer.load(rewritten(VERSION_2, tmp_path / "file", BEYOND_LIMITS[message]))
 
 
 def idx_claiming_terabytes(folder):
@@ -138,6 +240,10 @@ def a_layer_of_terabytes(folder):
     )
 
 
+def a_tied_weight_of_terabytes(folder):
+    rewritten(VERSION_2, folder / "file", set_node(0, input_shape=[None, 2**40]))
+
+
 LAYERS = '{"version": 1, "model": {"input_shape": [1], "layers": [%s]}}'
 LAYER = '{"name":"a","class":"Flatten","custom":false,"config":{},"inputs":0,"trainable":true}'
 OVERSIZED = {
@@ -152,6 +258,7 @@ OVERSIZED = {
         lambda folder: (folder / "file").write_bytes(struct.pack("<Q", 2**42) + b"{}"),
     ),
     "layer of terabytes": ("load_model", a_layer_of_terabytes),
+    "tied weight of terabytes": ("load_model", a_tied_weight_of_terabytes),
     "a million empty layers": ("load_model", described(LAYERS % ",".join(["{}"] * 10**6))),
     "too long a description": ("load_model", described(LAYERS % ",".join([LAYER] * 200_000))),
     "deep nesting": ("load_model", described("[" * 10**6)),

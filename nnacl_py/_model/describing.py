@@ -1,8 +1,9 @@
 """A network as JSON and named arrays."""
 
+import itertools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from .. import _core
 from .._base.arrays import Array
 from .._base.structure import Structure
 from .._graph.node import Node
-from .._graph.sizes import BATCH, Size
+from .._graph.sizes import BATCH, Dim, Size
 from .._graph.tensor import Tensor
 from ..functional._recording import Operand
 from ..layers._base import LayerCall, TrainableFunction
@@ -20,7 +21,9 @@ from ..layers._builtin import BuiltinLayer
 from ..layers._composed import Layer
 from .network import Network
 
-MAX_NODES = 20_000
+MAX_NODES = 20_000  # and as many layers, inputs and outputs
+MAX_DEPTH = 100  # of layers inside layers
+MAX_SIZE_STEPS = 100  # of the arithmetic that gives one size
 SIZE_FUNCTIONS: dict[str, Any] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
     **{"//": operator.floordiv, "%": operator.mod, "**": math.pow, "min": min, "max": max},
@@ -33,8 +36,30 @@ class Description(NamedTuple):
     arrays: dict[str, Array]
 
 
+def check_counts(*counts: int) -> None:
+    if max(counts) > MAX_NODES:
+        raise ValueError(f"a file holds at most {MAX_NODES:,} layers and functions")
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"a file holds layers within at most {MAX_DEPTH} others")
+
+
+def count_size_step(steps: Iterator[int]) -> None:
+    if next(steps) >= MAX_SIZE_STEPS:
+        raise ValueError(f"a file holds sizes of at most {MAX_SIZE_STEPS} arithmetic steps")
+
+
 def keys_of(structure: Structure) -> Any:
     return structure.keys if structure.is_dict else structure.keys and len(structure.keys)
+
+
+def _number(value: Any) -> Any:
+    """JSON has no infinity and no NaN."""
+    return (
+        {"symbol": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+    )
 
 
 class _Describer:
@@ -53,7 +78,7 @@ class _Describer:
 
     def layer(self, name: str, layer: TrainableFunction) -> dict[str, Any]:
         if id(layer) in self.lent:
-            return {"name": name, "of_model": self.lent[id(layer)]}
+            return {"of_model": self.lent[id(layer)]}
         self.arrays |= {f"{self.prefix}{name}.{key}": a for key, a in layer._own_arrays().items()}
         entry = {"name": name, "class": layer._type_name, "trainable": bool(layer.trainable)}
         if isinstance(layer, Layer):
@@ -71,11 +96,9 @@ class _Describer:
             entry = {"inputs": inputs if op.listed else inputs[0]}
         elif isinstance(op, WeightOf):
             # A tied weight may come before its layer's call, or without one.
-            is_builtin = isinstance(op.layer, BuiltinLayer)
-            entry = {
-                "weight": op.key,
-                "input_shape": op.layer._shape_to_build if is_builtin else (),
-            }
+            entry = {"weight": op.key}
+            if isinstance(op.layer, BuiltinLayer):
+                entry["input_shape"] = [None, *op.layer._shape_to_build[1:]]
         elif isinstance(op, ResultOf):
             entry = {"result": op.index, "inputs": inputs[0]}
         else:
@@ -84,6 +107,7 @@ class _Describer:
         if "function" not in entry:
             entry["layer"] = self.layer_numbers[id(op.layer)]
         if node.scope:
+            check_depth(len(node.scope))
             entry["within"] = [self.layer_numbers[id(layer)] for layer in node.scope]
         self.number(node.result)
         return entry
@@ -99,17 +123,18 @@ class _Describer:
         if isinstance(value, slice):
             return {"slice": self._value((value.start, value.stop, value.step), node)}
         if isinstance(value, Size):
-            return self._size(value, node)
-        if value is ... or (isinstance(value, float) and not math.isfinite(value)):
-            return {"symbol": "..." if value is ... else str(value)}
-        return value
+            return self._size(value, itertools.count())
+        return {"symbol": "..."} if value is ... else _number(value)
 
-    def _size(self, size: Size, node: Node) -> Any:
+    def _size(self, size: Dim, steps: Iterator[int]) -> Any:
+        if not isinstance(size, Size):
+            return _number(size)
         if size in self._axes:
             return {"axis": self._axes[size]}
+        count_size_step(steps)
         for name, function in SIZE_FUNCTIONS.items():
             if size.function is function:
-                return {"size": [name, *self._value(size.operands, node)]}
+                return {"size": [name, *[self._size(n, steps) for n in size.operands]]}
         raise ValueError("a size comes from a custom layer that is not part of the model")
 
 
@@ -120,10 +145,9 @@ def described(
     prefix: str = "",
     lent: Mapping[int, str] = {},
 ) -> Description:
-    """``prefix`` starts the arrays' names. ``lent`` names, by id, layers that are saved elsewhere."""
+    """``prefix`` starts the arrays' names. ``lent`` names, by id, the layers saved elsewhere."""
     graph, describer = network.graph, _Describer(network, prefix, lent)
-    if max(len(graph.nodes), len(graph.inputs)) > MAX_NODES:
-        raise ValueError(f"a model of more than {MAX_NODES:,} layers and functions cannot be saved")
+    check_counts(*map(len, (graph.inputs, network.layers, graph.nodes, graph.outputs)))
     for tensor in graph.inputs:
         describer.number(tensor)
     shapes = [

@@ -3,7 +3,8 @@
 Every node is made by the call that a program would make, and so gets the same checks.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import layers
@@ -12,15 +13,16 @@ from .._base.structure import LONE, Structure
 from .._files.container import PathLike, SavedFile, opened_file
 from .._graph.graph import Graph
 from .._graph.node import placed
-from .._graph.sizes import BATCH, Size, derive
+from .._graph.sizes import BATCH, Dim, Size, derive
 from .._graph.tensor import Parameter, Tensor, Type, checked_dtype
+from ..functional._operands import whole
 from ..functional._recording import FUNCTIONS
 from ..layers import Layer, TrainableFunction
 from ..layers._bare import CompiledLayer
 from ..layers._base import shapes_to_build
 from ..layers._building import ResultOf
 from ..layers._builtin import BuiltinLayer
-from .describing import MAX_NODES, SIZE_FUNCTIONS
+from .describing import SIZE_FUNCTIONS, check_counts, check_depth, count_size_step
 from .model import Model
 from .network import Network
 
@@ -32,7 +34,6 @@ BUILTIN: Classes = {
     if isinstance(kind, type) and issubclass(kind, BuiltinLayer)
 }
 SYMBOLS = {"...": ..., **{name: float(name) for name in ("inf", "-inf", "nan")}}
-MAX_DEPTH = 100  # of layers inside layers
 TRAINERS_TENSORS = ("optimizer/", "accumulated/", "loss/")
 
 
@@ -48,6 +49,9 @@ class SavedLayer(Layer):
 
     def _attributes(self) -> Mapping[str, Any]:
         return self._parts
+
+    def _inner_layers(self) -> dict[str, TrainableFunction]:
+        return dict(self._parts)  # a file lists them at every depth
 
     def __getattr__(self, name: str) -> Any:
         parts = vars(self).get("_parts", {})
@@ -93,11 +97,14 @@ def restored_structure(keys: Any, count: int) -> Structure:
     raise ValueError(f"the keys {keys!r} do not suit {count} tensors")
 
 
+def _checked_shape(shape: Any) -> tuple[Any, ...]:
+    known = [1 if n in (None, "batch") else n for n in shape]
+    checks.shape("an input's shape", known or [1], batched=True)
+    return tuple(shape)
+
+
 def _input(entry: dict[str, Any]) -> Tensor:
-    shape = entry["shape"]
-    checks.shape(
-        "an input's shape", [1 if n in (None, "batch") else n for n in shape] or [1], batched=True
-    )
+    shape = _checked_shape(entry["shape"])
     sizes = [BATCH if n == "batch" else Size() if n is None else n for n in shape]
     return Tensor._of(Type(tuple(sizes), checked_dtype(entry["dtype"])))
 
@@ -115,15 +122,12 @@ class GraphReader:
         self._names: dict[int, str] = {}
 
     def graph(self, description: dict[str, Any]) -> Graph:
-        if any(
-            len(description[key]) > MAX_NODES for key in ("inputs", "layers", "nodes", "outputs")
-        ):
-            raise ValueError(f"it has more than {MAX_NODES:,} layers and functions")
+        check_counts(*[len(description[key]) for key in ("inputs", "layers", "nodes", "outputs")])
         inputs = [_input(entry) for entry in description["inputs"]]
         self._tensors += inputs
         self._layers = [self._layer(entry) for entry in description["layers"]]
         for layer, entry in zip(self._layers, description["layers"]):
-            if "inner" in entry:
+            if "inner" in entry and "of_model" not in entry:
                 layer._parts = {
                     p: _item(self._layers, n, "a layer") for p, n in entry["inner"].items()
                 }
@@ -150,22 +154,26 @@ class GraphReader:
         return f"{self._prefix}{self._names[id(layer)]}.{key}"
 
     def _scope(self, numbers: Sequence[int]) -> tuple[Layer, ...]:
-        scope = tuple(_item(self._layers, number, "a layer") for number in numbers[: MAX_DEPTH + 1])
-        if len(scope) > MAX_DEPTH or not all(isinstance(layer, Layer) for layer in scope):
-            raise ValueError(f"a node lies within more than {MAX_DEPTH} layers, or a built-in one")
+        check_depth(len(numbers))
+        scope = tuple(_item(self._layers, number, "a layer") for number in numbers)
+        if not all(isinstance(layer, Layer) for layer in scope):
+            raise ValueError("a node lies within a layer that is not composed")
         return scope
 
     def _layer(self, entry: dict[str, Any]) -> TrainableFunction:
-        if not isinstance(name := entry["name"], str) or not name:
-            raise ValueError(f"a layer's name is {name!r}")
         if "of_model" in entry:
             return self._lent[entry["of_model"]]
+        if not isinstance(name := entry["name"], str) or not name:
+            raise ValueError(f"a layer's name is {name!r}")
         layer = SavedLayer(str(entry["class"])) if "inner" in entry else self._configured(entry)
         layer.name, layer.trainable = name, checks.flag("trainable", entry["trainable"])
         self._names[id(layer)] = name
+        if name in self._lent:
+            layer.name = None  # the graph may have the model's layer of that name too
         if "inner" in entry:
             read = self._file.read
-            layer._parameters = {k: Parameter(read(self._key(layer, k))) for k in entry["weights"]}
+            keys = map(str, entry["weights"])
+            layer._parameters = {key: Parameter(read(self._key(layer, key))) for key in keys}
         return layer
 
     def _configured(self, entry: dict[str, Any]) -> TrainableFunction:
@@ -187,7 +195,8 @@ class GraphReader:
             return FUNCTIONS[entry["function"]](**arguments)
         layer = _item(self._layers, entry["layer"], "a layer")
         if "weight" in entry:
-            self._adopt(layer, tuple(entry["input_shape"]))
+            if isinstance(layer, BuiltinLayer):
+                self._adopt(layer, (1, *_checked_shape(entry["input_shape"])[1:]))
             return layer.weight(entry["weight"])
         listed = isinstance(entry["inputs"], list)
         numbers = entry["inputs"] if listed else [entry["inputs"]]
@@ -208,7 +217,8 @@ class GraphReader:
                 declared, {k: read(self._key(layer, k), d.shape) for k, d in declared.items()}
             )
 
-    def _value(self, value: Any) -> Any:
+    def _value(self, value: Any, steps: Iterator[int] | None = None) -> Any:
+        """``steps`` counts the arithmetic of a size that the value is part of."""
         if isinstance(value, list):
             return tuple(map(self._value, value))
         if not isinstance(value, dict):
@@ -223,13 +233,19 @@ class GraphReader:
         if kind == "axis":
             return _item(_item(self._tensors, content[0], "an input")._sizes, content[1], "an axis")
         if kind == "size":
-            operands = self._value(content[1:])
-            if not all(isinstance(n, (Size, int, float)) for n in operands):
-                raise ValueError("a size is made of something other than numbers")
-            function = SIZE_FUNCTIONS[content[0]]
-            function(*[1] * len(operands))  # refuses a wrong count now, not at the first step
-            return derive(function, *operands)
+            return self._size(content[0], content[1:], steps or itertools.count())
         return {"symbol": SYMBOLS}[kind][content]
+
+    def _size(self, function: str, values: Sequence[Any], steps: Iterator[int]) -> Dim:
+        count_size_step(steps)
+        operands = [self._value(value, steps) for value in values]
+        is_window = function == "windows"
+        if len(operands) != (5 if is_window else 2):
+            raise ValueError(f"{function} cannot make a size from {len(operands)} numbers")
+        for number in operands:
+            if is_window or not isinstance(number, (Size, float)):
+                whole("a size's operand", number)
+        return derive(SIZE_FUNCTIONS[function], *operands)
 
 
 def restore_model(file: SavedFile, custom: Classes) -> Model:
@@ -244,6 +260,8 @@ def restore_model(file: SavedFile, custom: Classes) -> Model:
     )
     model = Model(inputs, outputs, seed=description["seed"])
     reader.finish(model._network)
+    if any(layer.name != name for name, layer in model._network.layers.items()):
+        raise ValueError("an inner layer is not named for the layer that holds it")
     if unknown := sorted(name for name in file.unread if not name.startswith(TRAINERS_TENSORS)):
         raise ValueError(f"no layer takes the tensors {checks.listing(unknown)}")
     model.metadata = dict(description["metadata"])

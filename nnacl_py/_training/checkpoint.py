@@ -21,6 +21,8 @@ from .stepping import Stepper
 
 _Trainer = TypeVar("_Trainer", bound=Stepper)
 
+# Each costs time that grows with the model, however little it adds to the file.
+MAX_OUTPUTS, MAX_LOSS_GRAPHS = 1024, 256
 OPTIMIZER_STATE = {"velocity": "F32", "mean": "F32", "square": "F32", "steps": "I64"}
 PARTS: dict[str, Sequence[type]] = {
     "loss": (
@@ -68,6 +70,16 @@ def _describe_loss(loss: Any, model: Model, arrays: dict[str, Array]) -> Any:
     return {"class": "GraphLoss", "config": {"reduction": loss.reduction}, "graphs": graphs}
 
 
+def _within_limits(entry: Any, model: Model) -> Any:
+    """Checks the description of the losses, and returns it."""
+    if len(model._network.graph.outputs) > MAX_OUTPUTS:
+        raise ValueError(f"a file holds a trainer of at most {MAX_OUTPUTS:,} outputs")
+    parts = entry if isinstance(entry, list) else [entry]
+    if sum(len(part.get("graphs", ())) for part in parts if part) > MAX_LOSS_GRAPHS:
+        raise ValueError(f"a file holds at most {MAX_LOSS_GRAPHS} graphs of losses")
+    return entry
+
+
 def _restore_graph(
     entry: dict[str, Any], file: SavedFile, custom: Classes, model: Model
 ) -> LossGraph:
@@ -77,6 +89,7 @@ def _restore_graph(
     if [(y.dtype.name, set(y.shape) - {1}) for y in graph.outputs] != [("float32", set())]:
         raise ValueError("its loss is not one number")
     reader.finish(network := Network(graph, 0))
+    checks.integer("the number of targets", sum(present), 0, len(graph.inputs) - 1)
     outputs = restored_structure(entry["prediction_keys"], len(graph.inputs) - sum(present))
     return LossGraph(
         network, outputs, restored_structure(entry["target_keys"], len(present)), present
@@ -102,7 +115,7 @@ def describe_trainer(trainer: Stepper) -> Description:
     arrays |= trainer._own_arrays()
     weights = trainer._objective.checked_weights(trainer.loss_weights)
     entries["trainer"] = {
-        "loss": _describe_loss(trainer.loss, trainer.model, arrays),
+        "loss": _within_limits(_describe_loss(trainer.loss, trainer.model, arrays), trainer.model),
         "loss_weights": weights,
         "optimizer": _describe_part("optimizer", trainer.optimizer),
         "schedule": trainer.schedule and _describe_part("schedule", trainer.schedule),
@@ -144,7 +157,7 @@ def restore_trainer(kind: type[_Trainer], file: SavedFile, custom: Classes) -> _
         weights = dict(zip(model._ports.outputs.keys or (), weights, strict=True))
     trainer = kind(
         model,
-        _restore_loss(description["loss"], file, custom, model),
+        _restore_loss(_within_limits(description["loss"], model), file, custom, model),
         _restore_part("optimizer", description["optimizer"]),
         schedule=description["schedule"] and _restore_part("schedule", description["schedule"]),
         accumulate=description["accumulate"],
