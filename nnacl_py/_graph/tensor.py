@@ -41,11 +41,34 @@ def _operator(name: str, swapped: bool = False) -> Callable[["Tensor", Any], "Te
     return method
 
 
+class Sameness:
+    """Whether two tensors are one. A plain bool would pass for a mask without a word."""
+
+    def __init__(self, answer: bool) -> None:
+        self.answer = answer
+
+    def __bool__(self) -> bool:
+        return self.answer
+
+    def __repr__(self) -> str:
+        return repr(self.answer)
+
+
+def _equality(name: str, if_same: bool) -> Callable[["Tensor", Any], Any]:
+    def method(self: "Tensor", other: Any) -> Any:
+        if isinstance(other, Tensor):  # lists and tuples of tensors rely on identity
+            return Sameness((self is other) == if_same)
+        has_values = isinstance(other, (int, float, np.generic, np.ndarray, Size))
+        return Tensor._functions[name](self, other) if has_values else NotImplemented
+
+    return method
+
+
 class Tensor:
     """An :class:`Input`, or the result of a layer or a function. It holds no values.
 
-    It has ``+ - * / ** @``, ``< <= > >=``, ``& | ~`` and NumPy's basic indexing. ``==`` compares
-    the tensors themselves; ``functional.equal`` compares values.
+    It has ``+ - * / ** @``, ``< <= > >=``, ``& | ~`` and NumPy's basic indexing. ``==`` and ``!=``
+    compare its values with a number or an array; for those of two tensors use ``functional.equal``.
     """
 
     _functions: ClassVar[dict[str, Callable[..., "Tensor"]]] = {}  # `functional` fills this
@@ -119,6 +142,8 @@ class Tensor:
     __or__ = __ror__ = _operator("logical_or")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _equality("equal", True), _equality("not_equal", False)
+    __hash__ = object.__hash__
 
     def __getitem__(self, key: Any) -> "Tensor":
         # A recorded list becomes a tuple, which as a key means something else.

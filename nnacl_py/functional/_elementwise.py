@@ -97,7 +97,7 @@ def greater_equal(x1: Any, x2: Any) -> Tensor:
 
 @recorded
 def equal(x1: Any, x2: Any) -> Tensor:
-    """Where the values are equal. ``==`` on tensors does not say that."""
+    """Where the values are equal. ``==`` on two tensors does not say that."""
     return compare("equal", *operands(BOOL, x1=x1, x2=x2))
 
 

@@ -23,6 +23,8 @@ def _dtype(value: Any) -> np.dtype[Any]:
 def _array(name: str, value: Any) -> Any:
     if isinstance(value, (Tensor, Size)):
         return value
+    if value is None:
+        raise TypeError(f"{name} is None; for the size of a free axis use functional.size()")
     if type(value) is int and abs(value) >> 63:
         return np.array(checks.real(name, value))
     array = real_array(name, value)

@@ -12,7 +12,7 @@ from .._base.arrays import narrowed, real_array
 from .._graph.composite import Composite, Site, blaming, current_site
 from .._graph.node import Node
 from .._graph.sizes import Size, Substitution
-from .._graph.tensor import BOOL, FLOAT, INT, Tensor, checked_dtype
+from .._graph.tensor import BOOL, FLOAT, INT, Sameness, Tensor, checked_dtype
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -68,6 +68,11 @@ def _setting(name: str, value: Any) -> Any:
     """In a form that later changes to the caller's own objects leave alone, and a file can hold."""
     if value is None or value is ... or isinstance(value, (Size, str)):
         return value
+    if isinstance(value, Sameness):
+        raise TypeError(
+            f"{name} comes from == or != on two tensors, which says whether they are one; "
+            "use functional.equal() or not_equal()"
+        )
     if isinstance(value, (bool, np.bool_)):
         return bool(value)
     if isinstance(value, numbers.Real):
