@@ -8,6 +8,7 @@ import pytest
 from mpi4py import MPI
 
 import nnacl_py as nn
+from nnacl_py import functional as F
 from nnacl_py.distributed import DataParallel
 
 from .support import assert_close, assert_same_arrays, small_data, small_model
@@ -54,6 +55,30 @@ def fit():
     for key, values in expected.items():
         assert_close(history[key], values)
     check_ranks_agree(ours.model, alone.model)
+
+
+def graphs():
+    def trainer(seed):
+        inputs = {"image": nn.Input((None, 6, 2)), "label": nn.Input((), "int32")}
+        features = nn.Dropout(0.3)(nn.Dense(3)(F.mean(inputs["image"], 1)))
+        noisy = F.sum(features + F.random_normal_like(features), (1, 2)) * inputs["label"]
+        model = nn.Model(inputs, [features, noisy], seed=seed)
+        loss = nn.GraphLoss(lambda ys, y: F.mean(ys[0] ** 2) + F.mean((ys[1] - y["sum"]) ** 2))
+        return nn.Trainer(model, loss, nn.SGD(0.001, momentum=0.9))
+
+    def batch(rows, height=6):
+        return {"image": X[rows, :height], "label": Y[rows]}, {"sum": X[rows].sum((1, 2, 3)) / 9}
+
+    alone, parallel = trainer(0), DataParallel(trainer(WORLD.rank))
+    for height, cuts in enumerate(([5, 9], [0, 20], [1, 2]), 1):
+        rows = np.split(np.arange(20), cuts[: WORLD.size - 1])[WORLD.rank]
+        assert_close(parallel.step(*batch(rows, height)), alone.step(*batch(range(20), height)))
+    everything = batch(range(len(X)))
+    settings = {"batch_size": 10, "validation": everything, "progress": False}
+    history = parallel.fit(*everything, 2, **settings)
+    for key, values in alone.fit(*everything, 2, **settings).items():
+        assert_close(history[key], values)
+    check_ranks_agree(parallel.trainer.model, alone.model)
 
 
 def batch_norm_and_resume():

@@ -33,6 +33,10 @@ def test_fit_matches_one_process_and_only_rank_0_prints(ranks, tmp_path):
     assert scenario("fit", ranks, tmp_path).stderr.count("epoch 1/9: loss") == 1
 
 
+def test_dicts_free_axes_noise_and_a_graph_loss_match_one_process(tmp_path):
+    assert scenario("graphs", 3, tmp_path).returncode == 0
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_statistics_agree_and_only_rank_0_saves(ranks, tmp_path):
     scenario("batch_norm_and_resume", ranks, tmp_path)

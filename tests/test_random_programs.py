@@ -1,0 +1,154 @@
+"""Random programs of all functions, operators and layers, on batches of changing sizes."""
+
+import functools
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import nnacl_py as nn
+
+from .conftest import EFFORT
+from .random_programs import Program, extended
+from .support import assert_same_arrays
+from .torch_functions import Ours
+
+USUAL_SEEDS = range(50)
+NO_OPERATORS = ("__init__", "__repr__", "__bool__", "__hash__")
+
+pytestmark = [
+    pytest.mark.usefixtures("norms_fused_at_any_size"),
+    pytest.mark.filterwarnings("ignore:.*(channels|NCHW)"),
+]
+
+
+def is_float(y):
+    return "float" in str(y.dtype)
+
+
+def loss_of(F, ys):
+    """The second output's gradient is a constant, and the others' depend on their values."""
+    terms = [F.sum(y if i == 1 else F.square(y + 1)) for i, y in enumerate(ys) if is_float(y)]
+    return sum(terms, F.asarray(0.0))
+
+
+class Case(NamedTuple):
+    program: Program
+    weights: dict
+    trained: list
+    predicted: list
+
+
+@functools.lru_cache(len(USUAL_SEEDS))
+def case_of(seed):
+    program = Program(seed)
+    return Case(
+        program,
+        program.model.state_dict(),
+        [program.expected(batch, loss_of) for batch in program.batches],
+        [program.expected(batch, training=False) for batch in program.batches],
+    )
+
+
+@pytest.fixture(scope="module", params=range(len(USUAL_SEEDS) * EFFORT))
+def case(request):
+    return case_of(request.param)
+
+
+def reset(model, weights):
+    model.load_state_dict(weights)
+    model._counter[1] = 0
+    for array in (model._runner.arena.memory, *model.grads.values()):
+        array.fill(np.nan)
+
+
+def numbered(ys):
+    return {f"y{i}": y for i, y in enumerate(ys)}
+
+
+def gradients(model):
+    return {key: array.copy() for key, array in model.grads.items()}
+
+
+def by_passes(model, batch):
+    ys = model.forward(batch, training=True)
+    dys = [np.ones_like(y) if i == 1 else 2 * (y + 1) for i, y in enumerate(ys)]
+    model.backward(dys)
+    without_inputs = gradients(model)
+    dxs = model.backward(dys, input_grad=True)
+    found = numbered(ys) | gradients(model) | {k: dx for k, dx in dxs.items() if dx is not None}
+    return found, without_inputs
+
+
+def assert_expected(found, expected):
+    for key, array in found.items():
+        values, tolerance = expected[key]
+        assert np.shape(array) == values.shape, key
+        assert np.asarray(array).dtype.kind == values.dtype.kind, key
+        np.testing.assert_allclose(array * 1.0, values * 1.0, rtol=0, atol=tolerance, err_msg=key)
+
+
+def test_outputs_and_gradients_agree_with_pytorch(case, isa):
+    model = case.program.model
+    model._start_afresh()
+    loss = nn.GraphLoss(lambda ys, _: loss_of(nn.functional, ys))
+    trainer = nn.Trainer(model, loss, nn.SGD(1e-3))
+    for batch, trained, predicted in zip(case.program.batches, case.trained, case.predicted):
+        reset(model, case.weights)
+        assert_expected(numbered(model.forward(batch)), predicted)
+        reset(model, case.weights)
+        found, without_inputs = by_passes(model, batch)
+        assert {*found, "loss"} == set(trained)
+        assert_expected(found, trained)
+        assert_expected(without_inputs, trained)
+        reset(model, case.weights)
+        assert_expected({"loss": trainer.step(batch, None)} | gradients(model), trained)
+
+
+def test_bits_depend_neither_on_threads_nor_on_earlier_batches(case):
+    model, batches = case.program.model, case.program.batches
+
+    def results(order, threads):
+        model._start_afresh()
+        nn.set_num_threads(threads)
+        found = {}
+        for i in order:
+            reset(model, case.weights)
+            found[i] = by_passes(model, batches[i])[0]
+        return found
+
+    expected = results([0, 1, 2, 3], 1)
+    for i, found in results([3, 1, 2, 0, 3], 3).items():
+        assert_same_arrays(found, expected[i])
+
+
+def test_the_programs_leave_nothing_out():
+    F = Ours()
+
+    def noted(name, method):
+        return lambda *operands: F.used.add(name) or method(*operands)
+
+    operators = {
+        name: noted(name, method)
+        for name, method in vars(nn.Tensor).items()
+        if callable(method) and name[:2] == "__" and name not in NO_OPERATORS
+    }
+    programs = [case_of(seed).program for seed in USUAL_SEEDS]
+    with mock.patch.multiple(nn.Tensor, **operators):
+        for program in programs:
+            extended(program.inputs.values(), program.steps, F)
+    layers = [layer for program in programs for layer in program.model._network.layers.values()]
+    kinds = {kind for layer in layers for kind in type(layer).__mro__}
+    kinds.add(nn.ElementwiseActivationType)  # which is no layer
+    missing = [name for name in nn.layers.__all__ if getattr(nn.layers, name) not in kinds]
+    missing += sorted({*nn.functional.__all__, *operators} - F.used)
+    assert not missing, " ".join(missing)
+
+
+def test_few_tolerances_are_wide():
+    """Or the comparison would prove nothing."""
+    cases = map(case_of, USUAL_SEEDS)
+    expected = [pair for case in cases for batch in case.trained for pair in batch.values()]
+    wide = [tolerance > 1e-3 * abs(array * 1.0).max(initial=1) for array, tolerance in expected]
+    assert np.mean(wide) < 0.05
