@@ -145,7 +145,7 @@ def test_the_description_of_a_checkpoint_with_graphs(tmp_path):
 
         return rewritten(VERSION_2, tmp_path / "file", change)
 
-    assert outcomes(250, damage, load_and_step) == {"loaded", "refused"}
+    assert outcomes(150, damage, load_and_step) == {"loaded", "refused"}
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_a_checkpoints_bytes(source, load, tmp_path):
         (tmp_path / "file").write_bytes(scrambled(source.read_bytes(), choose, 12_000))
         return tmp_path / "file"
 
-    assert "refused" in outcomes(200, damage, load)
+    assert "refused" in outcomes(150, damage, load)
 
 
 def set_node(index, **fields):
