@@ -17,6 +17,8 @@ cdef extern from "matmul/gemm.h":
     size_t c_packed_length "packed_length"(size_t depth, size_t columns)
 
 cdef extern from "isa/isa.h":
+    """static const char *const isa_names[] = {ISA_NAMES, NULL};"""
+    const char **isa_names
     void nnacl_cap_isa(const char *cap)
 
 cdef extern from "base/axis.h":
@@ -40,6 +42,13 @@ NORM_SAVED_ROWS = SAVED_ROWS
 NORM_SUM_ROWS = SUM_ROWS
 NORM_LINE_ROWS = LINE_ROWS
 MAX_THREADS = NNACL_MAX_THREADS
+
+
+def isas():
+    names = []
+    while isa_names[len(names)] != NULL:
+        names.append(isa_names[len(names)].decode())
+    return tuple(names)
 
 
 def isa():

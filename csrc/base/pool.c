@@ -46,7 +46,7 @@ static struct {
   alignas(CACHE_LINE) atomic_bool busy;
   size_t started;
   alignas(CACHE_LINE) atomic_uint gate;  // GATE_OPEN, plus GATE_WORKER for each worker inside
-  Job job;
+  alignas(CACHE_LINE) Job job;
   size_t threads, grain;
   Share shares[NNACL_MAX_THREADS];
   Worker workers[NNACL_MAX_THREADS];
@@ -67,6 +67,8 @@ static bool relax(unsigned spins) {
 static void work(size_t thread, float *workspace) {
   for (size_t i = 0; i < pool.threads; i++) {
     Share *share = &pool.shares[(thread + i) % pool.threads];
+    // Threads can all read a finished share from their own caches; a write would take turns.
+    if (atomic_load_explicit(&share->next, memory_order_relaxed) >= share->end) continue;
     for (size_t begin; (begin = atomic_fetch_add(&share->next, pool.grain)) < share->end;) {
       pool.job.run(pool.job.context, begin, size_min(begin + pool.grain, share->end), workspace);
     }

@@ -4,7 +4,36 @@
 #include "depthwise/backward_kernels.h"
 #include "simd/prefetch.h"
 
-enum { DEPTHWISE_PIXELS = 4, DEPTHWISE_VECTORS = 4 };
+enum { DEPTHWISE_PIXELS = 4, SLIDING_PIXELS = 8, MOST_SLIDING_TAPS = 7, DEPTHWISE_VECTORS = 4 };
+
+typedef vec Sums[SLIDING_PIXELS][DEPTHWISE_VECTORS];
+
+INLINE void store_tile(const size_t pixels, const size_t vectors, Sums sums,
+                       const DepthwiseRun *run, size_t pixel, size_t channel, size_t n,
+                       bool plain) {
+  PIN_POINTER(run);
+#define EACH_RESULT(...)                                                    \
+  UNROLL for (size_t i = 0; i < pixels; i++) {                              \
+    UNROLL for (size_t j = 0; j < vectors; j++) {                           \
+      const size_t c = channel + j * LANES, at = (pixel + i) * y_pixel + c; \
+      (void)at, __VA_ARGS__;                                                \
+    }                                                                       \
+  }
+  const Epilogue *e = &run->epilogue;
+  const size_t y_pixel = run->y_pixel;
+  if (!plain) {
+    if (e->bias) EACH_RESULT(sums[i][j] += vec_load_n(e->bias + c, n));
+    if (e->addend) EACH_RESULT(sums[i][j] += vec_load_n(e->addend + at, n));
+    if (clamps(e->clamp))
+      EACH_RESULT(sums[i][j] = vec_clamp(sums[i][j], e->clamp.low, e->clamp.high));
+  }
+  float *y = run->y + pixel * y_pixel + channel;
+  UNROLL for (size_t i = 0; i < pixels; i++, y += y_pixel) {
+    PIN_POINTER(y);
+    prefetch_ahead(y, pixels * y_pixel);
+    UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(y + j * LANES, sums[i][j], n);
+  }
+}
 
 // `pixels` neighbours share each load of the weights. Every vector has n lanes. A `triple` has
 // 3x3 taps, which are unrolled.
@@ -12,7 +41,7 @@ INLINE void depthwise_tile(const bool triple, const size_t pixels, const size_t 
                            const DepthwiseRun *run, size_t pixel, size_t channel, size_t n,
                            bool plain) {
   PIN_POINTER(run);
-  vec sums[DEPTHWISE_PIXELS][DEPTHWISE_VECTORS];
+  Sums sums;
   const float *x[DEPTHWISE_PIXELS], *w = run->w + channel;
   UNROLL for (size_t i = 0; i < pixels; i++) {
     x[i] = i ? x[i - 1] + run->x_pixel : run->x + pixel * run->x_pixel + channel;
@@ -39,28 +68,7 @@ INLINE void depthwise_tile(const bool triple, const size_t pixels, const size_t 
   } else {
     ADD_TAPS(, run->taps_h, run->taps_w)
   }
-  PIN_POINTER(run);
-#define EACH_RESULT(...)                                                    \
-  UNROLL for (size_t i = 0; i < pixels; i++) {                              \
-    UNROLL for (size_t j = 0; j < vectors; j++) {                           \
-      const size_t c = channel + j * LANES, at = (pixel + i) * y_pixel + c; \
-      (void)at, __VA_ARGS__;                                                \
-    }                                                                       \
-  }
-  const Epilogue *e = &run->epilogue;
-  const size_t y_pixel = run->y_pixel;
-  if (!plain) {
-    if (e->bias) EACH_RESULT(sums[i][j] += vec_load_n(e->bias + c, n));
-    if (e->addend) EACH_RESULT(sums[i][j] += vec_load_n(e->addend + at, n));
-    if (clamps(e->clamp))
-      EACH_RESULT(sums[i][j] = vec_clamp(sums[i][j], e->clamp.low, e->clamp.high));
-  }
-  float *y = run->y + pixel * y_pixel + channel;
-  UNROLL for (size_t i = 0; i < pixels; i++, y += y_pixel) {
-    PIN_POINTER(y);
-    prefetch_ahead(y, pixels * y_pixel);
-    UNROLL for (size_t j = 0; j < vectors; j++) vec_store_n(y + j * LANES, sums[i][j], n);
-  }
+  store_tile(pixels, vectors, sums, run, pixel, channel, n, plain);
 }
 
 INLINE void depthwise_pixels(const bool triple, const size_t pixels, const size_t vectors,
@@ -73,9 +81,53 @@ INLINE void depthwise_pixels(const bool triple, const size_t pixels, const size_
               depthwise_tile(false, pixels, 1, run, pixel, c + rest, n, plain));
 }
 
-INLINE void depthwise_run(const bool triple, const DepthwiseRun *run) {
-  const bool plain = !run->epilogue.bias && !run->epilogue.addend && !clamps(run->epilogue.clamp);
+// Where the taps lie as far apart as the pixels do, one load serves a tap of several pixels.
+INLINE void sliding_tile(const size_t taps, const size_t pixels, const DepthwiseRun *run,
+                         size_t pixel, size_t channel, size_t n, bool plain) {
+  Sums sums;
+  UNROLL for (size_t i = 0; i < pixels; i++) sums[i][0] = vec_zero();
+  const size_t step = run->x_pixel;
+  for (size_t r = 0; r < run->taps_h; r++) {
+    const float *x = run->x + r * run->x_tap_h + pixel * step + channel;
+    const float *w = run->w + (ptrdiff_t)r * run->w_tap_h + channel;
+    vec weights[MOST_SLIDING_TAPS];
+    UNROLL for (size_t s = 0; s < taps; s++) {
+      if (s) w += run->w_tap_w;
+      PIN_POINTER(w);
+      weights[s] = vec_load_n(w, n);
+    }
+    UNROLL for (size_t at = 0; at < pixels + taps - 1; at++) {
+      if (at) x += step;
+      PIN_POINTER(x);
+      vec value = vec_load_n(x, n);
+      PIN_VECTOR(value);
+      UNROLL for (size_t s = 0; s < taps; s++) {
+        if (at - s < pixels) sums[at - s][0] = vec_fma(value, weights[s], sums[at - s][0]);
+      }
+    }
+  }
+  store_tile(pixels, 1, sums, run, pixel, channel, n, plain);
+}
+
+// Returns how many pixels it has done.
+INLINE size_t slide(const size_t taps, const DepthwiseRun *run, bool plain) {
   size_t pixel = 0;
+  for (; pixel + SLIDING_PIXELS <= run->pixels; pixel += SLIDING_PIXELS)
+    EACH_VECTOR(c, n, run->channels, sliding_tile(taps, SLIDING_PIXELS, run, pixel, c, n, plain));
+  if (pixel + SLIDING_PIXELS / 2 > run->pixels) return pixel;
+  EACH_VECTOR(c, n, run->channels, sliding_tile(taps, SLIDING_PIXELS / 2, run, pixel, c, n, plain));
+  return pixel + SLIDING_PIXELS / 2;
+}
+
+NOINLINE size_t slide_if_possible(const DepthwiseRun *run, bool plain) {
+  if (run->x_pixel != run->x_tap_w) return 0;
+  return run->taps_w == 3   ? slide(3, run, plain)
+         : run->taps_w == 5 ? slide(5, run, plain)
+         : run->taps_w == 7 ? slide(7, run, plain)
+                            : 0;
+}
+
+INLINE void depthwise_run(const bool triple, const DepthwiseRun *run, size_t pixel, bool plain) {
   for (; pixel + DEPTHWISE_PIXELS <= run->pixels; pixel += DEPTHWISE_PIXELS) {
     depthwise_pixels(triple, DEPTHWISE_PIXELS, 2, run, pixel, plain);
   }
@@ -85,10 +137,12 @@ INLINE void depthwise_run(const bool triple, const DepthwiseRun *run) {
 }
 
 static void depthwise(const DepthwiseRun *run) {
+  const bool plain = !run->epilogue.bias && !run->epilogue.addend && !clamps(run->epilogue.clamp);
+  const size_t done = run->pixels < SLIDING_PIXELS / 2 ? 0 : slide_if_possible(run, plain);
   if (run->taps_h == 3 && run->taps_w == 3) {
-    depthwise_run(true, run);
+    depthwise_run(true, run, done, plain);
   } else {
-    depthwise_run(false, run);
+    depthwise_run(false, run, done, plain);
   }
 }
 

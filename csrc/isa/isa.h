@@ -4,6 +4,9 @@
 
 #include <stddef.h>
 
+// From the best down.
+#define ISA_NAMES "avx512", "avx2", "neon", "portable"
+
 #define EACH_FAMILY(X) \
   X(activation)        \
   X(arithmetic)        \

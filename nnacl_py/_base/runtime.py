@@ -7,7 +7,7 @@ from .. import _core
 from . import checks
 from .version import __version__
 
-ISAS = ("avx512", "avx2", "neon", "portable")
+ISAS = _core.isas()
 
 
 def isa() -> str:

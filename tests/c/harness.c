@@ -71,8 +71,7 @@ int main(void) {
                                  test_pool_after_fork,
                                  test_float_mode_is_restored,
                                  test_cgroup_quota};
-  const char *const isas[] = {"avx512", "avx2", "neon", "portable"},
-                    *expected = getenv("EXPECTED_ISA");
+  const char *const isas[] = {ISA_NAMES}, *expected = getenv("EXPECTED_ISA");
   int passed = 0, failed = expected && strcmp(expected, nnacl_isa()) != 0;
   printf("C tests, by default on %s, running on:", nnacl_isa());
   for (size_t i = 0; i < sizeof isas / sizeof *isas; i++) {
