@@ -50,7 +50,7 @@ WINOGRAD_ERROR = 4e-6
 
 def may_round(w, stride, dilation, groups, **_):
     square = w.shape[:2] in ((3, 3), (5, 5)) and stride == dilation == (1, 1)
-    return square and min(w.shape[2], w.shape[3] // groups) >= 8
+    return square and min(w.shape[2] * groups, w.shape[3]) >= 8 and w.shape[2] > 1
 
 
 def check_exactly(*args, **kwargs):
@@ -95,7 +95,13 @@ def test_random_three_by_threes(batch, sizes, channels, padding):
     check_exactly((batch, *sizes, channels[0]), channels[1], (3, 3), padding=padding)
 
 
-@given(st.sampled_from([3, 5]), pairs(5, 40), pairs(8, 40), st.integers(1, 3), pairs(0, 4))
+@given(
+    st.sampled_from([3, 5]),
+    pairs(5, 40),
+    pairs(2, 8) | pairs(8, 30),
+    st.integers(1, 4),
+    pairs(0, 4),
+)
 def test_random_winograd_shapes(kernel, sizes, channels, groups, pads):
     shape = (2, *sizes, groups * channels[0])
     check_exactly(

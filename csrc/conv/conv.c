@@ -48,11 +48,15 @@ static void run_sweep(Call *call, const Sweep *sweep, SweepData data) {
 }
 
 void nnacl_conv_forward(Call *call, const Sweep *forward, SweepData data) {
-  (is_depthwise(forward) ? nnacl_depthwise_forward : run_sweep)(call, forward, data);
+  const Sweep joined = nnacl_joined_groups(call->kernels, forward);
+  data.weights = nnacl_joined_weights(call, forward, &joined, data.weights);
+  (is_depthwise(forward) ? nnacl_depthwise_forward : run_sweep)(call, &joined, data);
 }
 
-void nnacl_conv_grad_input(Call *call, const Sweep *forward, SweepData data) {
-  if (forward->batch == 0) return;
+void nnacl_conv_grad_input(Call *call, const Sweep *given, SweepData data) {
+  if (given->batch == 0) return;
+  const Sweep joined = nnacl_joined_groups(call->kernels, given), *forward = &joined;
+  data.weights = nnacl_joined_weights(call, given, &joined, data.weights);
   if (nnacl_has_few_channels(call, forward)) {
     nnacl_few_channels_grad_input(call, forward, data);
     return;
@@ -75,10 +79,13 @@ void nnacl_conv_grad_input(Call *call, const Sweep *forward, SweepData data) {
 }
 
 void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData data) {
+  const Sweep joined = nnacl_joined_groups(call->kernels, forward);
   if (forward->batch == 0) {
     nnacl_copy(call, NULL, data.dw, weights_length(forward));
   } else if (is_depthwise(forward)) {
     nnacl_depthwise_grad_weights(call, forward, data);
+  } else if (joined.groups < forward->groups) {
+    nnacl_joined_grad_weights(call, forward, &joined, data);
   } else if (nnacl_winograd_pays(call->kernels, forward)) {
     nnacl_winograd_backward(call, forward,
                             (BackwardData){.dy = data.dy, .x = data.x, .dw = data.dw});

@@ -123,6 +123,13 @@ void nnacl_winograd(Call *call, const Sweep *sweep, SweepData data);
 // dx may be NULL. Otherwise there is one group.
 void nnacl_winograd_backward(Call *call, const Sweep *forward, BackwardData data);
 
+// The same sweep with fewer and wider groups, where that pays.
+Sweep nnacl_joined_groups(const Kernels *kernels, const Sweep *forward);
+const float *nnacl_joined_weights(Call *call, const Sweep *forward, const Sweep *joined,
+                                  const float *weights);
+void nnacl_joined_grad_weights(Call *call, const Sweep *forward, const Sweep *joined,
+                               WeightsGradData data);
+
 bool nnacl_has_few_channels(const Call *call, const Sweep *forward);
 void nnacl_few_channels_grad_input(Call *call, const Sweep *forward, SweepData data);
 

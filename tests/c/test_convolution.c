@@ -22,7 +22,7 @@ static void check_close(const float *found, double *expected, size_t length, dou
 static double allowed_error(const NnaclConv2d *p) {
   const bool square = p->kernel_h == p->kernel_w && (p->kernel_h == 3 || p->kernel_h == 5);
   const bool dense = (p->stride_h | p->stride_w | p->dilation_h | p->dilation_w) == 1;
-  return square && dense && p->in_c >= 8 * p->groups && p->out_c >= 8 * p->groups ? 4e-6 : 0;
+  return square && dense && p->in_c >= 8 && p->out_c >= 8 && p->in_c > p->groups ? 4e-6 : 0;
 }
 
 static void check_passes(const NnaclConv2d *p, Placement placement) {
@@ -110,6 +110,7 @@ void test_convolution_shapes(void) {
   check_passes(&(NnaclConv2d){1, 15, 14, 270, 70, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1}, AT_END);
   check_passes(&(NnaclConv2d){4, 17, 18, 9, 10, 3, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1}, AT_END);
   check_passes(&(NnaclConv2d){1, 13, 14, 34, 38, 5, 5, 1, 1, 1, 1, 2, 1, 0, 2, 2}, AT_END);
+  check_passes(&(NnaclConv2d){2, 12, 11, 24, 32, 3, 3, 1, 1, 1, 1, 1, 1, 1, 1, 8}, AT_END);
   check_passes(&(NnaclConv2d){1, 9, 11, 35, 70, 3, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1}, AT_END);
 }
 
