@@ -31,7 +31,7 @@ demo: extension
 	$(RUN) -m nnacl_py train
 
 test: test-c extension $(VENV)/has-test
-	$(RUN) -m pytest
+	$(RUN) -m pytest -n auto --maxprocesses 4
 
 test-c: $(BUILD)/c_tests
 	$(EMULATOR) $(BUILD)/c_tests

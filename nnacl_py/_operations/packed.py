@@ -1,4 +1,4 @@
-"""A frozen matrix in the product's own layout, which is made again only after it may have changed."""
+"""A frozen matrix in the product's own layout, made again only after it may have changed."""
 
 import weakref
 
