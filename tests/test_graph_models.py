@@ -185,6 +185,11 @@ def test_each_call_of_one_dropout_has_its_own_mask():
         lambda x: x * F.arange(F.size(x, 0))[:, None],
         lambda x: x + F.sum(F.broadcast_to(1, (F.size(x, 0),))),
         lambda x: F.reshape(x.T, (-1, 3)),
+        lambda x: x[:, : F.size(x, 0) // 15],
+        lambda x: x[:, F.size(x, 0) % 3],
+        lambda x: F.broadcast_to(x[:, :1], (None, F.size(x, 0) + 1)),
+        lambda x: (x[:, :1] * np.ones(40)) @ x,
+        lambda x: x[:, :1] * np.ones(40) + x[:, 1],
         lambda x: x[F.astype(x[:, 0] > 0, "int32")],
     ],
 )
@@ -193,6 +198,14 @@ def test_a_large_batch_is_not_split_if_its_rows_meet(function, rng):
     expected = nn.Model(x, function(x)).forward(values)
     with mock.patch("nnacl_py._model.running.MOST_PREDICTION_FLOATS", 200):
         np.testing.assert_array_equal(nn.Model(x, function(x)).forward(values), expected)
+
+
+def test_a_large_batch_is_split_whatever_its_length_is_used_for(rng):
+    x, values = nn.Input((None,)), rng.standard_normal((4000, 6))
+    model = nn.Model(x, x[:, : F.size(x, 1) // 2] / F.size(x, 1))
+    with mock.patch("nnacl_py._model.running.MOST_PREDICTION_FLOATS", 20_000):
+        assert_close(model.forward(values), values[:, :3] / 6)
+    assert model._runner.arena.memory.size < 20_000
 
 
 def saved_and_loaded(trainer, folder):

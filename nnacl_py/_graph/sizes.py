@@ -156,6 +156,16 @@ def is_fixed(sizes: Iterable[Dim]) -> bool:
     return not any(isinstance(size, Size) for size in sizes)
 
 
+def follows_batch(values: Iterable[Any]) -> bool:
+    """Whether any of these is a size that depends on the number of rows."""
+    seen, pending = set[Size](), list(values)
+    while pending:
+        if isinstance(size := pending.pop(), Size) and size not in seen:
+            seen.add(size)
+            pending += size.operands
+    return BATCH in seen
+
+
 def derive(function: Function, *operands: Dim) -> Dim:
     """``function(*operands)``, now or when the batch is known."""
     if is_fixed(operands):

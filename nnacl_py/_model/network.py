@@ -9,7 +9,7 @@ from .._compiler.inlining import inlined
 from .._graph.composite import Composite, Site, replayed
 from .._graph.graph import Graph
 from .._graph.node import Node, current_scope, placed
-from .._graph.sizes import BATCH, Substitution
+from .._graph.sizes import BATCH, Substitution, follows_batch
 from .._graph.tensor import Parameter, Tensor
 from ..layers._bare import CompiledLayer
 from ..layers._building import build_layers, layers_of
@@ -100,6 +100,6 @@ def has_rows(tensor: Tensor) -> bool:
 
 
 def _keeps_rows_apart(node: Node) -> bool:
-    if any(size is BATCH for size in node.result._sizes[1:]) or node.op.mixes_rows(node):
+    if follows_batch(node.result._sizes[1:]) or node.op.mixes_rows(node):
         return False
     return has_rows(node.result) or not any(map(has_rows, node.inputs.values()))

@@ -1,5 +1,6 @@
 """Runs a network forward and backward, on plans that it keeps."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
@@ -80,7 +81,9 @@ class Runner:
         """Of even sizes, since a few rows left over would get other kernels, and other bits."""
         count = 1
         if self._splits and end - start > GAUGE_ROWS:
-            count = -((start - end) // self._most_rows((GAUGE_ROWS, *others)))
+            # Shapes that do not fit two rows may fit this batch, or else its own plan says why not.
+            with contextlib.suppress(ValueError, IndexError):
+                count = -((start - end) // self._most_rows((GAUGE_ROWS, *others)))
         return itertools.pairwise(start + (end - start) * i // count for i in range(count + 1))
 
     def _most_rows(self, free: Free) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from .._base.arrays import narrowed, real_array
 from .._graph.composite import Composite, Site, blaming, current_site
 from .._graph.node import Node
-from .._graph.sizes import Size, Substitution
+from .._graph.sizes import Size, Substitution, follows_batch
 from .._graph.tensor import BOOL, FLOAT, INT, Sameness, Tensor, checked_dtype
 
 _Arguments = ParamSpec("_Arguments")
@@ -56,12 +56,14 @@ class FunctionCall(Composite):
     def mixes_rows(self, node: Node) -> bool:
         leaves: list[Any] = []
         self._changed(leaves.append)
+        if follows_batch(leaves) and "shape" not in self.settings:
+            return True
         if self.name in ("softmax", "log_softmax", "take", "getitem"):
             x = self.given(node.inputs)["x"]
             axis = self.settings.get("axis", -1 if "softmax" in self.name else 0) or 0
             by_index = self.name != "getitem" or len(node.inputs) > 1
             return by_index and isinstance(x, Tensor) and x.shape[0] is None and axis % x.ndim == 0
-        return any(isinstance(leaf, Size) for leaf in leaves) and "shape" not in self.settings
+        return False
 
 
 def _setting(name: str, value: Any) -> Any:
