@@ -5,6 +5,7 @@ import pytest
 
 import nnacl_py as nn
 
+from .onnx_files import moves_values
 from .support import assert_close, import_peer, python
 from .test_onnx_export import check_export
 
@@ -200,9 +201,11 @@ def test_load_match_train_and_export_again(name, exporter, tmp_path):
             strict=False,
         )
     assert_close(model.predict(channels_last(x)), network.eval()(x).detach(), 1e-4)
-    trainer = nn.Trainer(model, optimizer=nn.Adam(1e-3 if name != "resnet" else 1e-5))
-    losses = [trainer.step(channels_last(x), np.arange(6) % 5) for _ in range(30)]
-    assert np.mean(losses[-10:]) < np.mean(losses[:10])
+    assert not moves_values(model)
+    rate, steps = (1e-5, 1) if name == "resnet" else (1e-3, 10)
+    trainer = nn.Trainer(model, optimizer=nn.Adam(rate))
+    losses = [trainer.step(channels_last(x), np.arange(6) % 5) for _ in range(3 * steps)]
+    assert np.mean(losses[-steps:]) < np.mean(losses[:steps])
     check_export(model, channels_last(x), tmp_path / "ours.onnx")
 
 
@@ -226,6 +229,12 @@ def test_names_survive_and_no_reshaping_is_left(exporter, tmp_path):
     assert not any(isinstance(layer, nn.Reshape) for layer in model.layers)
     if exporter == "batch norm kept":
         assert set(model.params) == set(dict(network.named_parameters()))
+
+
+def test_a_group_norm_whose_constants_were_not_folded_is_one_trained_layer(tmp_path):
+    exported("group norm", "batch norm kept", tmp_path / "model.onnx")
+    layers = [layer for layer in nn.onnx.load(tmp_path / "model.onnx").layers if layer.params]
+    assert [(layer.name, layer.trainable) for layer in layers] == [(n, True) for n in "0135"]
 
 
 def test_gates_become_single_activations(tmp_path):

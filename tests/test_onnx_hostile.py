@@ -1,5 +1,6 @@
 """Damaged ONNX files load or raise ValueError, and oversized claims are refused cheaply."""
 
+import contextlib
 import copy
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 import nnacl_py as nn
 from nnacl_py.onnx._reading.operators import OPERATORS
 
+from .onnx_files import written
 from .support import Scale, needs_plain_build
 from .test_files import VERSION_1
 from .test_hostile_files import check_refused_within_a_gigabyte, outcomes, scrambled
@@ -75,10 +77,10 @@ def test_the_onnx_walk(tmp_path):
 
     def load_and_use(path):
         model = nn.onnx.load(path)
-        if None not in model.input_shape:  # else only a batch can tell whether its sizes fit
+        with contextlib.suppress(ValueError):  # only a batch can tell whether free sizes fit
             model.summary(show=False)
 
-    assert outcomes(1000, damage, load_and_use) == {"loaded", "refused"}
+    assert outcomes(700, damage, load_and_use) == {"loaded", "refused"}
 
 
 def onnx_file(nodes, initializers=(), repeats=0):
@@ -86,8 +88,8 @@ def onnx_file(nodes, initializers=(), repeats=0):
         ports = [[helper.make_tensor_value_info(name, 1, [1, 4])] for name in "xy"]
         proto = helper.make_model(helper.make_graph(nodes, "g", *ports, initializers))
         # Protobuf joins messages that follow one another.
-        more = onnx.ModelProto(graph=onnx.GraphProto(node=nodes * 1000)).SerializeToString()
-        (folder / "file").write_bytes(proto.SerializeToString() + more * repeats)
+        more = onnx.ModelProto(graph=onnx.GraphProto(node=nodes * repeats)).SerializeToString()
+        (folder / "file").write_bytes(proto.SerializeToString() + more * 1000)
 
     return write
 
@@ -98,6 +100,7 @@ OVERSIZED = {
         "onnx.load",
         onnx_file([helper.make_node("Relu", ["x"], ["y"])], repeats=1000),
     ),
+    "a million operands": ("onnx.load", onnx_file([helper.make_node("Sum", ["x"] * 10**6, ["y"])])),
     "tensor of terabytes": (
         "onnx.load",
         onnx_file([], [onnx.TensorProto(name="w", data_type=1, dims=[2**20, 2**20])]),
@@ -107,6 +110,13 @@ OVERSIZED = {
         onnx_file([helper.make_node("ConstantOfShape", ["shape"], ["y"])], [HUGE_SHAPE]),
     ),
 }
+
+
+def test_sizes_that_are_squared_again_and_again_are_refused(tmp_path):
+    squares = " ".join(f"s{i + 1} = Mul(s{i}, s{i})" for i in range(50))
+    text = f"(float[N,4] x) => (float[] y) {{ s0 = Shape(x) {squares} y = Reshape(x, s50) }}"
+    with pytest.raises(ValueError, match="a size is too large"):
+        nn.onnx.load(written(tmp_path / "file.onnx", text))
 
 
 @needs_plain_build

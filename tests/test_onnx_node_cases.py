@@ -9,7 +9,7 @@ from onnx.backend.test.case import node
 
 import nnacl_py as nn
 
-FEWEST_RIGHT = 800
+FEWEST_RIGHT = 850
 
 
 def float32_cases():

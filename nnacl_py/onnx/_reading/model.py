@@ -23,6 +23,7 @@ from .transposes import with_transposes_held_back
 from .walk import walk
 
 OLDEST_OPSET = 11
+MAX_EDGES = 10 * MAX_NODES
 MALFORMED = (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -44,6 +45,8 @@ def _built(survey: Survey, ports: Ports, batch: AnyBatch, rows: Dim) -> Model:
 def _converted(proto: onnx.ModelProto, folder: str, layout: str | None) -> Model:
     if len(proto.graph.node) > MAX_NODES:
         raise ValueError(f"it has more than {MAX_NODES:,} nodes")
+    if sum(len(node.input) + len(node.output) for node in proto.graph.node) > MAX_EDGES:
+        raise ValueError(f"its nodes have more than {MAX_EDGES:,} inputs and outputs")
     opsets = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
     if not opsets:
         raise ValueError("it is not an ONNX model")

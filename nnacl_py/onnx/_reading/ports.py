@@ -30,7 +30,11 @@ def _guessed_layout(survey: Survey, port: onnx.ValueInfoProto) -> str:
     if any(map(_makes_channels_first, filter(None, survey.readers[port.name]))):
         return "NHWC"
     readers = survey.readers_past(port.name, _PREPARING)
-    if survey.producer == "nnacl_py" or any(node.op_type in _SLIDING for node in readers):
+    if any(node.op_type in _SLIDING for node in readers):
+        return "NCHW"
+    if not survey.is_plain and DTYPES.get(port.type.tensor_type.elem_type) is not FLOAT:
+        return "NHWC"  # no image, so it stays as it is
+    if survey.producer == "nnacl_py":
         return "NCHW"
     is_grey = survey.is_from_keras and declared_sizes(port)[-1] == 1  # then a reshape does it
     for node in readers:
@@ -112,7 +116,11 @@ class Ports:
         if not batch.axes(y._sizes) or y._sizes[0] is BATCH:
             return y
         sizes = batch.as_in_file(y._sizes)
-        if sizes[0] != batch.rows and self._survey.is_plain and self._layout != "NHWC":
+        squeezes_all = any(
+            node.op_type == "Squeeze" and not (node.input[1:] or node.attribute)
+            for node in self._survey.nodes
+        )
+        if sizes[0] != batch.rows and squeezes_all and self._layout != "NHWC":
             sizes = (1, *sizes)
         if (target := batch.reshaped(y._sizes, sizes))[0] is not BATCH:
             raise RowsMixError
@@ -133,7 +141,7 @@ class Ports:
         if y.rank == 3:
             return self._has_signal and lies_so
         if self._survey.producer == "nnacl_py":
-            return True
+            return y.tensor.dtype == FLOAT
         return "NCHW" in self._image_layouts or (lies_so and not self._image_layouts)
 
     def output(self, port: onnx.ValueInfoProto, y: View) -> Tensor:
@@ -153,6 +161,4 @@ def _dims(port: onnx.ValueInfoProto) -> Any:
 
 
 def _moves_values(y: Tensor) -> bool:
-    return any(
-        getattr(node.op, "name", "") in ("permute_dims", "take") for node in Graph([y]).nodes
-    )
+    return any(getattr(node.op, "name", "") == "permute_dims" for node in Graph([y]).nodes)

@@ -14,7 +14,6 @@ import numpy as np
 
 from ... import functional as F
 from ... import layers
-from ..._base.arrays import Array
 from ..._graph.graph import Graph
 from ..._graph.sizes import Sizes, Substitution, is_fixed, volume
 from ..._graph.tensor import FLOAT, Tensor
@@ -22,12 +21,13 @@ from ...functional import _elementwise
 from ...functional._recording import FUNCTIONS, FunctionCall
 from ...layers._arithmetic import Arithmetic
 from ...layers._base import LayerCall
-from .view import Order, View, shaped
+from .view import Flattened, Order, Shuffle, View, places, shaped
 from .weights import ByChannel, adopt
 
 OF_EACH_VALUE = {name for name in FUNCTIONS if FUNCTIONS[name].__module__ == _elementwise.__name__}
 ALONG_LAST_AXIS = (layers.BatchNorm, layers.Dense, layers.LayerNorm, layers.Softmax)
 CHANNELS_LAST = (0, 2, 3, 1)
+MOST_RUNS = 256  # of flattened images that are joined, whose number each Concat may double
 
 
 def _fullest(views: Sequence[View]) -> View:
@@ -41,17 +41,15 @@ def _broadcast(function: Callable[..., Tensor], operands: Sequence[Any]) -> View
     if len(views) == 1 and not arrays:
         y = function(*(x.tensor if x is views[0] else x for x in operands))
         return replace(views[0], tensor=y)
-    rank, places = (
-        max([*(x.rank for x in views), *(x.ndim for x in arrays)]),
-        _fullest(views).places,
-    )
-    is_alike = [np.array_equal(x.places, places) or x.sizes[-1:] in ((), (1,)) for x in views]  # type: ignore[arg-type]
-    if rank != 2 or not all(is_alike) or any(x.shape[-1] > 1 for x in arrays):
-        places = None
+    rank = max([*(x.rank for x in views), *(x.ndim for x in arrays)])
+    shuffle = _fullest(views).shuffle
+    is_alike = all(x.shuffle == shuffle or x.sizes[-1:] in ((), (1,)) for x in views)
+    if rank != 2 or not is_alike or any(x.shape[-1] > 1 for x in arrays):
+        shuffle = ()
 
     def widened(x: Any) -> Any:
         if isinstance(x, View):
-            x = x.unshuffled() if places is None else x.as_it_lies()
+            x = x.as_it_lies() if shuffle else x.unshuffled()
             return x.reshaped((1,) * (rank - x.rank) + x.sizes)
         return x[(None,) * (rank - x.ndim)] if isinstance(x, np.ndarray) and x.ndim else x
 
@@ -62,8 +60,8 @@ def _broadcast(function: Callable[..., Tensor], operands: Sequence[Any]) -> View
 
     operands = [widened(x) for x in operands]
     order = _fullest([x for x in operands if isinstance(x, View)]).order
-    order = order if places is None else (0, 1)
-    return replace(View.of(function(*map(aligned, operands)), order), places=places)
+    order = (0, 1) if shuffle else order
+    return replace(View.of(function(*map(aligned, operands)), order), shuffle=shuffle)
 
 
 def _with_last_axis(x: View, axis: int) -> tuple[Tensor, Order]:
@@ -76,29 +74,31 @@ def _with_last_axis(x: View, axis: int) -> tuple[Tensor, Order]:
 
 def _along_last_axis(layer: Any, x: View, is_shared: bool) -> View:
     x = x.unshuffled() if is_shared else x
-    is_dense, places, axis = isinstance(layer, layers.Dense), x.places, x.rank - 1
-    if places is not None:
+    is_dense, axis = isinstance(layer, layers.Dense), x.rank - 1
+    if x.shuffle:
         for key, array in layer._own_arrays().items():
             if key == "weight" or not is_dense:
-                array[...] = array[places]
+                array[...] = array[places(x.shuffle)]
     if is_dense:
         order = x.with_innermost(axis)
         return View.of(layer(x.as_it_lies().arranged(order)), order)
     tensor, order = _with_last_axis(x.as_it_lies(), axis)
-    return View(layer(tensor), x.sizes, order, places)
+    return View(layer(tensor), x.sizes, order, x.shuffle)
 
 
 def _by_channel(op: ByChannel, x: View) -> View:
     weights, tensor, order = op.weights, x.tensor, x.order
     if op.axis is not None or tensor.ndim < 2 or tensor.shape[-1] is None:
         tensor, order = _with_last_axis(x.as_it_lies(), op.axis or x.rank - 1)
-        if x.places is not None:
-            weights = {k: a if a.size == 1 else a[..., x.places] for k, a in weights.items()}
+        if x.shuffle:
+            weights = {
+                k: a if a.size == 1 else a[..., places(x.shuffle)] for k, a in weights.items()
+            }
     if isinstance(op.layer, layers.DepthwiseConv2D) and tensor.ndim != 4:
         rows, *others, channels = tensor._sizes
         tensor = shaped(tensor, (rows, 1, volume(others), channels))
     adopt(op.layer, tensor, weights)
-    return View(op.layer(tensor), x.sizes, order, x.places)
+    return View(op.layer(tensor), x.sizes, order, x.shuffle)
 
 
 def _layer_call(op: LayerCall, views: list[View], is_shared: bool) -> View | None:
@@ -112,22 +112,21 @@ def _layer_call(op: LayerCall, views: list[View], is_shared: bool) -> View | Non
     return None
 
 
-def _joined_places(parts: Sequence[View]) -> Array | None:
-    if all(x.places is None for x in parts):
-        return None
-    starts = np.cumsum([0, *(x.sizes[1] for x in parts)])
-    own = [np.arange(x.sizes[1]) if x.places is None else x.places for x in parts]
-    return np.concatenate([start + places for start, places in zip(starts, own)])
+def _joined_shuffle(parts: Sequence[View]) -> Shuffle:
+    if not any(x.shuffle for x in parts):
+        return ()
+    return tuple(run for x in parts for run in x.shuffle or [Flattened(x.sizes[1:], (0,))])
 
 
 def _concat(parts: Sequence[Any], axis: int, name: str | None) -> View:
     views = [x if isinstance(x, View) else View.of(F.asarray(x)) for x in parts]
-    if axis != 1 or not all(is_fixed(x.sizes[1:]) for x in views):
+    runs = sum(len(x.shuffle) for x in views)
+    if axis != 1 or not all(is_fixed(x.sizes[1:]) for x in views) or runs > MOST_RUNS:
         views = [x.unshuffled() for x in views]
     order = (fullest := _fullest(views)).with_innermost(axis)
     if axis and all(x.lies(order) for x in views):
         y = layers.Concatenate(name=name)([x.as_it_lies().arranged(order) for x in views])
-        return replace(View.of(y, order), places=_joined_places(views))
+        return replace(View.of(y, order), shuffle=_joined_shuffle(views))
     order = fullest.order
     return View.of(F.concat([x.arranged(order) for x in views], order.index(axis)), order)
 

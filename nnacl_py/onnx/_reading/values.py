@@ -110,10 +110,13 @@ def are_same(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
     return len(a) == len(b) and all(map(operator.eq, a, b))
 
 
-def _is_product(size: Dim) -> bool:
+def _is_product(size: Dim, depth: int = 6) -> bool:
     if not isinstance(size, Size):
         return bool(size >= 0)
-    return size.function in (None, operator.mul) and all(map(_is_product, size.operands))
+    is_multiple = depth > 0 and size.function is operator.mul
+    return not size.operands or (
+        is_multiple and all(_is_product(n, depth - 1) for n in size.operands)
+    )
 
 
 def _size_quotient(a: Dim, b: Dim) -> Dim:
@@ -212,6 +215,8 @@ def _of_sizes(name: str, arguments: Sequence[Any]) -> list[Array]:
     if name not in _OF_EACH_SIZE:
         return []
     result = np.asarray(np.frompyfunc(_OF_EACH_SIZE[name], len(arguments), 1)(*arguments))
+    if any(type(n) is int and abs(n) >> 63 for n in result.flat):
+        raise ValueError("a size is too large")
     return [] if any(n is None for n in result.flat) else [tidied(result)]
 
 

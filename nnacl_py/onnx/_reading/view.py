@@ -1,8 +1,10 @@
 """A tensor with the transposes and reshapes that are still to be done to it."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,6 @@ from ..._base.arrays import Array
 from ..._graph.sizes import BATCH, Sizes, is_fixed, quotient
 from ..._graph.tensor import Tensor
 from .values import are_same
-from .weights import MAX_ROW_ELEMENTS
 
 Order = tuple[int, ...]
 
@@ -42,6 +43,25 @@ def _groups(old: Sizes, new: Sizes) -> list[tuple[list[int], list[int]]]:
     return [(a[i:k], b[j:m]) for (i, j), (k, m) in itertools.pairwise(cuts)]
 
 
+class Flattened(NamedTuple):
+    """A run of features that were these axes, and lie in this order of them."""
+
+    sizes: tuple[int, ...]
+    order: Order
+
+
+Shuffle = tuple[Flattened, ...]
+
+
+def places(shuffle: Shuffle) -> Array:
+    """Where each feature belongs."""
+    runs, start = [], 0
+    for sizes, order in shuffle:
+        runs.append(start + np.arange(math.prod(sizes)).reshape(sizes).transpose(order).ravel())
+        start += math.prod(sizes)
+    return np.concatenate(runs)
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """Stands for a tensor of ``sizes``, with the values of ``tensor``, whatever its shape."""
@@ -49,7 +69,7 @@ class View:
     tensor: Tensor
     sizes: Sizes
     order: Order  # the axes as they lie in the tensor, outermost first
-    places: Array | None = None  # of a flattened image: where each of the tensor's features belongs
+    shuffle: Shuffle = ()  # for rows of flattened images
     _arranged: dict[Order, Tensor] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -75,20 +95,27 @@ class View:
 
     def as_it_lies(self) -> "View":
         """For work that takes a flattened image's features in any order."""
-        return self if self.places is None else replace(self, places=None)
+        return replace(self, shuffle=()) if self.shuffle else self
 
     def unshuffled(self) -> "View":
-        if self.places is None:
-            return self
-        rows = shaped(self.tensor, self.sizes)
-        return View.of(F.take(rows, np.argsort(self.places), 1))
+        return View.of(self.arranged()) if self.shuffle else self
+
+    def _in_order(self) -> Tensor:
+        rows, runs, start = shaped(self.tensor, self.sizes), [], 0
+        for sizes, order in self.shuffle:
+            count = math.prod(sizes)
+            run = rows[:, start : start + count] if self.shuffle[1:] else self.tensor
+            image = View(run, (self.sizes[0], *sizes), (0, *(axis + 1 for axis in order)))
+            runs.append(shaped(image.arranged(), (self.sizes[0], count)))
+            start += count
+        return F.concat(runs, 1) if runs[1:] else runs[0]
 
     def arranged(self, order: Iterable[int] | None = None) -> Tensor:
         """The tensor with these axes. This is where a transpose that could not cancel is done."""
         order = tuple(range(self.rank) if order is None else order)
         if order not in self._arranged:
-            if self.places is not None:
-                tensor = self.unshuffled().arranged(order)
+            if self.shuffle:
+                tensor = self._in_order() if order == (0, 1) else self.unshuffled().arranged(order)
             elif self.lies(order):
                 tensor = shaped(self.tensor, tuple(self.sizes[axis] for axis in order))
             else:
@@ -125,7 +152,9 @@ class View:
 
     def _flattened(self, sizes: Sizes) -> "View | None":
         keeps_rows = len(sizes) == 2 and sizes[0] == self.sizes[0] and self.order[0] == 0
-        if not (keeps_rows and is_fixed(self.sizes[1:]) and 0 < sizes[1] <= MAX_ROW_ELEMENTS):
+        if not (keeps_rows and is_fixed(self.sizes[1:])):
             return None
-        places = np.arange(sizes[1], dtype=np.int32).reshape(1, *self.sizes[1:])
-        return View(self.tensor, sizes, (0, 1), places.transpose(self.order).reshape(-1))
+        lying = [axis for axis in self.long_axes if axis]
+        axes = sorted(lying)
+        run = Flattened(tuple(self.sizes[axis] for axis in axes), tuple(map(axes.index, lying)))
+        return View(self.tensor, sizes, (0, 1), (run,))

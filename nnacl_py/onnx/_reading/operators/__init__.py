@@ -6,6 +6,7 @@ from typing import Any
 from . import (
     activations,
     arithmetic,
+    attention,
     constants,
     elementwise,
     indexing,
@@ -30,6 +31,7 @@ FOLDING: dict[str, Callable[..., Any]] = {
 OPERATORS: dict[str, Callable[..., Any]] = {
     **FOLDING,
     **activations.OPERATORS,
+    **attention.OPERATORS,
     **norms.OPERATORS,
     **products.OPERATORS,
     **resizing.OPERATORS,

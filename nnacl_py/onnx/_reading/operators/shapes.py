@@ -44,7 +44,7 @@ def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
 def unsqueeze(node: Node, x: Value, axes: Value | None = None) -> Value:
     given = node.listed("axes", axes) or []
     added = sorted(axis_in(axis, x.ndim + len(given)) for axis in given)
-    stays_first = x.ndim and sizes_of(x)[0] is BATCH
+    stays_first = node.batch.axes(sizes_of(x)) == [0]
     sizes = list(node.sizes(x) if stays_first else sizes_of(x))
     for axis in added:
         sizes.insert(axis, 1)
@@ -80,11 +80,13 @@ def tile(node: Node, x: Value, repeats: Value) -> Value:
 def concat(node: Node, *inputs: Value) -> Value:
     parts = node.operands()
     axis = node.axis(parts[0])
-    rows = {a: sizes_of(x)[a] for x in parts for a in node.batch.axes(sizes_of(x)) if a != axis}
+    rows = {a: sizes_of(x)[a] for x in parts for a in node.batch.axes(sizes_of(x))}
+    if len(rows) > 1 or axis in rows:
+        raise RowsMixError
     for index, x in enumerate(parts):
         sizes = [rows.get(a, size) for a, size in enumerate(sizes_of(x))]
         if not are_same(sizes, sizes_of(x)):  # such as a class token, which serves every row
-            if any(sizes_of(x)[a] != 1 for a in rows):
+            if not all(sizes_of(x)[a] == 1 for a in rows):
                 raise RowsMixError
             parts[index] = node.do("broadcast_to", x, sizes)
     return node.named(node.do("concat", parts, axis))
