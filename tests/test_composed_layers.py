@@ -263,3 +263,20 @@ def test_a_numpy_layer_may_compare_rows(rng):
 
     x, values = nn.Input((3,)), rng.standard_normal((5, 3))
     assert_close(nn.Model(x, Double(int)(x @ x.T)).forward(values), 2 * values @ values.T)
+
+
+def test_a_layer_that_is_made_at_each_call_is_a_warning():
+    class Forgetful(nn.Layer):
+        def call(self, x):
+            return nn.Dense(3)(nn.Flatten()(x))
+
+    with pytest.warns(UserWarning, match=r"call\(\) makes Dense\(3\), so each"):
+        nn.Sequential([Forgetful()], (3,))
+
+
+def test_a_summary_names_the_free_size_that_does_not_fit():
+    x = nn.Input((None,))
+    model = nn.Model(x, x + nn.functional.asarray(np.ones(9))[: nn.functional.size(x, 1)])
+    with pytest.raises(ValueError, match="free_size=64"):
+        model.summary()
+    assert "free axes of 9" in model.summary(free_size=9, show=False)

@@ -93,12 +93,22 @@ static void elementwise(const Elementwise *op) {
 }
 
 // Lanes past the end repeat the first, lest they leave the range of the integers.
-static void ramp(Ramp line, size_t first, float *y, size_t length) {
+INLINE void ramp_of(const bool integers, Ramp line, size_t first, float *y, size_t length) {
   EACH_VECTOR(i, n, length, {
     dvec index = CONVERT(dvec, vec_lane_numbers() & vec_first_lanes(n)) + (double)(first + i);
     dvec values = line.start + index * line.step;
-    vec_store_n(y + i, line.integers ? (vec)CONVERT(ivec, values) : CONVERT(vec, values), n);
+    vec_store_n(y + i, integers ? (vec)CONVERT(ivec, values) : CONVERT(vec, values), n);
   });
+}
+
+// A loop for each type: GCC 12 takes two conversions of one vector for the same, whatever their
+// types.
+static void ramp(Ramp line, size_t first, float *y, size_t length) {
+  if (line.integers) {
+    ramp_of(true, line, first, y, length);
+  } else {
+    ramp_of(false, line, first, y, length);
+  }
 }
 
 DEFINE_KERNELS(arithmetic) = {elementwise, ramp};

@@ -1,7 +1,7 @@
 """Mistakes that show when layers are put together into a model."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -64,3 +64,12 @@ def warn_of_channels_first(graph: Graph) -> None:
                 f"input_shape {shape[1:]} looks like (channels, height, width); if it is, use "
                 f"{layout_hints.channels_last(shape)[1:]}: {layout_hints.conversion('x')}"
             )
+
+
+def warn_of_unkept_layers(outermost: Sequence[TrainableFunction]) -> None:
+    """One that is made during another's call, and is not its attribute, counts as outermost."""
+    if unkept := [repr(layer) for layer in outermost if layer._made_in_call and layer._parameters]:
+        checks.warn(
+            f"call() makes {checks.listing(unkept, 3)}, so each call gets new weights; "
+            "make layers in __init__ or build, and keep them as attributes"
+        )

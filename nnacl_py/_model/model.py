@@ -13,6 +13,7 @@ from .._base.batches import batch_ranges, dataset
 from .._base.locking import ModelLock
 from .._compiler.arena import compiled
 from .._files.container import PathLike, write_file
+from .._graph.composite import blaming
 from .._graph.graph import Graph
 from .._graph.tensor import Input, Tensor
 from ..layers._base import LayerCall, TrainableFunction
@@ -199,7 +200,8 @@ class Model:
         batch = checks.integer("batch_size", batch_size)
         others = [checks.integer("free_size", free_size)] * len(self._ports.free_axes)
         rows = max(batch, 2)  # batch norm may refuse to train on one
-        prediction = compiled(self._runner.record_prediction, (batch, *others))
+        with blaming(lambda: f"with free_size={free_size}" if others else ""):
+            prediction = compiled(self._runner.record_prediction, (batch, *others))
         training = compiled(self._runner.record_whole_pass, (rows, *others)).layout.size
         text = summarize(self._network, prediction, training * batch // rows, (batch, *others))
         if show:

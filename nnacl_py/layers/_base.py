@@ -12,6 +12,7 @@ from .._base import checks, layout_hints
 from .._base.arrays import Array, aligned_copy, check_float32, real_array
 from .._base.checks import Shape
 from .._graph.composite import Composite, Site
+from .._graph.node import current_scope
 from .._graph.sizes import BATCH
 from .._graph.tensor import INT, Frozen, Parameter, Tensor
 from .._operations.shaping import numbered
@@ -106,6 +107,7 @@ class TrainableFunction:
     _drawn_from: tuple[int, ...] = ()  # the entropy of the initial weights, if they are random
     _parameters: Mapping[str, Parameter] = {}
     _state: Mapping[str, Array] = {}
+    _made_in_call = False  # of a composed layer
     _takes_integers = False  # when bare
     _shape_to_build: Any = None  # from a call, for a graph that has the weights but not the call
     _is_shared = False  # some graph calls it more than once
@@ -116,6 +118,8 @@ class TrainableFunction:
         if name == "":
             raise ValueError("name must not be empty")
         self.name = name
+        if current_scope():
+            self._made_in_call = True
 
     def output_shape(self, input_shape: Any) -> Shape:
         """The output's shape for an input's, both with the batch axis."""
