@@ -101,11 +101,14 @@ INLINE void ramp_of(const bool integers, Ramp line, size_t first, float *y, size
   });
 }
 
-// A loop for each type: GCC 12 takes two conversions of one vector for the same, whatever their
-// types.
+// Apart, since GCC 12 takes two conversions of one vector for the same, whatever their types.
+NOINLINE void integer_ramp(Ramp line, size_t first, float *y, size_t length) {
+  ramp_of(true, line, first, y, length);
+}
+
 static void ramp(Ramp line, size_t first, float *y, size_t length) {
   if (line.integers) {
-    ramp_of(true, line, first, y, length);
+    integer_ramp(line, first, y, length);
   } else {
     ramp_of(false, line, first, y, length);
   }

@@ -8,7 +8,8 @@ enum {
   BLOCK_DEPTH = 384,
   BLOCK_VECTORS = 16,
   SMALL_BLOCK_FLOATS = 6144,  // fit in the first-level cache
-  PACKED_A_FLOATS = 384 * BLOCK_DEPTH,
+  PACKED_A_DEPTH = 256,       // less, since the copy of a shares the cache with b
+  PACKED_A_FLOATS = 384 * PACKED_A_DEPTH,
   PACKED_A_COLUMNS = 2048,  // that share one copy of a
   FEW_ROWS = 64,            // wait for b longer than they multiply it
   NARROW_COLUMNS = 64,
@@ -317,7 +318,8 @@ static void choose_prefetches(Tasks *job) {
 static void multiply_chunks(Call *call, Tasks *job) {
   // Like the chunks, the blocks' depth settles the order of the sums.
   job->chunks = depth_chunks(&job->all);
-  job->block_depth = even_piece(divide_up(job->all.depth, job->chunks), BLOCK_DEPTH, 16);
+  const size_t deepest = job->all.a.across == 1 ? BLOCK_DEPTH : PACKED_A_DEPTH;
+  job->block_depth = even_piece(divide_up(job->all.depth, job->chunks), deepest, 16);
   if (job->chunks > 1)
     job->chunk_sums = nnacl_scratch(call, job->chunks * result_length(&job->all));
   fold_batch_into_rows(&job->all);
