@@ -189,10 +189,12 @@ def test_several_ports_of_several_types_and_free_sizes(rng, tmp_path):
 def test_shared_weights_stay_one(tmp_path):
     text = """(int64[N,L] ids) => (float[] y) {
         e = Gather(table, ids)  a = MatMul(e, w)  b = MatMul(a, w)
-        turned = Transpose(table)  y = MatMul(b, turned) }"""
-    path = written(tmp_path / "m.onnx", text, {"table": (9, 4), "w": (4, 4)})
+        c = PRelu(b, slopes)  d = PRelu(c, slopes)  f = MatMul(d, v)  g = Add(f, slopes)
+        h = MatMul(g, v)  turned = Transpose(table)  y = MatMul(h, turned) }"""
+    weights = {"table": (9, 4), "w": (4, 4), "v": (4, 4), "slopes": (4,)}
+    path = written(tmp_path / "m.onnx", text, weights)
     model = loaded_as_written(path, np.array([[1, 8, 3]]))
-    assert set(model.params) == {"table.weight", "dense.weight"}
+    assert set(model.params) == {"table.weight", "dense.weight", "v.weight", "slopes.weight"}
 
 
 def test_a_plain_graph_has_a_layer_for_each_node(tmp_path):

@@ -68,8 +68,8 @@ def _with_last_axis(x: View, axis: int) -> tuple[Tensor, Order]:
     """A tensor that has this axis last, whatever it makes of the others."""
     order = x.with_innermost(axis)
     if x.rank > 2 and x.lies(order) and x.tensor.ndim > 1 and x.tensor._sizes[-1] == x.sizes[axis]:
-        return x.tensor, order
-    return x.arranged(order), order
+        return x.tensor, x.order
+    return x.arranged(order), x.order if x.lies(order) else order
 
 
 def _along_last_axis(layer: Any, x: View, is_shared: bool) -> View:

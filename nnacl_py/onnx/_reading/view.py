@@ -124,6 +124,8 @@ class View:
         return self._arranged[order]
 
     def transposed(self, axes: Sequence[int]) -> "View":
+        if list(axes) == sorted(axes):
+            return self
         x = self.unshuffled()
         return View(x.tensor, tuple(x.sizes[a] for a in axes), tuple(map(axes.index, x.order)))
 
@@ -133,6 +135,8 @@ class View:
         x, natural = self.unshuffled(), tuple(range(len(sizes)))
         if x.lies(range(x.rank)):
             order = _long_axes(sizes, natural)
+            if not are_same([x.sizes[a] for a in x.long_axes], [sizes[a] for a in order]):
+                return View(x.tensor, sizes, natural)
         elif (order := x._order_after(sizes)) is None:  # type: ignore[assignment]
             return x._flattened(sizes) or View(x.arranged(), sizes, natural)
         # An axis of size 1 may lie anywhere. After the batch, it leaves the channels innermost.

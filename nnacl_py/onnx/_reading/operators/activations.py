@@ -77,7 +77,9 @@ def shrink(node: Node, x: Tensor) -> Tensor:
 
 
 def prelu(node: Node, x: Tensor, slopes: Value) -> Tensor:
-    axes = varying_axes(x, slopes) if is_constant(slopes) else None
+    trained = None if node.is_plain else node.trained(1)
+    is_shared = trained and node.context.survey.readers[trained.root][1:]
+    axes = varying_axes(x, slopes) if is_constant(slopes) and not is_shared else None
     if axes == [] and None in x.shape[1:] and x.shape[1]:
         axes = [1]
     is_one_slope = axes == [] and x.ndim > 1 and x._sizes[0] is BATCH and None not in x.shape[1:]

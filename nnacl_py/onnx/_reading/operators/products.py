@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
 
 from .... import functional as F
 from .... import layers
@@ -12,14 +13,27 @@ from ...._base.arrays import Array
 from ...._graph.sizes import Dim, volume
 from ...._graph.tensor import FLOAT, Tensor
 from ..node import Node
+from ..survey import Survey
 from ..values import Value, as_tensor, is_constant, permuted, pinned, require
+
+MOST_COMPARED = 64
+
+
+def _use(survey: Survey, reader: onnx.NodeProto) -> object:
+    """Equal for the readers of a matrix that one Dense layer can serve."""
+    if reader.op_type not in ("Gemm", "MatMul"):
+        return reader.output[0]
+    adders = [n for n in survey.readers[reader.output[0]] if n and n.op_type == "Add"]
+    biases = [name for n in adders for name in n.input if name in survey.initializers]
+    return (*reader.input[1:], *biases, *(a.SerializeToString() for a in reader.attribute))
 
 
 def _is_dense(node: Node, w: Value) -> bool:
     """Not if the matrix has another use too, as an embedding table that is tied to it has."""
     trained, survey = node.trained(1), node.context.survey
-    is_tied = trained and len(survey.reading_operators(trained.root) - {"Identity", "Shape"}) > 1
-    return is_constant(w) and w.ndim == 2 and (node.is_plain or not is_tied)
+    readers = survey.readers[trained.root][:MOST_COMPARED] if trained and not node.is_plain else []
+    uses = {_use(survey, n) for n in readers if n and n.op_type not in ("Identity", "Shape")}
+    return is_constant(w) and w.ndim == 2 and len(uses) < 2
 
 
 def _dense(node: Node, x: Tensor, w: Array, bias: Array | None, *, absorbs: bool) -> Tensor:
