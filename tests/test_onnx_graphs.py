@@ -205,8 +205,9 @@ def test_a_plain_graph_has_a_layer_for_each_node(tmp_path):
 
 def test_the_error_lists_operators_behind_an_embedding(tmp_path):
     text = """(int64[N,L] ids) => (float[] y) {
-        e = Gather(table, ids)  a = com.microsoft.Attention(e)  t = Tan(a)  y = Det(t) }"""
-    with pytest.raises(ValueError, match=r"operators: Det, Tan, com\.microsoft\.Attention$"):
+        e = Gather(table, ids)  a = com.microsoft.Attention(e)  t = Sin(a)  y = Det(t) }"""
+    listing = r"operators: Det, Sin \(other than of constants\), com\.microsoft\.Attention$"
+    with pytest.raises(ValueError, match=listing):
         nn.onnx.load(written(tmp_path / "m.onnx", text, {"table": (9, 4)}))
 
 

@@ -144,6 +144,7 @@ def _along_axes(function: str, x: View, given: dict[str, Any], name: str | None)
         else:
             y = FUNCTIONS[function](x.arranged(order), axes, keepdims=True)
     elif function == "pad":
+        order = CHANNELS_LAST if x.rank == 4 and x.lies(CHANNELS_LAST) else order
         widths, tensor = [given["pad_width"][axis] for axis in order], x.arranged(order)
         is_border = x.rank == 4 and widths[0] == widths[3] == (0, 0) and tensor.dtype == FLOAT
         is_layer = is_border and all(map(is_fixed, widths))

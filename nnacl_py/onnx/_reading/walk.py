@@ -14,6 +14,7 @@ from .values import UnsupportedError, Value, as_tensor, is_constant, require
 LOST = object()  # what follows from an unsupported node, so that the walk can find the others
 DEEPEST_TRAINED = 20  # how many nodes a trained constant may be folded through
 OF_SIZES_ALONE = ("Shape", "Size")
+OF_CONSTANTS_ALONE = ("Cos", "Sin")
 
 
 def _results(node: Node) -> list[Value]:
@@ -46,6 +47,8 @@ def _note_trained(context: Context, proto: onnx.NodeProto) -> None:
 
 def _evaluate(context: Context, proto: onnx.NodeProto) -> dict[str, Any]:
     require(operator_of(proto) in OPERATORS, "")
+    reads_data = not context.survey.data.isdisjoint(proto.input)
+    require(not (reads_data and proto.op_type in OF_CONSTANTS_ALONE), "other than of constants")
     if missing := [name for name in proto.input if name and name not in context.values]:
         raise ValueError(f"no earlier node gives its input {missing[0]}")
     inputs = [context.values[name] if name else None for name in proto.input]
