@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnacl_py as nn
+from nnacl_py._model.restoring import BUILTIN
 
 from .layer_cases import CASES, case_model, each_case, randomized
 from .support import Scale, assert_close
@@ -50,7 +51,7 @@ def test_every_layer_goes_out_and_comes_back(case, rng, tmp_path):
 
 def test_the_cases_cover_every_layer(rng):
     covered = {type(layer) for case in CASES for layer in case_model(case, rng)[0].layers}
-    assert covered == set(nn._model.restoring.BUILTIN.values())
+    assert covered == set(BUILTIN.values())
 
 
 @given(

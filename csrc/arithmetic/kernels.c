@@ -93,25 +93,15 @@ static void elementwise(const Elementwise *op) {
 }
 
 // Lanes past the end repeat the first, lest they leave the range of the integers.
-INLINE void ramp_of(const bool integers, Ramp line, size_t first, float *y, size_t length) {
+static void ramp(Ramp line, size_t first, float *y, size_t length) {
   EACH_VECTOR(i, n, length, {
     dvec index = CONVERT(dvec, vec_lane_numbers() & vec_first_lanes(n)) + (double)(first + i);
     dvec values = line.start + index * line.step;
-    vec_store_n(y + i, integers ? (vec)CONVERT(ivec, values) : CONVERT(vec, values), n);
+    // With ?:, GCC 12 can take the two conversions for one.
+    vec result = CONVERT(vec, values);
+    if (line.integers) result = (vec)CONVERT(ivec, values);
+    vec_store_n(y + i, result, n);
   });
-}
-
-// Apart, since GCC 12 takes two conversions of one vector for the same, whatever their types.
-NOINLINE void integer_ramp(Ramp line, size_t first, float *y, size_t length) {
-  ramp_of(true, line, first, y, length);
-}
-
-static void ramp(Ramp line, size_t first, float *y, size_t length) {
-  if (line.integers) {
-    integer_ramp(line, first, y, length);
-  } else {
-    ramp_of(false, line, first, y, length);
-  }
 }
 
 DEFINE_KERNELS(arithmetic) = {elementwise, ramp};
