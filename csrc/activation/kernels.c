@@ -84,7 +84,7 @@ INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec
     case ACTIVATION_SOFTPLUS:
       return dy * vec_sigmoid(x);
     case ACTIVATION_GELU_TANH:
-      x = vec_clamp(x, -20, 20);  // flat from there on, and the cube cannot overflow
+      x = vec_clamp(x, -20, 20);           // flat from there on, and the cube cannot overflow
       gate = gelu_tanh_gate(-vec_abs(x));  // 1 - gate would cancel
       slope = x * vec_fma(x * x, vec_splat(3 * GELU_B), vec_splat(GELU_A));
       return dy * vec_fma(slope, gate * (1 - gate), vec_select(x > 0, 1 - gate, gate));

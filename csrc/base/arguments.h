@@ -103,19 +103,19 @@ typedef struct {
 #define DESCRIBE_ARGUMENT(Type, name) {#name, offsetof(Arguments, name), Type##_FIELD},
 
 // Opens the operation's function, in which `call` and `args` are defined.
-#define OPERATION(name, ARGUMENTS)                                                           \
-  typedef struct {                                                                           \
-    ARGUMENTS(DECLARE_ARGUMENT)                                                              \
-  } name##_arguments;                                                                        \
-  static void run_##name(Call *, const name##_arguments *);                                  \
-  static void run_untyped_##name(Call *call, const void *args) { run_##name(call, args); }   \
-  const Operation *nnacl_op_##name(void) {                                                   \
-    typedef name##_arguments Arguments;                                                      \
-    static const Field fields[] = {ARGUMENTS(DESCRIBE_ARGUMENT)};                            \
-    static const Operation operation = {#name, run_untyped_##name, sizeof(Arguments),        \
-                                        sizeof fields / sizeof *fields, fields};             \
-    return &operation;                                                                       \
-  }                                                                                          \
+#define OPERATION(name, ARGUMENTS)                                                         \
+  typedef struct {                                                                         \
+    ARGUMENTS(DECLARE_ARGUMENT)                                                            \
+  } name##_arguments;                                                                      \
+  static void run_##name(Call *, const name##_arguments *);                                \
+  static void run_untyped_##name(Call *call, const void *args) { run_##name(call, args); } \
+  const Operation *nnacl_op_##name(void) {                                                 \
+    typedef name##_arguments Arguments;                                                    \
+    static const Field fields[] = {ARGUMENTS(DESCRIBE_ARGUMENT)};                          \
+    static const Operation operation = {#name, run_untyped_##name, sizeof(Arguments),      \
+                                        sizeof fields / sizeof *fields, fields};           \
+    return &operation;                                                                     \
+  }                                                                                        \
   static void run_##name(Call *call, const name##_arguments *args)
 
 // The data of a buffer argument, which must have this length unless it is absent.

@@ -318,7 +318,8 @@ static void choose_prefetches(Tasks *job) {
 static void multiply_chunks(Call *call, Tasks *job) {
   // Like the chunks, the blocks' depth settles the order of the sums.
   job->chunks = depth_chunks(&job->all);
-  const size_t deepest = job->all.a.across == 1 ? BLOCK_DEPTH : PACKED_A_DEPTH;
+  // A product far deeper than tall is mostly a weight gradient, whose a is transposed.
+  const size_t deepest = job->all.depth / 4 > job->all.rows ? PACKED_A_DEPTH : BLOCK_DEPTH;
   job->block_depth = even_piece(divide_up(job->all.depth, job->chunks), deepest, 16);
   if (job->chunks > 1)
     job->chunk_sums = nnacl_scratch(call, job->chunks * result_length(&job->all));

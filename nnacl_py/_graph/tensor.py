@@ -206,11 +206,12 @@ class Parameter(Stored):
     @property
     def value(self) -> Array:
         self.loans += 1
-        if (lent := self._lent()) is None:
-            lent = np.asarray(self.array.data)  # views have this as their base, not the owner
-            self._lent = weakref.ref(lent)
-        self._kept = lent
-        return lent
+        if (kept := self._kept) is None:
+            if (base := self._lent()) is None:
+                base = np.asarray(self.array.data)  # the base of all its views, unlike the owner
+                self._lent = weakref.ref(base)
+            kept = self._kept = base[...]
+        return kept
 
     def is_lent(self) -> bool:
         self._kept = None
