@@ -109,7 +109,7 @@ static Axis output_axis(const Axis *windows, size_t extent) {
   return forward_axis(extent, windows->count, windows->stride, windows->stride, 1, 0);
 }
 
-static void cut_into_tasks(WinogradBackward *job) {
+static void cut_into_tasks(const Call *call, WinogradBackward *job) {
   Tiling *t = &job->tiling;
   job->x_piece = t->dest_c, job->dy_piece = t->source_c;
   if (!job->data.dx) {
@@ -124,6 +124,10 @@ static void cut_into_tasks(WinogradBackward *job) {
   job->chunks =
       nnacl_pixel_chunks(job->forward.groups * job->x_pieces * job->dy_pieces,
                          size_min(t->blocking.blocks, sweep_pixels(&t->windows) / CHUNK_TILES));
+  if (job->data.dx) return;
+  job->x_piece = piece_for_threads(
+      call, job->x_piece, job->chunks * job->forward.groups * job->x_pieces * job->dy_pieces);
+  job->x_pieces = divide_up(t->dest_c, job->x_piece);
 }
 
 void nnacl_winograd_backward(Call *call, const Sweep *s, BackwardData data) {
@@ -134,7 +138,7 @@ void nnacl_winograd_backward(Call *call, const Sweep *s, BackwardData data) {
   const Tiling *t = &job.tiling;
   job.x_tiles.h = output_axis(&t->windows.h, s->h.source);
   job.x_tiles.w = output_axis(&t->windows.w, s->w.source);
-  cut_into_tasks(&job);
+  cut_into_tasks(call, &job);
   job.data = nnacl_backward_chunks(call, s, job.chunks, data);
   if (data.dx) job.u = nnacl_transformed_weights(call, t, data.weights);
 

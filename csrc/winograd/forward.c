@@ -94,7 +94,8 @@ static void share_weights(Call *call, Winograd *job, size_t *workspace) {
   const size_t tile_floats =
       t->planes * (round_up(t->source_c, STRIP_CHANNELS) + round_up(t->dest_c, STRIP_CHANNELS));
   t->blocking = nnacl_blocking(&t->windows, size_max(BLOCK_FLOATS / tile_floats, FEWEST_TILES));
-  job->depth_piece = t->source_c, job->column_piece = t->dest_c;
+  job->depth_piece = t->source_c;
+  job->column_piece = piece_for_threads(call, t->dest_c, t->blocking.blocks * t->pixels.groups);
   job->u = nnacl_transformed_weights(call, t, job->data.weights);
   job->v = nnacl_strips(t->blocking.pixels, t->source_c);
   job->operand_at = workspace_floats(workspace, planes_floats(t, job->v));

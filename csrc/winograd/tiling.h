@@ -30,6 +30,14 @@ static inline Planes planes_at(Planes planes, float *data, size_t tile, size_t c
   return planes;
 }
 
+// Narrows a piece of the result's channels, if that gives idle threads a task. It changes no bits.
+static inline size_t piece_for_threads(const Call *call, size_t piece, size_t tasks) {
+  const size_t threads = call->planning ? 1 : (size_t)nnacl_get_num_threads();
+  const size_t narrowest = 2 * STRIP_CHANNELS,
+               splits = size_min(threads / tasks, piece / narrowest);
+  return splits > 1 ? round_up(divide_up(piece, splits), STRIP_CHANNELS) : piece;
+}
+
 // The workspace that the two transforms below need.
 size_t nnacl_tiles_workspace(const Tiling *t, const Sweep *tiles, size_t channels);
 size_t nnacl_taps_workspace(const Tiling *t);
