@@ -134,10 +134,11 @@ static void point_at_panels(const Kernels *kernels, const float *packed, size_t 
 }
 
 // Packing is a waste if b is read only once or twice, or is laid out almost like a panel already.
+// A narrow panel of a wider b would crowd a few sets of the cache.
 static bool reads_in_place(const Kernels *kernels, Matrix b, size_t rows, size_t columns) {
   return b.across == 1 && columns % kernels->lanes == 0 &&
          (rows <= STRIP_ROWS || b.down <= NARROW_COLUMNS ||
-          (rows <= FEW_ROWS && b.down <= NEAR_STRIDE));
+          (rows <= FEW_ROWS && b.down <= NEAR_STRIDE && kernels->panel >= NARROW_COLUMNS));
 }
 
 static void supply_b(const Tasks *job, Matrix b, Block block, float *workspace,
