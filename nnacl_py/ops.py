@@ -343,5 +343,9 @@ def bias_grad(dy: Any, *, out: Array | None = None) -> Array:
     dy = float_array("dy", dy)
     if dy.ndim == 0:
         raise ValueError("dy must have at least one axis")
-    sizes = {"samples": 1, "rows": math.prod(dy.shape[:-1]), "columns": dy.shape[-1]}
-    return _run("sum", sizes, "y", dy.shape[-1:], out, x=dy)
+    sizes: dict[str, Any] = {
+        "samples": 1,
+        "rows": math.prod(dy.shape[:-1]),
+        "columns": dy.shape[-1],
+    }
+    return _run("reduce", sizes | {"kind": "sum", "integers": False}, "y", dy.shape[-1:], out, x=dy)

@@ -30,7 +30,6 @@
   X(layer_norm_grad)         \
   X(softmax)                 \
   X(softmax_grad)            \
-  X(sum)                     \
   X(binary)                  \
   X(integer_binary)          \
   X(compare)                 \

@@ -1,6 +1,5 @@
 #include "norm/sum.h"
 
-#include "net/operations.h"
 #include "norm/kernels.h"
 
 enum {
@@ -55,17 +54,4 @@ void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sum
   if (chunks == 1) return;
   nnacl_sum_columns(call, (ColumnTerms){.x = job.sums, .rows = chunks, .columns = width}, samples,
                     sums);
-}
-
-#define SUM(X)       \
-  X(size_t, samples) \
-  X(size_t, rows)    \
-  X(size_t, columns) \
-  X(Floats, x)       \
-  X(FloatsOut, y)
-OPERATION(sum, SUM) {
-  ColumnTerms terms = {.x = BUFFER(x, size_mul3(args->samples, args->rows, args->columns)),
-                       .rows = args->rows,
-                       .columns = args->columns};
-  nnacl_sum_columns(call, terms, args->samples, BUFFER(y, size_mul(args->samples, args->columns)));
 }

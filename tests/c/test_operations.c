@@ -87,7 +87,6 @@ static const char *const CASES[] = {
     "layer_norm_grad rows=r columns=c dy=r*c weight=c normal=r*c inverses=r dbias=c",
     "softmax rows=r columns=c logarithm=f x=r*c y=r*c",
     "softmax_grad rows=r columns=c logarithm=f dy=r*c y=r*c dx=r*c",
-    "sum samples=2 rows=r columns=c x=2*r*c y=2*c",
 
     "matmul batch=2 rows=r depth=3 columns=c a_strides=3*r,3,1 b_strides=0,c,1"
     " clamp=0,6 a=6*r:loose b=3*c:loose bias=c addend=2*r*c y=2*r*c",
