@@ -106,5 +106,5 @@ def draw_chart(results: dict[str, Any], path: Path) -> None:
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("Speed of a training step over PyTorch's (dashed)")
-    axes.set_title(results["machine"], fontsize=9)
+    figure.suptitle(results["machine"], fontsize=9)
     figure.savefig(path, dpi=110)
