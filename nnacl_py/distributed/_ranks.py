@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import sys
+import time
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ _LEAVING, _SAVING = -1, -2
 # MPI has about 2,000 communicators to give, and freeing one takes all ranks at once. So a group's
 # channels are reused in turn; there are several, for threads that train side by side.
 CHANNELS_PER_GROUP = 32
+
+# A launcher that hears of an abort drops the output that it has not forwarded yet.
+_SECONDS_TO_FORWARD_OUTPUT = 1
 
 
 def mpi() -> Any:
@@ -32,6 +36,7 @@ def mpi() -> Any:
 def abort(message: str) -> None:
     sys.stdout.flush()
     print(f"rank {mpi().COMM_WORLD.rank}: {message}", file=sys.stderr, flush=True)
+    time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
     mpi().COMM_WORLD.Abort(1)
 
 
