@@ -87,7 +87,7 @@ def test_links_and_paths_lead_somewhere(page):
 
 
 def test_the_docs_name_everything():
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = "".join(page.read_text() for page in PAGES)
     names = [
         *nn.__all__,
         *nn.ops.__all__,
