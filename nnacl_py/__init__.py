@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         distributed,
         functional,
         layers,
+        lora,
         losses,
         models,
         onnx,
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from ._graph.tensor import Input, Tensor
     from ._model.model import Model, Sequential
     from ._model.restoring import load_model
+    from ._predicting.predictor import Predictor
+    from ._pretrained.generating import generate
+    from ._pretrained.loading import from_pretrained
     from ._training.fitting import DivergenceError
     from ._training.trainer import Trainer
     from .layers import (
@@ -94,6 +98,7 @@ __all__ = [
     "Multiply",
     "PReLU",
     "Pad",
+    "Predictor",
     "Reshape",
     "Sequential",
     "Softmax",
@@ -107,11 +112,14 @@ __all__ = [
     "__version__",
     "data",
     "distributed",
+    "from_pretrained",
     "functional",
+    "generate",
     "get_num_threads",
     "isa",
     "layers",
     "load_model",
+    "lora",
     "losses",
     "models",
     "onnx",
@@ -125,12 +133,15 @@ __all__ = [
 # A name loads its module on first use, so a program pays only for what it needs.
 _MODULES = (
     *("data", "distributed", "functional", "layers", "losses", "models", "onnx", "ops"),
-    *("optimizers", "primitives", "schedules"),
+    *("lora", "optimizers", "primitives", "schedules"),
 )
 _HOMES = {
     # By way of the model's module, which gives tensors their operators.
     **dict.fromkeys(("Input", "Model", "Sequential", "Tensor"), "_model.model"),
     "load_model": "_model.restoring",
+    "from_pretrained": "_pretrained.loading",
+    "generate": "_pretrained.generating",
+    "Predictor": "_predicting.predictor",
     "Trainer": "_training.trainer",
     "DivergenceError": "_training.fitting",
     **dict.fromkeys(("BinaryCrossEntropy", "GraphLoss", "Huber"), "losses"),
