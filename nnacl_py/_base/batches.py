@@ -89,6 +89,17 @@ def is_cheap_to_read(data: Any) -> bool:
     return all(part is None or hasattr(part, "__array__") for part in parts)
 
 
+def shuffled_rows(data: Any, seed: int, epoch: int, batch_size: int) -> Array:
+    """An epoch's order. A data set may choose it, to put texts of similar length in one batch.
+
+    Its ``_epoch_order(rng, batch_size)`` must depend on nothing else, or resuming is not exact.
+    """
+    rng = np.random.default_rng([seed, epoch])
+    if hasattr(type(data), "_epoch_order"):
+        return data._epoch_order(rng, batch_size)
+    return rng.permutation(len(data))
+
+
 def batch_ranges(start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
     """A last batch of one row joins the one before, since batch norm cannot train on it."""
     while start < end:

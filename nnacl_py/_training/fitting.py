@@ -12,7 +12,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
-from .._base.batches import batch_ranges, is_cheap_to_read
+from .._base.batches import batch_ranges, is_cheap_to_read, shuffled_rows
 from .._files.container import PathLike, check_saveable
 from . import advice, classes
 from .progress import progress_report
@@ -191,7 +191,7 @@ class Fit:
                 position.rows_done, position.loss_sum = 0, 0.0
         order = np.arange(rows)
         if self.shuffle:
-            np.random.default_rng([trainer._seed, position.epoch]).shuffle(order)
+            order = shuffled_rows(self.x, trainer._seed, position.epoch, self.batch_size)
         with progress_report(self.progress, title, rows, position.rows_done) as report:
             for start, end in batch_ranges(position.rows_done, rows, self.batch_size):
                 self._train_on(order[start:end])
