@@ -280,3 +280,26 @@ def test_a_summary_names_the_free_size_that_does_not_fit():
     with pytest.raises(ValueError, match="free_size=64"):
         model.summary()
     assert "free axes of 9" in model.summary(free_size=9, show=False)
+
+
+class Ends(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.input, self.output = {"dense": nn.Dense(4)}, nn.Dense(2)
+
+    def call(self, x):
+        return self.output(self.input["dense"](x))
+
+
+def test_inner_layers_may_be_called_input_and_output(tmp_path, rng):
+    layer, x = Ends(), rng.random((3, 5))
+    model = nn.Sequential([layer], (5,))
+    assert list(model.params)[::2] == ["ends.input.dense.weight", "ends.output.weight"]
+    y, dx = run_bare(layer, x)
+    assert_close(y, model.forward(x, training=True))
+    assert_close(dx, model.backward(np.ones((3, 2)), input_grad=True))
+    twin = pickle.loads(pickle.dumps(layer))
+    assert_close(run_bare(twin, x)[0], y)
+    model.save(tmp_path / "model")
+    loaded = nn.load_model(tmp_path / "model")
+    assert loaded.get_layer("ends").output is loaded.get_layer("ends.output")

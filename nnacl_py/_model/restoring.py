@@ -53,6 +53,10 @@ class SavedLayer(Layer):
     def _inner_layers(self) -> dict[str, TrainableFunction]:
         return dict(self._parts)  # a file lists them at every depth
 
+    # The base class has these names too, so __getattr__ would never be asked for them.
+    input = property(lambda self: self._parts.get("input"))
+    output = property(lambda self: self._parts.get("output"))
+
     def __getattr__(self, name: str) -> Any:
         parts = vars(self).get("_parts", {})
         return parts[name] if name in parts else object.__getattribute__(self, name)

@@ -126,6 +126,9 @@ class CompiledLayer(TrainableFunction):
         with contextlib.suppress(ValueError):  # a batch norm may be unable to train on this shape
             binding.plan(self, self._mode(True))
 
+    def _bound(self) -> tuple[list[Array], Array | None]:
+        return (self._binding.inputs, self._binding.output) if self._binding else ([], None)
+
     def _bind_forward(self, input: Any, output: Array, seed: int) -> None:
         binding = _Binding(input, output, seed)
         binding.plan(self, self._mode(False))

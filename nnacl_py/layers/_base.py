@@ -179,17 +179,15 @@ class TrainableFunction:
 
     def configureBackward(self, input: Any, back_prop_input: Any, back_prop_output: Array) -> None:
         """Bind dx and dy. ``input`` is the one from :meth:`configure`; dx may be None."""
-        if self.output is None:
+        bound, output = self._bound()
+        if output is None:
             raise RuntimeError("configure() must come before configureBackward()")
         inputs = _labelled("input", input)
         for name, array in inputs.items():
             _check_bindable(name, array, writable=False, takes_integers=self._takes_integers)
-        bound = as_list(self.input)
         if len(inputs) != len(bound) or not all(map(_same_memory, inputs.values(), bound)):
             raise ValueError("input must be what was given to configure()")
-        _check_bindable(
-            "back_prop_output", back_prop_output, writable=False, shape=self.output.shape
-        )
+        _check_bindable("back_prop_output", back_prop_output, writable=False, shape=output.shape)
         given = {} if back_prop_input is None else _labelled("back_prop_input", back_prop_input)
         if back_prop_input is not None and len(given) != len(bound):
             raise ValueError(f"back_prop_input must have one array for each of {len(bound)} inputs")
@@ -198,7 +196,7 @@ class TrainableFunction:
             if dx is not None:
                 _check_bindable(name, dx, writable=True, shape=x.shape)
         results["back_prop_output"] = back_prop_output
-        _check_disjoint(results, inputs | {"output": self.output} | dict(self.params))
+        _check_disjoint(results, inputs | {"output": output} | dict(self.params))
         self._bind_backward(back_prop_input, back_prop_output)
 
     def configure_backward(self, *args: Any, **kwargs: Any) -> None:
@@ -224,11 +222,8 @@ class TrainableFunction:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the weights but is bound to nothing."""
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if key not in (*_numpy.BOUND_ARRAYS, "_binding")
-        }
+        dropped = {*_numpy.BOUND_ARRAYS, "_binding"} - set(self._parts_named_as_arrays())
+        return {key: value for key, value in vars(self).items() if key not in dropped}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -309,8 +304,15 @@ class TrainableFunction:
         """All the layers that are part of this one, by their paths."""
         return {}
 
+    def _parts_named_as_arrays(self) -> dict[str, Any]:
+        """Inner layers may be called ``input`` or ``output``, and then keep those attributes."""
+        return {}
+
+    def _bound(self) -> tuple[list[Array], Array | None]:
+        return as_list(self.input), self.output
+
     def _bind_forward(self, input: Any, output: Array, seed: int) -> None:
-        self.input, self.output = input, output
+        vars(self).update({"input": input, "output": output} | self._parts_named_as_arrays())
         self.back_prop_input = self.back_prop_output = None
 
     def _bind_backward(self, back_prop_input: Any, back_prop_output: Array) -> None:

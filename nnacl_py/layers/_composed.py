@@ -18,7 +18,6 @@ from .._graph.tensor import Parameter, Tensor, Type
 from ._bare import CompiledLayer
 from ._base import TrainableFunction, as_list, shapes_to_build
 from ._building import ResultOf, build_layers, layers_of
-from ._numpy import BOUND_ARRAYS
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
@@ -167,8 +166,12 @@ class Layer(CompiledLayer):
         self._initial, self._built = None, True
 
     def _attributes(self) -> Mapping[str, Any]:
-        own = (*BOUND_ARRAYS, "_parameters", "_bare_parts", "_shape_to_build")
+        own = ("_parameters", "_bare_parts", "_shape_to_build")
         return {key: value for key, value in vars(self).items() if key not in own}
+
+    def _parts_named_as_arrays(self) -> dict[str, Any]:
+        values = {key: vars(self).get(key) for key in ("input", "output")}
+        return {key: value for key, value in values.items() if any(_held_layers(key, value, set()))}
 
     def _inner_layers(self) -> dict[str, TrainableFunction]:
         return dict(_held_layers("", self, set()))
