@@ -72,6 +72,9 @@ class Bundle:
     def __len__(self) -> int:
         return self._rows
 
+    def _origins(self) -> list[Any]:
+        return [part for part in self.parts if part is not None]
+
     def __getitem__(self, rows: Any) -> Any:
         return self._structure.build([part if part is None else part[rows] for part in self.parts])
 

@@ -1,5 +1,6 @@
 """A folder of photos, one subfolder to a class."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,9 +10,8 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
-from .._base.checks import Shape
-from .._base.extras import needs_extra
 from .._files.container import PathLike, checked_path
+from ._photos import CACHE_BYTES, Photos
 
 # HEIC needs a Pillow plug-in. It is listed so that such photos are an error rather than left out.
 EXTENSIONS = (
@@ -61,29 +61,40 @@ def _checked_classes(classes: Any) -> list[str]:
     return names
 
 
-class ImageFolder:
+class ImageFolder(Photos):
     """A lazy ``x`` for ``fit``: indexing reads the images, as uint8 RGB.
 
     Each is turned upright by its EXIF tag, laid on white if it is transparent, scaled to cover
-    ``size`` (an integer or ``(height, width)``) and cropped in the middle. Hidden files and files
-    that are not images are ignored.
+    ``size`` and cropped in the middle. Hidden files and files that are not images are ignored.
 
-    ``classes`` fixes the numbering. Give a validation folder the training folder's: a class may
-    then be absent or empty, and images of any other class are an error.
+    Parameters
+    ----------
+    folder : has one subfolder for each class.
+    size : an integer or ``(height, width)``.
+    classes : fixes the numbering. Give a validation folder the training folder's: a class may
+        then be absent or empty, and images of any other class are an error.
+    cache_bytes : the memory for images that have been read, which are not read again. 512 MiB
+        hold 3,500 of 224×224.
 
     Attributes
     ----------
     classes : as given, or else the subfolders' names, sorted.
     labels : each image's index into ``classes``.
     paths : each image's file.
+
+    >>> photos = ImageFolder("photos", 96)
+    >>> trainer.fit(Normalized(photos), photos.labels, epochs=10)
     """
 
     def __init__(
-        self, folder: PathLike, size: int | Sequence[int], *, classes: Sequence[str] | None = None
+        self,
+        folder: PathLike,
+        size: int | Sequence[int],
+        *,
+        classes: Sequence[str] | None = None,
+        cache_bytes: int = CACHE_BYTES,
     ) -> None:
-        with needs_extra("images", "Pillow"):
-            import PIL.Image  # noqa: F401
-        self.size = checks.pair("size", size)
+        super().__init__([], size, cache_bytes=cache_bytes)
         names = subfolders(checked_path(folder))
         self.classes = names if classes is None else _checked_classes(classes)
         if not names:
@@ -106,24 +117,15 @@ class ImageFolder:
         self.labels = np.repeat(np.arange(len(images)), [len(paths) for paths in images])
 
     @property
-    def shape(self) -> Shape:
-        return (len(self), *self.size, 3)
-
-    @property
     def _labelled_folder(self) -> "ImageFolder":
         return self
 
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, index: Any) -> Array:
-        from ._images import read_image
-
-        rows = np.arange(len(self))[index]
-        batch = np.empty((*rows.shape, *self.shape[1:]), np.uint8)
-        for place in np.ndindex(rows.shape):
-            batch[place] = read_image(self.paths[rows[place]], self.size)
-        return batch
+    def _subset(self, rows: Array) -> "ImageFolder":
+        """It shares this folder's cache, and so its limit."""
+        part = copy.copy(self)
+        part.paths, part.labels = [self.paths[row] for row in rows], self.labels[rows]
+        part._cache = self._cache
+        return part
 
     def __repr__(self) -> str:
         return f"<ImageFolder of {len(self)} images of {self.size} in {len(self.classes)} classes>"

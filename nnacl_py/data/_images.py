@@ -1,6 +1,9 @@
 """One image file as upright 8-bit RGB. Needs Pillow."""
 
+import contextlib
+import os
 import struct
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -78,20 +81,30 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def read_image(path: str, size: Pair) -> Array:
-    with open(path, "rb") as file:
-        try:
-            stored = Image.open(file)
-            stored.draft(None, (2 * max(size),) * 2)  # JPEG decodes much faster at a lower scale
-            stored.load()  # turns a TIFF and drops its tag, so the tag is read afterwards
-            image, turn = _rgb(stored), _turn(stored)
-            if turn is not None:
-                image = image.transpose(turn)
-            return np.asarray(ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR))
-        except (*DAMAGE, RuntimeError, Image.DecompressionBombError) as error:
-            cause = (
-                "Pillow does not know its format"
-                if isinstance(error, Image.UnidentifiedImageError)
-                else error
-            )
-            raise ValueError(f"cannot read the image {path}: {cause}") from error
+@contextlib.contextmanager
+def _blaming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE, RuntimeError, Image.DecompressionBombError) as error:
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        cause = "Pillow does not know its format" if unknown else error
+        raise ValueError(f"cannot read the image {source}: {cause}") from error
+
+
+def _fitted(stored: Image.Image, size: Pair) -> Array:
+    stored.load()  # turns a TIFF and drops its tag, so the tag is read afterwards
+    image, turn = _rgb(stored), _turn(stored)
+    if turn is not None:
+        image = image.transpose(turn)
+    return np.asarray(ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR))
+
+
+def read_image(source: str | os.PathLike[str] | Image.Image, size: Pair) -> Array:
+    """From a file, or from a caller's image, which stays as it is."""
+    if isinstance(source, Image.Image):
+        with _blaming(source):
+            return _fitted(source, size)
+    with open(source, "rb") as file, _blaming(source):
+        stored = Image.open(file)
+        stored.draft(None, (2 * max(size),) * 2)  # JPEG decodes much faster at a lower scale
+        return _fitted(stored, size)

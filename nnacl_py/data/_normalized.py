@@ -7,8 +7,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array, float_array, real_array
-from .._base.batches import indexable
-from .._base.checks import Shape
+from ._view import View
 
 # What torchvision's and timm's ImageNet weights expect, for pixels from 0 to 255.
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -48,39 +47,30 @@ def _scale_mismatch(batch: Array, mean: Array, std: Array) -> str | None:
     return None
 
 
-class Normalized:
+class Normalized(View):
     """A lazy ``(x - mean) / std``, in float32.
 
-    ``mean`` and ``std`` are numbers or one value per channel; three values turn grey images into
-    RGB. ``size`` also resizes images, by linear interpolation. Statistics for pixels from 0 to 1
-    on pixels from 0 to 255, or the reverse, give a warning when rows are first read.
+    Statistics for pixels from 0 to 1 on pixels from 0 to 255, or the reverse, give a warning when
+    rows are first read.
+
+    Parameters
+    ----------
+    x : an array or another data set.
+    mean, std : numbers, or one value per channel. Three values turn grey images into RGB.
+    size : also resizes images, by linear interpolation.
+
+    >>> pixels = Normalized(ImageFolder("photos", 224), IMAGENET_MEAN, IMAGENET_STD)
     """
 
     def __init__(
         self, x: Any, mean: Any = 0, std: Any = 255, *, size: int | Sequence[int] | None = None
     ) -> None:
-        self._x = indexable("x", x)
+        super().__init__(x)
         self._mean, self._std = float_array("mean", mean), float_array("std", std)
         self._size = None if size is None else checks.pair("size", size)
         if not (np.isfinite(self._mean).all() and (self._std > 0).all()):
             raise ValueError("mean must be finite, and std above 0")
         self._scale_checked = False
-
-    @property
-    def classes(self) -> Any:
-        """Those of ``x``, where it has them."""
-        return self._x.classes
-
-    @property
-    def shape(self) -> Shape:
-        return (len(self), *self[np.arange(min(len(self), 1))].shape[1:])
-
-    @property
-    def _labelled_folder(self) -> Any:
-        return getattr(self._x, "_labelled_folder", None)
-
-    def __len__(self) -> int:
-        return len(self._x)
 
     def __getitem__(self, index: Any) -> Array:
         stored = real_array("x", self._x[index])
@@ -99,4 +89,11 @@ class Normalized:
             if batch.ndim < 3:
                 raise ValueError(f"size needs images, but x gave shape {batch.shape}")
             batch = _resampled(_resampled(batch, -2, self._size[1]), -3, self._size[0])
-        return (batch - self._mean) / self._std
+        if batch.ndim < 3:
+            return (batch - self._mean) / self._std
+        # With a whole line of each, NumPy's inner loop is longer than three channels.
+        line = np.broadcast_shapes(batch.shape[-2:], self._mean.shape, self._std.shape)
+        mean, std = (np.broadcast_to(a, line).copy() for a in (self._mean, self._std))
+        scaled = batch - mean
+        scaled /= std
+        return scaled
