@@ -2,10 +2,19 @@
 
 from collections import Counter
 
-from .._base.tables import format_table
+from .._base.tables import Table
 from .._compiler.plan import Plan
 from ..layers._building import WeightOf, layers_of
 from .network import Network
+
+
+class Summary(str):
+    """The text, which a notebook shows as a table."""
+
+    _html = ""
+
+    def _repr_html_(self) -> str:
+        return self._html
 
 
 def _megabytes(floats: int) -> str:
@@ -40,10 +49,13 @@ def summarize(
         for frozen in (True, False)
     )
     sizes = f"batch {free[0]}" + (f", with free axes of {free[1]}" if free[1:] else "")
-    return (
-        f"{format_table([header, *_rows(network, flops)], 3)}\n\n"
-        f"Parameters: {total:,} ({_megabytes(total)}), of which {trainable:,} trainable\n"
-        f"Forward FLOPs per row, in convolutions and dense layers: {flops.total():,}\n"
+    notes = [
+        f"Parameters: {total:,} ({_megabytes(total)}), of which {trainable:,} trainable",
+        f"Forward FLOPs per row, in convolutions and dense layers: {flops.total():,}",
         f"Planned activation memory at {sizes}: {_megabytes(training_floats)} to train, "
-        f"{_megabytes(prediction.layout.size)} to predict"
-    )
+        f"{_megabytes(prediction.layout.size)} to predict",
+    ]
+    table = Table([header, *_rows(network, flops)], 3, notes)
+    summary = Summary(table.as_text())
+    summary._html = table.as_html()
+    return summary

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._base.tables import format_table
+from .._base.tables import Table, Tabular
 
 
 class LayerTime(NamedTuple):
@@ -18,7 +18,7 @@ class LayerTime(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Profile:
+class Profile(Tabular):
     """Where a training step's time goes. Fused layers count under the one that does the work."""
 
     layers: tuple[LayerTime, ...]
@@ -27,7 +27,7 @@ class Profile:
     def seconds(self) -> float:
         return sum(layer.seconds for layer in self.layers)
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         _, forward, backward, flops = zip(*self.layers)
         total = LayerTime("(step)", sum(forward), sum(backward), sum(flops))
         rows = [("Layer", "Forward ms", "Backward ms", "GFLOP/s", "Share")]
@@ -44,4 +44,4 @@ class Profile:
                     f"{layer.seconds / total.seconds:.1%}",
                 )
             )
-        return format_table(rows, 1)
+        return Table(rows, 1)
