@@ -1,6 +1,7 @@
 """Arrays as users pass them, and as kernels need them."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -87,6 +88,15 @@ def aligned_copy(values: Array) -> Array:
     array = allocate(values.shape)
     array[...] = values
     return array
+
+
+def checksum(arrays: Iterable[Array], facts: object = None) -> int:
+    """Of the arrays' bytes, and of the ``repr`` of the facts."""
+    total = zlib.crc32(repr(facts).encode())
+    for array in arrays:
+        for part in [array] if array.flags.c_contiguous else array:  # no copy of a large view
+            total = zlib.crc32(np.ascontiguousarray(part).data, total)
+    return total
 
 
 def compute_into(

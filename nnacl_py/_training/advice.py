@@ -21,6 +21,13 @@ def warn_of_skipped_step() -> None:
     )
 
 
+def warn_of_spent_patience(epoch: int) -> None:
+    warn(
+        f"patience ran out at epoch {epoch}, so this fit trains no further; to go on, "
+        "give it more patience or none, change the learning rate, or thaw more layers"
+    )
+
+
 def _last_function(network: Network, output: Tensor) -> tuple[str | None, str]:
     """What is done last to an output's values, and how to be rid of that."""
     names = dict(zip(network.graph.nodes, network.node_names))

@@ -1,6 +1,7 @@
 """A trainer as JSON and tensors."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -17,12 +18,13 @@ from .._model.restoring import Classes, GraphReader, restore_model, restored_str
 from . import losses, optimizers, schedules
 from .graph_loss import MOST_TRACES, GraphLoss, LossGraph
 from .position import Position
-from .stepping import Stepper
+from .record import MOST_EPOCHS_KEPT, Fitter, Record, Watch
 
-_Trainer = TypeVar("_Trainer", bound=Stepper)
+_Trainer = TypeVar("_Trainer", bound=Fitter)
 
 # Each costs time that grows with the model, however little it adds to the file.
 MAX_OUTPUTS, MAX_LOSS_GRAPHS = 1024, 256
+KEPT = "optimizer/kept/"  # the weights that keep_best holds
 OPTIMIZER_STATE = {"velocity": "F32", "mean": "F32", "square": "F32", "steps": "I64"}
 PARTS: dict[str, Sequence[type]] = {
     "loss": (
@@ -109,7 +111,48 @@ def _restore_loss(entry: Any, file: SavedFile, custom: Classes, model: Model) ->
     return GraphLoss._from_graphs(graphs, **entry["config"])
 
 
-def describe_trainer(trainer: Stepper) -> Description:
+def _describe_record(record: Record, arrays: dict[str, Array]) -> dict[str, Any]:
+    """Adds the kept weights to ``arrays``. JSON has no NaN, so such metrics are left out."""
+    history = [{k: v for k, v in epoch.items() if math.isfinite(v)} for epoch in record.history]
+    watch = record.watch._asdict() if record.watch else None
+    if watch:
+        arrays |= {f"{KEPT}{key}": array for key, array in watch.pop("kept").items()}
+    return {"history": history, "batch_size": record.batch_size, "watch": watch}
+
+
+def _optional_count(name: str, value: Any) -> int | None:
+    return None if value is None else checks.integer(name, value, 0, 2**62)
+
+
+def _restore_watch(entry: dict[str, Any], file: SavedFile, model: Model) -> Watch:
+    loss = entry["best_loss"]
+    return Watch(
+        basis=checks.integer("basis", entry["basis"], 0, 2**32),
+        settings=checks.integer("settings", entry["settings"], 0, 2**32),
+        ending=_optional_count("ending", entry["ending"]),
+        best_loss=None if loss is None else checks.finite("best_loss", loss),
+        best_epoch=_optional_count("best_epoch", entry["best_epoch"]),
+        waited=checks.integer("waited", entry["waited"], 0, 2**62),
+        restored=checks.flag("restored", entry["restored"]),
+        kept={
+            key: file.read(f"{KEPT}{key}", array.shape)
+            for key, array in model._network.live_arrays().items()
+            if f"{KEPT}{key}" in file.unread
+        },
+    )
+
+
+def _restore_record(entry: dict[str, Any], file: SavedFile, model: Model) -> Record:
+    history = tuple(
+        {name: checks.finite(name, value) for name, value in epoch.items()}
+        | {"epoch": checks.integer("epoch", epoch["epoch"], 1, 2**62)}
+        for epoch in entry["history"][-MOST_EPOCHS_KEPT:]
+    )
+    watch = None if entry["watch"] is None else _restore_watch(entry["watch"], file, model)
+    return Record(history, _optional_count("batch_size", entry["batch_size"]), watch)
+
+
+def describe_trainer(trainer: Fitter) -> Description:
     trainer._objective.trace_for_saving()
     entries, arrays = trainer.model._described()
     arrays |= trainer._own_arrays()
@@ -124,6 +167,7 @@ def describe_trainer(trainer: Stepper) -> Description:
         "seed": trainer._seed,
         "position": dataclasses.asdict(trainer._position),
         "classes": trainer._classes,
+        "fit": _describe_record(trainer._record, arrays),
     }
     return Description(entries, arrays)
 
@@ -166,6 +210,8 @@ def restore_trainer(kind: type[_Trainer], file: SavedFile, custom: Classes) -> _
     )
     trainer.loss_weights = weights
     trainer._position = _restore_position(description["position"])
+    if (record := description.get("fit")) is not None:
+        trainer._record = _restore_record(record, file, model)
     if (classes := description.get("classes")) is not None:
         trainer._classes = [str(name) for name in classes]
     for key, parameter in model._network.parameters(frozen=True).items():

@@ -1,11 +1,7 @@
 """The loop over epochs: shuffling, progress, validation, checkpoints and Ctrl-C."""
 
-import contextlib
 import math
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +9,14 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array
 from .._base.batches import batch_ranges, is_cheap_to_read, shuffled_rows
+from .._base.reading import batches_of, gains_by_reading_ahead, is_random, read_rows, reading_for
 from .._files.container import PathLike, check_saveable
 from . import advice, classes
-from .progress import progress_report
-from .stepping import Stepper
+from .features import Features, frozen_features
+from .interrupts import Interrupts
+from .progress import progress_report, say
+from .record import Fitter
+from .watching import Watcher, trained_arrays
 
 Callback = Callable[[int, dict[str, float]], object]
 
@@ -32,39 +32,14 @@ class DivergenceError(FloatingPointError, ValueError):
     """The loss, the gradients or the weights stopped being finite during ``fit``."""
 
 
-class _Interrupts:
-    """Holds Ctrl-C back while the trainer's state is half changed."""
-
-    def __init__(self) -> None:
-        self._holding = False
-        self._held: list[FrameType | None] = []
-        self._handler: Any = signal.getsignal(signal.SIGINT)
-
-    @contextlib.contextmanager
-    def watched(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread() or not callable(self._handler):
-            yield
-            return
-        signal.signal(signal.SIGINT, self._receive)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, self._handler)
-
-    def _receive(self, number: int, frame: FrameType | None) -> None:
-        if self._holding:
-            self._held.append(frame)
-        else:
-            self._handler(number, frame)
-
-    def __enter__(self) -> None:
-        self._holding = True
-
-    def __exit__(self, *exception: object) -> None:
-        self._holding = False
-        if self._held:
-            frame, self._held = self._held[0], []
-            self._handler(signal.SIGINT, frame)
+def _check_labels_move_along(x: Any, y: Any) -> None:
+    if is_random(x) and not is_random(y) and hasattr(x, "shape") and hasattr(y, "shape"):
+        pixels = x.shape[1:3]
+        if tuple(y.shape[1:3]) == pixels and min(pixels) > 1:
+            raise ValueError(
+                "x is augmented, but y has a target for each pixel, which would stay behind; "
+                "wrap y in Augmented too, with the same arguments"
+            )
 
 
 class Fit:
@@ -72,7 +47,7 @@ class Fit:
 
     def __init__(
         self,
-        trainer: Stepper,
+        trainer: Fitter,
         x: Any,
         y: Any,
         batch_size: int,
@@ -81,6 +56,8 @@ class Fit:
         checkpoint: PathLike | None,
         progress: bool,
         callback: Callback | None,
+        patience: int | None = None,
+        keep_best: bool = False,
     ) -> None:
         self.trainer = trainer
         self.x, self.y = self._checked_data(x, y, "")
@@ -92,6 +69,8 @@ class Fit:
         ):
             raise TypeError("validation must be a pair (x, y)")
         self.validation = validation and self._checked_data(*validation, "validation ")
+        self.watcher = Watcher(trainer, self.validation, patience, keep_best)
+        _check_labels_move_along(self.x, self.y)
         self.classes = classes.of(self.x, self.y)
         if self.validation:
             classes.check_against_training(
@@ -103,20 +82,21 @@ class Fit:
         if checkpoint is not None:
             check_saveable(checkpoint, trainer._described().entries)
         self.checkpoint = checkpoint
-        self.interrupts = _Interrupts()
+        self.interrupts = Interrupts()
         self.last_batch: tuple[Any, Any] | None = None
+        self.features: Features | None = None
 
     def _checked_data(self, x: Any, y: Any, prefix: str) -> tuple[Any, Any]:
         trainer = self.trainer
         x, y = trainer._datasets(x, y, prefix)
         try:
-            _, free = trainer.model._ports.checked(x[np.arange(1)])
+            _, free = trainer.model._ports.checked(read_rows(x, np.arange(1)))
             values = sum(map(math.prod, trainer.model._ports.output_shapes(free)))
             chunk = max(TARGET_VALUES_PER_CHECK // max(values, 1), 1)
             # Lazy targets are checked as they come: reading them all may take as long as an epoch.
             for start, end in batch_ranges(0, len(y) if is_cheap_to_read(y) else 1, chunk):
                 trainer._objective.checked(
-                    y[np.arange(start, end)], (end - start, *free[1:]), start
+                    read_rows(y, np.arange(start, end)), (end - start, *free[1:]), start
                 )
         except ValueError as error:
             raise ValueError(f"{prefix}{error}") from None
@@ -134,14 +114,22 @@ class Fit:
     def shared_verdict(self, diverged: bool) -> bool:
         return diverged
 
-    def _train_on(self, rows: Array) -> None:
-        trainer, latest, own = self.trainer, self.trainer._latest, self.rows_to_read(rows)
-        self.last_batch = None  # lets it go before the next is read
-        self.last_batch = (self.x[own], self.y[own]) if len(own) else (own, own)
+    def shared_loss(self, loss: float) -> float:
+        """The validation loss that ``patience`` and ``keep_best`` go by."""
+        return loss
+
+    def _read(self, rows: Array) -> tuple[Any, Any]:
+        x, own = (self.features.x if self.features else self.x), self.rows_to_read(rows)
+        with reading_for((self.trainer._seed, self.trainer.epoch)):
+            return (x[own], self.y[own]) if len(own) else (own, own)
+
+    def _train_on(self, rows: Array, batch: tuple[Any, Any]) -> None:
+        trainer, latest = self.trainer, self.trainer._latest
+        step = self.features.stepper.step if self.features else self.step
         with trainer.model._lock, self.interrupts:
             latest.in_fit, latest.skipped = True, False
             try:
-                loss = self.step(*self.last_batch)
+                loss = step(*batch)
             finally:
                 latest.in_fit = False
             if not math.isfinite(loss):
@@ -155,19 +143,57 @@ class Fit:
         trainer, epochs = self.trainer, checks.integer("epochs", epochs, 0)
         history: dict[str, list[float]] = {"loss": []}
         last = trainer.epoch + epochs
-        if epochs:
-            self._check_schedule(epochs)
-            trainer._classes = self.classes
+        if not epochs:
+            if self.watcher.goes_on():
+                with trainer.model._lock:
+                    self.watcher.end()
+            return history
+        self._check_schedule(epochs)
+        trainer._classes = self.classes
         with self.interrupts.watched():
-            while trainer.epoch < last:
+            with trainer.model._lock, self.interrupts:
+                self.watcher.begin()
+            if self.watcher.is_out_of_patience:
+                advice.warn_of_spent_patience(trainer.epoch)
+            else:
+                self._compute_features()
+            while trainer.epoch < last and not self.watcher.is_out_of_patience:
                 metrics = self._epoch(f"epoch {trainer.epoch + 1}/{last}")
                 for name, value in metrics.items():
                     history.setdefault(name, []).append(value)
-                if self.callback is not None and asks_to_stop(
-                    self.callback(trainer.epoch, metrics)
-                ):
+                if self.callback is not None and self._stopped_by(self.callback, metrics, last):
                     break
+            if self.watcher.is_active:
+                self._end_watch()
         return history
+
+    def _compute_features(self) -> None:
+        self.features = None
+        if type(self).step is Fit.step:  # each of several ranks would compute all rows' features
+            x, validation = self.x, self.validation and self.validation[0]
+            self.features = frozen_features(
+                self.trainer, x, validation, self.batch_size, self.progress
+            )
+
+    def _stopped_by(self, callback: Callback, metrics: dict[str, float], last: int) -> bool:
+        features = self.features if self.trainer.epoch < last else None
+        before = features and features.fingerprint()
+        if asks_to_stop(callback(self.trainer.epoch, metrics)):
+            return True
+        if features and features.fingerprint() != before:
+            self._compute_features()
+        return False
+
+    def _end_watch(self) -> None:
+        trainer, watcher = self.trainer, self.watcher
+        with trainer.model._lock, self.interrupts:
+            watcher.note_settings()
+            if watcher.end() and self.checkpoint is not None:
+                trainer.save(self.checkpoint)
+        if self.progress and watcher.is_out_of_patience:
+            say(f"stopped after epoch {trainer.epoch}: val_loss no longer falls")
+        if self.progress and watcher.keep_best and trainer.best_epoch:
+            say(f"kept the weights of epoch {trainer.best_epoch}, whose val_loss was the lowest")
 
     def _check_schedule(self, epochs: int) -> None:
         trainer, position = self.trainer, self.trainer._position
@@ -185,20 +211,35 @@ class Fit:
 
     def _epoch(self, title: str) -> dict[str, float]:
         trainer, position, rows = self.trainer, self.trainer._position, len(self.x)
-        if (position.rows, position.shuffled) != (rows, self.shuffle):  # not the interrupted epoch
-            with trainer.model._lock, self.interrupts:
+        with trainer.model._lock, self.interrupts:
+            if (position.rows, position.shuffled) != (rows, self.shuffle):  # not an interrupted one
                 position.rows, position.shuffled = rows, self.shuffle
                 position.rows_done, position.loss_sum = 0, 0.0
+            ordered_for = (position.rows_done and trainer._record.batch_size) or self.batch_size
+            trainer._record = trainer._record._replace(batch_size=ordered_for)
+            if self.watcher.is_active:
+                self.watcher.note_settings()
         order = np.arange(rows)
         if self.shuffle:
-            order = shuffled_rows(self.x, trainer._seed, position.epoch, self.batch_size)
+            order = shuffled_rows(self.x, trainer._seed, position.epoch, ordered_for)
+        parts = (order[a:b] for a, b in batch_ranges(position.rows_done, rows, self.batch_size))
+        ahead = not self.features and gains_by_reading_ahead(self.x, self.y)
         with progress_report(self.progress, title, rows, position.rows_done) as report:
-            for start, end in batch_ranges(position.rows_done, rows, self.batch_size):
-                self._train_on(order[start:end])
-                report.advance(end - start, position.loss_sum / trainer._loss_weight(end))
+            with batches_of(self._read, parts, ahead) as batches:
+                for part, self.last_batch in batches:
+                    self._train_on(part, self.last_batch)
+                    loss = position.loss_sum / trainer._loss_weight(position.rows_done)
+                    report.advance(len(part), {"loss": loss})
+                    if position.rows_done < rows:
+                        self.last_batch = None  # lets it go before the next is read
             metrics = self._finish_epoch()
             report.finish(metrics)
         return metrics
+
+    def _validation_scores(self, x: Any, y: Any) -> dict[str, float]:
+        if self.features and self.features.validation:
+            return self.features.stepper._scores(self.features.validation, y, self.batch_size)
+        return self.trainer.evaluate(x, y, batch_size=self.batch_size)
 
     def _finish_epoch(self) -> dict[str, float]:
         trainer, position = self.trainer, self.trainer._position
@@ -207,11 +248,15 @@ class Fit:
         self._check_last_update()
         metrics = {"loss": position.loss_sum / trainer._loss_weight(len(self.x))}
         if self.validation:
-            scores = trainer.evaluate(*self.validation, batch_size=self.batch_size)
+            scores = self._validation_scores(*self.validation)
             metrics |= {f"val_{name}": value for name, value in scores.items()}
+        watched = self.shared_loss(metrics["val_loss"]) if self.watcher.is_active else None
         with trainer.model._lock, self.interrupts:
             position.epoch += 1
             position.rows_done, position.loss_sum = 0, 0.0
+            trainer._record = trainer._record.with_epoch(position.epoch, metrics)
+            if watched is not None:
+                self.watcher.after_epoch(watched)
             if self.checkpoint is not None:
                 trainer.save(self.checkpoint)
         return metrics
@@ -219,11 +264,12 @@ class Fit:
     def _check_last_update(self) -> None:
         """It comes after the last loss, which therefore does not vouch for it."""
         trainer = self.trainer
-        arrays = trainer._live_arrays().items()
+        arrays = (trained_arrays(trainer) | trainer._own_arrays()).items()
         broken = next((name for name, array in arrays if not np.isfinite(array).all()), None)
         if broken is None and self.checkpoint is not None and self.last_batch is not None:
             # Weights may be finite and yet too large for any step to follow.
-            scores = trainer._scores(*trainer._datasets(*self.last_batch), self.batch_size)
+            stepper = self.features.stepper if self.features else trainer
+            scores = stepper._scores(*stepper._datasets(*self.last_batch), self.batch_size)
             broken = None if math.isfinite(scores["loss"]) else "the loss after the update"
         if self.shared_verdict(broken is not None):
             self._diverged(f"{broken or 'the state of another rank'} is not finite", trainer.steps)

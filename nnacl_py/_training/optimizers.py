@@ -1,6 +1,8 @@
 """The optimizers."""
 
-from collections.abc import Callable
+import fnmatch
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +15,11 @@ from .._model.model import Model
 from ..layers._base import TrainableFunction
 from . import advice
 from .gradients import LARGEST_NORM, LARGEST_NORM_TO_SQUARE, GlobalNorm
+
+MOST_GROUPS = 256  # each is tried on every parameter
+
+Groups = Mapping[str, Mapping[str, Any]]
+Named = Mapping[str, TrainableFunction]
 
 
 def _not_negative(name: str, value: Any) -> float:
@@ -28,11 +35,34 @@ def _betas(name: str, value: Any) -> tuple[float, ...]:
     return betas
 
 
+def _checked_groups(groups: Any, checkers: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    groups = {} if groups is None else groups
+    if not isinstance(groups, Mapping) or not all(
+        isinstance(glob, str) and isinstance(group, Mapping) for glob, group in groups.items()
+    ):
+        example = {"*.bias": {"weight_decay": 0}}
+        raise TypeError(f"groups must map globs to settings, as in {example}, not be {groups!r}")
+    if len(groups) > MOST_GROUPS:
+        raise ValueError(f"groups may have {MOST_GROUPS} globs, not {len(groups):,}")
+    allowed = {"lr_factor": _not_negative} | {k: v for k, v in checkers.items() if k != "lr"}
+    for glob, group in groups.items():
+        if unknown := [repr(name) for name in group if name not in allowed]:
+            raise ValueError(
+                f"groups[{glob!r}] has {checks.listing(unknown)}, "
+                f"but a group may set only {', '.join(allowed)}"
+            )
+    return {
+        glob: {k: allowed[k](f"groups[{glob!r}][{k!r}]", value) for k, value in group.items()}
+        for glob, group in groups.items()
+    }
+
+
 class _Optimizer:
     _operation: ClassVar[str]
     _setting_names: ClassVar[tuple[str, ...]]  # the operation's, beside the learning rate
     _largest_norm: ClassVar[float] = LARGEST_NORM  # of gradients that its state can take
     _checkers: ClassVar[dict[str, Callable[[str, Any], Any]]]  # the constructor's arguments
+    _groups: Mapping[str, dict[str, Any]] = {}
 
     def __init__(self, lr: float) -> None:
         self.lr = lr
@@ -43,11 +73,31 @@ class _Optimizer:
         self._programs: dict[Any, _core.Program] = {}
         self._latest: tuple[Any, tuple[bool, ...], _core.Program] | None = None
         self._norms: dict[_core.Program, GlobalNorm] = {}  # of the gradients that each reads
-        self._settings = np.zeros(
-            1 + len(self._setting_names)
-        )  # the kernel reads them at each step
+        # The kernel reads them at each step. A row for each group, and the last for all else.
+        self._settings = np.zeros((len(self._groups) + 1, 1 + len(self._setting_names)))
+        self._lr_factors = list(enumerate(g.get("lr_factor", 1.0) for g in self._each_group()))
+        self._warned = False
 
-    def _kernel_settings(self) -> tuple[float, ...]:
+    @property
+    def groups(self) -> Groups:
+        """Settings by glob, for the parameters that it is the first to match. Assign to change."""
+        return MappingProxyType({glob: MappingProxyType(g) for glob, g in self._groups.items()})
+
+    @groups.setter
+    def groups(self, groups: Groups | None) -> None:
+        checked = _checked_groups(groups, self._checkers)
+        for group in checked.values():
+            self._check_together(vars(self) | group)
+        self._groups = checked
+        self._start_afresh()
+
+    def _each_group(self) -> list[dict[str, Any]]:
+        return [*self._groups.values(), {}]
+
+    def _check_together(self, settings: Mapping[str, Any]) -> None:
+        """Raises for settings that are each valid but contradict one another."""
+
+    def _kernel_settings(self, settings: Mapping[str, Any]) -> tuple[float, ...]:
         """In the order of their names."""
         raise NotImplementedError
 
@@ -61,17 +111,17 @@ class _Optimizer:
         """
         if isinstance(model, Model):
             with model._lock:
-                self._checked_update(model._network.weighted)
+                self._checked_update(model._network.weighted, model._network.layers)
         elif not isinstance(model, TrainableFunction):
             raise TypeError(f"model must be a Model or a layer, not {type(model).__name__}")
         elif not model._built:
             raise RuntimeError("configure() must come before an optimizer's step")
         else:
-            self._checked_update(model._weighted())
+            self._checked_update(model._weighted(), {})
 
-    def _checked_update(self, layers: list[TrainableFunction]) -> None:
+    def _checked_update(self, layers: list[TrainableFunction], named: Named | None) -> None:
         flags = tuple([bool(layer.trainable) for layer in layers])
-        if (update := self._program(layers, flags)) not in self._norms:
+        if (update := self._program(layers, flags, 1.0, named)) not in self._norms:
             self._norms[update] = GlobalNorm(
                 [p.grad for layer in layers if layer.trainable for p in layer._parameters.values()]
             )
@@ -94,28 +144,63 @@ class _Optimizer:
             self.lr = self.lr / lr_factor if self.lr != scaled and lr_factor else base
 
     def _program(
-        self, layers: list[TrainableFunction], flags: tuple[bool, ...], lr_factor: float = 1.0
+        self,
+        layers: list[TrainableFunction],
+        flags: tuple[bool, ...],
+        lr_factor: float = 1.0,
+        named: Named | None = None,
     ) -> _core.Program:
-        """The update of these layers, at the present settings. ``flags`` say which are trained."""
+        """The update of these layers, at the present settings. ``flags`` say which are trained.
+
+        ``named`` has a model's names for them, which may differ from their own. It is empty for a
+        bare layer, which is only a part of what the groups are for.
+        """
         latest = self._latest
         if latest is None or latest[0] is not layers or latest[1] != flags:
-            latest = self._latest = layers, flags, self._found_program(layers, flags)
-            self._settings[1:] = self._kernel_settings()
-        self._settings[0] = self.lr * lr_factor
+            latest = self._latest = layers, flags, self._found_program(layers, flags, named)
+            own = {name: getattr(self, name) for name in self._checkers}
+            for row, group in zip(self._settings, self._each_group()):
+                row[1:] = self._kernel_settings(own | group)
+        for row_number, factor in self._lr_factors:
+            self._settings[row_number, 0] = self.lr * lr_factor * factor
         return latest[2]
 
+    def _group_numbers(
+        self, layers: list[TrainableFunction], named: Named | None
+    ) -> dict[Parameter, int]:
+        """-1 for a parameter in no group."""
+        names = {id(layer): name for name, layer in (named or {}).items()}
+        keys = {
+            parameter: f"{names.get(id(layer), layer.name or '')}.{key}"
+            for layer in layers
+            for key, parameter in layer._parameters.items()
+        }
+        matches = [
+            {parameter for parameter, key in keys.items() if fnmatch.fnmatchcase(key, glob)}
+            for glob in self._groups
+        ]
+        idle = [repr(glob) for glob, found in zip(self._groups, matches) if not found]
+        if idle and named != {} and not self._warned:
+            self._warned = True
+            checks.warn(
+                f"groups has {checks.listing(idle)}, which no parameter's name matches; "
+                f"the names are {checks.listing(list(keys.values()))}"
+            )
+        return {p: next((i for i, found in enumerate(matches) if p in found), -1) for p in keys}
+
     def _found_program(
-        self, layers: list[TrainableFunction], flags: tuple[bool, ...]
+        self, layers: list[TrainableFunction], flags: tuple[bool, ...], named: Named | None
     ) -> _core.Program:
-        names = self._state_names()
-        key = (names, flags, *[p for layer in layers for p in layer._parameters.values()])
+        names, numbers = self._state_names(), self._group_numbers(layers, named)
+        key = (names, flags, *numbers.items())
         if key not in self._programs:
             program = _core.Program()
-            settings = dict(zip(("lr", *self._setting_names), self._settings.reshape(-1, 1)))
             for parameter, state in self._states(layers, names).items():
+                row = self._settings[numbers[parameter]].reshape(-1, 1)
                 arrays = {"value": parameter.value, "grad": parameter.grad}
                 arrays |= {name: state[name] for name in names}
-                program.add(self._operation, length=parameter.value.size, **settings, **arrays)
+                arrays |= zip(("lr", *self._setting_names), row)
+                program.add(self._operation, length=parameter.value.size, **arrays)
             self._programs[key] = program
         return self._programs[key]
 
@@ -138,11 +223,15 @@ class _Optimizer:
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        return {name: getattr(self, name) for name in self._checkers}
+        groups = {glob: dict(group) for glob, group in self._groups.items()}
+        config = {name: getattr(self, name) for name in self._checkers}
+        return config | {"groups": groups} if groups else config
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._checkers:
             value = self._checkers[name](name, value)
+            for group in self._each_group():
+                self._check_together(vars(self) | {name: value} | group)
             self._latest = None
         super().__setattr__(name, value)
 
@@ -151,7 +240,7 @@ class _Optimizer:
         return f"{type(self).__name__}({settings})"
 
     def __getstate__(self) -> dict[str, Any]:
-        remade = ("_programs", "_latest", "_norms", "_settings")
+        remade = ("_programs", "_latest", "_norms", "_settings", "_lr_factors")
         kept = {key: value for key, value in vars(self).items() if key not in remade}
         # A step in another thread may add to these dicts while pickle walks them.
         return kept | {"_state": {p: state.copy() for p, state in self._state.copy().items()}}
@@ -171,7 +260,16 @@ def _owned_state(arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 class SGD(_Optimizer):
-    """Stochastic gradient descent, with optional momentum."""
+    """Stochastic gradient descent, with optional momentum.
+
+    Parameters
+    ----------
+    lr, momentum, weight_decay, nesterov : as in PyTorch.
+    groups : maps globs over the keys of ``model.params`` to ``lr_factor`` and other settings than
+        ``lr``. A parameter follows the first glob that matches it.
+
+    >>> SGD(0.1, momentum=0.9, weight_decay=5e-4, groups={"*.bias": {"weight_decay": 0}})
+    """
 
     _operation = "sgd"
     _setting_names = ("momentum", "weight_decay", "nesterov")
@@ -183,32 +281,43 @@ class SGD(_Optimizer):
     }
 
     def __init__(
-        self, lr: float, *, momentum: float = 0, weight_decay: float = 0, nesterov: bool = False
+        self,
+        lr: float,
+        *,
+        momentum: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        groups: Groups | None = None,
     ) -> None:
         super().__init__(lr)
         self.momentum = momentum
         self.weight_decay = weight_decay
         self.nesterov = nesterov
+        self.groups = groups
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        settings = vars(self) | {name: value}
-        if (
-            name in ("momentum", "nesterov")
-            and settings.get("nesterov")
-            and settings["momentum"] == 0
-        ):
+    def _check_together(self, settings: Mapping[str, Any]) -> None:
+        if settings.get("nesterov") and settings["momentum"] == 0:
             raise ValueError("nesterov=True needs a momentum above 0")
-        super().__setattr__(name, value)
 
-    def _kernel_settings(self) -> tuple[float, ...]:
-        return self.momentum, self.weight_decay, self.nesterov
+    def _kernel_settings(self, settings: Mapping[str, Any]) -> tuple[float, ...]:
+        return settings["momentum"], settings["weight_decay"], settings["nesterov"]
 
     def _state_names(self) -> tuple[str, ...]:
-        return ("velocity",) if self.momentum else ()
+        moves = any(group.get("momentum", self.momentum) for group in self._each_group())
+        return ("velocity",) if moves else ()
 
 
 class Adam(_Optimizer):
-    """Adam. ``weight_decay`` is added to the gradient."""
+    """Adam. ``weight_decay`` is added to the gradient.
+
+    Parameters
+    ----------
+    lr, betas, eps, weight_decay : as in PyTorch.
+    groups : maps globs over the keys of ``model.params`` to ``lr_factor`` and other settings than
+        ``lr``. A parameter follows the first glob that matches it.
+
+    >>> Adam(1e-3, groups={"layer*": {"lr_factor": 0.1}})
+    """
 
     _operation = "adam"
     _setting_names = ("beta1", "beta2", "eps", "weight_decay", "decoupled_decay")
@@ -227,21 +336,26 @@ class Adam(_Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
+        groups: Groups | None = None,
     ) -> None:
         super().__init__(lr)
         self.betas = betas
         self.eps = eps
         self.weight_decay = weight_decay
+        self.groups = groups
 
-    def _kernel_settings(self) -> tuple[float, ...]:
-        return *self.betas, self.eps, self.weight_decay, 0
+    def _kernel_settings(self, settings: Mapping[str, Any]) -> tuple[float, ...]:
+        return *settings["betas"], settings["eps"], settings["weight_decay"], 0
 
     def _state_names(self) -> tuple[str, ...]:
         return "mean", "square", "steps"
 
 
 class AdamW(Adam):
-    """Adam, with a ``weight_decay`` that shrinks the weights directly."""
+    """Adam, with a ``weight_decay`` that shrinks the weights directly. Its arguments are Adam's.
+
+    >>> AdamW(1e-3, weight_decay=0.05, groups={"*.bias": {"weight_decay": 0}})
+    """
 
     def __init__(
         self,
@@ -250,8 +364,9 @@ class AdamW(Adam):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.01,
+        groups: Groups | None = None,
     ) -> None:
-        super().__init__(lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        super().__init__(lr, betas=betas, eps=eps, weight_decay=weight_decay, groups=groups)
 
-    def _kernel_settings(self) -> tuple[float, ...]:
-        return *self.betas, self.eps, 0, self.weight_decay
+    def _kernel_settings(self, settings: Mapping[str, Any]) -> tuple[float, ...]:
+        return *settings["betas"], settings["eps"], 0, settings["weight_decay"]

@@ -7,12 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
 def _listed(metrics: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
 
 
 class Silent:
-    def advance(self, rows: int, loss: float) -> None:
+    def advance(self, rows: int, metrics: dict[str, float]) -> None:
         """After each step."""
 
     def finish(self, metrics: dict[str, float]) -> None:
@@ -25,15 +29,15 @@ class _Line(Silent):
 
     def finish(self, metrics: dict[str, float]) -> None:
         seconds = time.perf_counter() - self._start
-        print(f"{self._title}: {_listed(metrics)}, {seconds:.1f} s", file=sys.stderr, flush=True)
+        say(f"{self._title}: {_listed(metrics)}{', ' if metrics else ''}{seconds:.1f} s")
 
 
 class _Bar(Silent):
     def __init__(self, bar: Any) -> None:
         self._bar = bar
 
-    def advance(self, rows: int, loss: float) -> None:
-        self._bar.set_postfix_str(_listed({"loss": loss}), refresh=False)
+    def advance(self, rows: int, metrics: dict[str, float]) -> None:
+        self._bar.set_postfix_str(_listed(metrics), refresh=False)
         self._bar.update(rows)
 
     def finish(self, metrics: dict[str, float]) -> None:

@@ -13,7 +13,10 @@ def _warmup_factor(step: int, steps: int) -> float:
 
 @dataclass(frozen=True)
 class Warmup:
-    """Rises in a line to 1 over ``steps`` updates, and stays there."""
+    """Rises in a line to 1 over ``steps`` updates, and stays there.
+
+    >>> Trainer(model, schedule=Warmup(100))
+    """
 
     steps: int
 
@@ -26,7 +29,13 @@ class Warmup:
 
 @dataclass(frozen=True)
 class CosineDecay:
-    """After ``warmup`` updates, falls along half a cosine to ``floor`` at update ``steps``."""
+    """After ``warmup`` updates, falls along half a cosine to ``floor`` at update ``steps``.
+
+    It gives a factor on the optimizer's rate, so ``floor`` lies between 0 and 1.
+
+    >>> updates = epochs * math.ceil(len(x) / batch_size)
+    >>> Trainer(model, schedule=CosineDecay(updates, warmup=updates // 20))
+    """
 
     steps: int
     warmup: int = field(default=0, kw_only=True)
@@ -48,7 +57,12 @@ class CosineDecay:
 
 @dataclass(frozen=True)
 class StepDecay:
-    """After ``warmup`` updates, multiplies by ``factor`` at each of the ``milestones``."""
+    """After ``warmup`` updates, multiplies by ``factor`` at each of the ``milestones``.
+
+    Those are numbers of updates, not of epochs.
+
+    >>> Trainer(model, schedule=StepDecay([3000, 4500], 0.1))
+    """
 
     milestones: Sequence[int]
     factor: float = 0.1

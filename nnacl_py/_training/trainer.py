@@ -3,7 +3,7 @@
 import copy
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,13 @@ from .checkpoint import describe_trainer, restore_trainer
 from .fitting import Callback, Fit
 from .objective import Objective
 from .profile import LayerTime, Profile
+from .record import Fitter
+from .report import Report
+from .reporting import report
 from .snapshot import LateSteps, Snapshot
-from .stepping import Stepper
 
 
-class Trainer(Stepper):
+class Trainer(Fitter):
     """Trains a model.
 
     Parameters
@@ -35,7 +37,11 @@ class Trainer(Stepper):
     schedule : gives the factor on ``optimizer.lr`` from the number of updates made so far.
     accumulate : update once in this many steps, as if their batches were one.
     clip_norm : before an update, scale the gradients down to this global norm.
-    seed : for shuffling; by default the model's.
+    seed : for shuffling and augmentation; by default the model's.
+
+    >>> trainer = Trainer(model, optimizer=AdamW(3e-3))
+    >>> trainer.fit(x, y, epochs=20, validation=(x_test, y_test), patience=3, keep_best=True)
+    >>> print(trainer.report(x_test, y_test))
     """
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,6 +77,8 @@ class Trainer(Stepper):
         progress: bool = True,
         *,
         callback: Callback | None = None,
+        patience: int | None = None,
+        keep_best: bool = False,
     ) -> dict[str, list[float]]:
         """Train for ``epochs`` more epochs; finishing an interrupted one counts.
 
@@ -79,11 +87,30 @@ class Trainer(Stepper):
         ``callback(epoch, metrics)`` may return True to stop. Ctrl-C takes effect between steps. A
         step whose loss or gradients are not finite raises :class:`DivergenceError`.
 
+        It also stops once ``patience`` epochs in a row have not lowered the validation loss.
+        ``keep_best`` leaves the model with the weights of the epoch where that was lowest. A
+        further call with the same arguments goes on as if training had never stopped.
+
         Returns ``"loss"``, and ``"val_loss"`` and so on, with one value per epoch.
         """
-        return Fit(self, x, y, batch_size, shuffle, validation, checkpoint, progress, callback).run(
-            epochs
-        )
+        settings = batch_size, shuffle, validation, checkpoint, progress, callback
+        return Fit(self, x, y, *settings, patience, keep_best).run(epochs)
+
+    def report(
+        self,
+        x: Any,
+        y: Any,
+        batch_size: int = 256,
+        *,
+        classes: Sequence[str] | None = None,
+        output: int | str | None = None,
+    ) -> Report:
+        """Precision and recall by class, and the confusion matrix. It prints as a table.
+
+        ``classes`` are names; by default those of ``x``'s folder, of the latest ``fit``'s, or of
+        ``model.metadata["classes"]``. ``output`` chooses among several that classify.
+        """
+        return report(self, x, y, batch_size, classes, output)
 
     def profile(self, x: Any, y: Any, repeats: int = 10) -> Profile:
         """Time each layer's part in a step on this batch. Trains a copy, so nothing changes."""

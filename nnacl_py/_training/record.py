@@ -1,0 +1,57 @@
+"""What ``fit`` remembers from epoch to epoch, and from call to call."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._base.arrays import Array
+from .._base.reading import reading_for
+from .stepping import Stepper
+
+MOST_EPOCHS_KEPT = 10_000  # of the history, which every checkpoint repeats
+
+
+class Watch(NamedTuple):
+    """The state of ``patience`` and ``keep_best``. The first three are checksums."""
+
+    basis: int  # of what makes two validation losses comparable
+    settings: int = 0  # of the optimizer's, and which layers are trained
+    ending: int | None = None  # of the weights that a finished fit has left
+    best_loss: float | None = None
+    best_epoch: int | None = None
+    waited: int = 0
+    restored: bool = False  # the model has the best epoch's weights, and `kept` the last one's
+    kept: Mapping[str, Array] = {}
+
+
+class Record(NamedTuple):
+    """It is replaced rather than changed, so a pickle in another thread sees a whole one."""
+
+    history: tuple[dict[str, Any], ...] = ()  # each epoch's number and metrics
+    batch_size: int | None = None  # that the unfinished epoch was ordered for
+    watch: Watch | None = None
+
+    def with_epoch(self, epoch: int, metrics: dict[str, float]) -> "Record":
+        history = (*self.history, {"epoch": epoch} | metrics)
+        return self._replace(history=history[-MOST_EPOCHS_KEPT:], batch_size=None)
+
+
+class Fitter(Stepper):
+    """The part of a trainer that ``fit`` and checkpoints work on."""
+
+    _record = Record()
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """``"epoch"`` and the metrics of all calls of ``fit``, with NaN where one was not taken."""
+        epochs = self._record.history
+        names = dict.fromkeys(["epoch", "loss", *(name for epoch in epochs for name in epoch)])
+        return {name: [epoch.get(name, float("nan")) for epoch in epochs] for name in names}
+
+    @property
+    def best_epoch(self) -> int | None:
+        """After a ``fit`` with ``patience`` or ``keep_best``: the one of the lowest val_loss."""
+        return self._record.watch.best_epoch if self._record.watch else None
+
+    def _scores(self, x: Any, y: Any, batch_size: int) -> dict[str, float]:
+        with reading_for("inference"):
+            return super()._scores(x, y, batch_size)

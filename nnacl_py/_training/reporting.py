@@ -1,0 +1,101 @@
+"""Runs a trainer's model over a data set, and counts its answers for a report."""
+
+from typing import Any
+
+import numpy as np
+
+from .._base import checks
+from .._base.arrays import Array, real_array
+from .._base.batches import batch_ranges
+from .._base.reading import read_rows
+from .._base.structure import LONE
+from . import classes as numbering
+from .losses import BinaryCrossEntropy, SoftmaxCrossEntropy, _Loss
+from .record import Fitter
+from .report import LabelsReport, Report, Tally
+
+CLASSIFYING = (SoftmaxCrossEntropy, BinaryCrossEntropy)
+
+
+def _chosen_output(trainer: Fitter, output: Any) -> tuple[int, Any]:
+    """Its number, and its loss. A loss of the user's own may be a classifier's."""
+    keys = trainer.model._ports.outputs.keys or (0,)
+    losses = {i: t.loss for t in trainer._objective.terms for i in range(len(keys))[t.chosen]}
+    suited = {
+        keys[i]: i
+        for i, loss in losses.items()
+        if isinstance(loss, CLASSIFYING) or not isinstance(loss, _Loss)
+    }
+    if not suited:
+        raise ValueError(
+            f"report is for classifiers, but the loss is {trainer.loss!r}; use evaluate()"
+        )
+    if output is None and len(suited) == 1:
+        (output,) = suited
+    if output not in list(suited):
+        raise ValueError(f"output must be {' or '.join(map(repr, suited))}, not {output!r}")
+    return suited[output], losses[suited[output]]
+
+
+def _labels(loss: Any, logits: Array, y: Any, first_row: int) -> tuple[Array, Array]:
+    """The true and the predicted ones, without those that the loss ignores."""
+    y, ignore_index = real_array("y", y), getattr(loss, "ignore_index", None)
+    counts = None if ignore_index is None or y.shape == logits.shape else y != ignore_index
+    given = y if counts is None else np.where(counts, y, 0)
+    target = SoftmaxCrossEntropy()._checked_target(given, logits.shape, first_row)
+    truth, predicted = (
+        target.argmax(-1) if target.ndim == logits.ndim else target,
+        logits.argmax(-1),
+    )
+    counted = ... if counts is None else counts.reshape(truth.shape)
+    return truth[counted], predicted[counted]
+
+
+def _answers(logits: Array, y: Any, first_row: int, answers: int) -> tuple[Array, Array]:
+    """Of yes or no, numbered as a ``LabelsReport`` has them."""
+    target = BinaryCrossEntropy()._checked_target(y, logits.shape, first_row)
+    no = 2 * np.arange(answers)
+    return no + (target > 0.5), no + (logits > 0)
+
+
+def _names(given: Any, known: list[Any], count: int) -> list[str]:
+    if given is None:
+        fitting = (names for names in known if isinstance(names, list) and len(names) == count)
+        given = next(fitting, list(range(count)))
+    if not checks.is_sequence(given):
+        raise TypeError(f"classes must be a list of names, not {given!r}")
+    if len(given) != count:
+        raise ValueError(f"classes has {len(given)} names, but the model has {count} classes")
+    return [str(name) for name in given]
+
+
+def report(trainer: Fitter, x: Any, y: Any, batch_size: int, classes: Any, output: Any) -> Report:
+    model, (index, loss) = trainer.model, _chosen_output(trainer, output)
+    batch_size, outputs = checks.integer("batch_size", batch_size), model._ports.outputs
+    x, y = trainer._datasets(x, y)
+    folder = numbering.of(x, y)
+    numbering.check_against_training(folder, trainer._classes, model, "x")
+    width = model._network.graph.outputs[index].shape[-1]
+    is_yes_or_no = isinstance(loss, BinaryCrossEntropy) or (
+        width == 1 and not isinstance(loss, SoftmaxCrossEntropy)
+    )
+    if width is None and not is_yes_or_no:
+        raise ValueError("report needs an output whose last axis, the classes, has a fixed size")
+    answers = (width or 1) if is_yes_or_no else 0
+    known = [folder, trainer._classes, model.metadata.get("classes")]
+    names = _names(classes, known, 2 if answers == 1 else width)
+    tally = Tally(2 * answers or width)
+    for start, end in batch_ranges(0, len(x), batch_size):
+        rows = np.arange(start, end)
+        batch, targets = model._ports.checked(read_rows(x, rows)), read_rows(y, rows)
+        with model._lock:
+            logits = model._runner.predict(*batch, start)[index]
+        if not np.isfinite(logits.max(-1)).all():
+            raise ValueError(f"the model gives NaN or infinity among rows {start} to {end - 1}")
+        if outputs != LONE and isinstance(targets, (dict, list, tuple)):
+            targets = outputs.flatten("y", targets)[index]
+        if is_yes_or_no:
+            tally.add(*_answers(logits, targets, start, answers))
+        else:
+            tally.add(*_labels(loss, logits, targets, start))
+    return (LabelsReport if answers > 1 else Report)(tally, names, trainer.history)
