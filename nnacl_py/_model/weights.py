@@ -1,22 +1,15 @@
-"""Loading weights by name, in our layouts or PyTorch's."""
+"""Loading weights by name."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .. import layers
 from .._base import checks
 from .._base.arrays import Array, real_array
-from .._files.container import PathLike, read_foreign_tensors
 from .._files.formats import FROM_PYTORCH
-from ..layers._convolution import WindowedLayer
-from .feature_order import feature_orders, uses_of
-from .network import Network
-
-# What PyTorch's DataParallel and compile() put before the names of the module that they wrap.
-WRAPPER_PREFIXES = ("module.", "_orig_mod.")
+from .torch_layouts import from_torch as from_torch
 
 
 def _owner(array: Array) -> Array:
@@ -63,62 +56,3 @@ def load_arrays(live: dict[str, Array], given: Mapping[str, Any], strict: bool) 
     for key, array in converted.items():
         live[key][...] = array
     return [*missing, *unknown, *misshapen]
-
-
-def _unwrapped(given: Mapping[str, Any], wanted: Collection[str]) -> dict[str, Any]:
-    """Without the wrappers' prefixes, unless the model's own names have them."""
-    state = {str(k): v for k, v in given.items() if not str(k).endswith("num_batches_tracked")}
-    while state and not any(key in wanted for key in state):
-        prefix = next((p for p in WRAPPER_PREFIXES if all(k.startswith(p) for k in state)), None)
-        if prefix is None:
-            break
-        state = {key.removeprefix(prefix): value for key, value in state.items()}
-    # Parts of a network may be compiled by themselves.
-    plain = {k if k in wanted else k.replace("._orig_mod.", "."): v for k, v in state.items()}
-    return plain if len(plain) == len(state) else state
-
-
-def _in_our_layout(layer: layers.TrainableFunction, key: str, array: Array) -> Array:
-    if key != "weight":
-        return array
-    if isinstance(layer, WindowedLayer) and array.ndim in (3, 4):
-        return (array if array.ndim == 4 else array[:, :, None]).transpose(2, 3, 1, 0)
-    if isinstance(layer, layers.PReLU) and array.shape == (1,):
-        return np.broadcast_to(array, layer.params[key].shape)
-    return array.T if isinstance(layer, layers.Dense) else array
-
-
-def from_torch(network: Network, weights: PathLike | Mapping[str, Any]) -> dict[str, Any]:
-    live = {
-        f"{name}.{key}": (name, key, array.shape)
-        for name, layer in network.layers.items()
-        for key, array in layer._own_arrays().items()
-    }
-    given = weights if isinstance(weights, Mapping) else read_foreign_tensors(weights)
-    state, fitting = _unwrapped(given, live), {}
-    for entry, (name, key, shape) in live.items():
-        if entry in state:
-            array = real_array(entry, state[entry])
-            state[entry] = _in_our_layout(network.layers[name], key, array)
-            if state[entry].shape == shape:
-                fitting[entry] = name
-    uses, row_shapes = uses_of(network)
-    orders = feature_orders(uses, row_shapes, len(network.graph.inputs), set(fitting.values()))
-    for entry, name in fitting.items():
-        calls = [use for use in uses if use.name == name and use.layer is network.layers[name]]
-        rows = _agreed(name, [orders.get(use.inputs[0]) for use in calls])
-        columns = _agreed(name, [orders.get(use.output) for use in calls])
-        if state[entry].ndim == 2 and rows is not None:
-            state[entry] = state[entry][rows]
-        if columns is not None:
-            state[entry] = state[entry][..., columns]
-    return state
-
-
-def _agreed(name: str, orders: Sequence[Any]) -> Array | None:
-    if not all(np.array_equal(order, orders[0]) for order in orders):
-        raise ValueError(
-            f"the calls of {name} see PyTorch's features in different orders; "
-            "convert the weights yourself and use load_state_dict()"
-        )
-    return orders[0] if orders else None
