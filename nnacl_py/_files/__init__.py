@@ -1,1 +1,1 @@
-"""Saving and loading. docs/reference.md describes the format."""
+"""Saving and loading. docs/file-format.md describes the format."""

@@ -1,6 +1,7 @@
 """A safetensors file with a JSON description in its metadata."""
 
 import contextlib
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -75,26 +76,35 @@ class SavedFile:
 
 
 @contextlib.contextmanager
-def _reading(path: PathLike) -> Iterator[TensorReader]:
+def blamed(path: PathLike) -> Iterator[None]:
     """Turns whatever a damaged file causes into a ValueError that names it."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
+        plain = type(error) is ValueError
+        cause = error if plain else f"its description is damaged ({error!r})"
+        raise ValueError(f"cannot load {path}: {cause}") from error
+
+
+def tensor_reader(file: io.BufferedReader) -> TensorReader:
+    if not starts_like_safetensors(file.read(formats.START_BYTES)):
+        advice = formats.advice(file.name, besides=formats.SAFETENSORS)
+        raise ValueError(f"it is not a safetensors file{advice}")
+    return TensorReader(file)
+
+
+@contextlib.contextmanager
+def _reading(path: PathLike) -> Iterator[TensorReader]:
     path = checked_path(path)
-    with open(path, "rb") as file:
-        try:
-            if not starts_like_safetensors(file.read(formats.START_BYTES)):
-                advice = formats.advice(path, besides=formats.SAFETENSORS)
-                raise ValueError(f"it is not a safetensors file{advice}")
-            yield TensorReader(file)
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            ArithmeticError,
-            RecursionError,
-        ) as error:
-            plain = type(error) is ValueError
-            cause = error if plain else f"its description is damaged ({error!r})"
-            raise ValueError(f"cannot load {path}: {cause}") from error
+    with open(path, "rb") as file, blamed(path):
+        yield tensor_reader(file)
 
 
 @contextlib.contextmanager

@@ -40,6 +40,8 @@ def advice(path: str, *, besides: str) -> str:
         start = file.read(START_BYTES)
     if besides != SAFETENSORS and starts_like_safetensors(start):
         return "; for safetensors, use load_model() or load_torch_weights()"
+    if start.startswith(b"version https://git-lfs"):
+        return "; it is only Git LFS's pointer to one, so run `git lfs pull`"
     if start.startswith(b"\x93NUMPY") or (start.startswith(b"PK") and b".npy" in start):
         return "; for NumPy's arrays, use load_state_dict(numpy.load(path))"
     if start.startswith(b"\x89HDF") or _suffix(path) == ".keras":

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 WRITE_BITS = 0o222
 
@@ -55,3 +55,12 @@ def replace_file(path: str, pieces: Iterable[bytes | memoryview]) -> None:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(temporary)
+
+
+def replace_files(folder: str, files: Mapping[str, Iterable[bytes | memoryview]]) -> None:
+    """In their order, and only if all of them may be replaced. Makes the folder if need be."""
+    os.makedirs(folder, exist_ok=True)
+    for name in files:
+        check_replaceable(os.path.join(folder, name))
+    for name, pieces in files.items():
+        replace_file(os.path.join(folder, name), pieces)

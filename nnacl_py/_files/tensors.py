@@ -4,10 +4,11 @@ The safetensors package copies or maps the whole file, and aborts the process if
 """
 
 import io
+import itertools
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from .._base.checks import Shape
 MAX_HEADER_BYTES = 16 << 20
 MAX_AXES = 32  # NumPy 1 takes no more
 LENGTH_BYTES = 8
+BLOCK_BYTES = 1 << 19  # small enough to be transposed within the cache
 NUMPY_TYPES = {
     "F16": "<f2",
     "F32": "<f4",
@@ -32,22 +34,36 @@ TYPE_NAMES = {np.dtype(kind): name for name, kind in NUMPY_TYPES.items()}
 STORED_TYPES = NUMPY_TYPES | {"BF16": "<u2"}
 
 
-def encode(arrays: Mapping[str, Array], metadata: dict[str, str]) -> list[bytes | memoryview]:
-    """A file's content, in pieces that share the arrays' memory."""
+class Deferred(NamedTuple):
+    """An array that is made only when its turn comes to be written."""
+
+    shape: Shape
+    make: Callable[[], Array]
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+
+    def ravel(self) -> Array:
+        return self.make().ravel()
+
+
+def encode(
+    arrays: Mapping[str, Array | Deferred], metadata: dict[str, str]
+) -> Iterator[bytes | memoryview]:
+    """A file's content, in pieces. Those that cannot share an array's memory come one at a time."""
     header: dict[str, Any] = {"__metadata__": metadata}
-    pieces, end = [], 0
+    end = 0
     # The widest types go first, which leaves every tensor aligned.
-    for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):
+    names = sorted(arrays, key=lambda name: (-arrays[name].dtype.itemsize, name))
+    for name in names:
         array = arrays[name]
-        start, end = end, end + array.nbytes
+        start, end = end, end + math.prod(array.shape) * array.dtype.itemsize
         kind = TYPE_NAMES[array.dtype]
         header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": (start, end)}
-        pieces.append(array.ravel().data)
     text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(f"the model's description is over {MAX_HEADER_BYTES >> 20} MiB")
-    return [len(text).to_bytes(LENGTH_BYTES, "little"), text, *pieces]
+    head = [len(text).to_bytes(LENGTH_BYTES, "little"), text]
+    return itertools.chain(head, (arrays[name].ravel().data for name in names))
 
 
 def starts_like_safetensors(start: bytes) -> bool:
@@ -100,17 +116,35 @@ class TensorReader:
             raise _damaged(f"its tensors should have {reached:,} bytes, not {data_bytes:,}")
 
     def read(self, name: str) -> Array:
+        start, end, _, shape = self.checked(name)
+        return self._values(name, start, end).reshape(shape)
+
+    def blocks(self, name: str) -> Iterator[Array]:
+        """A few rows at a time, so that no second copy of the tensor is held."""
+        start, end, _, shape = self.checked(name)
+        if end - start <= BLOCK_BYTES:
+            yield np.atleast_1d(self.read(name))
+            return
+        row_bytes = (end - start) // shape[0]
+        step = max(BLOCK_BYTES // row_bytes, 1) * row_bytes
+        for at in range(start, end, step):
+            yield self._values(name, at, min(at + step, end)).reshape(-1, *shape[1:])
+
+    def checked(self, name: str) -> Entry:
         start, end, kind, shape = self.entries[name]
         if kind not in STORED_TYPES:
             raise ValueError(f"{name} has the unsupported type {kind}")
         dtype = np.dtype(STORED_TYPES[kind])
         if len(shape) > MAX_AXES or math.prod(shape) * dtype.itemsize != end - start:
             raise _damaged(f"{name} does not have the bytes of its shape")
-        content = np.empty(end - start, np.uint8)
+        return self.entries[name]
+
+    def _values(self, name: str, start: int, end: int) -> Array:
+        kind, content = self.entries[name].dtype, np.empty(end - start, np.uint8)
         self._file.seek(self._data_start + start)
         if self._file.readinto(content.data) != len(content):
             raise _damaged(f"it ends within {name}")
-        values = content.view(dtype)
+        values = content.view(STORED_TYPES[kind])
         if kind == "BF16":  # NumPy has no such type; it is a float32's upper half
             values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-        return values.reshape(shape)
+        return values
