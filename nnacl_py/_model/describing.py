@@ -19,6 +19,7 @@ from ..layers._base import LayerCall, TrainableFunction
 from ..layers._building import ResultOf, WeightOf
 from ..layers._builtin import BuiltinLayer
 from ..layers._composed import Layer
+from .leniency import rule_of
 from .network import Network
 
 MAX_NODES = 20_000  # and as many layers, inputs and outputs
@@ -155,7 +156,10 @@ def described(
         for x in graph.inputs
     ]
     entries = {
-        "inputs": [{"shape": s, "dtype": x.dtype.name} for s, x in zip(shapes, graph.inputs)],
+        "inputs": [
+            {"shape": shape, "dtype": x.dtype.name} | rule_of(x).described()
+            for shape, x in zip(shapes, graph.inputs)
+        ],
         "input_keys": keys_of(inputs),
         "layers": [describer.layer(name, layer) for name, layer in network.layers.items()],
         "nodes": [describer.node(node) for node in graph.nodes],

@@ -11,6 +11,7 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.batches import batch_ranges, dataset
 from .._base.locking import ModelLock
+from .._base.reading import read_rows
 from .._compiler.arena import compiled
 from .._files.container import PathLike, write_file
 from .._graph.composite import blaming
@@ -18,11 +19,16 @@ from .._graph.graph import Graph
 from .._graph.tensor import Input, Tensor
 from ..layers._base import LayerCall, TrainableFunction
 from ..layers._building import ResultOf
+from . import torch_layouts
 from . import weights as named_weights
+from .adapters import Adapters
 from .describing import Description, described
+from .leniency import Rule, completed_tensors, rule_of, set_rule
 from .naming import find_layer
 from .network import Network, has_rows
+from .origin import Origin
 from .ports import Ports, flattened
+from .publishing import write_pretrained
 from .running import Runner
 from .summary import summarize
 
@@ -40,6 +46,9 @@ class Model:
     Calls from several threads take turns. ``metadata`` is a dict for your own JSON values, such as
     class names; it is saved with the model.
     """
+
+    _origin: Origin | None = None  # of a pretrained model
+    _adapters: Adapters | None = None
 
     def __init__(self, input: Tensors, output: Tensors, *, seed: int = 0) -> None:
         inputs, xs = flattened("input", input)
@@ -59,10 +68,14 @@ class Model:
         self._runner = Runner(self._network, self._ports, self._counter)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_lock", "_ports", "_runner")}
+        kept = {k: v for k, v in vars(self).items() if k not in ("_lock", "_ports", "_runner")}
+        return kept | {"_rules": [rule_of(x) for x in self._network.graph.inputs]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _counter=state["_counter"].copy())
+        rules: list[Rule] = vars(self).pop("_rules", [])  # a copied graph has new inputs
+        for x, rule in zip(self._network.graph.inputs, rules):
+            set_rule(x, rule)
         self._start_afresh()
         if snapshot := vars(self).pop("_snapshot", None):
             for key, array in self._network.live_arrays().items():
@@ -88,11 +101,11 @@ class Model:
 
     def __call__(self, input: Tensors) -> Any:
         """Add this model's layers, with their weights, to another graph."""
-        inputs, outputs = self._structures
-        tensors = inputs.flatten("input", input)
+        given = self._ports.inputs.flatten("input", input)
+        tensors = completed_tensors(given, self._network.graph.inputs)
         if not all(isinstance(tensor, Tensor) for tensor in tensors):
             raise TypeError("calling a model builds a graph; to run it on arrays, use predict()")
-        return outputs.build(self._network.called(tensors))
+        return self._structures[1].build(self._network.called(tensors))
 
     def __repr__(self) -> str:
         count = sum(array.size for array in self.params.values())
@@ -142,6 +155,8 @@ class Model:
     def get_tensor(self, name: str) -> Any:
         """What a layer's first call gives, for a new head to start from."""
         layer, results = self.get_layer(name), dict[int, Tensor]()
+        if self._adapters and (adapted := self._adapters.result_of(layer, self._network)):
+            return adapted
         for node in self._network.graph.nodes:
             if isinstance(node.op, (LayerCall, ResultOf)) and node.op.layer is layer:
                 results.setdefault(getattr(node.op, "index", 0), node.result)
@@ -179,18 +194,44 @@ class Model:
         self, weights: PathLike | Mapping[str, Any], strict: bool = True
     ) -> list[str]:
         """:meth:`load_state_dict` for PyTorch's layouts, from a safetensors file or a dict."""
-        return self.load_state_dict(named_weights.from_torch(self._network, weights), strict)
+        return self.load_state_dict(torch_layouts.from_torch(self._network, weights), strict)
+
+    def torch_weights(self, *, pack_attention: bool = False) -> dict[str, Array]:
+        """The inverse of :meth:`load_torch_weights`: copies, in PyTorch's names and layouts.
+
+        ``pack_attention`` joins attention's inner layers as ``torch.nn.MultiheadAttention`` does.
+        """
+        with self._lock:
+            packs = checks.flag("pack_attention", pack_attention)
+            return torch_layouts.to_torch(self._network, packs)
+
+    def save_torch_weights(self, path: PathLike, *, pack_attention: bool = False) -> None:
+        """Write :meth:`torch_weights` to a file for ``safetensors.torch.load_file``, atomically."""
+        torch_layouts.write_for_torch(path, self.torch_weights(pack_attention=pack_attention))
 
     def _described(self) -> Description:
         entries, arrays = described(self._network, *self._structures)
         seed, step, _ = self._counter.tolist()
         entries |= {"metadata": self.metadata, "seed": seed, "dropout_step": step}
+        if self._origin:
+            entries["origin"], files = self._origin.described()
+            arrays |= files
+        if self._adapters:
+            entries["adapters"] = self._adapters._asdict()
         return Description({"model": entries}, arrays)
 
     def save(self, path: PathLike) -> None:
         """Write the graph and the weights to one safetensors file, atomically."""
         with self._lock:
             write_file(path, *self._described())
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Write a folder that ``from_pretrained`` and transformers open, with the tokenizer.
+
+        LoRA's adapters are merged into the weights that are written.
+        """
+        with self._lock:
+            write_pretrained(folder, self._network, self._origin, self._adapters, self.metadata)
 
     def summary(self, batch_size: int = 32, *, show: bool = True, free_size: int = 64) -> str:
         """Print and return a table of shapes, parameters, FLOPs and planned memory.
@@ -229,7 +270,7 @@ class Model:
 
         A batch whose activations would exceed 128 MiB is run in parts.
         """
-        x = dataset("x", x, self._structures[0])
+        x = dataset("x", x, self._ports.inputs)
         batches = list(batch_ranges(0, len(x), checks.integer("batch_size", batch_size)))
         if not self._ports.free_axes:  # then the parts are known before any row is read
             with self._lock:
@@ -242,7 +283,7 @@ class Model:
             raise ValueError("an output has no batch axis, so batch_size must cover all of x")
         results: list[Array] = []
         for start, end in batches:
-            batch = self._ports.checked(x[np.arange(start, end)])
+            batch = self._ports.checked(read_rows(x, np.arange(start, end)))
             with self._lock:
                 ys = self._runner.predict(*batch, start)
             if not batches[1:]:

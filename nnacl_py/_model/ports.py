@@ -12,6 +12,7 @@ from .._base.structure import Structure
 from .._graph.graph import Graph
 from .._graph.sizes import Dim, Size, Substitution
 from .._graph.tensor import FLOAT, Tensor, Type
+from .leniency import completed, lenient, rule_of
 
 Free = tuple[int, ...]  # the rows, and then the size of each other free axis of each input
 
@@ -47,7 +48,8 @@ def placeholders(types: Sequence[Type], rows: Dim, others: Sequence[Dim]) -> lis
 
 class Ports:
     def __init__(self, graph: Graph, inputs: Structure, outputs: Structure) -> None:
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs, self.outputs = lenient(inputs, graph.inputs), outputs
+        self._rules = [rule_of(x) for x in graph.inputs] if self.inputs is not inputs else []
         self._graph = graph
         self._types = [x._type for x in graph.inputs]
         self._expected = [
@@ -67,8 +69,10 @@ class Ports:
             and x.ndim
         ):
             return [x], x.shape[:1]
-        arrays = []
-        for value, (name, shape, dtype) in zip(self.inputs.flatten("x", x), self._expected):
+        arrays, values = [], self.inputs.flatten("x", x)
+        if self._rules:
+            values = completed(self.inputs.names("x"), values, self._rules)
+        for value, (name, shape, dtype) in zip(values, self._expected):
             array = real_array(name, value)
             if array.ndim == 0 or array.shape[1:] != shape:
                 _check_free_shape(name, array.shape, shape)

@@ -22,9 +22,12 @@ from ..layers._bare import CompiledLayer
 from ..layers._base import shapes_to_build
 from ..layers._building import ResultOf
 from ..layers._builtin import BuiltinLayer
+from .adapters import Adapters
 from .describing import SIZE_FUNCTIONS, check_counts, check_depth, count_size_step
+from .leniency import Rule, set_rule
 from .model import Model
 from .network import Network
+from .origin import Origin
 
 Classes = dict[str, type[TrainableFunction]]
 
@@ -62,7 +65,9 @@ class SavedLayer(Layer):
         return parts[name] if name in parts else object.__getattribute__(self, name)
 
     def call(self, *inputs: Any) -> Any:
-        raise TypeError("it was loaded without its class; call its model, or a Model of a part")
+        raise TypeError(
+            "it was loaded or adapted without its class; call its model, or a Model of a part"
+        )
 
 
 def custom_classes(custom_layers: Iterable[type[TrainableFunction]]) -> Classes:
@@ -110,7 +115,8 @@ def _checked_shape(shape: Any) -> tuple[Any, ...]:
 def _input(entry: dict[str, Any]) -> Tensor:
     shape = _checked_shape(entry["shape"])
     sizes = [BATCH if n == "batch" else Size() if n is None else n for n in shape]
-    return Tensor._of(Type(tuple(sizes), checked_dtype(entry["dtype"])))
+    x = Tensor._of(Type(tuple(sizes), checked_dtype(entry["dtype"])))
+    return set_rule(x, Rule.restored(entry))
 
 
 class GraphReader:
@@ -266,6 +272,10 @@ def restore_model(file: SavedFile, custom: Classes) -> Model:
     reader.finish(model._network)
     if any(layer.name != name for name, layer in model._network.layers.items()):
         raise ValueError("an inner layer is not named for the layer that holds it")
+    if "origin" in description:
+        model._origin = Origin.restored(description["origin"], file, model._network)
+    if "adapters" in description:
+        model._adapters = Adapters.restored(description["adapters"], model._network)
     if unknown := sorted(name for name in file.unread if not name.startswith(TRAINERS_TENSORS)):
         raise ValueError(f"no layer takes the tensors {checks.listing(unknown)}")
     model.metadata = dict(description["metadata"])
