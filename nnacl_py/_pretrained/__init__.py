@@ -1,0 +1,1 @@
+"""Published transformers. Each family is one file of public layers and functions."""

@@ -1,0 +1,93 @@
+"""BERT. Attributes are named as the checkpoints name their weights."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .. import functional as F
+from ..layers import Dense, Dropout, Embedding, Layer, LayerNorm
+
+
+@dataclass
+class Config:
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    classifier_dropout: float | None = None
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    layer_norm_eps: float = 1e-12
+    pad_token_id: int | None = 0
+    position_embedding_type: Literal["absolute"] = "absolute"
+    is_decoder: Literal[False] = False
+
+    @property
+    def longest(self) -> int:
+        return self.max_position_embeddings
+
+    @property
+    def head_dropout(self) -> float:
+        rate = self.classifier_dropout
+        return self.hidden_dropout_prob if rate is None else rate
+
+
+class Residual(Layer):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.dense, self.dropout = Dense(config.hidden_size), Dropout(config.hidden_dropout_prob)
+        self.LayerNorm = LayerNorm(eps=config.layer_norm_eps)
+
+    def call(self, x: Any, shortcut: Any) -> Any:
+        return self.LayerNorm(self.dropout(self.dense(x)) + shortcut)
+
+
+class Block(Layer):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.heads, self.rate = config.num_attention_heads, config.attention_probs_dropout_prob
+        projections = {name: Dense(config.hidden_size) for name in ("query", "key", "value")}
+        self.attention: dict[str, Any] = {"self": projections, "output": Residual(config)}
+        self.intermediate = {"dense": Dense(config.intermediate_size, activation=config.hidden_act)}
+        self.output = Residual(config)
+
+    def call(self, x: Any, mask: Any) -> Any:
+        in_heads = (None, None, self.heads, -1)
+        q, k, v = (F.reshape(dense(x), in_heads) for dense in self.attention["self"].values())
+        mixed = F.attention(q, k, v, mask=mask, dropout=self.rate)
+        x = self.attention["output"](F.reshape(mixed, x.shape), x)
+        return self.output(self.intermediate["dense"](x), x)
+
+
+class Bert(Layer):
+    def __init__(self, config: Config, name: str = "bert") -> None:
+        super().__init__(name=name)
+        width, padding = config.hidden_size, config.pad_token_id
+        self.embeddings = {
+            "word_embeddings": Embedding(config.vocab_size, width, padding_idx=padding),
+            "token_type_embeddings": Embedding(config.type_vocab_size, width),
+            "position_embeddings": Embedding(config.max_position_embeddings, width),
+            "LayerNorm": LayerNorm(eps=config.layer_norm_eps),
+            "dropout": Dropout(config.hidden_dropout_prob),
+        }
+        self.encoder = {"layer": [Block(config) for _ in range(config.num_hidden_layers)]}
+
+    def positions(self, input_ids: Any) -> Any:
+        return F.arange(F.size(input_ids, 1))
+
+    def call(self, input_ids: Any, attention_mask: Any, token_type_ids: Any) -> Any:
+        words, types, places, norm, dropout = self.embeddings.values()
+        x = words(input_ids) + types(token_type_ids) + places(self.positions(input_ids))
+        x = dropout(norm(x))
+        for block in self.encoder["layer"]:
+            x = block(x, attention_mask)
+        return F.where(attention_mask[:, :, None], x, 0)
+
+
+def classify(config: Config, classes: int, **inputs: Any) -> Any:
+    pooler = Dense(config.hidden_size, activation="tanh", name="bert.pooler.dense")
+    pooled = pooler(Bert(config)(**inputs)[:, 0])
+    return Dense(classes, name="classifier")(Dropout(config.head_dropout)(pooled))

@@ -1,0 +1,108 @@
+"""The families, by a config's ``model_type``."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from .._base import checks
+from .._graph.tensor import Tensor
+from ..layers import Layer
+from . import bert, dinov2, distilbert, gpt2, llama, roberta, vit
+
+# What PyTorch's DataParallel and compile() put into names.
+WRAPPERS = re.compile(r"^(module\.)+|_orig_mod\.")
+# The names that transformers 5 gives these layers, and so PEFT too; and the checkpoints' names.
+ATTENTION_NAMES = {
+    ".attention.q_proj.": ".attention.attention.query.",
+    ".attention.k_proj.": ".attention.attention.key.",
+    ".attention.v_proj.": ".attention.attention.value.",
+    ".attention.o_proj.": ".attention.output.dense.",
+}
+VIT_NAMES = ATTENTION_NAMES | {
+    ".layers.": ".encoder.layer.",
+    ".mlp.fc1.": ".intermediate.dense.",
+    ".mlp.fc2.": ".output.dense.",
+}
+OLD_NORM_NAMES = {".gamma.": ".weight.", ".beta.": ".bias."}
+
+
+class Family(NamedTuple):
+    stem: str  # of transformers' classes
+    prefix: str  # the body's name
+    config: type
+    body: Callable[[Any], Layer]
+    classify: Callable[..., Tensor]
+    generate: Callable[..., Tensor] | None = None
+    token_types: str = "ignored"  # "used", or "refused" where transformers would use them
+    takes_images: bool = False
+    keras_layout: bool = False
+    newer_names: Mapping[str, str] = {}
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return ("features", "classify", *(["generate"] if self.generate else []))
+
+    def architecture(self, task: str) -> str:
+        classifier = f"For{'Image' if self.takes_images else 'Sequence'}Classification"
+        language_model = "LMHeadModel" if self.stem == "GPT2" else "ForCausalLM"
+        endings = {"features": "Model", "classify": classifier, "generate": language_model}
+        return self.stem + endings[task]
+
+    def plain_name(self, name: str) -> str:
+        """One spelling for all that checkpoints have of a name. It leaves out the prefix."""
+        name = f".{WRAPPERS.sub('', name).removeprefix(f'{self.prefix}.')}."
+        for other, own in (OLD_NORM_NAMES | dict(self.newer_names)).items():
+            name = name.replace(other, own)
+        return name[1:-1]
+
+    def module_name(self, name: str) -> str:
+        """What transformers calls a layer once it has loaded it."""
+        name = f".{name}."
+        for newer, own in self.newer_names.items():
+            name = name.replace(own, newer)
+        return name[1:-1]
+
+
+_ROBERTA = Family(
+    "Roberta", "roberta", roberta.Config, roberta.Roberta, roberta.classify, token_types="used"
+)
+_LLAMA = Family("Llama", "model", llama.Config, llama.Llama, llama.classify, llama.generate)
+FAMILIES = {
+    "bert": Family("Bert", "bert", bert.Config, bert.Bert, bert.classify, token_types="used"),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA._replace(stem="XLMRoberta"),
+    "distilbert": Family(
+        "DistilBert", "distilbert", distilbert.Config, distilbert.DistilBert, distilbert.classify
+    ),
+    "gpt2": Family(
+        "GPT2",
+        "transformer",
+        gpt2.Config,
+        gpt2.GPT2,
+        gpt2.classify,
+        gpt2.generate,
+        token_types="refused",
+        keras_layout=True,
+    ),
+    "llama": _LLAMA,
+    "qwen2": _LLAMA._replace(stem="Qwen2", config=llama.Qwen2Config),
+    "vit": Family(
+        "ViT", "vit", vit.Config, vit.ViT, vit.classify, takes_images=True, newer_names=VIT_NAMES
+    ),
+    "dinov2": Family(
+        "Dinov2",
+        "dinov2",
+        dinov2.Config,
+        dinov2.Dinov2,
+        dinov2.classify,
+        takes_images=True,
+        newer_names=ATTENTION_NAMES,
+    ),
+}
+
+
+def family_of(config: Mapping[str, Any]) -> Family:
+    if not isinstance(kind := config.get("model_type"), str) or kind not in FAMILIES:
+        known = checks.listing(list(FAMILIES), len(FAMILIES))
+        raise ValueError(f"model_type {kind!r:.80} is not implemented; there are {known}")
+    return FAMILIES[kind]

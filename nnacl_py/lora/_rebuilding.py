@@ -1,0 +1,60 @@
+"""A second model with the graph of a first, whose own layers share the first's weights."""
+
+import copy
+from collections.abc import Callable
+
+from .._graph.composite import Composite, replayed
+from .._graph.node import Node, placed
+from .._graph.tensor import Parameter, Tensor
+from .._model.model import Model
+from .._model.naming import Layers
+from .._model.restoring import SavedLayer
+from ..layers import Layer, TrainableFunction
+
+# Given an old node, its layer's name if it has one, the new inputs and its result for them.
+Change = Callable[[Node, str | None, dict[str, Tensor], Tensor], Tensor]
+
+
+def twins_of(layers: Layers) -> Layers:
+    """A composed layer's twin has no ``call``, which would know nothing of the changes."""
+    twins: Layers = {}
+    for name, layer in layers.items():
+        twin = SavedLayer(layer._type_name) if isinstance(layer, Layer) else copy.copy(layer)
+        twin.name, twin._name_from_model, twin._drawn_from = name, None, ()
+        twin._parameters, twin._made_in_call = dict(layer._parameters), False
+        twins[name] = twin
+    by_id = {id(layer): twins[name] for name, layer in layers.items()}
+    for name, layer in layers.items():
+        if isinstance(twin := twins[name], SavedLayer):
+            inner = layer._inner_layers().items()
+            twin._parts = {path: by_id[id(part)] for path, part in inner if id(part) in by_id}
+    return twins
+
+
+def set_trainable(layer: TrainableFunction, value: bool) -> None:
+    """Leaves its inner layers as they are."""
+    setattr(layer, "_is_trainable" if isinstance(layer, Layer) else "trainable", value)
+
+
+def set_activation(twin: TrainableFunction, activation: str | None) -> None:
+    vars(twin)["activation"] = activation  # read-only otherwise, but no plan has it yet
+
+
+def own_weights(twin: TrainableFunction) -> None:
+    twin._parameters = {key: Parameter(p.array) for key, p in twin._parameters.items()}
+
+
+def rebuilt(model: Model, twins: Layers, change: Change, seed: int) -> Model:
+    graph = model._network.graph
+    names = {id(layer): name for name, layer in model._network.layers.items()}
+
+    def visit(index: int, op: Composite, operands: dict[str, Tensor]) -> Tensor:
+        node, name = graph.nodes[index], names.get(id(getattr(op, "layer", None)))
+        with placed(tuple(twins[names[id(layer)]] for layer in node.scope)):
+            result = (op.changed(layer=twins[name]) if name else op)(**operands)
+            return change(node, name, operands, result)
+
+    outputs = model._structures[1].build(replayed(graph, graph.inputs, visit))
+    result = Model(model.input, outputs, seed=seed)
+    result.metadata, result._origin = copy.deepcopy(model.metadata), model._origin
+    return result

@@ -1,0 +1,91 @@
+"""Small checkpoints with random weights, written without transformers."""
+
+import json
+
+import numpy as np
+import safetensors.numpy
+
+from nnacl_py._graph.graph import Graph
+from nnacl_py._model.naming import named_layers
+from nnacl_py._pretrained import loading, settings
+from nnacl_py._pretrained.families import FAMILIES
+
+VOCABULARY, LONGEST = 37, 14
+_LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
+_BERT = _LAYERS | {"vocab_size": VOCABULARY, "intermediate_size": 20}
+_LLAMA = _BERT | {"num_key_value_heads": 2, "max_position_embeddings": LONGEST, "pad_token_id": 0}
+CONFIGS = {
+    "bert": _BERT | {"max_position_embeddings": LONGEST},
+    "roberta": _BERT | {"max_position_embeddings": LONGEST + 2, "type_vocab_size": 1},
+    "xlm-roberta": _BERT | {"max_position_embeddings": LONGEST + 2, "layer_norm_eps": 1e-3},
+    "distilbert": {"vocab_size": VOCABULARY, "dim": 16, "n_layers": 2, "n_heads": 4}
+    | {"hidden_dim": 20, "max_position_embeddings": LONGEST},
+    "gpt2": {"vocab_size": VOCABULARY, "n_embd": 16, "n_layer": 2, "n_head": 4}
+    | {"n_positions": LONGEST, "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 2},
+    "llama": _LLAMA | {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}},
+    "qwen2": _LLAMA | {"tie_word_embeddings": True},
+    "vit": _LAYERS | {"intermediate_size": 20, "image_size": 12, "patch_size": 4},
+    "dinov2": _LAYERS | {"mlp_ratio": 2, "image_size": 20, "patch_size": 4},
+}
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value))
+
+
+def change_json(path, **changes):
+    write_json(path, json.loads(path.read_text()) | changes)
+
+
+def change_tensors(path, change):
+    safetensors.numpy.save_file(change(safetensors.numpy.load_file(path)), path)
+
+
+def write_folder(folder, kind, **changes):
+    """With what any task needs: a classifier's head of three classes, and a language model's."""
+    family = FAMILIES[kind]
+    config = CONFIGS[kind] | {
+        "model_type": kind,
+        "architectures": [family.architecture("classify")],
+    }
+    config |= {"id2label": {"0": "no", "1": "yes", "2": "maybe"}} | changes
+    own = settings.settings_of(config, family)
+    inputs = loading._inputs(family, own)
+    outputs = [family.classify(own, 3, **inputs)]
+    outputs += [family.generate(own, **inputs)] if family.generate else []
+    rng, tensors = np.random.default_rng(1), {}
+    for output in outputs:
+        layers, _ = named_layers(Graph([output]))
+        for name, shapes in loading._weight_shapes(layers).items():
+            for key, shape in shapes.items():
+                kind = type(layers[name]).__name__
+                as_ours = kind != "Dense" or (family.keras_layout and "." in name)
+                axes = (3, 2, 0, 1) if len(shape) == 4 else None if as_ours else (1, 0)
+                shape = (
+                    [shape[i] for i in axes[-len(shape) :]] if axes and key == "weight" else shape
+                )
+                values = rng.normal("Norm" in kind and key == "weight", 0.3, shape)
+                tensors[f"{name}.{key}"] = values.astype(np.float32)
+    folder.mkdir(exist_ok=True)
+    write_json(folder / "config.json", config)
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def batch(kind, rows=4, length=9, seed=0):
+    """As a tokenizer pads it; or pictures."""
+    rng = np.random.default_rng(seed)
+    if FAMILIES[kind].takes_images:
+        return rng.standard_normal((rows, 12, 12, 3)).astype(np.float32)
+    mask = np.arange(length) < np.r_[length, rng.integers(1, length, rows - 1)][:, None]
+    ids = np.where(mask, rng.integers(2, VOCABULARY, mask.shape), "roberta" in kind)
+    types = {"token_type_ids": rng.integers(2, size=mask.shape) * mask} if kind == "bert" else {}
+    return {"input_ids": ids, "attention_mask": mask.astype(np.int64)} | types
+
+
+def disturb(tuned):
+    """Adapters start with no effect."""
+    rng = np.random.default_rng(2)
+    for name in tuned.grads:
+        tuned.params[name][...] += rng.normal(0, 0.2, tuned.params[name].shape)
+    return tuned

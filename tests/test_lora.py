@@ -1,0 +1,180 @@
+import json
+
+import numpy as np
+import pytest
+
+import nnacl_py as nn
+from nnacl_py import functional as F
+
+from .pretrained_folders import batch, change_json, change_tensors, disturb, write_folder
+from .support import Scale, assert_close, assert_same_arrays, small_data
+from .test_composed_layers import Block
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def own_model():
+    """Has a composed layer that is called twice, a NumPy layer and running statistics."""
+    block = Block(6)
+    body = [nn.Conv2D(2, 3), nn.BatchNorm(), nn.Flatten(), nn.Dense(6, activation="tanh"), Scale()]
+    return nn.Sequential([*body, block, block, nn.Dense(3)], (6, 6, 2))
+
+
+def test_values_and_gradients_by_hand(rng):
+    model = nn.Sequential([nn.Dense(5, activation="tanh"), nn.Dense(2)], (4,))
+    tuned = disturb(nn.lora.add(model, rank=3, alpha=6))
+    p, x, dy = {k: np.float64(v) for k, v in tuned.params.items()}, *rng.random((2, 7, 4))
+    a, b, dy = p["dense.lora_A.weight"], p["dense.lora_B.weight"], dy[:, :2]
+    hidden = np.tanh(x @ p["dense.weight"] + p["dense.bias"] + 2 * x @ a @ b)
+    assert_close(nn.Model(tuned.input, tuned.get_tensor("dense")).predict(x), hidden)
+    assert_close(tuned.forward(x, training=True), hidden @ p["dense_1.weight"] + p["dense_1.bias"])
+    tuned.backward(dy)
+    inner = dy @ p["dense_1.weight"].T * (1 - hidden**2)
+    expected = {
+        "dense.lora_A.weight": 2 * x.T @ inner @ b.T,
+        "dense.lora_B.weight": 2 * (x @ a).T @ inner,
+    }
+    expected |= {"dense_1.weight": hidden.T @ dy, "dense_1.bias": dy.sum(0)}
+    assert list(tuned.grads) == list(expected)
+    for name in expected:
+        assert_close(tuned.grads[name], expected[name], name=name)
+
+
+def test_training_changes_only_the_adapters_and_a_copy_of_the_head():
+    model, (x, y) = own_model(), small_data()
+    before, tuned = model.state_dict(), nn.lora.add(model, rank=2)
+    assert_close(tuned.predict(x), model.predict(x))
+    trainer = nn.Trainer(tuned, optimizer=nn.Adam(0.02))
+    losses = trainer.fit(x, y, epochs=10, progress=False)["loss"]
+    assert losses[-1] < losses[0] / 2
+    assert_same_arrays(model.state_dict(), before)
+    assert list(model.grads) == list(model.params)
+    adapters = [f"{n}.lora_{ab}.weight" for n in ("dense", "block.up", "block.down") for ab in "AB"]
+    assert list(tuned.grads) == [*adapters, "dense_1.weight", "dense_1.bias"]
+    assert len(trainer.optimizer._state) == len(tuned.grads)
+    for name, weight in model.params.items():
+        assert np.shares_memory(tuned.params[name], weight) == (name not in tuned.grads)
+    assert_close(tuned.get_layer("batch_norm").state["running_mean"], np.zeros(2))
+
+
+def test_merging_gives_the_first_graph_with_weights_of_its_own(tmp_path):
+    model, (x, _) = own_model(), small_data()
+    model.get_layer("conv2d").trainable = False
+    disturb(nn.lora.add(model, dropout=0.5)).save(tmp_path / "tuned")
+    tuned = nn.load_model(tmp_path / "tuned", [Scale])
+    plain = nn.lora.merge(tuned)
+    assert_close(plain.predict(x), tuned.predict(x))
+    assert plain._network.node_names == model._network.node_names
+    assert list(plain.grads) == list(model.grads)
+    model.load_state_dict(plain.state_dict())
+    assert np.array_equal(model.predict(x), plain.predict(x))
+    assert not any(np.shares_memory(plain.params[k], tuned.params[k]) for k in plain.params)
+
+
+def test_files_hold_the_head_and_whatever_was_thawed(tmp_path):
+    model, (x, _) = own_model(), small_data()
+    tuned = nn.lora.add(model, targets="up")
+    tuned.get_layer("conv2d").trainable = tuned.get_layer("block.up").trainable = True
+    nn.lora.save(disturb(tuned), tmp_path)
+    fresh = own_model()
+    before, loaded = fresh.state_dict(), nn.lora.load(fresh, tmp_path)
+    assert_same_arrays(loaded.state_dict(), tuned.state_dict())
+    assert np.array_equal(loaded.predict(x), tuned.predict(x))
+    assert_same_arrays(fresh.state_dict(), before)
+
+
+def test_seeds_and_dropout():
+    model, (x, _) = own_model(), small_data()
+    first, again, other = (nn.lora.add(model, dropout=0.5, seed=seed) for seed in (0, 0, 1))
+    assert_same_arrays(first.state_dict(), again.state_dict())
+    assert not np.array_equal(*[m.params["dense.lora_A.weight"] for m in (first, other)])
+    assert_close(first.forward(x, training=True), model.predict(x))  # only the adapters' inputs
+    assert np.abs(disturb(first).forward(x, training=True) - first.predict(x)).max() > 0.01
+
+
+def test_a_tied_layer_is_left_alone():
+    x, first = nn.Input((4,)), nn.Dense(3, name="first")
+    model = nn.Model(x, F.tanh(nn.Dense(3, name="second")(first(x))) @ first.weight("weight").T)
+    assert list(nn.lora.add(model).grads) == ["second.lora_A.weight", "second.lora_B.weight"]
+    with pytest.raises(ValueError, match=r"'first', but .* end in: second"):
+        nn.lora.add(model, targets=["first"])
+
+
+@pytest.mark.parametrize(
+    "kind, task, head",
+    [
+        ("llama", "generate", []),
+        ("bert", "features", []),
+        ("bert", "classify", ["classifier"]),
+        ("distilbert", "classify", ["pre_classifier", "classifier"]),
+    ],
+)
+def test_what_a_pretrained_model_trains(kind, task, head, tmp_path):
+    model = nn.from_pretrained(write_folder(tmp_path, kind), task)
+    trained = list(dict.fromkeys(name.rpartition(".")[0] for name in nn.lora.add(model).grads))
+    assert [name for name in trained if ".lora_" not in name] == head
+    adapted = [name.removesuffix(".lora_A") for name in trained if name.endswith("_A")]
+    dense = [name for name, layer in model._network.layers.items() if isinstance(layer, nn.Dense)]
+    assert adapted == [name for name in dense if name not in (*head, "lm_head")]
+
+
+def test_a_pooler_that_the_checkpoint_lacked_goes_with_the_adapters(tmp_path):
+    nn.from_pretrained(write_folder(tmp_path, "bert"), "features").save_pretrained(tmp_path)
+    change_tensors(
+        tmp_path / "model.safetensors", lambda t: {k: t[k] for k in t if "pool" not in k}
+    )
+    first, other = (nn.from_pretrained(tmp_path, "classify", classes=2, seed=s) for s in (0, 1))
+    nn.lora.save(tuned := disturb(nn.lora.add(first, targets=["query"])), tmp_path / "adapters")
+    assert_close(
+        nn.lora.load(other, tmp_path / "adapters").predict(x := batch("bert")), tuned.predict(x)
+    )
+    config = json.loads((tmp_path / "adapters/adapter_config.json").read_text())
+    assert (config["target_modules"], config["base_model_name_or_path"]) == (
+        ["query"],
+        str(tmp_path),
+    )
+    with pytest.raises(ValueError, match=r"classifier\.weight has shape \(2, 16\).* \(5, 16\)"):
+        nn.lora.load(nn.from_pretrained(tmp_path, "classify", classes=5), tmp_path / "adapters")
+    with pytest.raises(ValueError, match="no dense layer or weight for classifier"):
+        nn.lora.load(nn.from_pretrained(tmp_path, "features"), tmp_path / "adapters")
+
+
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("use_dora", True),
+        ("bias", "all"),
+        ("peft_type", "IA3"),
+        ("init_lora_weights", "pissa"),
+        ("alpha_pattern", {"up": 3}),
+        ("a_setting_of_tomorrow", 1),
+    ],
+)
+def test_a_setting_that_is_not_implemented_is_named(name, value, tmp_path):
+    nn.lora.save(nn.lora.add(model := own_model()), tmp_path)
+    change_json(tmp_path / "adapter_config.json", **{name: value})
+    with pytest.raises(ValueError, match=f"adapter_config.json: the setting {name} = "):
+        nn.lora.load(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda model: nn.lora.add(model, rank=0), "rank must be at least 1"),
+        (lambda model: nn.lora.add(model, rank=10**9), "rank must be at most"),
+        (lambda model: nn.lora.add(model, alpha=float("nan")), "alpha"),
+        (lambda model: nn.lora.add(model, dropout=2), "dropout"),
+        (lambda model: nn.lora.add(model, targets=[]), "targets must be"),
+        (lambda model: nn.lora.add(model, targets=3), "targets must be"),
+        (lambda model: nn.lora.add(model, targets=["up", "own"]), "'own', but .* up, down"),
+        (lambda model: nn.lora.add(model.layers[0]), "model must be a Model"),
+        (lambda model: nn.lora.add(nn.lora.add(model)), "has adapters already"),
+        (lambda model: nn.lora.add(nn.Sequential([nn.Dense(2)], (3,))), "but its head"),
+        (lambda model: nn.lora.merge(model), "has no adapters"),
+        (lambda model: nn.lora.save(model, "folder"), "has no adapters"),
+        (lambda model: nn.lora.add(model).get_layer("block")(nn.Input((6,))), "call its model"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(own_model())
