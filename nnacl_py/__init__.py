@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         Dropout,
         ElementwiseActivationLayer,
         ElementwiseActivationType,
+        Embedding,
         Flatten,
         GlobalAvgPool2D,
         GroupNorm,
@@ -51,15 +52,24 @@ if TYPE_CHECKING:
         LayerNorm,
         MaxPool2D,
         Mean,
+        MultiHeadAttention,
         Multiply,
         Pad,
         PReLU,
         Reshape,
+        RMSNorm,
         Softmax,
         Subtract,
         TrainableFunction,
     )
-    from .losses import BinaryCrossEntropy, GraphLoss, Huber, MeanSquaredError, SoftmaxCrossEntropy
+    from .losses import (
+        BinaryCrossEntropy,
+        GraphLoss,
+        Huber,
+        MeanAbsoluteError,
+        MeanSquaredError,
+        SoftmaxCrossEntropy,
+    )
     from .optimizers import SGD, Adam, AdamW
     from .schedules import CosineDecay, StepDecay, Warmup
 
@@ -83,6 +93,7 @@ __all__ = [
     "Dropout",
     "ElementwiseActivationLayer",
     "ElementwiseActivationType",
+    "Embedding",
     "Flatten",
     "GlobalAvgPool2D",
     "GraphLoss",
@@ -93,12 +104,15 @@ __all__ = [
     "LayerNorm",
     "MaxPool2D",
     "Mean",
+    "MeanAbsoluteError",
     "MeanSquaredError",
     "Model",
+    "MultiHeadAttention",
     "Multiply",
     "PReLU",
     "Pad",
     "Predictor",
+    "RMSNorm",
     "Reshape",
     "Sequential",
     "Softmax",
@@ -145,7 +159,7 @@ _HOMES = {
     "Trainer": "_training.trainer",
     "DivergenceError": "_training.fitting",
     **dict.fromkeys(("BinaryCrossEntropy", "GraphLoss", "Huber"), "losses"),
-    **dict.fromkeys(("MeanSquaredError", "SoftmaxCrossEntropy"), "losses"),
+    **dict.fromkeys(("MeanAbsoluteError", "MeanSquaredError", "SoftmaxCrossEntropy"), "losses"),
     **dict.fromkeys(("SGD", "Adam", "AdamW"), "optimizers"),
     **dict.fromkeys(("CosineDecay", "StepDecay", "Warmup"), "schedules"),
 }

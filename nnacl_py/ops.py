@@ -12,7 +12,7 @@ from typing import Any
 
 from . import _core
 from ._base import checks
-from ._base.arrays import Array, check_shape, compute_into, float_array
+from ._base.arrays import Array, check_float32, check_shape, compute_into, float_array
 from ._base.checks import Pair, Shape
 from ._operations.window import Convolution, IntOrPair, Padding, checked_padding, convolution
 
@@ -41,6 +41,7 @@ __all__ = [
     "sigmoid_grad",
     "silu",
     "silu_grad",
+    "softmax",
     "softplus",
     "softplus_grad",
     "tanh",
@@ -336,6 +337,20 @@ def conv2d_grad_weights(
     conv = _convolution(x.shape, dy.shape[3], kernel, stride, padding, dilation, groups)
     check_shape("dy", dy, conv.output_shape)
     return _run("conv_grad_weights", conv.arguments, "dweight", conv.weight_shape, out, dy=dy, x=x)
+
+
+def softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
+    """``exp(x)`` over its sum along an axis."""
+    x = float_array("x", x)
+    axis = checks.integer("axis", axis, -x.ndim, x.ndim - 1)
+    rows = float_array("x", x.swapaxes(axis, -1))
+    sizes = {"rows": math.prod(rows.shape[:-1]), "columns": rows.shape[-1], "logarithm": False}
+    if out is not None:
+        check_float32("out", out, writable=True)
+        check_shape("out", out, x.shape)
+    moved = None if out is None else out.swapaxes(axis, -1)
+    y = _run("softmax", sizes, "y", rows.shape, moved, x=rows)
+    return float_array("y", y.swapaxes(axis, -1)) if out is None else out
 
 
 def bias_grad(dy: Any, *, out: Array | None = None) -> Array:

@@ -69,6 +69,7 @@ CASES = {
     "group norm": (lambda x: nn.GroupNorm(2)(x), IMAGE),
     "group norm of rows": (lambda x: nn.GroupNorm(3)(x), (18,)),
     "layer norm": (lambda x: nn.LayerNorm()(x), (3, 21)),
+    "rms norm": (lambda x: nn.RMSNorm()(x), (3, 21)),
     "prelu": (lambda x: nn.PReLU()(x), IMAGE),
     "softmax": (lambda x: nn.Softmax()(x), (2, 19)),
     "log softmax": (lambda x: nn.Softmax(log=True)(x), (2, 19)),
@@ -107,7 +108,7 @@ each_case = pytest.mark.parametrize("case", CASES)
 def randomized(model, rng):
     """Moves norms and slopes off their initial ones and zeros, which would hide mistakes."""
     for layer in model.layers:
-        if isinstance(layer, (nn.BatchNorm, nn.GroupNorm, nn.LayerNorm, nn.PReLU)):
+        if isinstance(layer, (nn.BatchNorm, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm, nn.PReLU)):
             for key, array in (*layer.params.items(), *layer.state.items()):
                 array[...] = rng.uniform(0.5, 1.5, array.shape) - (key in ("bias", "running_mean"))
     return model

@@ -361,6 +361,7 @@ def row_layers(p, width, activation):
         *[nn.BatchNorm(eps=0.1, activation=activation)] * 2,
         nn.GroupNorm(p.choice([1, width]), eps=0.1),
         nn.LayerNorm(eps=0.1),
+        nn.RMSNorm(eps=0.1),
         nn.Activation(activation or "relu"),
         nn.ElementwiseActivationLayer("relu6"),
         nn.Softmax(log=p.random() < 0.5),
@@ -445,3 +446,35 @@ def tied_weight(p):
     keys = [key for key in getattr(layer, "params", ()) if "." not in key]
     key = keys and not isinstance(layer, Scale) and p.choice(keys)
     return key and (lambda F: F.weight(layer, key))
+
+
+@maker(2)
+def embedding(p):
+    ids = p.pick(INTEGERS, 1)
+    layer = nn.Embedding(4, p.choice([1, 4, 17]), padding_idx=p.choice([None, 0]))
+    return p.built(layer, ids) and (lambda F, ids: F.call(layer, F.minimum(F.abs(ids), 3)))
+
+
+@maker(3)
+def attention(p):
+    """Masked at the end, so that the padding is left out."""
+    x = p.pick(FLOATS, 3)
+    causal, theta = p.random() < 0.5, p.choice([None, 100])
+    layer = nn.MultiHeadAttention(2, head_size=4, kv_heads=1, causal=causal, rope_theta=theta)
+
+    def masked(F, x):
+        mask = F.arange(F.size(x, 1)) + F.arange(F.size(x, 0))[:, None] != 1
+        return F.where(mask[:, :, None], x + F.call(layer, x, mask), 0)
+
+    return x.ndim == 3 and x.shape[-1] and p.built(layer, x) and masked
+
+
+@maker(2)
+def attention_functions(p):
+    x = p.pick(FLOATS, 3)
+
+    def attended(F, x):
+        heads = F.rope(F.concat([x, -x], -1)[:, :, None])
+        return F.attention(heads, heads, x[:, :, None], scale=0.1)
+
+    return x.ndim == 3 and x.shape[-1] and attended

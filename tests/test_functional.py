@@ -121,7 +121,8 @@ CASES = {
 
 
 def test_the_cases_leave_no_function_out():
-    assert set(F.__all__) - {name.split()[0] for name in CASES} == {"random_normal_like"}
+    elsewhere = {"random_normal_like", "attention", "rope"}
+    assert set(F.__all__) - {name.split()[0] for name in CASES} == elsewhere
 
 
 @pytest.mark.parametrize("case", CASES)

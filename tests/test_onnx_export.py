@@ -51,6 +51,7 @@ def test_every_layer_goes_out_and_comes_back(case, rng, tmp_path):
 
 def test_the_cases_cover_every_layer(rng):
     covered = {type(layer) for case in CASES for layer in case_model(case, rng)[0].layers}
+    covered.add(nn.Embedding)  # which takes integers; test_sequences.py exports it
     assert covered == set(BUILTIN.values())
 
 

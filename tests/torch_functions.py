@@ -74,11 +74,40 @@ class Theirs:
     def call(self, layer, *inputs):
         if hasattr(layer, "formula"):
             return layer.formula(self, *inputs)
+        if isinstance(layer, nn.MultiHeadAttention):
+            return self._multi_head(layer, *inputs)
         arrays = {key: self.weight(layer, key) for key in layer.params}
         arrays |= {key: widened(array) for key, array in layer.state.items()}
         xs = promoted(inputs[0] if isinstance(inputs[0], list) else inputs)
         y = before_activation(layer, xs, arrays, self.training)
         return ACTIVATIONS[getattr(layer, "activation", None)](y)
+
+    def _multi_head(self, layer, x, mask=None, context=None):
+        source = x if context is None else context
+        q = self.call(layer.query, x).unflatten(-1, (layer.heads, -1))
+        k = self.call(layer.key, source).unflatten(-1, (layer.kv_heads, -1))
+        v = self.call(layer.value, source).unflatten(-1, (layer.kv_heads, -1))
+        if layer.rope_theta:
+            q, k = self.rope(q, layer.rope_theta), self.rope(k, layer.rope_theta)
+        y = self.attention(q, k, v, mask=mask, causal=layer.causal)
+        return self.call(layer.output, y.flatten(-2))
+
+    def attention(self, q, k, v, mask=None, causal=False, scale=None):
+        if q.shape[0] != k.shape[0] or (mask is not None and mask.shape != k.shape[:2]):
+            raise ValueError("nothing broadcasts")
+        seen = torch.ones(q.shape[1], k.shape[1], dtype=torch.bool)
+        seen = seen.tril() if causal else seen
+        seen = seen if mask is None else seen & (mask != 0)[:, None, None]
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(q, k, v, seen, scale=scale, enable_gqa=True).transpose(1, 2)
+
+    def rope(self, x, theta=10000):
+        half = x.shape[-1] // 2
+        angles = widened(np.arange(x.shape[1])[:, None] / theta ** (np.arange(half) / half))
+        turns = torch.polar(torch.ones_like(angles), angles).reshape(-1, *[1] * (x.ndim - 3), half)
+        turned = torch.complex(x[..., :half], x[..., half:]) * turns
+        return torch.cat([turned.real, turned.imag], -1)
 
     def index(self, x, key):
         """By NumPy's rules, since PyTorch has no negative steps."""

@@ -41,15 +41,9 @@ void nnacl_activate_now(Activation f, const float *dy, const float *x, float *re
   swap_float_mode(mode);
 }
 
-#define FUNCTION(X)       \
-  X(ActivationKind, kind) \
-  X(size_t, length)       \
-  X(double, alpha)        \
-  X(double, beta)
-
-#define ACTIVATION(X) \
-  FUNCTION(X)         \
-  X(Floats, x)        \
+#define ACTIVATION(X)    \
+  ACTIVATION_FUNCTION(X) \
+  X(Floats, x)           \
   X(FloatsOut, y)
 OPERATION(activation, ACTIVATION) {
   const Activation f = {args->kind, (float)args->alpha, (float)args->beta};
@@ -59,7 +53,7 @@ OPERATION(activation, ACTIVATION) {
 
 // For sigmoid and tanh, x is the activation's result.
 #define ACTIVATION_GRAD(X) \
-  FUNCTION(X)              \
+  ACTIVATION_FUNCTION(X)   \
   X(Floats, dy)            \
   X(Floats, x)             \
   X(FloatsOut, dx)

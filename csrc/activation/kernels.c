@@ -142,6 +142,10 @@ INTERLEAVED static void activate_grad(Activation f, const float *dy, const float
   EACH_ACTIVATION(GRADIENT_LOOP)
 }
 
+static void multiply(const float *a, const float *b, float *y, size_t length) {
+  EACH_VECTOR(i, n, length, vec_store_n(y + i, vec_load_n(a + i, n) * vec_load_n(b + i, n), n));
+}
+
 // Leaky ReLU with a slope for each channel: forward when `values` is x, backward when it is dy.
 static void sloped(const float *values, const float *x, const float *slopes, float *y, size_t rows,
                    size_t channels) {
@@ -154,4 +158,4 @@ static void sloped(const float *values, const float *x, const float *slopes, flo
   }
 }
 
-DEFINE_KERNELS(activation) = {activate, activate_grad, sloped};
+DEFINE_KERNELS(activation) = {activate, activate_grad, multiply, sloped};

@@ -32,9 +32,16 @@ typedef struct {
   float alpha, beta;  // a clamp's upper and lower bounds; alpha is also a slope
 } Activation;
 
+#define ACTIVATION_FUNCTION(X) \
+  X(ActivationKind, kind)      \
+  X(size_t, length)            \
+  X(double, alpha)             \
+  X(double, beta)
+
 struct activation_kernels {
   void (*activate)(Activation, const float *x, float *y, size_t length);
   void (*activate_grad)(Activation, const float *dy, const float *x, float *dx, size_t length);
+  void (*multiply)(const float *a, const float *b, float *y, size_t length);
   void (*sloped)(const float *values, const float *x, const float *slopes, float *y, size_t rows,
                  size_t channels);
 };

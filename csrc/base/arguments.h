@@ -20,7 +20,7 @@ typedef struct {
   ptrdiff_t of[MAX_RANK];
 } Strides;
 
-typedef bool Flag;
+typedef bool Flag, OptionalFlag;  // false if absent
 
 typedef enum {
   FIELD_SIZE,
@@ -44,6 +44,7 @@ typedef struct {
 #define size_t_FIELD .kind = FIELD_SIZE
 #define double_FIELD .kind = FIELD_REAL
 #define Flag_FIELD .kind = FIELD_FLAG
+#define OptionalFlag_FIELD Flag_FIELD, .optional = true
 #define Clamp_FIELD .kind = FIELD_CLAMP, .optional = true
 #define Shape_FIELD .kind = FIELD_SHAPE
 #define Strides_FIELD .kind = FIELD_STRIDES

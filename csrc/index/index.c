@@ -7,16 +7,16 @@ enum { WIDEST_STRIP = 4096, NARROWEST_STRIP = 512, CYCLES_TO_SKIP_INDEX = 4 };
 typedef struct {
   const Kernels *kernels;
   Lookup lookup;
-  const float *source;
+  const float *source, *addend;
   float *destination;
   size_t strips, strip_length, shares;  // of a table's columns, and of its rows
 } Taking;
 
 // Whether the operation is running, with indices that are all in range.
-static bool check_indices(Call *call, const Lookup *lookup) {
+static bool check_indices(Call *call, const Lookup *lookup, bool refuses_negative) {
   if (!running(call)) return false;
   int64_t limit = (int64_t)size_min(lookup->size, (size_t)INT32_MAX + 1);
-  int32_t lowest = (int32_t)-limit, highest = (int32_t)(limit - 1);
+  int32_t lowest = refuses_negative ? 0 : (int32_t)-limit, highest = (int32_t)(limit - 1);
   if (call->kernels->index->all_between(lookup->indices, lookup->count, lowest, highest))
     return true;
   const int32_t *index = lookup->indices;
@@ -49,9 +49,10 @@ static void take_tasks(const void *context, size_t begin, size_t end, float *wor
   X(size_t, inner) \
   X(Integers, indices)
 
-#define TAKE(X) \
-  LOOKUP(X)     \
-  X(Words, x)   \
+#define TAKE(X)                     \
+  LOOKUP(X)                         \
+  X(OptionalFlag, refuses_negative) \
+  X(Words, x)                       \
   X(WordsOut, y)
 OPERATION(take, TAKE) {
   size_t outer = args->outer, size = args->size, count = args->count, inner = args->inner;
@@ -59,7 +60,7 @@ OPERATION(take, TAKE) {
                 .lookup = {BUFFER(indices, count), size, count, inner},
                 .source = BUFFER(x, size_mul3(outer, size, inner)),
                 .destination = BUFFER(y, size_mul3(outer, count, inner))};
-  if (!check_indices(call, &job.lookup) || args->y.length == 0) return;
+  if (!check_indices(call, &job.lookup, args->refuses_negative) || args->y.length == 0) return;
   cut_columns(&job, WIDEST_STRIP);
   size_t cycles = 2 + size_min(inner, job.strip_length) / 2;
   nnacl_parallel(call, (Job){take_tasks, &job, outer * count * job.strips, cycles, 0});
@@ -76,26 +77,29 @@ static void take_grad_tasks(const void *context, size_t begin, size_t end,
       rows = nth_share(lookup->size, job->shares, piece / job->strips);
       columns = nth_piece(lookup->inner, job->strip_length, piece % job->strips);
     }
+    const size_t at = table * lookup->size * lookup->inner;
     job->kernels->index->take_grad(lookup, job->source + table * lookup->count * lookup->inner,
-                                   job->destination + table * lookup->size * lookup->inner, rows,
-                                   columns);
+                                   job->addend ? job->addend + at : NULL, job->destination + at,
+                                   rows, columns);
     if (++piece == pieces) piece = 0, table++;
   }
 }
 
 // Each element of dx belongs to one task, which adds to it in the order of the indices. Every task
 // reads all the indices, so a table is shared only among as many as have more to do than that.
-#define TAKE_GRAD(X) \
-  LOOKUP(X)          \
-  X(Floats, dy)      \
+#define TAKE_GRAD(X)        \
+  LOOKUP(X)                 \
+  X(Floats, dy)             \
+  X(OptionalFloats, addend) \
   X(FloatsOut, dx)
 OPERATION(take_grad, TAKE_GRAD) {
   size_t outer = args->outer, size = args->size, count = args->count, inner = args->inner;
   Taking job = {.kernels = call->kernels,
                 .lookup = {BUFFER(indices, count), size, count, inner},
                 .source = BUFFER(dy, size_mul3(outer, count, inner)),
+                .addend = BUFFER(addend, args->dx.length),
                 .destination = BUFFER(dx, size_mul3(outer, size, inner))};
-  if (!check_indices(call, &job.lookup) || args->dx.length == 0) return;
+  if (!check_indices(call, &job.lookup, false) || args->dx.length == 0) return;
   size_t cycles = 10 + size * inner / 4 + count * (2 + inner / 2);
   size_t pieces = size_clamp(cycles / (1 + count * CYCLES_TO_SKIP_INDEX), 1,
                              divide_up(wanted_tasks(call), outer));

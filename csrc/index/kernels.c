@@ -53,13 +53,22 @@ static void take(const Lookup *lookup, const float *x, float *y, Span rows, Span
   }
 }
 
-static void take_grad(const Lookup *all, const float *dy, float *dx, Span rows, Span columns) {
-  const Lookup lookup = *all;
-  if (columns.count == lookup.inner) {
-    memset(dx + rows.first * lookup.inner, 0, rows.count * lookup.inner * sizeof(float));
+INLINE void start_sums(const float *addend, float *dx, size_t at, size_t length) {
+  if (addend) {
+    memcpy(dx + at, addend + at, length * sizeof(float));
   } else {
+    memset(dx + at, 0, length * sizeof(float));
+  }
+}
+
+static void take_grad(const Lookup *all, const float *dy, const float *addend, float *dx, Span rows,
+                      Span columns) {
+  const Lookup lookup = *all;
+  if (addend != dx && columns.count == lookup.inner) {
+    start_sums(addend, dx, rows.first * lookup.inner, rows.count * lookup.inner);
+  } else if (addend != dx) {
     for (size_t row = rows.first; row < rows.first + rows.count; row++)
-      memset(dx + row * lookup.inner + columns.first, 0, columns.count * sizeof(float));
+      start_sums(addend, dx, row * lookup.inner + columns.first, columns.count);
   }
   if (lookup.inner == 1 && rows.count == lookup.size) {
     for (size_t i = 0; i < lookup.count; i++) dx[row_of(&lookup, i)] += dy[i];

@@ -10,6 +10,7 @@
 #define EACH_FAMILY(X) \
   X(activation)        \
   X(arithmetic)        \
+  X(attention)         \
   X(copy)              \
   X(depthwise)         \
   X(index)             \

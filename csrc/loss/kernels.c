@@ -1,40 +1,63 @@
 // Losses. Each returns its sum, and writes its gradient times `scale`.
 #include "loss/kernels.h"
 
-#include "rows/kernels.h"
 #include "simd/math.h"
 
-extern DEFINE_KERNELS(rows);
-
-// The smoothed target of the n classes from i on: from probabilities, or else from the label.
-INLINE vec class_targets(const float *targets, uint32_t label, float smoothing, size_t classes,
-                         size_t i, size_t n) {
+// The weighted, smoothed target of the n classes from i on.
+INLINE vec class_targets(const Entropy *e, const float *probabilities, uint32_t label, size_t i,
+                         size_t n) {
   ivec is_label = (uvec)vec_lane_numbers() + (uint32_t)i == label;
-  vec raw = targets ? vec_load_n(targets + i, n) : vec_keep(is_label, vec_splat(1));
-  return vec_keep(vec_first_lanes(n), raw * (1 - smoothing) + smoothing / (float)classes);
+  vec target = probabilities ? vec_load_n(probabilities + i, n) : vec_keep(is_label, vec_splat(1));
+  target = target * (1 - e->smoothing) + e->smoothing / (float)e->classes;
+  if (e->class_weights) target *= vec_load_n(e->class_weights + i, n);
+  return vec_keep(vec_first_lanes(n), target);
 }
 
-static float cross_entropy(const float *logits, const float *targets, uint32_t label,
-                           float smoothing, float scale, float *dy, size_t classes) {
-  float largest;
-  const float log_total = logf(ISA_SYMBOL(rows).softmax(false, logits, dy, classes, &largest));
-  vec loss = vec_zero(), weight = vec_zero();
-  EACH_VECTOR(i, n, classes, {
-    vec target = class_targets(targets, label, smoothing, classes, i, n);
-    // A class without weight may have a logit of -inf.
-    loss += vec_keep(target != 0, target * (largest - vec_load_n(logits + i, n) + log_total));
-    weight += target;
+// Only the label has a target, so the others need no more than their exponentials.
+INLINE float label_entropy(const Entropy *e, const float *logits, uint32_t label, float largest,
+                           float *dy) {
+  const float weight = e->class_weights ? e->class_weights[label] : 1;
+  const float gap = largest - logits[label];
+  vec sum = vec_zero();
+  EACH_VECTOR(i, n, e->classes, {
+    vec power = vec_keep(vec_first_lanes(n), vec_exp(vec_load_n(logits + i, n) - largest));
+    vec_store_n(dy + i, power, n);
+    sum += power;
   });
-  const float total_weight = vec_sum(weight);
-  EACH_VECTOR(i, n, classes, {
-    vec target = class_targets(targets, label, smoothing, classes, i, n);
-    vec_store_n(dy + i, (vec_load_n(dy + i, n) * total_weight - target) * scale, n);
+  const float total = vec_sum(sum), scale = weight * e->scale;
+  const float at_label = (dy[label] / total - 1) * scale, factor = scale / total;
+  EACH_VECTOR(i, n, e->classes, vec_store_n(dy + i, vec_load_n(dy + i, n) * factor, n));
+  dy[label] = at_label;
+  return weight == 0 ? 0 : weight * (gap + logf(total));
+}
+
+static float cross_entropy(const Entropy *entropy, const float *logits, const float *probabilities,
+                           uint32_t label, float *dy) {
+  const Entropy e = *entropy;
+  const float largest = largest_in_row(logits, e.classes);
+  if (!probabilities && e.smoothing == 0 && label < e.classes)
+    return label_entropy(&e, logits, label, largest, dy);
+  vec gaps = vec_zero(), weights = vec_zero(), sum = vec_zero();
+  EACH_VECTOR(i, n, e.classes, {
+    vec target = class_targets(&e, probabilities, label, i, n);
+    vec gap = largest - vec_load_n(logits + i, n);
+    vec power = vec_keep(vec_first_lanes(n), vec_exp(-gap));
+    vec_store_n(dy + i, power, n);
+    gaps += vec_keep(target != 0, target * gap);  // a class without weight may have a logit of -inf
+    weights += target;
+    sum += power;
   });
-  return vec_sum(loss);
+  const float weight = vec_sum(weights), total = vec_sum(sum);
+  EACH_VECTOR(i, n, e.classes, {
+    vec target = class_targets(&e, probabilities, label, i, n);
+    vec_store_n(dy + i, (vec_load_n(dy + i, n) / total * weight - target) * e.scale, n);
+  });
+  return vec_sum(gaps) + weight * logf(total);
 }
 
 static float pointwise_loss(LossKind kind, float delta, float scale, const float *prediction,
-                            const float *target, float *dy, size_t length) {
+                            const float *target, const float *positive_weights, float *dy,
+                            size_t length) {
   vec sum = vec_zero();
   EACH_VECTOR(i, n, length, {
     vec p = vec_load_n(prediction + i, n), t = vec_load_n(target + i, n), error = p - t, loss,
@@ -42,12 +65,17 @@ static float pointwise_loss(LossKind kind, float delta, float scale, const float
     if (kind == LOSS_SQUARED) {
       slope = error * 2;
       loss = error * error;
+    } else if (kind == LOSS_ABSOLUTE) {
+      slope = vec_keep(error != 0, vec_times_sign(vec_splat(1), error));
+      loss = vec_abs(error);
     } else if (kind == LOSS_HUBER) {
       slope = vec_clamp(error, -delta, delta);
       loss = slope * (error - slope * 0.5f);
     } else {  // in this form nothing cancels when a large logit is right
-      slope = vec_sigmoid(p) - t;
-      loss = vec_softplus(-vec_abs(p)) + vec_select(p > 0, p * (1 - t), -p * t);
+      vec yes = positive_weights ? t * vec_load_n(positive_weights + i, n) : t;
+      vec both = positive_weights ? yes + (1 - t) : vec_splat(1);
+      slope = vec_sigmoid(p) * both - yes;
+      loss = vec_softplus(-vec_abs(p)) * both + vec_select(p > 0, p * (1 - t), -p * yes);
     }
     sum += vec_keep(vec_first_lanes(n), loss);
     vec_store_n(dy + i, slope * scale, n);

@@ -5,6 +5,7 @@
 
 #define EACH_LOSS(X) \
   X(SQUARED)         \
+  X(ABSOLUTE)        \
   X(HUBER)           \
   X(LOGISTIC)
 
@@ -12,9 +13,17 @@
 typedef enum { EACH_LOSS(LOSS_MEMBER) } LossKind;
 #define LossKind_FIELD CHOICE_FIELD(EACH_LOSS)
 
+typedef struct {
+  size_t classes;
+  float smoothing, scale;
+  const float *class_weights;  // or NULL
+} Entropy;
+
 struct loss_kernels {
-  float (*cross_entropy)(const float *logits, const float *targets, uint32_t label, float smoothing,
-                         float scale, float *dy, size_t classes);
+  // The target is `probabilities` or, without those, the label. dy may be the logits.
+  float (*cross_entropy)(const Entropy *, const float *logits, const float *probabilities,
+                         uint32_t label, float *dy);
   float (*pointwise_loss)(LossKind, float delta, float scale, const float *prediction,
-                          const float *target, float *dy, size_t length);
+                          const float *target, const float *positive_weights, float *dy,
+                          size_t length);
 };

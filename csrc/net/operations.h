@@ -6,6 +6,8 @@
 #define EACH_OPERATION(X)    \
   X(activation)              \
   X(activation_grad)         \
+  X(gated)                   \
+  X(gated_grad)              \
   X(sloped)                  \
   X(slope_grad)              \
   X(conv_forward)            \
@@ -30,6 +32,9 @@
   X(layer_norm_grad)         \
   X(softmax)                 \
   X(softmax_grad)            \
+  X(attention)               \
+  X(attention_grad)          \
+  X(rope)                    \
   X(binary)                  \
   X(integer_binary)          \
   X(compare)                 \
@@ -42,8 +47,10 @@
   X(take)                    \
   X(take_grad)               \
   X(dropout)                 \
+  X(packed_dropout)          \
   X(random_normal)           \
   X(cross_entropy)           \
+  X(head_cross_entropy)      \
   X(pointwise_loss)          \
   X(sgd)                     \
   X(adam)                    \

@@ -1,27 +1,15 @@
 // Dropout and normal noise.
 #include "random/kernels.h"
 
+#include "random/draws.h"
 #include "simd/math.h"
-
-// MurmurHash3's finaliser constants: each bit of the input flips half the bits of the output.
-INLINE uvec scramble(uvec h) {
-  h = (h ^ (h >> 16)) * 0x85ebca6bu;
-  h = (h ^ (h >> 13)) * 0xc2b2ae35u;
-  return h ^ (h >> 16);
-}
-
-INLINE uvec draw(uint64_t key, uint32_t first) {
-  uvec index = (uvec)vec_lane_numbers() + first;
-  return scramble(scramble(index + (uint32_t)key) ^ (uint32_t)(key >> 32));
-}
 
 static void dropout(uint64_t key, double rate, uint32_t first, const float *x, float *y,
                     size_t length) {
-  const uint32_t threshold = (uint32_t)(rate * 0x1p31);
-  const float scale = rate < 1 ? (float)(1 / (1 - rate)) : 0;
+  const Dropper d = dropper(key, rate);
   EACH_VECTOR(i, n, length, {
-    ivec kept = (ivec)(draw(key, first + (uint32_t)i) >> 1 >= threshold);
-    vec_store_n(y + i, vec_keep(kept, vec_load_n(x + i, n) * scale), n);
+    ivec kept = is_kept(d, indices_from(first + (uint32_t)i));
+    vec_store_n(y + i, vec_keep(kept, vec_load_n(x + i, n) * d.scale), n);
   });
 }
 
@@ -35,7 +23,7 @@ INLINE vec sine(vec x) {
 static void normal(uint64_t radius_key, uint64_t angle_key, uint32_t first, float *y,
                    size_t length) {
   EACH_VECTOR(i, n, length, {
-    uint32_t index = first + (uint32_t)i;
+    uvec index = indices_from(first + (uint32_t)i);
     vec uniform = (CONVERT(vec, (ivec)(draw(radius_key, index) >> 1)) + 0.5f) * 0x1p-31f;
     vec angle = CONVERT(vec, (ivec)draw(angle_key, index)) * (float)(M_PI * 0x1p-32);
     vec_store_n(y + i, vec_sqrt(-2 * vec_log(uniform)) * sine(angle), n);

@@ -1,7 +1,7 @@
-// Random numbers as a hash of the seed, the step, the operation's position in its graph and the
-// element's index. Rows count from `first_row`, so a part of a batch gets its part of the numbers.
+// Dropout and normal noise.
 #include "net/operations.h"
 #include "random/kernels.h"
+#include "random/stream.h"
 
 typedef struct {
   const Kernels *kernels;
@@ -10,38 +10,28 @@ typedef struct {
   float *y;
   const float *x;
   double rate;
+  const int32_t *places;
+  size_t width;
 } Draws;
 
-// With SplitMix64's constants.
-static uint64_t stir(uint64_t state, uint64_t value) {
-  uint64_t z = state + value + 0x9e3779b97f4a7c15u;
-  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
-  z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
-  return z ^ (z >> 31);
-}
-
-#define DRAWS(X)      \
-  X(size_t, rows)     \
-  X(size_t, columns)  \
-  X(size_t, position) \
-  X(FloatsOut, y)     \
-  X(Counts, seed)     \
-  X(Counts, step)     \
-  X(Counts, first_row)
+#define DRAWS(X)     \
+  STREAM(X)          \
+  X(size_t, rows)    \
+  X(size_t, columns) \
+  X(FloatsOut, y)
 
 typedef struct {
   DRAWS(DECLARE_ARGUMENT)
 } DrawArguments;
 
 static Draws draws_for(Call *call, const DrawArguments *args) {
-  size_t length = size_mul(args->rows, args->columns);
-  Draws draws = {.kernels = call->kernels, .length = length, .y = BUFFER(y, length)};
-  const uint64_t *seed = BUFFER(seed, 1), *step = BUFFER(step, 1), *row = BUFFER(first_row, 1);
-  if (running(call)) {
-    draws.key = stir(stir(stir(0, *seed), *step), args->position);
-    draws.first = *row * args->columns;
-  }
-  return draws;
+  const size_t length = size_mul(args->rows, args->columns);
+  const Stream stream = stream_for(call, &GATHER(StreamArguments, STREAM));
+  return (Draws){.kernels = call->kernels,
+                 .key = stream.key,
+                 .first = stream.first_row * args->columns,
+                 .length = length,
+                 .y = BUFFER(y, length)};
 }
 
 static void dropout_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
@@ -61,6 +51,32 @@ OPERATION(dropout, DROPOUT) {
   job.rate = args->rate;
   require(call, job.rate >= 0 && job.rate <= 1);
   nnacl_parallel(call, strip_job(dropout_strips, &job, job.length, 8));
+}
+
+static void dropout_tokens(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Draws *job = context;
+  for (size_t token = begin, at = begin * job->width; token < end; token++, at += job->width) {
+    const uint64_t first = job->first + (uint32_t)job->places[token] * job->width;
+    job->kernels->random->dropout(job->key, job->rate, (uint32_t)first, job->x + at, job->y + at,
+                                  job->width);
+  }
+}
+
+// The rows are the tokens at these places of sequences of `length`. Each gets the mask that
+// dropout would give it there.
+#define PACKED_DROPOUT(X) \
+  DROPOUT(X)              \
+  X(size_t, length)       \
+  X(Integers, places)
+OPERATION(packed_dropout, PACKED_DROPOUT) {
+  Draws job = draws_for(call, &GATHER(DrawArguments, DRAWS));
+  job.x = BUFFER(x, job.length);
+  job.rate = args->rate;
+  job.places = BUFFER(places, args->rows);
+  job.width = args->columns;
+  job.first *= args->length;
+  require(call, job.rate >= 0 && job.rate <= 1);
+  nnacl_parallel(call, (Job){dropout_tokens, &job, args->rows, 30 + job.width, 0});
 }
 
 static void normal_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {

@@ -25,29 +25,41 @@ static float layer_norm(const float *x, const float *weight, const float *bias, 
   return inverse_deviation;
 }
 
-static void layer_norm_grad(const float *dy, const float *normal, const float *weight,
-                            float inverse_deviation, float *dx, size_t length) {
+static float rms_norm(const float *x, const float *weight, float eps, float *normal, float *y,
+                      size_t length) {
+  vec squares = vec_zero();
+  EACH_VECTOR(i, n, length, squares = vec_fma(vec_load_n(x + i, n), vec_load_n(x + i, n), squares));
+  const float inverse_deviation = 1 / sqrtf(vec_sum(squares) / (float)length + eps);
+  EACH_VECTOR(i, n, length, {
+    vec value = vec_load_n(x + i, n) * inverse_deviation;
+    if (normal) vec_store_n(normal + i, value, n);
+    vec_store_n(y + i, value * vec_load_n(weight + i, n), n);
+  });
+  return inverse_deviation;
+}
+
+static void layer_norm_grad(bool centres, const float *dy, const float *normal, const float *weight,
+                            float inverse_deviation, const float *addend, float *dx,
+                            size_t length) {
   vec sum = vec_zero(), dot = vec_zero();
   EACH_VECTOR(i, n, length, {
     vec g = vec_load_n(dy + i, n) * vec_load_n(weight + i, n);
     sum += g;
     dot = vec_fma(g, vec_load_n(normal + i, n), dot);
   });
-  const float mean = vec_sum(sum) / (float)length, slope = vec_sum(dot) / (float)length;
+  const float mean = centres ? vec_sum(sum) / (float)length : 0;
+  const float slope = vec_sum(dot) / (float)length;
   EACH_VECTOR(i, n, length, {
     vec g = vec_load_n(dy + i, n) * vec_load_n(weight + i, n);
-    vec_store_n(dx + i, (g - mean - vec_load_n(normal + i, n) * slope) * inverse_deviation, n);
+    vec own = (g - mean - vec_load_n(normal + i, n) * slope) * inverse_deviation;
+    vec_store_n(dx + i, addend ? own + vec_load_n(addend + i, n) : own, n);
   });
 }
 
-// Returns the sum of e^(x - *largest). With `logarithm`, y must not be x.
-static float softmax(bool logarithm, const float *x, float *y, size_t length, float *largest) {
-  vec maxima = vec_splat(-INFINITY), sum = vec_zero();
-  EACH_VECTOR(
-      i, n, length,
-      maxima = vec_max(maxima, vec_select(vec_first_lanes(n), vec_load_n(x + i, n), maxima)));
-  float maximum = maxima[0];
-  UNROLL for (int i = 1; i < LANES; i++) maximum = maxima[i] > maximum ? maxima[i] : maximum;
+// With `logarithm`, y must not be x.
+static void softmax(bool logarithm, const float *x, float *y, size_t length) {
+  const float maximum = largest_in_row(x, length);
+  vec sum = vec_zero();
   EACH_VECTOR(i, n, length, {
     vec e = vec_keep(vec_first_lanes(n), vec_exp(vec_load_n(x + i, n) - maximum));
     vec_store_n(y + i, e, n);
@@ -60,8 +72,6 @@ static float softmax(bool logarithm, const float *x, float *y, size_t length, fl
                           logarithm ? vec_load_n(x + i, n) - maximum - log_total
                                     : vec_load_n(y + i, n) / total,
                           n));
-  *largest = maximum;
-  return total;
 }
 
 static void softmax_grad(bool logarithm, const float *dy, const float *y, float *dx,
@@ -81,4 +91,4 @@ static void softmax_grad(bool logarithm, const float *dy, const float *y, float 
               vec_store_n(dx + i, (vec_load_n(dy + i, n) - dot) * vec_load_n(y + i, n), n));
 }
 
-DEFINE_KERNELS(rows) = {layer_norm, layer_norm_grad, softmax, softmax_grad};
+DEFINE_KERNELS(rows) = {layer_norm, rms_norm, layer_norm_grad, softmax, softmax_grad};

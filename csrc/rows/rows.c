@@ -7,9 +7,9 @@
 typedef struct {
   const Kernels *kernels;
   size_t columns;
-  bool logarithm;
+  bool logarithm, rms;
   float eps;
-  const float *source, *saved, *weight, *bias, *saved_inverses;
+  const float *source, *saved, *weight, *bias, *saved_inverses, *addend;
   float *result, *normal, *inverses;
 } Rows;
 
@@ -21,21 +21,27 @@ static void layer_norm_rows(const void *context, size_t begin, size_t end,
                             float *workspace UNUSED) {
   const Rows *job = context;
   for (size_t row = begin, at = begin * job->columns; row < end; row++, at += job->columns) {
-    const float inverse = job->kernels->rows->layer_norm(
-        job->source + at, job->weight, job->bias, job->eps, job->normal ? job->normal + at : NULL,
-        job->result + at, job->columns);
+    const struct rows_kernels *kernels = job->kernels->rows;
+    const float *x = job->source + at;
+    float *normal = job->normal ? job->normal + at : NULL, *y = job->result + at;
+    const float inverse =
+        job->rms
+            ? kernels->rms_norm(x, job->weight, job->eps, normal, y, job->columns)
+            : kernels->layer_norm(x, job->weight, job->bias, job->eps, normal, y, job->columns);
     if (job->inverses) job->inverses[row] = inverse;
   }
 }
 
 // `normal` is y before the weight and bias, and `inverses` are those of the rows' deviations.
+// With `rms`, the mean stays and there is no bias.
 #define LAYER_NORM(X)          \
   X(size_t, rows)              \
   X(size_t, columns)           \
   X(double, eps)               \
+  X(OptionalFlag, rms)         \
   X(Floats, x)                 \
   X(Floats, weight)            \
-  X(Floats, bias)              \
+  X(OptionalFloats, bias)      \
   X(FloatsOut, y)              \
   X(OptionalFloatsOut, normal) \
   X(OptionalFloatsOut, inverses)
@@ -43,6 +49,7 @@ OPERATION(layer_norm, LAYER_NORM) {
   const size_t columns = args->columns, length = size_mul(args->rows, columns);
   Rows job = {.kernels = call->kernels,
               .columns = columns,
+              .rms = args->rms,
               .eps = (float)args->eps,
               .source = BUFFER(x, length),
               .weight = BUFFER(weight, columns),
@@ -50,6 +57,7 @@ OPERATION(layer_norm, LAYER_NORM) {
               .result = BUFFER(y, length),
               .normal = BUFFER(normal, length),
               .inverses = BUFFER(inverses, args->rows)};
+  require(call, job.rms == !job.bias);
   if (length || job.inverses) each_row(call, layer_norm_rows, &job, args->rows);
 }
 
@@ -57,8 +65,9 @@ static void layer_norm_grad_rows(const void *context, size_t begin, size_t end,
                                  float *workspace UNUSED) {
   const Rows *job = context;
   for (size_t row = begin, at = begin * job->columns; row < end; row++, at += job->columns) {
-    job->kernels->rows->layer_norm_grad(job->source + at, job->saved + at, job->weight,
-                                        job->saved_inverses[row], job->result + at, job->columns);
+    job->kernels->rows->layer_norm_grad(
+        !job->rms, job->source + at, job->saved + at, job->weight, job->saved_inverses[row],
+        job->addend ? job->addend + at : NULL, job->result + at, job->columns);
   }
 }
 
@@ -77,10 +86,12 @@ static void parameter_gradients(Call *call, const Rows *job, size_t rows, float 
 #define LAYER_NORM_GRAD(X)      \
   X(size_t, rows)               \
   X(size_t, columns)            \
+  X(OptionalFlag, rms)          \
   X(Floats, dy)                 \
   X(Floats, weight)             \
   X(Floats, normal)             \
   X(Floats, inverses)           \
+  X(OptionalFloats, addend)     \
   X(OptionalFloatsOut, dx)      \
   X(OptionalFloatsOut, dweight) \
   X(OptionalFloatsOut, dbias)
@@ -88,6 +99,8 @@ OPERATION(layer_norm_grad, LAYER_NORM_GRAD) {
   const size_t columns = args->columns, length = size_mul(args->rows, columns);
   Rows job = {.kernels = call->kernels,
               .columns = columns,
+              .rms = args->rms,
+              .addend = BUFFER(addend, length),
               .source = BUFFER(dy, length),
               .weight = BUFFER(weight, columns),
               .saved = BUFFER(normal, length),
@@ -100,14 +113,12 @@ OPERATION(layer_norm_grad, LAYER_NORM_GRAD) {
 
 static void softmax_rows(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
   const Rows *job = context;
-  float largest;
   for (size_t at = begin * job->columns; at < end * job->columns; at += job->columns) {
     if (job->saved) {
       job->kernels->rows->softmax_grad(job->logarithm, job->source + at, job->saved + at,
                                        job->result + at, job->columns);
     } else {
-      job->kernels->rows->softmax(job->logarithm, job->source + at, job->result + at, job->columns,
-                                  &largest);
+      job->kernels->rows->softmax(job->logarithm, job->source + at, job->result + at, job->columns);
     }
   }
 }

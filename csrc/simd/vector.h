@@ -120,3 +120,13 @@ INLINE float sum_row(const float *x, size_t length) {
   EACH_VECTOR(i, n, length, sum += vec_load_n(x + i, n));
   return vec_sum(sum);
 }
+
+INLINE float largest_in_row(const float *x, size_t length) {
+  vec maxima = vec_splat(-INFINITY);
+  EACH_VECTOR(
+      i, n, length,
+      maxima = vec_max(maxima, vec_select(vec_first_lanes(n), vec_load_n(x + i, n), maxima)));
+  float maximum = maxima[0];
+  UNROLL for (int i = 1; i < LANES; i++) maximum = maxima[i] > maximum ? maxima[i] : maximum;
+  return maximum;
+}

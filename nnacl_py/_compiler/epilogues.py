@@ -1,4 +1,4 @@
-"""Rules that give a sum or a clamp to the node before it, which spares a trip through memory."""
+"""Rules that give a sum, a clamp or a gate to its neighbour, which spares a trip through memory."""
 
 from .._graph.graph import Graph, Rule, Substitutes, outputs_of
 from .._graph.node import Node
@@ -7,11 +7,22 @@ from .._graph.tensor import Tensor
 from .._operations.activation import NO_CLAMP, Activate, Clamping
 from .._operations.convolution import Convolve, ConvolveBackward, ConvolveGradInput
 from .._operations.elementwise import Binary
+from .._operations.gated import Gate
+from .._operations.gathering import TakeGrad
 from .._operations.normalization import Normalize
 from .._operations.pooling import MaxPool
 from .._operations.product import Product
+from .._operations.rows import LayerNormalizeGrad
 
-TAKE_ADDEND = (Convolve, ConvolveBackward, ConvolveGradInput, Normalize, Product)
+TAKE_ADDEND = (
+    Convolve,
+    ConvolveBackward,
+    ConvolveGradInput,
+    LayerNormalizeGrad,
+    Normalize,
+    Product,
+    TakeGrad,
+)
 
 
 def _private_maker(tensor: Tensor, graph: Graph) -> Node | None:
@@ -56,5 +67,21 @@ def _clamp_into_neighbour(node: Node, graph: Graph) -> Substitutes | None:
     return outputs_of(maker, fused) | {node["y"]: fused.result}
 
 
+def _gate_into_product(node: Node, graph: Graph) -> Substitutes | None:
+    a, b = node["a"], node["b"]
+    if node.op.kind != "multiply" or node.op.clamp != NO_CLAMP:
+        return None
+    for opened, x in ((a, b), (b, a)):
+        maker = _private_maker(opened, graph)
+        if maker is None or type(maker.op) is not Activate or differ(a._sizes, b._sizes):
+            continue
+        if not maker.op.function.output_tells_gradient:
+            return {node["y"]: Gate(maker.op.function)(gate=maker["x"], x=x)}
+    return None
+
+
 SUMS: dict[type, list[Rule]] = {Binary: [_sum_into_maker]}
-SUMS_AND_CLAMPS: dict[type, list[Rule]] = SUMS | {Activate: [_clamp_into_neighbour]}
+ALL: dict[type, list[Rule]] = {
+    Binary: [_sum_into_maker, _gate_into_product],
+    Activate: [_clamp_into_neighbour],
+}

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from .._graph.graph import Graph, rewritten
 from .._graph.tensor import Tensor
-from . import epilogues, norm_fusion, transposes
+from . import epilogues, heads, norm_fusion, transposes
 from .packing import with_packed_weights
+from .padding import without_padding
 
 
 def before_gradients(outputs: Sequence[Tensor]) -> list[Tensor]:
     """A fused node keeps less for its gradient than its parts would."""
-    return rewritten(Graph(outputs), epilogues.SUMS_AND_CLAMPS).outputs
+    return rewritten(without_padding(Graph(outputs)), epilogues.ALL | heads.RULES).outputs
 
 
 def after_gradients(outputs: Sequence[Tensor]) -> Graph:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._base.arrays import Array
+from .._base.arrays import Array, allocate
 from .._graph.graph import Graph
-from .._graph.node import Node
+from .._graph.node import Call, Node
 from .._graph.sizes import Size, Trace, volume
 from .._graph.tensor import FLOAT, Tensor
 from .._operations.shaping import Store
@@ -15,6 +15,8 @@ from .inlining import Label
 from .memory import Layout
 from .passes import after_gradients
 from .storage import Location, Step, locate
+
+_NO_MEMORY = allocate((0,))
 
 
 class Section(NamedTuple):
@@ -37,7 +39,7 @@ def _step(node: Node, graph: Graph) -> Step:
         return Step(node, [], [next(iter(node.inputs.values()))])
     calls = node.op.calls(node)
     unread = [name for name, tensor in node.outputs.items() if tensor not in graph.readers]
-    for action, arguments in calls:
+    for action, arguments, _ in calls:
         if isinstance(action, str):
             for name in _core.optional_buffers(action).intersection(unread):
                 del arguments[name]
@@ -56,8 +58,10 @@ class _Port(NamedTuple):
 
 
 class _PythonCall:
-    def __init__(self, function: Callable[..., None], ports: dict[str, _Port]) -> None:
-        self.function, self.ports = function, ports
+    def __init__(self, call: Call, ports: dict[str, _Port]) -> None:
+        self.function: Any = call.action
+        self.ports = ports
+        self.counted = None if call.counts is None else call.counts.index
         self.arrays: dict[str, Array] = {}
 
 
@@ -90,6 +94,7 @@ class Plan:
         self.outputs: dict[str, list[Array]] = {}
         self.settled_for: tuple[int, ...] | None = None
         self._values: list[Any] = []
+        self._arena = _NO_MEMORY
 
     def _base(self, location: Location) -> Array | int:
         storage = location.storage
@@ -121,12 +126,13 @@ class Plan:
                 continue
             if prepare := node.op.preparation():
                 self._preparations.setdefault(stages[-1], []).append(prepare)
-            for i, (action, arguments) in enumerate(calls):
+            for i, call in enumerate(calls):
+                action, arguments, _ = call
                 if isinstance(action, str):
                     stage = stages[-1]
                     stage.add(action, **{k: self._argument(v) for k, v in arguments.items()})
                 else:
-                    stage = _PythonCall(action, {k: self._port(t) for k, t in arguments.items()})
+                    stage = _PythonCall(call, {k: self._port(t) for k, t in arguments.items()})
                     stages += stage, _core.Program()
                 flops = self._trace.index(0 if i else node.op.flops(node))
                 self._work.setdefault(stage, []).append(Work(node.scope or Label(""), flops))
@@ -165,11 +171,11 @@ class Plan:
                 call.arrays = {name: array(port) for name, port in call.ports.items()}
         for name, sides in self._ports.items():
             self.inputs[name], self.outputs[name] = ([*map(array, side)] for side in sides)
-        self.settled_for = free
+        self.settled_for, self._arena = free, arena
 
     def unsettle(self) -> None:
         """Lets go of the arena."""
-        self.settled_for, self.inputs, self.outputs = None, {}, {}
+        self.settled_for, self.inputs, self.outputs, self._arena = None, {}, {}, _NO_MEMORY
         for stages in self._stages.values():
             for program in stages[::2]:
                 program.unsettle()
@@ -181,12 +187,21 @@ class Plan:
             prepare()
         return program
 
+    def _call_python(self, call: _PythonCall) -> None:
+        """A counted size is at most what the layout allows for, so nothing moves."""
+        count = call.function(**call.arrays)
+        if call.counted is not None and count != self._values[call.counted]:
+            free, self.settled_for = self.settled_for, None
+            assert free is not None
+            self._values = self._trace.recounted(self._values, call.counted, count)
+            self.settle(free, self._arena)
+
     def run(self, section: str, *then: _core.Program) -> None:
         stages = self._stages[section]
         try:
             for i in range(1, len(stages), 2):
                 self._prepared(stages[i - 1]).run()
-                stages[i].function(**stages[i].arrays)
+                self._call_python(stages[i])
             (self._prepared(stages[-1]) if self._preparations else stages[-1]).run(*then)
         except _core.BadIndex as fault:
             name = self._work[fault.program][fault.instruction].label.name
@@ -207,7 +222,7 @@ class Plan:
                 seconds += self._prepared(stage).timed().tolist()
             else:
                 start = time.perf_counter()
-                stage.function(**stage.arrays)
+                self._call_python(stage)
                 seconds.append(time.perf_counter() - start)
         return seconds
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-from .sizes import Dim
+from .sizes import Dim, Size
 from .tensor import Tensor, Type
 
 if TYPE_CHECKING:
@@ -25,8 +25,9 @@ Gradients = Mapping[str, Tensor]
 class Call(NamedTuple):
     """A C operation by name, or a Python function. Tensors among the arguments become memory."""
 
-    action: str | Callable[..., None]
+    action: str | Callable[..., Any]
     arguments: dict[str, Any]
+    counts: Size | None = None  # the size that the function returns
 
 
 @dataclass_transform()

@@ -147,6 +147,15 @@ class Trace:
             values[index] = value
         return values
 
+    def recounted(self, values: list[Any], counted: int, count: int) -> list[Any]:
+        """The values once the :func:`counted` size at that place is known."""
+        values = values.copy()
+        values[counted] = count
+        for index, function, operands, assumed in self._steps:
+            if index > counted and not assumed:
+                values[index] = function(*map(values.__getitem__, operands))
+        return values
+
 
 def _traced(operands: Sizes) -> Trace | None:
     return next((n.trace for n in operands if isinstance(n, Size)), None)
@@ -172,6 +181,11 @@ def derive(function: Function, *operands: Dim) -> Dim:
         return _applied(function, operands)
     trace = _traced(operands)
     return trace.derive(function, operands) if trace else Size(function, operands)
+
+
+def counted(most: Size) -> Size:
+    """A size that only the data will settle. Until then, and in all comparisons, it is ``most``."""
+    return derive(lambda size: size, most)
 
 
 def holds(condition: Function, *operands: Dim) -> bool:

@@ -21,6 +21,13 @@ class Function(NamedTuple):
     def clamp(self) -> Clamp | None:
         return (self.beta, self.alpha) if self.kind == "clamp" else None
 
+    @property
+    def output_tells_gradient(self) -> bool:
+        """If so, the input need not be kept."""
+        return self.kind in ("clamp", "sigmoid", "tanh", "exp", "sqrt") or (
+            self.kind == "leaky_relu" and self.alpha >= 0
+        )
+
 
 BY_NAME = {
     "relu": Function("clamp", math.inf),
@@ -55,12 +62,8 @@ class Activate(LikeX):
     reuses: ClassVar[tuple[str, ...]] = ("x",)
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        # Where the output tells the gradient, the input need not be kept.
-        kind, alpha, _ = self.function
-        from_output = kind in ("clamp", "sigmoid", "tanh", "exp", "sqrt") or (
-            kind == "leaky_relu" and alpha >= 0
-        )
-        return {"x": ActivateGrad(self.function)(dy=dy, x=node["y" if from_output else "x"])}
+        known = node["y" if self.function.output_tells_gradient else "x"]
+        return {"x": ActivateGrad(self.function)(dy=dy, x=known)}
 
     def arguments(self, node: Node) -> dict[str, Any]:
         return self.function._asdict() | {"length": volume(node["x"]._sizes)}

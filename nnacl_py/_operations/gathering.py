@@ -5,7 +5,9 @@ from typing import Any
 
 from .._graph.node import Gradients, Node, Op
 from .._graph.sizes import Sizes, volume
-from .._graph.tensor import Tensor, Type
+from .._graph.tensor import INT, Tensor, Type
+from .elementwise import ZERO, compare, select
+from .shaping import constant, reshape
 
 
 def _arguments(sizes: Sizes, axis: int, indices: Tensor) -> dict[str, Any]:
@@ -33,10 +35,30 @@ class Take(Op):
         return _arguments(node["x"]._sizes, self.axis, node["indices"])
 
 
+class LookUp(Take):
+    """Rows of an embedding. No index counts from the end, and ``padding`` has no gradient."""
+
+    padding: int | None
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        if self.padding is not None:
+            indices = reshape(node["indices"], (*node["indices"]._sizes, 1))
+            dy = select(compare("equal", indices, constant(self.padding, INT)), ZERO, dy)
+        return super().gradients(node, dy, wanted)
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        return super().arguments(node) | {"refuses_negative": True}
+
+
 class TakeGrad(Op):
+    """Zeros, or an addend, plus the parts of dy at their indices."""
+
     axis: int
     sizes: Sizes
-    kernel = "take_grad"
+    kernel, reuses = "take_grad", ("addend",)
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        return {"dy": Take(self.axis)(x=dy, indices=node["indices"]), "addend": dy}
 
     def types(self, node: Node) -> dict[str, Type]:
         return {"dx": Type(self.sizes)}

@@ -5,8 +5,10 @@ from typing import Any
 
 from .._graph.node import Gradients, Node, Op
 from .._graph.sizes import Dim, volume
-from .._graph.tensor import Tensor, Type
+from .._graph.tensor import INT, Tensor, Type
 from .elementwise import multiply
+
+_SCORES = {"value": Type(()), "correct": Type((), INT)}
 
 
 class _Loss(Op):
@@ -23,9 +25,33 @@ class CrossEntropy(_Loss):
     smoothing: float
     kernel = "cross_entropy"
 
+    def types(self, node: Node) -> dict[str, Type]:
+        return _SCORES | super().types(node)
+
     def arguments(self, node: Node) -> dict[str, Any]:
         *rows, classes = node["prediction"]._sizes
         return vars(self) | {"rows": volume(rows), "classes": classes}
+
+
+class HeadCrossEntropy(Op):
+    """The cross-entropy of ``x @ weight + bias``, which is never whole in memory."""
+
+    scale: Dim
+    smoothing: float
+    transposed: bool  # the weight
+    kernel = "head_cross_entropy"
+
+    def types(self, node: Node) -> dict[str, Type]:
+        operands = [name for name in ("x", "weight", "bias") if name in node.inputs]
+        return _SCORES | {f"d{name}": node[name]._type for name in operands}
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        return {name: multiply(node[f"d{name}"], dy) for name in wanted}
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        *rows, width = node["x"]._sizes
+        classes = node["weight"]._sizes[not self.transposed]
+        return vars(self) | {"rows": volume(rows), "width": width, "classes": classes}
 
 
 class PointwiseLoss(_Loss):

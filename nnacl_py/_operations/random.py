@@ -5,15 +5,18 @@ from typing import Any
 
 from .._graph.composite import Site
 from .._graph.node import Gradients, Node, Op
-from .._graph.sizes import Sizes, volume
+from .._graph.sizes import Dim, Sizes, volume
 from .._graph.tensor import Tensor, Type
 from .activation import LikeX
 
 
-def _stream(site: Site, sizes: Sizes) -> dict[str, Any]:
+def stream(site: Site) -> dict[str, Any]:
     counts = dict(zip(("seed", "step", "first_row"), site.counter.reshape(-1, 1)))
-    rows = {"rows": sizes[0] if sizes else 1, "columns": volume(sizes[1:])}
-    return counts | rows | {"position": site.position}
+    return counts | {"position": site.position}
+
+
+def _stream(site: Site, sizes: Sizes) -> dict[str, Any]:
+    return stream(site) | {"rows": sizes[0] if sizes else 1, "columns": volume(sizes[1:])}
 
 
 class Drop(LikeX):
@@ -22,10 +25,20 @@ class Drop(LikeX):
     kernel, reuses = "dropout", ("x",)
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        return {"x": self(x=dy)}
+        return {"x": self(**node.inputs | {"x": dy})}
 
     def arguments(self, node: Node) -> dict[str, Any]:
         return _stream(self.site, node["x"]._sizes) | {"rate": self.rate}
+
+
+class DropPacked(Drop):
+    """x has the tokens at ``places`` of sequences of ``length``, and gets their masks."""
+
+    length: Dim
+    kernel = "packed_dropout"
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        return _stream(self.site, node["x"]._sizes[1:]) | {"rate": self.rate, "length": self.length}
 
 
 class Normal(Op):

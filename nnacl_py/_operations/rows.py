@@ -40,6 +40,8 @@ class SoftmaxGrad(Op):
 
 
 class LayerNormalize(Op):
+    """Without a bias it is an RMS norm, which leaves the mean in."""
+
     eps: float
     kernel, reuses = "layer_norm", ("x",)
 
@@ -49,19 +51,20 @@ class LayerNormalize(Op):
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         saved = {name: node[name] for name in ("weight", "normal", "inverses")}
-        back = Node(LayerNormalizeGrad(), saved | {"dy": dy})
+        back = Node(LayerNormalizeGrad("bias" not in node.inputs), saved | {"dy": dy})
         return {"x": back["dx"], "weight": back["dweight"], "bias": back["dbias"]}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return _matrix(node["x"]) | {"eps": self.eps}
+        return _matrix(node["x"]) | {"eps": self.eps, "rms": "bias" not in node.inputs}
 
 
 class LayerNormalizeGrad(Op):
-    kernel, reuses = "layer_norm_grad", ("dy",)
+    rms: bool
+    kernel, reuses = "layer_norm_grad", ("dy", "addend")
 
     def types(self, node: Node) -> dict[str, Type]:
         weight = node["weight"]._type
         return {"dx": node["dy"]._type, "dweight": weight, "dbias": weight}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return _matrix(node["dy"])
+        return _matrix(node["dy"]) | {"rms": self.rms}

@@ -1,7 +1,8 @@
 """The built-in losses."""
 
+import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,19 @@ from .._compiler.arena import evaluated
 from .._graph.sizes import Dim, larger, volume
 from .._graph.tensor import INT, Stored, Tensor
 from .._operations.loss import CrossEntropy, PointwiseLoss
+from .._operations.shaping import constant
+from .._operations.summing import broadcast_to
 
 _ROW_SUM_TOLERANCE = 0.02  # for probabilities that were rounded, or kept in 16 bits
+
+IGNORED = -1  # the label of a row that does not count, as the kernel takes it
+
+
+class Score(NamedTuple):
+    """A batch's part in a mean."""
+
+    total: float
+    weight: float
 
 
 def _without_unit_axis(shape: Shape) -> Shape:
@@ -31,6 +43,22 @@ def _check_rows(target: Array, valid: Array, first_row: int, expected: str) -> N
 
 def _check_probabilities(target: Array, first_row: int) -> None:
     _check_rows(target, (target >= 0) & (target <= 1), first_row, "between 0 and 1")
+
+
+def _checked_weights(name: str, value: Any) -> tuple[float, ...]:
+    weights = real_array(name, value)
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must have one number for each class, not shape {weights.shape}")
+    return tuple(checks.finite(name, weight, 0, 1e38) for weight in weights.astype(float).tolist())
+
+
+def _check_classes(name: str, weights: Any, classes: int) -> None:
+    if isinstance(weights, tuple) and len(weights) != classes:
+        raise ValueError(f"{name} has {len(weights)} numbers, but there are {classes} classes")
+
+
+def label_hits(logits: Array, labels: Array) -> Score:
+    return Score(np.count_nonzero(logits.argmax(-1) == labels), np.count_nonzero(labels >= 0))
 
 
 def check_reduction(reduction: str) -> str:
@@ -50,7 +78,8 @@ class _Loss:
         """The loss, and its gradient with respect to ``prediction``."""
         prediction = float_array("prediction", prediction)
         shape = checks.shape("prediction", prediction.shape, batched=True)
-        loss = self._of(Stored(prediction), Stored(self._checked_target(target, shape)))
+        arrays = self._arrays(self._checked_target(target, shape))
+        loss = self._of(Stored(prediction), *map(Stored, arrays))
         value, gradient = evaluated([loss, loss._node["gradient"]])
         return float(value), gradient
 
@@ -61,10 +90,26 @@ class _Loss:
             raise ValueError(f"target must have the prediction's shape {shape}, not {target.shape}")
         return target.reshape(shape)
 
-    def _of(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def _as_given(self, target: Array) -> Array:
+        """A checked target in a form that would pass the checks again."""
+        return target
+
+    def _terms(self, target: Array) -> float:
+        """What a mean over this target divides by."""
+        return target.size
+
+    def _terms_per_row(self, shape: Shape) -> int:
+        """Of a prediction of this shape, with None for free axes."""
+        return math.prod(filter(None, shape[1:]))
+
+    def _arrays(self, target: Array) -> tuple[Array, ...]:
+        """What ``_of`` takes after the prediction: the target, and perhaps numbers."""
+        return (target,)
+
+    def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _accuracy(self, prediction: Array, target: Array) -> float | None:
+    def _accuracy(self, prediction: Array, target: Array) -> Score | None:
         return None
 
     def _scale(self, terms: Dim) -> Dim:
@@ -78,18 +123,36 @@ def kernel_of(loss: object) -> _Loss | None:
 
 @dataclass(frozen=True)
 class SoftmaxCrossEntropy(_Loss):
-    """Takes logits along the last axis, and integer labels or rows of probabilities."""
+    """Takes logits along the last axis, and integer labels or rows of probabilities.
+
+    Parameters
+    ----------
+    label_smoothing : the share of each target that is spread evenly over all classes.
+    ignore_index : labels of this value count in neither the loss nor the accuracy.
+    class_weights : a factor for each class. A mean then divides by the sum of the labels' factors.
+
+    >>> trainer = Trainer(model, SoftmaxCrossEntropy(ignore_index=-100))
+    """
 
     label_smoothing: float = 0
+    ignore_index: int | None = field(default=None, kw_only=True)
+    class_weights: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        vars(self)["label_smoothing"] = checks.finite("label_smoothing", self.label_smoothing, 0, 1)
+        own = vars(self)
+        own["label_smoothing"] = checks.finite("label_smoothing", self.label_smoothing, 0, 1)
+        if self.ignore_index is not None:
+            own["ignore_index"] = checks.integer("ignore_index", self.ignore_index, -(2**31))
+        if self.class_weights is not None:
+            own["class_weights"] = _checked_weights("class_weights", self.class_weights)
 
     def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
         target = real_array("target", target)
-        has_a_label_each = target.shape == shape[:-1] and shape[1:] and shape[-1] > 1
-        if has_a_label_each and (labels := _core.narrow_labels(target, shape[-1])) is not None:
+        _check_classes("class_weights", self.class_weights, shape[-1])
+        is_plain = target.shape == shape[:-1] and shape[1:] and self.ignore_index is None
+        labels = _core.narrow_labels(target, shape[-1]) if is_plain and shape[-1] > 1 else None
+        if labels is not None:
             return labels
         if len(shape) < 2:
             raise ValueError(f"prediction must have a class axis after the batch, not be {shape}")
@@ -117,26 +180,60 @@ class SoftmaxCrossEntropy(_Loss):
         valid = (target >= 0) & (target < classes)
         if target.dtype.kind == "f":
             valid &= target == np.floor(target)
-        _check_rows(target, valid, first_row, f"a label from 0 to {classes - 1}")
-        return target.astype(np.int32, order="C").reshape(shape[:-1])
+        expected = f"a label from 0 to {classes - 1}"
+        if self.ignore_index is None:
+            _check_rows(target, valid, first_row, expected)
+            return target.astype(np.int32, order="C").reshape(shape[:-1])
+        ignored = target == self.ignore_index
+        _check_rows(target, valid | ignored, first_row, f"{expected}, or {self.ignore_index}")
+        labels = target.astype(np.int32, order="C")
+        labels[ignored] = IGNORED
+        return labels.reshape(shape[:-1])
 
-    def _of(self, prediction: Tensor, target: Tensor) -> Tensor:
-        op = CrossEntropy(self._scale(volume(prediction._sizes[:-1])), self.label_smoothing)
-        kind = "labels" if target.dtype == INT else "probabilities"
-        return op(prediction=prediction, **{kind: target})
+    def _as_given(self, target: Array) -> Array:
+        if self.ignore_index is None or target.dtype != INT:
+            return target
+        return np.where(target == IGNORED, np.int32(self.ignore_index), target)
 
-    def _accuracy(self, prediction: Array, target: Array) -> float:
-        labels = target if target.dtype == np.int32 else target.argmax(-1)
-        return float(np.mean(prediction.argmax(-1) == labels))
+    def _terms(self, target: Array) -> float:
+        if target.dtype != INT:
+            return math.prod(target.shape[:-1])
+        if self.class_weights is None:
+            return target.size if self.ignore_index is None else np.count_nonzero(target >= 0)
+        return float(np.array(self.class_weights)[target[target >= 0]].sum())
+
+    def _terms_per_row(self, shape: Shape) -> int:
+        return super()._terms_per_row(shape[:-1])
+
+    def _arrays(self, target: Array) -> tuple[Array, ...]:
+        if self.reduction == "sum" or (self.ignore_index is None and self.class_weights is None):
+            return (target,)
+        return target, np.array(self._terms(target), np.float32)
+
+    def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
+        scale = 1.0 if numbers else self._scale(volume(prediction._sizes[:-1]))
+        return CrossEntropy(scale, self.label_smoothing)(
+            prediction=prediction,
+            divisor=numbers[0] if numbers else None,
+            class_weights=self.class_weights and constant(self.class_weights),
+            **{"labels" if target.dtype == INT else "probabilities": target},
+        )
+
+    def _accuracy(self, prediction: Array, target: Array) -> Score:
+        return label_hits(prediction, target if target.dtype == INT else target.argmax(-1))
 
 
 @dataclass(frozen=True)
 class _PointwiseLoss(_Loss):
     _kind: ClassVar[str]
 
-    def _of(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
         scale, delta = self._scale(volume(prediction._sizes)), getattr(self, "delta", 0.0)
-        return PointwiseLoss(scale, self._kind, delta)(prediction=prediction, target=target)
+        weights = getattr(self, "pos_weight", None)
+        if weights is not None:
+            weights = broadcast_to(constant(weights), prediction._sizes)
+        op = PointwiseLoss(scale, self._kind, delta)
+        return op(prediction=prediction, target=target, positive_weights=weights)
 
 
 @dataclass(frozen=True)
@@ -144,6 +241,13 @@ class MeanSquaredError(_PointwiseLoss):
     """``(prediction - target) ** 2``."""
 
     _kind = "squared"
+
+
+@dataclass(frozen=True)
+class MeanAbsoluteError(_PointwiseLoss):
+    """``abs(prediction - target)``."""
+
+    _kind = "absolute"
 
 
 @dataclass(frozen=True)
@@ -160,14 +264,30 @@ class Huber(_PointwiseLoss):
 
 @dataclass(frozen=True)
 class BinaryCrossEntropy(_PointwiseLoss):
-    """Takes logits, and targets between 0 and 1."""
+    """Takes logits, and targets between 0 and 1.
 
+    ``pos_weight`` multiplies the loss of positive targets. It is a number, or one for each class
+    along the last axis.
+
+    >>> trainer = Trainer(model, BinaryCrossEntropy(pos_weight=20))
+    """
+
+    pos_weight: Any = field(default=None, kw_only=True)
     _kind = "logistic"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (weight := self.pos_weight) is not None:
+            weights = _checked_weights(
+                "pos_weight", np.atleast_1d(real_array("pos_weight", weight))
+            )
+            vars(self)["pos_weight"] = weights[0] if len(weights) == 1 else weights
+
     def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
+        _check_classes("pos_weight", self.pos_weight, shape[-1] if shape[1:] else 1)
         checked = super()._checked_target(target, shape)
         _check_probabilities(checked, first_row)
         return checked
 
-    def _accuracy(self, prediction: Array, target: Array) -> float:
-        return float(np.mean((prediction > 0) == (target > 0.5)))
+    def _accuracy(self, prediction: Array, target: Array) -> Score:
+        return Score(np.count_nonzero((prediction > 0) == (target > 0.5)), target.size)

@@ -57,7 +57,7 @@ class Objective:
         (self.reduction,) = reductions
         self._python_terms = [(i, t) for i, t in enumerate(self.terms) if isinstance(t, PythonTerm)]
         self._step = model._counter[1:2].data  # its items cost less than an array's
-        self._token = object()  # a plan's key that does not hold the losses
+        self.token = object()  # a plan's key that does not hold the losses
         self._weights = np.ones(len(outputs.names("")), np.float32)
         self._value = np.zeros((), np.float32)
         self._check = _core.Program()
@@ -97,6 +97,13 @@ class Objective:
                 targets.append(term.checked(part, shapes[term.chosen], free[0], first_row))
         return targets
 
+    def weight(self, batch: Batch) -> float:
+        """What a batch's loss and gradients weigh when batches are combined."""
+        if self.reduction == "sum":
+            return 1
+        own = None if batch.targets[1:] else batch.targets[0].weight
+        return batch.free[0] if own is None else own
+
     def trace_for_saving(self) -> None:
         """A GraphLoss that has seen no targets is traced for targets like the outputs."""
         for term in self.terms:
@@ -128,9 +135,9 @@ class Objective:
     def _filled_plan(self, batch: Batch, weights: Any, flags: tuple[bool, ...]) -> Plan:
         if weighs := weights is not None:
             self._weights[:] = self.checked_weights(weights)
-        purpose: tuple[Hashable, ...] = (self._token, weighs, flags)
+        purpose: tuple[Hashable, ...] = (self.token, weighs, flags)
         arrays, free, targets = batch
-        for variant, own, sizes, _ in targets:
+        for variant, own, sizes, *_ in targets:
             purpose, free, arrays = (*purpose, variant), free + sizes, [*arrays, *own]
         for i, term in self._python_terms:
             term.prepare(targets[i])
@@ -161,21 +168,3 @@ class Objective:
         """The label, the FLOPs and the seconds of each call."""
         plan = self._filled_plan(batch, weights, self._model._network.trainable_flags())
         return [(*work, seconds) for work, seconds in zip(plan.work("step"), plan.timed("step"))]
-
-    def scores(self, batch: Batch, weights: Any, first_row: int) -> dict[str, float]:
-        """Outside training."""
-        model, factors = self._model, self.checked_weights(weights)
-        with model._lock:
-            ys = model._runner.predict(batch.xs, batch.free, first_row)
-        loss, accuracies = 0.0, {}
-        for term, target in zip(self.terms, batch.targets):
-            i = term.chosen.start
-            loss += term.value(ys[term.chosen], target) * (factors[i] if factors else 1)
-            accuracy = (
-                term.loss._accuracy(ys[i], target.given) if isinstance(term.loss, _Loss) else None
-            )
-            if accuracy is not None:
-                accuracies[f"accuracy_{(model._ports.outputs.keys or [''])[i]}"] = accuracy
-        if len(accuracies) == 1:
-            accuracies = {"accuracy": accuracies.popitem()[1]}
-        return {"loss": loss} | accuracies

@@ -12,17 +12,18 @@ class Position:
     updates: int = 0
     # Accumulated since the last update.
     pending_steps: int = 0
-    pending_rows: int = 0
+    pending_rows: float = 0  # or, where tokens count, the batches' weights
     # The unfinished epoch: its data set's length, its order, and the part that is done.
     rows: int = 0
     shuffled: bool = True
     rows_done: int = 0
     loss_sum: float = 0.0
+    weight_sum: float = 0.0  # that a mean loss is divided by
 
-    def count_step(self, rows: int, updated: bool) -> None:
+    def count_step(self, weight: float, updated: bool) -> None:
         self.steps += 1
         self.pending_steps += 1
-        self.pending_rows += rows
+        self.pending_rows += weight
         if updated:
             self.count_update()
 
@@ -38,4 +39,5 @@ class LatestStep:
     attempts: int = 0  # so far
     skipped: bool = False
     lr_factor: float = 1.0
+    weight: float = 0  # of its loss, among batches
     in_fit: bool = False  # which reports a skipped step itself

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from .losses import SoftmaxCrossEntropy
 from .objective import Batch, Losses, Objective
 from .optimizers import Adam, _Optimizer
 from .position import LatestStep, Position
+from .scoring import Scorer
 
 
 class Stepper:
@@ -94,14 +94,13 @@ class Stepper:
         """
         with self.model._lock:
             batch = self._checked_batch(x, y)
-            if (rows := batch.free[0]) == 0:
+            if batch.free[0] == 0:
                 raise ValueError("x has no rows")
-            return self._take_step(
-                rows, functools.partial(self._objective.run, batch, self.loss_weights)
-            )
+            compute = functools.partial(self._objective.run, batch, self.loss_weights)
+            return self._take_step(self._objective.weight(batch), compute)
 
     def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
-        """``"loss"``, and ``"accuracy"`` for the cross-entropies, outside training.
+        """``"loss"``, and ``"accuracy"`` where the targets are classes, outside training.
 
         Where several outputs have one, they are ``"accuracy_0"`` or ``"accuracy_<key>"``.
         """
@@ -110,18 +109,11 @@ class Stepper:
         return self._scores(x, y, batch_size)
 
     def _scores(self, x: Any, y: Any, batch_size: int) -> dict[str, float]:
-        totals: dict[str, float] = defaultdict(float)
+        scorer = Scorer(self.model, self._objective)
         for start, end in batch_ranges(0, len(x), checks.integer("batch_size", batch_size)):
             rows = np.arange(start, end)
-            batch = self._checked_batch(x[rows], y[rows], start)
-            for name, score in self._objective.scores(batch, self.loss_weights, start).items():
-                totals[name] += score * (
-                    self._loss_weight(len(rows)) if name == "loss" else len(rows)
-                )
-        return {
-            key: total / (self._loss_weight(len(x)) if key == "loss" else len(x))
-            for key, total in totals.items()
-        }
+            scorer.add(self._checked_batch(x[rows], y[rows], start), start)
+        return scorer.means(self.loss_weights)
 
     def save(self, path: PathLike) -> None:
         raise NotImplementedError
@@ -144,8 +136,11 @@ class Stepper:
         return self.model._network.live_arrays() | self._own_arrays()
 
     def _loss_weight(self, rows: int) -> int:
-        """What a batch's loss and gradients weigh when batches are combined."""
         return 1 if self._objective.reduction == "sum" else rows
+
+    def _divisor(self, weights: float) -> float:
+        """Of a sum of batches' losses or gradients, each times its weight."""
+        return weights if weights and self._objective.reduction == "mean" else 1
 
     def _datasets(self, x: Any, y: Any, prefix: str = "") -> tuple[Any, Any]:
         x = dataset(f"{prefix}x", x, self.model._ports.inputs)
@@ -160,7 +155,7 @@ class Stepper:
         xs, free = self.model._ports.checked(x)
         return Batch(xs, free, self._objective.checked(y, free, first_row))
 
-    def _take_step(self, rows: int, compute: Callable[..., float]) -> float:
+    def _take_step(self, weight: float, compute: Callable[..., float]) -> float:
         """All or nothing. ``compute(flags, then)`` fills the gradients and returns the loss.
 
         If that is finite it runs the programs ``then``, in one call so that no signal parts them.
@@ -169,12 +164,12 @@ class Stepper:
         programs, pending = self._gradient_programs(), position.pending_steps
         accumulates, updates = self.accumulate > 1 or pending > 0, pending + 1 >= self.accumulate
         norm = programs.norm
-        then = [norm.measure, norm.check(self._largest_norm(rows))]
+        then = [norm.measure, norm.check(self._largest_norm(weight))]
         if accumulates:
-            then.append(programs.accumulate.program(self._loss_weight(rows), pending > 0))
+            then.append(programs.accumulate.program(weight, pending > 0))
         override_is_due = updates and self.optimizer._overrides_step
         if updates:
-            summed = position.pending_rows + rows if accumulates else 0
+            summed = position.pending_rows + weight if accumulates else None
             then += self._update_programs(programs, summed, override_is_due)
 
         # What changes before the step's fate is known.
@@ -183,7 +178,7 @@ class Stepper:
             backup = Backup([*backup.arrays, *self._sums.values()])
         backup.take()
         latest = self._latest
-        latest.attempts, latest.skipped = latest.attempts + 1, True
+        latest.attempts, latest.skipped, latest.weight = latest.attempts + 1, True, weight
         try:
             loss = compute(programs.flags, then)
             if override_is_due and norm.passed:
@@ -191,7 +186,7 @@ class Stepper:
                 override_is_due = False
         finally:
             if norm.passed and not override_is_due:
-                position.count_step(rows, updates)
+                position.count_step(weight, updates)
                 latest.skipped = False
             else:
                 backup.restore()
@@ -199,13 +194,13 @@ class Stepper:
             advice.warn_of_skipped_step()  # nothing else would tell the caller
         return loss
 
-    def _largest_norm(self, rows: int) -> float:
+    def _largest_norm(self, weight: float) -> float:
         """Of a step's gradients, so that neither their sums nor the optimizer's state overflow."""
         largest = self.optimizer._largest_norm
         if self.clip_norm is not None and self.clip_norm <= largest:
             largest = LARGEST_NORM
         if self.accumulate > 1:
-            largest = min(largest, LARGEST_NORM / self._loss_weight(rows)) / self.accumulate
+            largest = min(largest, LARGEST_NORM / max(weight, 1)) / self.accumulate
         return largest
 
     def _gradient_programs(self) -> GradientPrograms:
@@ -225,9 +220,9 @@ class Stepper:
         return self._programs[1]
 
     def _update_programs(
-        self, gradients: GradientPrograms, rows: int, overridden: bool
+        self, gradients: GradientPrograms, weights: float | None, overridden: bool
     ) -> list[_core.Program]:
-        """From the sums over ``rows`` rows or, for none, from gradients that have been measured.
+        """From the sums of batches with these weights or, for None, from measured gradients.
 
         An optimizer's overridden ``step`` is left to the caller.
         """
@@ -238,19 +233,19 @@ class Stepper:
             )
         self._latest.lr_factor = factor
         programs = []
-        if rows:
-            programs.append(gradients.release.program(1 / self._loss_weight(rows)))
+        if is_summed := weights is not None:
+            programs.append(gradients.release.program(1 / self._divisor(weights or 0)))
         if self.clip_norm is not None:
             norm = gradients.norm
-            programs += [norm.measure] * bool(rows) + [norm.clip(self.clip_norm)]
+            programs += [norm.measure] * is_summed + [norm.clip(self.clip_norm)]
         if not overridden:
             layers = self.model._network.weighted
             programs.append(self.optimizer._program(layers, gradients.flags, factor))
         return programs
 
-    def _update(self, rows: int) -> None:
+    def _update(self, weights: float | None = None) -> None:
         gradients, overridden = self._gradient_programs(), self.optimizer._overrides_step
-        gradients.norm.measure.run(*self._update_programs(gradients, rows, overridden))
+        gradients.norm.measure.run(*self._update_programs(gradients, weights, overridden))
         if overridden:
             self.optimizer._scaled_step(self.model, self._latest.lr_factor)
 

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.arrays import Array, check_shape, real_array
+from .._base.arrays import Array, check_shape, float_array, real_array
 from .._base.checks import Shape
 from .._base.structure import LONE, Structure
+from .._compiler.arena import evaluated
 from .._graph.node import Call, Gradients, Node, Op
 from .._graph.sizes import Size
-from .._graph.tensor import FLOAT, INT, Tensor, Type
+from .._graph.tensor import FLOAT, INT, Stored, Tensor, Type
 from .._model.model import Model
 from .._model.ports import Free
 from .._operations.elementwise import multiply
@@ -28,6 +29,7 @@ class Target(NamedTuple):
     arrays: Sequence[Array]  # for the plan's inputs
     free: Free = ()
     given: Any = None  # for a loss in Python
+    weight: float | None = None  # among batches, if not the number of rows
 
 
 class Term:
@@ -36,6 +38,12 @@ class Term:
     def __init__(self, model: Model, loss: Any, chosen: slice, structure: Structure) -> None:
         self.loss, self.chosen, self.structure = loss, chosen, structure
         self.tensors = model._network.graph.outputs[chosen]
+        if isinstance(loss, _Loss):
+            self._terms_per_row = loss._terms_per_row(self.tensors[0].shape)
+
+    def _weight(self, target: Array) -> float:
+        """The tokens that count, in a unit that makes it the rows if their shape is fixed."""
+        return self.loss._terms(target) / self._terms_per_row
 
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
         raise NotImplementedError
@@ -52,14 +60,21 @@ class Term:
 
 class KernelTerm(Term):
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
-        array = self.loss._checked_target(y, shapes[0], first_row)
-        return Target(array.dtype == INT, (array,), (), array)
+        return self.target_of(self.loss._checked_target(y, shapes[0], first_row))
+
+    def target_of(self, array: Array) -> Target:
+        return Target(array.dtype == INT, self.loss._arrays(array), (), array, self._weight(array))
 
     def record(
         self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        placeholder = Tensor._of(Type(ys[0]._sizes[:-1], INT) if target.variant else ys[0]._type)
-        return self.loss._of(ys[0], placeholder), [placeholder]
+        kind = Type(ys[0]._sizes[:-1], INT) if target.variant else ys[0]._type
+        placeholders = [*map(Tensor._of, [kind, *[Type(())] * len(target.arrays[1:])])]
+        return self.loss._of(ys[0], *placeholders), placeholders
+
+    def value(self, ys: Sequence[Array], target: Target) -> float:
+        arrays = [float_array("prediction", ys[0]), *target.arrays]
+        return float(evaluated([self.loss._of(*map(Stored, arrays))])[0])
 
 
 class GraphTerm(Term):
@@ -117,7 +132,8 @@ class PythonTerm(Term):
 
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
         if isinstance(self.loss, _Loss):
-            return Target(None, (), (), self.loss._checked_target(y, shapes[0], first_row))
+            array = self.loss._checked_target(y, shapes[0], first_row)
+            return Target(None, (), (), self.loss._as_given(array), self._weight(array))
         is_array = y is not None and self.structure_of(y) == LONE
         return Target(None, (), (), real_array("y", y) if is_array else y)
 

@@ -107,11 +107,20 @@ class DataParallel:
             counts = self._channel.roll_call(batch.free[0] if batch else 0)
             if total := int(counts.sum()):
                 first_row = int(counts[: self.rank].sum())
-                average = functools.partial(self._average, batch, first_row, total)
-                loss = trainer._take_step(total, average)
+                own = trainer._objective.weight(batch) if batch else 0
+                weight = self._sum(own) if trainer._objective.reduction == "mean" else 1
+                share = own / (weight or 1)
+                average = functools.partial(self._average, batch, first_row, total, share)
+                loss = trainer._take_step(weight, average)
                 self._even_out_rounding()
                 return loss
         raise ValueError("x has no rows on any rank")
+
+    def _sum(self, own: float) -> float:
+        """In the order of the ranks, so that all get the same bits."""
+        numbers = np.full(self.size, own, np.float64)
+        self._comm.Allgather(mpi().IN_PLACE, numbers)
+        return float(numbers.sum())
 
     def _is_empty(self, x: Any, y: Any) -> bool:
         """With no rows, their shape does not matter."""
@@ -184,6 +193,7 @@ class DataParallel:
         batch: Batch | None,
         first_row: int,
         total: int,
+        weight: float,
         flags: tuple[bool, ...],
         then: list[_core.Program],
     ) -> float:
@@ -197,7 +207,6 @@ class DataParallel:
             exchange.buffer[...] = 0
         else:
             rows = batch.free[0]
-            weight = trainer._loss_weight(rows) / trainer._loss_weight(total)
             model._counter[2] = first_row  # dropout then draws what one process would
             try:
                 exchange.buffer[-1] = (

@@ -3,6 +3,7 @@
 They build a graph, as calling a layer does. For arrays, use :mod:`nnacl_py.ops` or NumPy.
 """
 
+from ._attention import attention, rope
 from ._elementwise import (
     abs,
     add,
@@ -71,6 +72,7 @@ __all__ = [
     "arange",
     "asarray",
     "astype",
+    "attention",
     "broadcast_to",
     "ceil",
     "clip",
@@ -113,6 +115,7 @@ __all__ = [
     "relu",
     "relu6",
     "reshape",
+    "rope",
     "sigmoid",
     "silu",
     "size",

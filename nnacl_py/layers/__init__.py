@@ -9,10 +9,12 @@ from ._activation import (
     Softmax,
 )
 from ._arithmetic import Add, Divide, Multiply, Subtract
+from ._attention import MultiHeadAttention
 from ._base import TrainableFunction
 from ._composed import Layer
 from ._convolution import Conv2D, Conv2DTranspose, Dense, DepthwiseConv2D
-from ._normalization import BatchNorm, GroupNorm, LayerNorm
+from ._embedding import Embedding
+from ._normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from ._pooling import AvgPool2D, GlobalAvgPool2D, MaxPool2D, Mean
 from ._shaping import Concatenate, Flatten, Pad, Reshape
 
@@ -30,6 +32,7 @@ __all__ = [
     "Dropout",
     "ElementwiseActivationLayer",
     "ElementwiseActivationType",
+    "Embedding",
     "Flatten",
     "GlobalAvgPool2D",
     "GroupNorm",
@@ -37,9 +40,11 @@ __all__ = [
     "LayerNorm",
     "MaxPool2D",
     "Mean",
+    "MultiHeadAttention",
     "Multiply",
     "PReLU",
     "Pad",
+    "RMSNorm",
     "Reshape",
     "Softmax",
     "Subtract",

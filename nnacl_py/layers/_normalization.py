@@ -1,4 +1,4 @@
-"""Batch, group and layer normalisation. Each has a weight and a bias per channel."""
+"""Batch, group, layer and RMS normalisation."""
 
 from .._base import checks
 from .._graph.composite import Site
@@ -76,6 +76,20 @@ class LayerNorm(Normalization):
     def __init__(self, *, eps: float = 1e-5, name: str | None = None) -> None:
         super().__init__(name=name)
         self.eps = checks.finite("eps", eps, 0)
+
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        return LayerNormalize(self.eps)(x=inputs[0], **arrays)
+
+
+class RMSNorm(BuiltinLayer):
+    """``x / sqrt(mean(x ** 2) + eps) * weight`` over the last axis. It has no bias."""
+
+    def __init__(self, *, eps: float = 1e-6, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.eps = checks.finite("eps", eps, 0)
+
+    def _declare(self, shape: Sizes) -> dict[str, Declared]:
+        return {"weight": Declared((channels(shape),), 1.0)}
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
         return LayerNormalize(self.eps)(x=inputs[0], **arrays)

@@ -21,7 +21,18 @@
 #define GROUP_NORM " samples=2 rows=r channels=c groups=1 "
 #define EMPTY_NORM " samples=1 rows=0 channels=c groups=c "
 #define COPIED " x=r*c:loose y=r*c:loose "
-#define DRAWS " rows=r columns=c position=1 seed=1:2 step=1:1 first_row=1:f y=r*c "
+#define STREAM " position=1 seed=1:2 step=1:1 first_row=1:f "
+#define DRAWS STREAM "rows=r columns=c y=r*c "
+// Two heads that share their keys, in two sequences.
+#define GROUPED_HEADS                                                                     \
+  STREAM                                                                                  \
+      "batch=2 queries=r keys=7 heads=2 kv_heads=1 size=c value_size=3 causal=f packed=0" \
+      " tokens=0 scale=0.01 dropout=0.25 mask=14:<2 q=4*r*c k=14*c v=42 y=12*r log_totals=4*r "
+#define PACKED_HEAD                                                                             \
+  STREAM                                                                                        \
+      "batch=1 queries=c+90 keys=c+90 heads=1 kv_heads=1 size=2 value_size=c causal=f packed=1" \
+      " tokens=c+90 scale=0.01 dropout=0 mask=c+90:1 q=2*c+180 k=2*c+180 v=c*c+90*c y=c*c+90*c "
+#define HEAD " rows=r classes=c width=3 transposed=f smoothing=0 scale=1 x=3*r weight=3*c value=1 "
 
 // cases.h has the notation.
 static const char *const CASES[] = {
@@ -29,6 +40,8 @@ static const char *const CASES[] = {
     "activation kind=any length=r*c alpha=2 beta=-1 x=r*c:positive y=r*c",
     "activation_grad kind=any length=r*c alpha=2 beta=-1 dy=r*c x=r*c dx=r*c:partial",
     "activation_grad kind=any length=r*c alpha=2 beta=-1 dy=r*c x=r*c:positive dx=r*c",
+    "gated kind=silu length=r*c alpha=0 beta=0 gate=r*c x=r*c y=r*c",
+    "gated_grad kind=gelu length=r*c alpha=0 beta=0 gate=r*c x=r*c dy=r*c dgate=r*c dx=r*c",
     "sloped rows=r channels=c values=r*c x=r*c slopes=c y=r*c",
     "slope_grad rows=r channels=c dy=r*c x=r*c dslopes=c",
 
@@ -85,8 +98,18 @@ static const char *const CASES[] = {
     "layer_norm rows=r columns=c eps=1 x=r*c weight=c bias=c y=r*c",
     "layer_norm_grad rows=r columns=c dy=r*c weight=c normal=r*c inverses=r dx=r*c dweight=c",
     "layer_norm_grad rows=r columns=c dy=r*c weight=c normal=r*c inverses=r dbias=c",
+    "layer_norm rows=r columns=c eps=1 rms=1 x=r*c weight=c y=r*c normal=r*c inverses=r",
+    "layer_norm_grad rows=r columns=c rms=1 dy=r*c weight=c normal=r*c inverses=r addend=r*c"
+    " dx=r*c",
     "softmax rows=r columns=c logarithm=f x=r*c y=r*c",
     "softmax_grad rows=r columns=c logarithm=f dy=r*c y=r*c dx=r*c",
+
+    "attention" GROUPED_HEADS,
+    "attention" PACKED_HEAD,
+    "attention_grad" GROUPED_HEADS "dy=12*r dq=4*r*c:rounded dk=14*c:rounded dv=42:rounded",
+    "attention_grad" PACKED_HEAD "log_totals=c+90 dy=c*c+90*c dv=c*c+90*c:rounded",
+    "rope rows=r length=3 heads=2 size=2*c theta=100 inverse=f x=4*r*c y=4*r*c",
+    "rope rows=r length=300 heads=1 size=2*c theta=100 inverse=f places=r x=2*r*c y=2*r*c",
 
     "matmul batch=2 rows=r depth=3 columns=c a_strides=3*r,3,1 b_strides=0,c,1"
     " clamp=0,6 a=6*r:loose b=3*c:loose bias=c addend=2*r*c y=2*r*c",
@@ -136,13 +159,21 @@ static const char *const CASES[] = {
     "take outer=r size=4 count=c inner=1 indices=c x=4*r y=r*c",
     "take_grad outer=2 size=3 count=r inner=c indices=r:<3 dy=2*r*c dx=6*c",
     "take_grad outer=r size=4 count=c inner=1 indices=c dy=r*c dx=4*r",
+    "take_grad outer=2 size=3 count=r inner=c indices=r:<3 dy=2*r*c addend=6*c dx=6*c",
     "dropout" DRAWS "rate=0.5 x=r*c",
+    "packed_dropout" DRAWS "rate=0.5 x=r*c length=3 places=r",
     "random_normal" DRAWS,
 
     "cross_entropy rows=r classes=c smoothing=0.1 scale=1 prediction=r*c labels=r:<c value=1"
     " gradient=r*c",
     "cross_entropy rows=r classes=c smoothing=0 scale=1 prediction=r*c probabilities=r*c:positive"
     " value=1 gradient=r*c",
+    "cross_entropy rows=r classes=c smoothing=0 scale=1 prediction=r*c labels=r value=1"
+    " gradient=r*c divisor=1:3 class_weights=c:positive correct=1",
+    "head_cross_entropy" HEAD "labels=r:<c bias=c dx=3*r dweight=3*c dbias=c correct=1",
+    "head_cross_entropy" HEAD "labels=r dx=3*r dweight=3*c",
+    "pointwise_loss kind=logistic length=r*c delta=1 scale=1 prediction=r*c target=r*c value=1"
+    " gradient=r*c positive_weights=r*c",
     "pointwise_loss kind=any length=r*c delta=1 scale=1 prediction=r*c target=r*c value=1"
     " gradient=r*c",
 

@@ -5,9 +5,19 @@ from typing import Any
 
 from ..._graph.sizes import Sizes
 from ..._graph.tensor import BOOL, FLOAT, INT, Type
-from ..._operations import activation, elementwise, gathering, product, random, rows, shaping
+from ..._operations import (
+    activation,
+    attention,
+    elementwise,
+    gathering,
+    product,
+    random,
+    rows,
+    shaping,
+)
 from ..._operations.summing import Broadcast, Reduce
 from .activations import write_activation
+from .attention import write_attention, write_rms_norm, write_rope
 from .builder import Builder, Value
 
 _BINARY = {
@@ -76,6 +86,8 @@ def _softmax(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
 
 
 def _layer_norm(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    if "bias" not in inputs:
+        return write_rms_norm(b, op, inputs, y)
     operands = [b.read(inputs[name]) for name in ("x", "weight", "bias")]
     return Value(b.node("LayerNormalization", *operands, epsilon=op.eps), *y)
 
@@ -161,11 +173,14 @@ def _first_input(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
 
 OPERATION_WRITERS: dict[type, Callable[[Builder, Any, Inputs, Type], Value]] = {
     activation.Activate: _activate,
+    attention.Attend: write_attention,
+    attention.Rotate: write_rope,
     elementwise.Binary: _binary,
     elementwise.Compare: _compare,
     elementwise.Convert: _convert,
     elementwise.Extreme: _first_input,
     elementwise.Select: _select,
+    gathering.LookUp: _take,
     gathering.Take: _take,
     product.Product: _product,
     random.Normal: _normal,

@@ -1,0 +1,111 @@
+#include "attention/attention.h"
+
+enum { WIDEST_VECTOR = 16 };
+
+static const size_t *packed_starts(Call *call, const AttentionInputs *in) {
+  size_t floats = 0;
+  workspace_table(&floats, size_add(in->batch, 1));
+  size_t *starts = (size_t *)nnacl_scratch(call, floats);
+  if (!running(call)) return NULL;
+  starts[0] = 0;
+  for (size_t row = 0; row < in->batch; row++) {
+    size_t end = starts[row];
+    for (size_t key = 0; key < in->keys; key++) end += in->mask.data[row * in->keys + key] != 0;
+    starts[row + 1] = end;
+  }
+  require(call, starts[in->batch] == in->tokens);
+  return starts;
+}
+
+Attention nnacl_attention_for(Call *call, const AttentionInputs *args) {
+  Attention job = {.in = *args,
+                   .kernels = call->kernels,
+                   .stream = stream_for(call, &GATHER(StreamArguments, STREAM)),
+                   .query_rows = args->packed ? args->tokens : size_mul(args->batch, args->queries),
+                   .key_rows = args->packed ? args->tokens : size_mul(args->batch, args->keys),
+                   .size_apart = round_up(args->size, WIDEST_VECTOR),
+                   .value_apart = round_up(args->value_size, WIDEST_VECTOR)};
+  (void)BUFFER(q, size_mul3(job.query_rows, args->heads, args->size));
+  (void)BUFFER(k, size_mul3(job.key_rows, args->kv_heads, args->size));
+  (void)BUFFER(v, size_mul3(job.key_rows, args->kv_heads, args->value_size));
+  const int32_t *mask = BUFFER(mask, size_mul(args->batch, args->keys));
+  require(call, args->size > 0 && args->value_size > 0 && args->heads > 0 && args->kv_heads > 0 &&
+                    args->heads % args->kv_heads == 0);
+  require(call, args->queries <= INT32_MAX && args->keys <= INT32_MAX &&
+                    size_mul3(args->batch, args->heads, args->queries + 1) < SIZE_LIMIT);
+  require(call, args->dropout >= 0 && args->dropout <= 1);
+  require(call, !args->packed || (mask && args->queries == args->keys));
+  if (args->packed) job.starts = packed_starts(call, args);
+  job.places_at = workspace_floats(&job.workspace, args->keys);
+  job.keys_at = workspace_floats(&job.workspace, size_mul(args->keys, job.size_apart));
+  job.values_at = workspace_floats(&job.workspace, size_mul(args->keys, job.value_apart));
+  return job;
+}
+
+static const float *real_rows(const Attention *job, const Head *head, const float *all, size_t size,
+                              float *copy, size_t apart) {
+  const size_t kv_heads = job->in.kv_heads, own = head->head / (job->in.heads / kv_heads);
+  if (head->keys > 0) {
+    job->kernels->attention->gather_rows(all + (head->first_key * kv_heads + own) * size,
+                                         kv_heads * size, job->in.packed ? NULL : head->places,
+                                         head->keys, size, 1, copy, apart);
+  }
+  return copy;
+}
+
+void nnacl_visit_head(const Attention *job, size_t row, size_t number, float *workspace,
+                      Head *head) {
+  const AttentionInputs *in = &job->in;
+  const size_t group = in->heads / in->kv_heads;
+  const bool is_shared = head->places && head->row == row && head->head / group == number / group;
+  head->row = row, head->head = number;
+  if (is_shared) return;
+  head->places = (uint32_t *)(workspace + job->places_at);
+  head->keys = 0;
+  for (size_t key = 0; key < in->keys; key++) {
+    head->places[head->keys] = (uint32_t)key;
+    head->keys += !in->mask.data || in->mask.data[row * in->keys + key] != 0;
+  }
+  head->first_key = in->packed ? job->starts[row] : row * in->keys;
+  head->queries =
+      in->packed ? (Span){head->first_key, head->keys} : (Span){row * in->queries, in->queries};
+  head->k = real_rows(job, head, in->k.data, in->size, workspace + job->keys_at, job->size_apart);
+  head->v = real_rows(job, head, in->v.data, in->value_size, workspace + job->values_at,
+                      job->value_apart);
+}
+
+Scores nnacl_scores_of(const Attention *job, const Head *head, Span queries,
+                       uint32_t places[QUERY_BLOCK]) {
+  const AttentionInputs *in = &job->in;
+  for (size_t i = 0; i < QUERY_BLOCK; i++) {
+    const size_t query = queries.first + size_min(i, queries.count - 1);
+    places[i] = in->packed ? head->places[query] : (uint32_t)query;
+  }
+  size_t keys = head->keys;
+  if (in->causal) keys = size_min(keys, (size_t)places[QUERY_BLOCK - 1] + 1);
+  while (in->causal && keys > 0 && head->places[keys - 1] > places[QUERY_BLOCK - 1]) keys--;
+  return (Scores){
+      .keys = keys,
+      .queries = round_up(queries.count, job->kernels->lanes),
+      .key_places = head->places,
+      .query_places = places,
+      .hides_later_keys = in->causal,
+      .random_key = stir(stir(job->stream.key, job->stream.first_row + head->row), head->head),
+      .query_length = (uint32_t)in->queries,
+      .dropout = in->dropout};
+}
+
+void nnacl_multiply_blocks(const Kernels *kernels, Matrix a, const float *b, float *y, size_t apart,
+                           size_t rows, size_t depth, size_t columns, bool adds) {
+  const size_t panel = kernels->panel;
+  kernels->gemm->multiply(&(BlockProduct){.a = a,
+                                          .strips_apart = STRIP_ROWS * a.down,
+                                          .b = {b, apart, panel},
+                                          .b_rest = {b + columns / panel * panel, apart, 0},
+                                          .y = y,
+                                          .y_down = apart,
+                                          .rows = rows,
+                                          .depth = depth,
+                                          .columns = columns,
+                                          .epilogue = {NULL, adds ? y : NULL, NO_CLAMP}});
+}

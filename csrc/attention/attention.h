@@ -1,0 +1,77 @@
+// What attention's two passes share. Each takes one head of one sequence at a time, and goes
+// through its scores in blocks that stay in the cache.
+#pragma once
+
+#include "attention/kernels.h"
+#include "matmul/gemm_kernels.h"
+#include "random/stream.h"
+
+// q is (batch, queries, heads, size), k is (batch, keys, kv_heads, size), and v ends in value_size.
+// The mask is (batch, keys), and is not 0 at real tokens. If `packed`, those alone are in q, k, v
+// and y, one after the other, and there are `tokens` of them.
+#define ATTENTION_INPUTS(X) \
+  STREAM(X)                 \
+  X(size_t, batch)          \
+  X(size_t, queries)        \
+  X(size_t, keys)           \
+  X(size_t, heads)          \
+  X(size_t, kv_heads)       \
+  X(size_t, size)           \
+  X(size_t, value_size)     \
+  X(Flag, causal)           \
+  X(Flag, packed)           \
+  X(size_t, tokens)         \
+  X(double, scale)          \
+  X(double, dropout)        \
+  X(OptionalIntegers, mask) \
+  X(Floats, q)              \
+  X(Floats, k)              \
+  X(Floats, v)
+
+typedef struct {
+  ATTENTION_INPUTS(DECLARE_ARGUMENT)
+} AttentionInputs;
+
+enum { KEY_BLOCK = 96 };
+
+typedef struct {
+  AttentionInputs in;
+  const Kernels *kernels;
+  Stream stream;
+  size_t query_rows, key_rows;     // of all sequences
+  size_t size_apart, value_apart;  // the sizes in whole vectors
+  const size_t *starts;            // of packed sequences
+  size_t workspace, places_at, keys_at, values_at;
+} Attention;
+
+// One head of one sequence. Its real keys and values are copied to the workspace.
+typedef struct {
+  size_t row, head;
+  Span queries;  // among the rows of q
+  size_t first_key, keys;
+  uint32_t *places;  // of the real keys
+  const float *k, *v;
+} Head;
+
+// Checks the inputs, and starts the workspace's layout.
+Attention nnacl_attention_for(Call *call, const AttentionInputs *);
+
+// Moves on to this head. The copies stay if it shares them with the one before.
+void nnacl_visit_head(const Attention *, size_t row, size_t head, float *workspace, Head *);
+
+// For these of the head's queries: all the keys that some of them may see.
+Scores nnacl_scores_of(const Attention *, const Head *, Span queries, uint32_t places[QUERY_BLOCK]);
+
+static inline size_t key_piece(const Scores *all) {
+  return all->keys ? even_piece(all->keys, KEY_BLOCK, STRIP_ROWS) : 1;
+}
+
+static inline Scores some_keys(Scores all, size_t first) {
+  all.keys = size_min(key_piece(&all), all.keys - first);
+  all.key_places += first;
+  return all;
+}
+
+// y = a @ b, or with `adds` y += a @ b. The rows of b and y are `apart`, in whole vectors.
+void nnacl_multiply_blocks(const Kernels *, Matrix a, const float *b, float *y, size_t apart,
+                           size_t rows, size_t depth, size_t columns, bool adds);

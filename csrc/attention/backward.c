@@ -1,0 +1,185 @@
+// Attention's gradients. The weights are computed again, block by block.
+#include "attention/attention.h"
+#include "net/operations.h"
+
+// The gradient of k or of v. Heads that share it each write their own, and those are then added.
+typedef struct {
+  float *whole, *by_head;
+  size_t size, apart, sums_at;
+} KeyGradient;
+
+// Some queries' rows of q or of dy: as they are, and transposed.
+typedef struct {
+  size_t rows_at, block_at;
+} BothWays;
+
+typedef struct {
+  Attention all;
+  const float *y, *dy, *log_totals;
+  float *dq;
+  KeyGradient dk, dv;
+  BothWays q_copy, dy_copy;
+  size_t scores_at, gradients_at, sums_at;
+} Backward;
+
+static void copy_both_ways(const Attention *all, const float *rows, size_t count, size_t size,
+                           size_t apart, float factor, BothWays to, float *workspace) {
+  const struct attention_kernels *kernels = all->kernels->attention;
+  const size_t stride = all->in.heads * size;
+  kernels->gather_rows(rows, stride, NULL, count, size, factor, workspace + to.rows_at, apart);
+  kernels->rows_to_block(rows, stride, count, size, factor, workspace + to.block_at);
+}
+
+static void add_to_keys(const Kernels *kernels, const KeyGradient *gradient, const float *block,
+                        const float *rows, Span keys, size_t queries, float *workspace) {
+  if (!gradient->whole) return;
+  nnacl_multiply_blocks(kernels, (Matrix){block, QUERY_BLOCK, 1}, rows,
+                        workspace + gradient->sums_at + keys.first * gradient->apart,
+                        gradient->apart, keys.count, queries,
+                        round_up(gradient->size, kernels->lanes), true);
+}
+
+static void attend_back(const Backward *job, const Head *head, Span queries, float *workspace) {
+  const Attention *all = &job->all;
+  const AttentionInputs *in = &all->in;
+  const struct attention_kernels *kernels = all->kernels->attention;
+  const size_t size = in->size, value_size = in->value_size;
+  const size_t at = (head->queries.first + queries.first) * in->heads + head->head;
+  float *scores = workspace + job->scores_at, *gradients = workspace + job->gradients_at;
+  float *sums = workspace + job->sums_at;
+  const float *q = workspace + job->q_copy.block_at, *dy = workspace + job->dy_copy.block_at;
+  float log_totals[QUERY_BLOCK], dots[QUERY_BLOCK], scales[QUERY_BLOCK];
+  uint32_t places[QUERY_BLOCK];
+  for (size_t i = 0; i < QUERY_BLOCK; i++) {
+    log_totals[i] = i < queries.count ? job->log_totals[at + i * in->heads] : INFINITY;
+    scales[i] = (float)in->scale;
+  }
+
+  const Scores seen = nnacl_scores_of(all, head, queries, places);
+  copy_both_ways(all, in->q.data + at * size, queries.count, size, all->size_apart,
+                 (float)in->scale, job->q_copy, workspace);
+  copy_both_ways(all, job->dy + at * value_size, queries.count, value_size, all->value_apart, 1,
+                 job->dy_copy, workspace);
+  kernels->rows_to_block(job->y + at * value_size, in->heads * value_size, queries.count,
+                         value_size, 1, sums);
+  kernels->dot_columns(sums, dy, value_size, seen.queries, dots);
+  if (seen.keys == 0) memset(sums, 0, size * QUERY_BLOCK * sizeof(float));
+  for (size_t key = 0; key < seen.keys; key += key_piece(&seen)) {
+    const Scores block = some_keys(seen, key);
+    const Span keys = {key, block.keys};
+    const Matrix k = {head->k + key * all->size_apart, all->size_apart, 1};
+    const Matrix v = {head->v + key * all->value_apart, all->value_apart, 1};
+    nnacl_multiply_blocks(all->kernels, k, q, scores, QUERY_BLOCK, keys.count, size, block.queries,
+                          false);
+    nnacl_multiply_blocks(all->kernels, v, dy, gradients, QUERY_BLOCK, keys.count, value_size,
+                          block.queries, false);
+    kernels->weigh_grad(&block, scores, gradients, log_totals, dots);
+    add_to_keys(all->kernels, &job->dv, scores, workspace + job->dy_copy.rows_at, keys,
+                queries.count, workspace);
+    add_to_keys(all->kernels, &job->dk, gradients, workspace + job->q_copy.rows_at, keys,
+                queries.count, workspace);
+    if (job->dq) {
+      nnacl_multiply_blocks(all->kernels, (Matrix){k.data, 1, k.down}, gradients, sums, QUERY_BLOCK,
+                            size, keys.count, block.queries, key > 0);
+    }
+  }
+  if (job->dq)
+    kernels->block_to_rows(sums, scales, queries.count, size, job->dq + at * size,
+                           in->heads * size);
+}
+
+static void clear_sums(const KeyGradient *gradient, const Head *head, float *workspace) {
+  if (gradient->whole)
+    memset(workspace + gradient->sums_at, 0, head->keys * gradient->apart * sizeof(float));
+}
+
+// Padding gets zeros.
+static void store_sums(const Attention *all, const KeyGradient *gradient, const Head *head,
+                       const float *workspace) {
+  if (!gradient->whole) return;
+  const size_t rows = all->in.packed ? head->keys : all->in.keys, size = gradient->size;
+  for (size_t row = 0, key = 0; row < rows; row++) {
+    float *to = gradient->by_head + ((head->first_key + row) * all->in.heads + head->head) * size;
+    if (all->in.packed || (key < head->keys && head->places[key] == row)) {
+      memcpy(to, workspace + gradient->sums_at + key++ * gradient->apart, size * sizeof(float));
+    } else {
+      memset(to, 0, size * sizeof(float));
+    }
+  }
+}
+
+static void backward_tasks(const void *context, size_t begin, size_t end, float *workspace) {
+  const Backward *job = context;
+  const size_t heads = job->all.in.heads;
+  Head head = {0};
+  for (size_t task = begin; task < end; task++) {
+    nnacl_visit_head(&job->all, task / heads, task % heads, workspace, &head);
+    clear_sums(&job->dk, &head, workspace);
+    clear_sums(&job->dv, &head, workspace);
+    for (size_t block = 0; block * QUERY_BLOCK < head.queries.count; block++)
+      attend_back(job, &head, nth_piece(head.queries.count, QUERY_BLOCK, block), workspace);
+    store_sums(&job->all, &job->dk, &head, workspace);
+    store_sums(&job->all, &job->dv, &head, workspace);
+  }
+}
+
+static void add_groups(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Backward *job = context;
+  const size_t group = job->all.in.heads / job->all.in.kv_heads;
+  const KeyGradient *const both[] = {&job->dk, &job->dv};
+  for (size_t i = 0; i < 2; i++) {
+    const size_t size = both[i]->size;
+    for (size_t row = begin; both[i]->whole && row < end; row++) {
+      job->all.kernels->gemm->add_chunks(both[i]->by_head + row * group * size, group, size,
+                                         &(Epilogue){.clamp = NO_CLAMP},
+                                         both[i]->whole + row * size, size);
+    }
+  }
+}
+
+static KeyGradient key_gradient(Call *call, const Attention *all, float *whole, size_t size,
+                                size_t apart, size_t *workspace) {
+  KeyGradient gradient = {whole, whole, size, apart,
+                          workspace_floats(workspace, size_mul(all->in.keys, apart))};
+  if (whole && all->in.heads > all->in.kv_heads)
+    gradient.by_head = nnacl_scratch(call, size_mul3(all->key_rows, all->in.heads, size));
+  return gradient;
+}
+
+static BothWays both_ways(size_t apart, size_t *workspace) {
+  const size_t rows_at = workspace_floats(workspace, size_mul(apart, QUERY_BLOCK));
+  return (BothWays){rows_at, workspace_floats(workspace, size_mul(apart, QUERY_BLOCK))};
+}
+
+#define ATTENTION_GRAD(X)  \
+  ATTENTION_INPUTS(X)      \
+  X(Floats, y)             \
+  X(Floats, log_totals)    \
+  X(Floats, dy)            \
+  X(OptionalFloatsOut, dq) \
+  X(OptionalFloatsOut, dk) \
+  X(OptionalFloatsOut, dv)
+OPERATION(attention_grad, ATTENTION_GRAD) {
+  Backward job = {.all = nnacl_attention_for(call, &GATHER(AttentionInputs, ATTENTION_INPUTS))};
+  const Attention *all = &job.all;
+  job.y = BUFFER(y, size_mul3(all->query_rows, args->heads, args->value_size));
+  job.dy = BUFFER(dy, args->y.length);
+  job.log_totals = BUFFER(log_totals, size_mul(all->query_rows, args->heads));
+  job.dq = BUFFER(dq, args->q.length);
+  float *dk = BUFFER(dk, args->k.length), *dv = BUFFER(dv, args->v.length);
+  if (call->status != NNACL_OK) return;
+  size_t workspace = all->workspace;
+  job.dk = key_gradient(call, all, dk, args->size, all->size_apart, &workspace);
+  job.dv = key_gradient(call, all, dv, args->value_size, all->value_apart, &workspace);
+  job.q_copy = both_ways(all->size_apart, &workspace);
+  job.dy_copy = both_ways(all->value_apart, &workspace);
+  job.scores_at = workspace_floats(&workspace, KEY_BLOCK * QUERY_BLOCK);
+  job.gradients_at = workspace_floats(&workspace, KEY_BLOCK * QUERY_BLOCK);
+  job.sums_at =
+      workspace_floats(&workspace, size_mul(size_max(args->size, args->value_size), QUERY_BLOCK));
+  const size_t sizes = args->size + args->value_size;
+  const size_t cycles = size_mul3(args->keys + 16, args->queries + 16, sizes + 16) / 12;
+  nnacl_parallel(call, (Job){backward_tasks, &job, args->batch * args->heads, cycles, workspace});
+  if (args->heads > args->kv_heads)
+    nnacl_parallel(call, (Job){add_groups, &job, all->key_rows * args->kv_heads, 20 + sizes, 0});
+}

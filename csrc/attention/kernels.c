@@ -1,0 +1,184 @@
+// What attention does between its products, and rotary positions.
+#include "attention/kernels.h"
+
+#include "base/size.h"
+#include "random/draws.h"
+#include "simd/math.h"
+
+enum { KEYS_AT_ONCE = 4 };  // so that the exponentials' long chains overlap
+
+static void rows_to_block(const float *rows, size_t apart, size_t count, size_t size, float factor,
+                          float *block) {
+  for (size_t first = 0; first < count; first += LANES) {
+    EACH_VECTOR(c, n, size, {
+      vec square[LANES];
+      UNROLL for (size_t i = 0; i < LANES; i++) {
+        square[i] =
+            first + i < count ? vec_load_n(rows + (first + i) * apart + c, n) * factor : vec_zero();
+      }
+      vec_transpose(square);
+      UNROLL for (size_t i = 0; i < LANES; i++) {
+        if (i < n) vec_store(block + (c + i) * QUERY_BLOCK + first, square[i]);
+      }
+    });
+  }
+}
+
+static void block_to_rows(const float *block, const float *factors, size_t count, size_t size,
+                          float *rows, size_t apart) {
+  for (size_t first = 0; first < count; first += LANES) {
+    const vec factor = vec_load(factors + first);
+    EACH_VECTOR(c, n, size, {
+      vec square[LANES];
+      UNROLL for (size_t i = 0; i < LANES; i++) {
+        square[i] = i < n ? vec_load(block + (c + i) * QUERY_BLOCK + first) * factor : vec_zero();
+      }
+      vec_transpose(square);
+      UNROLL for (size_t i = 0; i < LANES; i++) {
+        if (first + i < count) vec_store_n(rows + (first + i) * apart + c, square[i], n);
+      }
+    });
+  }
+}
+
+static void gather_rows(const float *x, size_t apart, const uint32_t *places, size_t count,
+                        size_t size, float factor, float *y, size_t padded_size) {
+  for (size_t row = 0; row < count; row++, y += padded_size) {
+    const float *source = x + (places ? places[row] : row) * apart;
+    EACH_VECTOR(c, n, size, vec_store(y + c, vec_load_n(source + c, n) * factor));
+  }
+}
+
+INLINE uvec query_places(const Scores *s, size_t column) {
+  return (uvec)vec_load((const float *)s->query_places + column);
+}
+
+INLINE void hide_later_keys(const Scores *s, float *scores) {
+  for (size_t key = s->keys; key-- > 0 && s->key_places[key] > s->query_places[0];) {
+    for (size_t column = 0; column < s->queries; column += LANES) {
+      float *at = scores + key * QUERY_BLOCK + column;
+      const ivec later = (ivec)query_places(s, column) < (int32_t)s->key_places[key];
+      vec_store(at, vec_select(later, vec_splat(-INFINITY), vec_load(at)));
+    }
+  }
+}
+
+INLINE ivec keeps(const Scores *s, Dropper dropper, uvec queries, size_t key) {
+  return is_kept(dropper, queries + s->key_places[key] * s->query_length);
+}
+
+INLINE vec largest_in_column(const float *scores, size_t keys, vec largest) {
+  vec other = largest;
+  size_t key = 0;
+  for (; key + 2 <= keys; key += 2) {
+    largest = vec_max(largest, vec_load(scores + key * QUERY_BLOCK));
+    other = vec_max(other, vec_load(scores + (key + 1) * QUERY_BLOCK));
+  }
+  if (key < keys) other = vec_max(other, vec_load(scores + key * QUERY_BLOCK));
+  return vec_max(largest, other);
+}
+
+// Runs the statements for each group of `count` keys from `key` on, where `count` is a constant.
+#define EACH_GROUP(key, count, keys, ...)                       \
+  do {                                                          \
+    size_t key = 0;                                             \
+    for (; key + KEYS_AT_ONCE <= (keys); key += KEYS_AT_ONCE) { \
+      const size_t count = KEYS_AT_ONCE;                        \
+      __VA_ARGS__;                                              \
+    }                                                           \
+    for (; key < (keys); key++) {                               \
+      const size_t count = 1;                                   \
+      __VA_ARGS__;                                              \
+    }                                                           \
+  } while (0)
+
+INLINE vec weigh_column(const bool drops, const Scores *s, size_t column, float *scores, vec top) {
+  const Dropper d = dropper(s->random_key, s->dropout);
+  const uvec queries = query_places(s, column);
+  vec total = vec_zero();
+  EACH_GROUP(key, count, s->keys, {
+    vec weights[KEYS_AT_ONCE];
+    UNROLL for (size_t i = 0; i < count; i++) {
+      weights[i] = vec_exp(vec_load(scores + (key + i) * QUERY_BLOCK) - top);
+      total += weights[i];
+      if (drops) weights[i] = vec_keep(keeps(s, d, queries, key + i), weights[i] * d.scale);
+    }
+    UNROLL for (size_t i = 0; i < count; i++)
+        vec_store(scores + (key + i) * QUERY_BLOCK, weights[i]);
+  });
+  return total;
+}
+
+INTERLEAVED static void weigh(const Scores *block, float *scores, float *largest, float *totals,
+                              float *sums, size_t sum_rows) {
+  const Scores s = *block;
+  if (s.hides_later_keys) hide_later_keys(&s, scores);
+  for (size_t column = 0; column < s.queries; column += LANES) {
+    const vec before = vec_load(largest + column);
+    const vec top = largest_in_column(scores + column, s.keys, before);
+    const vec shrink = vec_exp(before - top);
+    const vec total = s.dropout > 0 ? weigh_column(true, &s, column, scores + column, top)
+                                    : weigh_column(false, &s, column, scores + column, top);
+    vec_store(largest + column, top);
+    vec_store(totals + column, vec_fma(vec_load(totals + column), shrink, total));
+    for (size_t at = column; at < sum_rows * QUERY_BLOCK; at += QUERY_BLOCK)
+      vec_store(sums + at, vec_load(sums + at) * shrink);
+  }
+}
+
+INLINE void weigh_column_grad(const bool drops, const Scores *s, size_t column, float *scores,
+                              float *gradients, vec log_total, vec dot) {
+  const Dropper d = dropper(s->random_key, s->dropout);
+  const uvec queries = query_places(s, column);
+  EACH_GROUP(key, count, s->keys, {
+    vec kept[KEYS_AT_ONCE], slopes[KEYS_AT_ONCE];
+    UNROLL for (size_t i = 0; i < count; i++) {
+      const size_t at = (key + i) * QUERY_BLOCK;
+      const vec weight = vec_exp(vec_load(scores + at) - log_total);
+      kept[i] = drops ? vec_keep(keeps(s, d, queries, key + i), weight * d.scale) : weight;
+      slopes[i] = drops ? vec_fma(kept[i], vec_load(gradients + at), -dot * weight)
+                        : weight * (vec_load(gradients + at) - dot);
+    }
+    UNROLL for (size_t i = 0; i < count; i++) {
+      vec_store(scores + (key + i) * QUERY_BLOCK, kept[i]);
+      vec_store(gradients + (key + i) * QUERY_BLOCK, slopes[i]);
+    }
+  });
+}
+
+INTERLEAVED static void weigh_grad(const Scores *block, float *scores, float *gradients,
+                                   const float *log_totals, const float *dots) {
+  const Scores s = *block;
+  if (s.hides_later_keys) hide_later_keys(&s, scores);
+  for (size_t column = 0; column < s.queries; column += LANES) {
+    const vec log_total = vec_load(log_totals + column), dot = vec_load(dots + column);
+    if (s.dropout > 0) {
+      weigh_column_grad(true, &s, column, scores + column, gradients + column, log_total, dot);
+    } else {
+      weigh_column_grad(false, &s, column, scores + column, gradients + column, log_total, dot);
+    }
+  }
+}
+
+static void dot_columns(const float *a, const float *b, size_t rows, size_t columns, float *dots) {
+  for (size_t column = 0; column < columns; column += LANES) {
+    vec sum = vec_zero();
+    for (size_t at = column; at < rows * QUERY_BLOCK; at += QUERY_BLOCK)
+      sum = vec_fma(vec_load(a + at), vec_load(b + at), sum);
+    vec_store(dots + column, sum);
+  }
+}
+
+static void rotate(const float *x, const float *turn, size_t heads, size_t half, float *y) {
+  for (size_t at = 0; at < heads * 2 * half; at += 2 * half) {
+    EACH_VECTOR(i, n, half, {
+      const vec cosine = vec_load_n(turn + i, n), sine = vec_load_n(turn + half + i, n);
+      const vec first = vec_load_n(x + at + i, n), second = vec_load_n(x + at + half + i, n);
+      vec_store_n(y + at + i, vec_fma(first, cosine, -(second * sine)), n);
+      vec_store_n(y + at + half + i, vec_fma(second, cosine, first * sine), n);
+    });
+  }
+}
+
+DEFINE_KERNELS(attention) = {rows_to_block, block_to_rows, gather_rows, weigh,
+                             weigh_grad,    dot_columns,   rotate};

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Scores have a row for each key and this many columns for queries. Softmax then runs down the
+// columns, and never sums across a vector.
+enum { QUERY_BLOCK = 64 };
+
+// A block of scores. Places count through a sequence, its padding included.
+typedef struct {
+  size_t keys, queries;
+  const uint32_t *key_places, *query_places;  // the second in whole vectors
+  bool hides_later_keys;
+  uint64_t random_key;
+  uint32_t query_length;
+  double dropout;
+} Scores;
+
+struct attention_kernels {
+  // Column j of `block` is row j of `rows` times `factor`; zeros fill the last vector.
+  void (*rows_to_block)(const float *rows, size_t apart, size_t count, size_t size, float factor,
+                        float *block);
+  // Row j of `rows` is column j of `block` times factors[j].
+  void (*block_to_rows)(const float *block, const float *factors, size_t count, size_t size,
+                        float *rows, size_t apart);
+  // y = x * factor, with zeros up to `padded_size`. Without `places`, rows follow each other.
+  void (*gather_rows)(const float *x, size_t apart, const uint32_t *places, size_t count,
+                      size_t size, float factor, float *y, size_t padded_size);
+  // Turns scores into weights, relative to the largest score so far. Where that has grown, the
+  // totals and the `sum_rows` rows of weighted values shrink to match.
+  void (*weigh)(const Scores *, float *scores, float *largest, float *totals, float *sums,
+                size_t sum_rows);
+  // Turns scores into the weights after dropout, and those weights' gradients into the scores'.
+  void (*weigh_grad)(const Scores *, float *scores, float *gradients, const float *log_totals,
+                     const float *dots);
+  // dots[j] = the sum down column j of a * b.
+  void (*dot_columns)(const float *a, const float *b, size_t rows, size_t columns, float *dots);
+  // Turns each head's pairs (i, i + half) by the angles whose cosines and then sines are `turn`.
+  void (*rotate)(const float *x, const float *turn, size_t heads, size_t half, float *y);
+};

@@ -1,0 +1,146 @@
+"""Leaves padding out of all that only attention's keys and masked results depend on.
+
+A tensor's padding is unread if its readers mask it, or work token by token towards results whose
+padding is unread. Such tensors are computed for the real tokens alone.
+"""
+
+from .._graph.graph import Graph
+from .._graph.node import Node, Op, placed
+from .._graph.sizes import Size, differ, volume
+from .._graph.tensor import BOOL, FLOAT, Frozen, Parameter, Stored, Tensor
+from .._operations.activation import Activate
+from .._operations.attention import Attend, Rotate
+from .._operations.elementwise import Binary, Compare, Convert, Select
+from .._operations.gathering import LookUp
+from .._operations.product import Product
+from .._operations.random import Drop, DropPacked
+from .._operations.rows import LayerNormalize
+from .._operations.shaping import Concat, Range, Reshape, Slice, is_same_shape
+from .._operations.summing import broadcast_to
+from .._operations.tokens import Tokens
+
+
+def _is_zero(x: Tensor) -> bool:
+    is_constant = isinstance(x, Stored) and not isinstance(x, (Parameter, Frozen))
+    return is_constant and x.ndim == 0 and not x.array.any()  # type: ignore[attr-defined]
+
+
+def _mask_under(x: Tensor, sizes: tuple[Size, ...]) -> Tensor | None:
+    """The mask of these ``(batch, length)`` tokens that x is, in whatever shape and type."""
+    if differ(x._sizes, (*sizes[:2], *[1] * (len(sizes) - 2))):
+        return None
+    is_boolean, mask = False, None
+    while True:
+        is_boolean |= x.dtype == BOOL
+        if is_boolean and x.dtype != FLOAT and not differ(x._sizes, sizes[:2]):
+            mask = x
+        op = x._node and x._node.op
+        if isinstance(op, Reshape) or (isinstance(op, Convert) and not is_boolean):
+            x = x._node["x"]
+        elif isinstance(op, Compare) and op.kind == "not_equal" and _is_zero(x._node["b"]):
+            x = x._node["a"]
+        else:
+            return mask
+
+
+def _masked_inputs(node: Node) -> dict[str, Tensor | None]:
+    """The inputs whose padding the node itself masks, with the mask."""
+    op, sizes = node.op, node.result._sizes
+    if isinstance(op, Attend) and "mask" in node.inputs:
+        return dict.fromkeys("kv", _mask_under(node["mask"], node["k"]._sizes[:2]))
+    if len(sizes) < 3 or node.result.dtype != FLOAT:
+        return {}
+    if isinstance(op, Select):
+        return {"a": _mask_under(node["condition"], sizes)}
+    if isinstance(op, Binary) and op.kind == "multiply":
+        return {"a": _mask_under(node["b"], sizes), "b": _mask_under(node["a"], sizes)}
+    return {}
+
+
+def _token_inputs(node: Node, mask: Tensor) -> list[str]:
+    """Where the node works token by token, the inputs that differ between tokens."""
+    op, y = node.op, node.result
+    if y.dtype != FLOAT or y.ndim < 3 or differ(y._sizes[:2], mask._sizes):
+        return []
+    if isinstance(op, (Activate, Drop, LayerNormalize, Rotate)):
+        return ["x"]
+    if isinstance(op, Binary):
+        return [name for name, x in node.inputs.items() if x.ndim > y.ndim - 2]
+    if isinstance(op, Concat) and op.axis > 1:
+        return list(node.inputs)
+    if isinstance(op, Product) and node["b"].ndim == 2:
+        return ["a"]
+    if isinstance(op, LookUp) and node["indices"].ndim > 1:
+        return ["indices"]
+    if isinstance(op, Attend) and _masked_inputs(node).get("k") is mask:
+        return ["q", "k", "v"]
+    if isinstance(op, (Reshape, Slice)) and not differ(node["x"]._sizes[:2], mask._sizes):
+        is_reversed = isinstance(op, Slice) and any(r.step != 1 for r in op.ranges[:2])
+        return [] if is_reversed else ["x"]
+    return []
+
+
+def _skipping_nodes(graph: Graph) -> dict[Node, Tensor]:
+    """Each with its mask, in the graph's order."""
+    skipping: dict[Node, Tensor] = {}
+    ignored: dict[Tensor, list[Tensor | None]] = {}  # for each use: the mask that it ignores
+    for tensor in graph.outputs:
+        ignored[tensor] = [None]
+    for node in reversed(graph.nodes):
+        mask, *others = ignored.get(node.result, [None])
+        is_unread = mask is not None and all(other is mask for other in others)
+        masks = _masked_inputs(node)
+        if mask is not None and is_unread and (names := _token_inputs(node, mask)):
+            skipping[node], masks = mask, dict.fromkeys(names, mask)
+        for name, tensor in node.inputs.items():
+            # Broadcasting from fewer axes would put its first two elsewhere.
+            is_moved = isinstance(node.op, (Binary, Select)) and tensor.ndim < node.result.ndim
+            ignored.setdefault(tensor, []).append(None if is_moved else masks.get(name))
+    # Moving the tokens pays only for the sake of a product.
+    useful = {mask for node, mask in skipping.items() if isinstance(node.op, Product)}
+    return {
+        node: mask
+        for node, mask in reversed(skipping.items())
+        if mask in useful and isinstance(places := volume(mask._sizes), Size) and places > 1
+    }
+
+
+def _for_packed(op: Op, tokens: Tokens) -> tuple[Op, dict[str, Tensor]]:
+    """The same operation on packed tokens, and the inputs that it then needs."""
+    if isinstance(op, Attend):
+        return op.changed(packed=True), {}
+    if isinstance(op, Drop):
+        return DropPacked(op.rate, op.site, tokens.sizes[1]), {"places": tokens.places}
+    if isinstance(op, Rotate):
+        return op, {"places": tokens.places}
+    if isinstance(op, Reshape):
+        return Reshape((1, tokens.count, *op.sizes[2:])), {}
+    if isinstance(op, Slice):
+        return Slice((Range(0, 1), Range(0, tokens.count), *op.ranges[2:])), {}
+    return op, {}
+
+
+def without_padding(graph: Graph) -> Graph:
+    tokens_of: dict[Tensor, Tokens] = {}
+    packed: dict[tuple[Tensor, Tensor, int], Tensor] = {}  # by tensor, mask and rank
+    substitutes: dict[Tensor, Tensor] = {}
+
+    def packed_input(x: Tensor, tokens: Tokens, rank: int) -> Tensor:
+        sizes = (*[1] * (rank - x.ndim), *x._sizes)
+        if is_same_shape(sizes[:2], (1, 1)):
+            return x
+        if (key := (x, tokens.mask, rank)) not in packed:
+            packed[key] = tokens.pack(broadcast_to(x, (*tokens.sizes, *sizes[2:])))
+        return packed[key]
+
+    for node, mask in _skipping_nodes(graph).items():
+        y = node.result
+        with placed(node.scope, node.order[0]):
+            tokens = tokens_of[mask] = tokens_of.get(mask) or Tokens(mask)
+            op, inputs = _for_packed(node.op, tokens)
+            for name in _token_inputs(node, mask):
+                rank = y.ndim if isinstance(op, Binary) else node[name].ndim
+                inputs[name] = packed_input(node[name], tokens, rank)
+            packed[y, mask, y.ndim] = result = op(**node.inputs | inputs)
+            substitutes[y] = tokens.unpack(result)
+    return graph.substituted(substitutes) if substitutes else graph

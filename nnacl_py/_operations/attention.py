@@ -1,0 +1,77 @@
+"""Attention and rotary positions, on tensors of (batch, length, heads, size)."""
+
+from collections.abc import Collection
+from typing import Any
+
+from .._graph.composite import Site
+from .._graph.node import Gradients, Node, Op
+from .._graph.sizes import Dim, volume
+from .._graph.tensor import Tensor, Type
+from .activation import LikeX
+from .random import stream
+
+
+class Attend(Op):
+    causal: bool
+    scale: float
+    dropout: float
+    site: Site
+    packed: bool = False  # q, k and v are one sequence, of the mask's real tokens
+    kernel = "attention"
+
+    def types(self, node: Node) -> dict[str, Type]:
+        leading = node["q"]._sizes[:-1]
+        return {"y": Type((*leading, node["v"]._sizes[-1])), "log_totals": Type(leading)}
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        back = Node(AttendGrad(**vars(self)), node.inputs | node.outputs | {"dy": dy})
+        return {name: back[f"d{name}"] for name in "qkv"}
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        batch, queries, heads, size = node["q"]._sizes
+        _, keys, kv_heads, value_size = node["v"]._sizes
+        tokens = queries
+        if self.packed:
+            batch, queries = _, keys = node["mask"]._sizes
+        return stream(self.site) | {
+            **{"batch": batch, "queries": queries, "keys": keys, "tokens": tokens},
+            **{"heads": heads, "kv_heads": kv_heads, "size": size, "value_size": value_size},
+            **{name: getattr(self, name) for name in ("causal", "packed", "scale", "dropout")},
+        }
+
+    def flops(self, node: Node) -> Dim:
+        """Of whole sequences, however little of them is real."""
+        sizes = self.arguments(node)
+        scores = volume(sizes[name] for name in ("batch", "heads", "queries", "keys"))
+        return scores * (sizes["size"] + sizes["value_size"]) * (1 if self.causal else 2)
+
+
+class AttendGrad(Attend):
+    kernel = "attention_grad"
+
+    def types(self, node: Node) -> dict[str, Type]:
+        return {f"d{name}": node[name]._type for name in "qkv"}
+
+    def flops(self, node: Node) -> Dim:
+        return 2 * super().flops(node)
+
+
+class Rotate(LikeX):
+    """With ``places``, x has the tokens at those places of sequences of ``length``."""
+
+    theta: float
+    length: Dim
+    inverse: bool = False
+    kernel, reuses = "rope", ("x",)
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        return {"x": self.changed(inverse=not self.inverse)(**node.inputs | {"x": dy})}
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        sizes = node["x"]._sizes
+        settings = {"theta": self.theta, "length": self.length, "inverse": self.inverse}
+        return settings | {
+            "rows": volume(sizes[:2]),
+            "heads": volume(sizes[2:-1]),
+            "size": sizes[-1],
+        }

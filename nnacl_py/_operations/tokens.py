@@ -1,0 +1,48 @@
+"""Moves the real tokens of padded sequences into one sequence, and back."""
+
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Array
+from .._graph.node import Call, Node, Op
+from .._graph.sizes import Size, counted, volume
+from .._graph.tensor import INT, Tensor, Type
+from .gathering import Take, TakeGrad
+from .shaping import Range, reshape, sliced
+
+
+class FindReal(Op):
+    """The places where a mask is not 0, and room for all others. Running it settles the count."""
+
+    count: Size
+
+    def types(self, node: Node) -> dict[str, Type]:
+        return {"places": Type((volume(node["mask"]._sizes),), INT)}
+
+    def calls(self, node: Node) -> list[Call]:
+        return [Call(self._find, node.inputs | node.outputs, self.count)]
+
+    @staticmethod
+    def _find(mask: Array, places: Array) -> int:
+        real = np.flatnonzero(mask)
+        places[: len(real)] = real
+        return len(real)
+
+
+class Tokens:
+    """Those of a mask. Tensors of ``(batch, length, ...)`` pack into ``(1, count, ...)``."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self.mask, self.sizes = mask, mask._sizes
+        self.count: Any = counted(volume(mask._sizes))
+        self.places = sliced(FindReal(self.count)(mask=mask), [Range(0, self.count)])
+
+    def pack(self, x: Tensor) -> Tensor:
+        rows = reshape(x, (1, volume(self.sizes), *x._sizes[2:]))
+        return Take(1)(x=rows, indices=self.places)
+
+    def unpack(self, x: Tensor) -> Tensor:
+        """Of floats, with zeros for the padding."""
+        rows = TakeGrad(1, (1, volume(self.sizes), *x._sizes[2:]))(dy=x, indices=self.places)
+        return reshape(rows, (*self.sizes, *x._sizes[2:]))

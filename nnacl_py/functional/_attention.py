@@ -1,0 +1,78 @@
+"""Attention and rotary positions."""
+
+from typing import Any
+
+from .._base import checks
+from .._graph.composite import current_site
+from .._graph.sizes import differ, is_fixed
+from .._graph.tensor import BOOL, FLOAT, Tensor
+from .._operations.attention import Attend, Rotate
+from .._operations.elementwise import astype
+from ._operands import tensor
+from ._recording import recorded
+
+
+def _heads(name: str, value: Any) -> Tensor:
+    x = tensor(value, FLOAT, name)
+    if x.ndim != 4 or not is_fixed(x._sizes[2:]) or 0 in x._sizes[2:]:
+        raise ValueError(
+            f"{name} must have shape (batch, length, heads, size) with the last two fixed, "
+            f"not {x._sizes}"
+        )
+    return x
+
+
+@recorded
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    mask: Any = None,
+    causal: bool = False,
+    dropout: float = 0,
+    scale: float | None = None,
+) -> Tensor:
+    """``softmax(scale * q @ k.T) @ v`` for each head, without ever holding all of the weights.
+
+    Parameters
+    ----------
+    q, k, v : each ``(batch, length, heads, size)``. If k and v have fewer heads, neighbouring
+        heads of q share one.
+    mask : ``(batch, length of k)``, true at real tokens. A query that sees no key gives zeros.
+    causal : query i sees the keys up to i.
+    dropout : of the weights, in training.
+    scale : by default ``1 / sqrt(size)``.
+    """
+    q, k, v = _heads("q", q), _heads("k", k), _heads("v", v)
+    (batch, _, heads, size), site = q._sizes, current_site()
+    assert site is not None
+    if differ(k._sizes[:3], v._sizes[:3]):
+        raise ValueError(f"k and v may differ in size only, but are {k._sizes} and {v._sizes}")
+    if differ((batch, size), k._sizes[::3]):
+        raise ValueError(f"q and k must agree in batch and size, but are {q._sizes} and {k._sizes}")
+    if heads % k._sizes[2]:
+        raise ValueError(f"the heads of k ({k._sizes[2]}) must divide those of q ({heads})")
+    if mask is not None:
+        if (mask := tensor(mask, name="mask")).dtype == FLOAT:
+            raise TypeError("mask must hold booleans or integers, true at real tokens, not floats")
+        if differ(mask._sizes, k._sizes[:2]):
+            raise ValueError(f"mask must have shape {k._sizes[:2]}, as k does, not {mask._sizes}")
+        mask = astype(mask, BOOL)
+    scale = size**-0.5 if scale is None else checks.finite("scale", scale, -1e38, 1e38)
+    dropout = checks.finite("dropout", dropout, 0, 1) * site.training
+    return Attend(checks.flag("causal", causal), scale, dropout, site)(q=q, k=k, v=v, mask=mask)
+
+
+@recorded
+def rope(x: Any, theta: float = 10000) -> Tensor:
+    """Rotary positions, for x of ``(batch, length, ..., size)``.
+
+    Values i and ``i + size / 2`` turn together, by ``position / theta ** (2 * i / size)``.
+    """
+    x = tensor(x, FLOAT)
+    if x.ndim < 3 or x._sizes[-1] % 2 != 0:
+        raise ValueError(
+            f"x must have shape (batch, length, ..., size) with an even size, not {x._sizes}"
+        )
+    return Rotate(checks.finite("theta", theta, 1), x._sizes[1])(x=x)
