@@ -125,10 +125,10 @@ class Program(random.Random):
         self._operands.append(able[-1] if is_recent else self.choice(able))
         return self.tensors[self._operands[-1]]
 
-    def built(self, layer, x):
+    def built(self, layer, x, dtype="float32"):
         """Whether the layer takes such rows. If so, it now has weights."""
         try:
-            model = nn.Sequential([layer], x.shape[1:], seed=self.randrange(1 << 30))
+            model = nn.Sequential([layer], x.shape[1:], seed=self.randrange(1 << 30), dtype=dtype)
         except ValueError:
             return False
         for array in (*layer.params.values(), *layer.state.values()):
@@ -136,7 +136,7 @@ class Program(random.Random):
                 array += self.arrays.uniform(0.1, 0.6, array.shape)
         for part in model._network.weighted:
             part.trainable = self.random() < 0.75
-        self._new_layers += [(layer, x)] if layer.params else []
+        self._new_layers += [(layer, x)] if layer.params and dtype == "float32" else []
         return True
 
     def _grow(self, maker, values):

@@ -452,7 +452,8 @@ def tied_weight(p):
 def embedding(p):
     ids = p.pick(INTEGERS, 1)
     layer = nn.Embedding(4, p.choice([1, 4, 17]), padding_idx=p.choice([None, 0]))
-    return p.built(layer, ids) and (lambda F, ids: F.call(layer, F.minimum(F.abs(ids), 3)))
+    fits = p.built(layer, ids, "int32")
+    return fits and (lambda F, ids: F.call(layer, F.minimum(F.abs(ids), 3)))
 
 
 @maker(3)

@@ -248,7 +248,7 @@ def test_running_statistics_change_together_or_not_at_all(
 
 
 def test_descriptions_of_operations() -> None:
-    assert _core.choices("pointwise_loss", "kind") == ("squared", "huber", "logistic")
+    assert _core.choices("pointwise_loss", "kind") == ("squared", "absolute", "huber", "logistic")
     assert _core.optional_buffers("max_pool") == {"winners"}
     with pytest.raises(ValueError, match="length is not a choice"):
         _core.choices("pointwise_loss", "length")

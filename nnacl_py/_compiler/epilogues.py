@@ -33,6 +33,19 @@ def _private_maker(tensor: Tensor, graph: Graph) -> Node | None:
     return node if getattr(node.op, "clamp", NO_CLAMP) == NO_CLAMP else None
 
 
+def _follows_side_results(tensor: Tensor, node: Node, graph: Graph) -> bool:
+    """Whether it needs one of the node's later outputs, so that the node cannot read it."""
+    pending, seen = list(node.outputs.values())[1:], set[Node]()
+    while pending:
+        if (result := pending.pop()) is tensor:
+            return True
+        for reader in graph.readers.get(result, ()):
+            if reader is not None and reader not in seen:
+                seen.add(reader)
+                pending += reader.outputs.values()
+    return False
+
+
 def _sum_into_maker(node: Node, graph: Graph) -> Substitutes | None:
     if node.op.kind != "add":
         return None
@@ -41,6 +54,8 @@ def _sum_into_maker(node: Node, graph: Graph) -> Substitutes | None:
     for own, other in ((b, a), (a, b)):
         maker = _private_maker(own, graph)
         if maker is None or not isinstance(maker.op, TAKE_ADDEND):
+            continue
+        if _follows_side_results(other, maker, graph):
             continue
         is_bias = isinstance(maker.op, Product) and other.ndim == 1
         name = "bias" if is_bias else "addend"

@@ -6,7 +6,7 @@ padding is unread. Such tensors are computed for the real tokens alone.
 
 from .._graph.graph import Graph
 from .._graph.node import Node, Op, placed
-from .._graph.sizes import Size, differ, volume
+from .._graph.sizes import Size, Sizes, differ, volume
 from .._graph.tensor import BOOL, FLOAT, Frozen, Parameter, Stored, Tensor
 from .._operations.activation import Activate
 from .._operations.attention import Attend, Rotate
@@ -25,11 +25,11 @@ def _is_zero(x: Tensor) -> bool:
     return is_constant and x.ndim == 0 and not x.array.any()  # type: ignore[attr-defined]
 
 
-def _mask_under(x: Tensor, sizes: tuple[Size, ...]) -> Tensor | None:
+def _mask_under(x: Tensor, sizes: Sizes, is_boolean: bool = True) -> Tensor | None:
     """The mask of these ``(batch, length)`` tokens that x is, in whatever shape and type."""
     if differ(x._sizes, (*sizes[:2], *[1] * (len(sizes) - 2))):
         return None
-    is_boolean, mask = False, None
+    mask = None
     while True:
         is_boolean |= x.dtype == BOOL
         if is_boolean and x.dtype != FLOAT and not differ(x._sizes, sizes[:2]):
@@ -53,7 +53,7 @@ def _masked_inputs(node: Node) -> dict[str, Tensor | None]:
     if isinstance(op, Select):
         return {"a": _mask_under(node["condition"], sizes)}
     if isinstance(op, Binary) and op.kind == "multiply":
-        return {"a": _mask_under(node["b"], sizes), "b": _mask_under(node["a"], sizes)}
+        return {own: _mask_under(node[other], sizes, False) for own, other in ("ab", "ba")}
     return {}
 
 

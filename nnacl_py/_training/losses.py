@@ -57,8 +57,12 @@ def _check_classes(name: str, weights: Any, classes: int) -> None:
         raise ValueError(f"{name} has {len(weights)} numbers, but there are {classes} classes")
 
 
+def counted_labels(labels: Array) -> int:
+    return int(np.count_nonzero(labels >= 0))
+
+
 def label_hits(logits: Array, labels: Array) -> Score:
-    return Score(np.count_nonzero(logits.argmax(-1) == labels), np.count_nonzero(labels >= 0))
+    return Score(int((logits.argmax(-1) == labels).sum()), counted_labels(labels))
 
 
 def check_reduction(reduction: str) -> str:
@@ -199,7 +203,7 @@ class SoftmaxCrossEntropy(_Loss):
         if target.dtype != INT:
             return math.prod(target.shape[:-1])
         if self.class_weights is None:
-            return target.size if self.ignore_index is None else np.count_nonzero(target >= 0)
+            return target.size if self.ignore_index is None else counted_labels(target)
         return float(np.array(self.class_weights)[target[target >= 0]].sum())
 
     def _terms_per_row(self, shape: Shape) -> int:
@@ -290,4 +294,4 @@ class BinaryCrossEntropy(_PointwiseLoss):
         return checked
 
     def _accuracy(self, prediction: Array, target: Array) -> Score:
-        return Score(np.count_nonzero((prediction > 0) == (target > 0.5)), target.size)
+        return Score(int(((prediction > 0) == (target > 0.5)).sum()), target.size)

@@ -13,7 +13,7 @@ from .._compiler.plan import Section
 from .._graph.sizes import Size
 from .._model.model import Model
 from .._model.running import fill
-from .losses import Score, SoftmaxCrossEntropy, _Loss, label_hits
+from .losses import Score, SoftmaxCrossEntropy, _Loss, counted_labels, label_hits
 from .objective import Batch, Objective
 from .terms import KernelTerm, Target, Term
 
@@ -80,7 +80,7 @@ def _vocabulary_scores(model: Model, objective: Objective, batch: Batch, first_r
             model._counter[2] = 0
         value, correct = plan.outputs[""]
         yield (0, "loss"), _loss_score(objective, float(value), target, end - start)
-        yield (0, "accuracy"), Score(int(correct), np.count_nonzero(labels >= 0))
+        yield (0, "accuracy"), Score(int(correct), counted_labels(labels))
 
 
 def _scores(model: Model, objective: Objective, batch: Batch, first_row: int) -> Scores:
