@@ -9,6 +9,7 @@ import pytest
 import nnacl_py as nn
 
 from .support import assert_close, assert_same_arrays, import_peer, small_data, small_model
+from .test_distributed import mpi
 
 
 class Spy:
@@ -331,3 +332,7 @@ def test_a_glob_that_matches_nothing_is_pointed_out():
 def test_bad_groups(groups, message):
     with pytest.raises((ValueError, TypeError), match=message):
         nn.SGD(0.1, groups=groups)
+
+
+def test_the_recipe_on_two_ranks_matches_one_process_and_resumes_exactly(tmp_path):
+    assert mpi(2, "-m", "tests.mpi_recipe", tmp_path).returncode == 0

@@ -239,8 +239,8 @@ class Stepper:
             norm = gradients.norm
             programs += [norm.measure] * is_summed + [norm.clip(self.clip_norm)]
         if not overridden:
-            layers = self.model._network.weighted
-            programs.append(self.optimizer._program(layers, gradients.flags, factor))
+            layers, named = self.model._network.weighted, self.model._network.layers
+            programs.append(self.optimizer._program(layers, gradients.flags, factor, named))
         return programs
 
     def _update(self, weights: float | None = None) -> None:

@@ -139,6 +139,8 @@ class DataParallel:
         progress: bool = True,
         *,
         callback: Callback | None = None,
+        patience: int | None = None,
+        keep_best: bool = False,
     ) -> dict[str, list[float]]:
         """As :meth:`Trainer.fit`, with the whole data set on every rank, and a global batch size.
 
@@ -162,6 +164,8 @@ class DataParallel:
                 checkpoint if leads else None,
                 progress and leads,
                 vote,
+                patience,
+                keep_best,
             )
             fit.parallel = self
             self._check_alike(
@@ -170,6 +174,8 @@ class DataParallel:
                     "epochs": checks.integer("epochs", epochs, 0),
                     "batch size": fit.batch_size,
                     "shuffle": fit.shuffle,
+                    "patience and keep_best": (fit.watcher.patience, fit.watcher.keep_best),
+                    "best epoch so far": fit.watcher.goes_on() and self.trainer.best_epoch,
                 }
             )
             return fit.run(epochs)
@@ -285,6 +291,11 @@ class _ShardedFit(Fit):
         if self.trainer._position.pending_steps:
             super().complete_accumulation()
             self.parallel._even_out_rounding()
+
+    def shared_loss(self, loss: float) -> float:
+        """Rank 0's: with another instruction set, a rank might stop at another epoch."""
+        self.parallel._check_alike({"epoch": self.trainer.epoch})
+        return float(self.parallel._comm.bcast(loss))
 
     def shared_verdict(self, diverged: bool) -> bool:
         if self.parallel._on_any_rank(diverged):
