@@ -27,6 +27,14 @@ class Position:
         if updated:
             self.count_update()
 
+    def count_rows(self, rows: int, loss: float, weight: float) -> None:
+        self.rows_done += rows
+        self.loss_sum += loss * weight
+        self.weight_sum += weight
+
+    def rewind(self) -> None:
+        self.rows_done, self.loss_sum, self.weight_sum = 0, 0.0, 0.0
+
     def count_update(self) -> None:
         self.updates += 1
         self.pending_steps = self.pending_rows = 0
