@@ -1,6 +1,7 @@
 """What ``fit`` remembers from epoch to epoch, and from call to call."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 from .._base.arrays import Array
@@ -31,7 +32,9 @@ class Record(NamedTuple):
     watch: Watch | None = None
 
     def with_epoch(self, epoch: int, metrics: dict[str, float]) -> "Record":
-        history = (*self.history, {"epoch": epoch} | metrics)
+        # An overridden evaluate() may give more than numbers.
+        plain = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
+        history = (*self.history, {"epoch": epoch} | plain)
         return self._replace(history=history[-MOST_EPOCHS_KEPT:], batch_size=None)
 
 
