@@ -182,6 +182,11 @@ def test_features_follow_a_callback(callback):
     assert_trains_as_without_features(tuner, *small_data(), callback)
 
 
+def test_a_callback_that_changes_nothing_costs_no_second_pass(passes):
+    tuner().fit(*small_data(), 3, progress=False, callback=lambda *_: None)
+    assert passes == [(40, 8)]
+
+
 def test_augmented_rows_and_too_many_features_are_not_kept(passes, monkeypatch):
     x, y = small_data()
     tuner().fit(nn.data.Normalized(nn.data.Augmented(x), 0, 1), y, progress=False)

@@ -85,6 +85,7 @@ class Fit:
         self.interrupts = Interrupts()
         self.last_batch: tuple[Any, Any] | None = None
         self.features: Features | None = None
+        self.fingerprint: object = None  # of what the features follow from
 
     def _checked_data(self, x: Any, y: Any, prefix: str) -> tuple[Any, Any]:
         trainer = self.trainer
@@ -155,13 +156,15 @@ class Fit:
                 self.watcher.begin()
             if self.watcher.is_out_of_patience:
                 advice.warn_of_spent_patience(trainer.epoch)
-            else:
-                self._compute_features()
             while trainer.epoch < last and not self.watcher.is_out_of_patience:
+                if not history["loss"] or self._has_stale_features():
+                    self._compute_features()
                 metrics = self._epoch(f"epoch {trainer.epoch + 1}/{last}")
                 for name, value in metrics.items():
                     history.setdefault(name, []).append(value)
-                if self.callback is not None and self._stopped_by(self.callback, metrics, last):
+                if self.callback is not None and asks_to_stop(
+                    self.callback(trainer.epoch, metrics)
+                ):
                     break
             if self.watcher.is_active:
                 self._end_watch()
@@ -174,15 +177,13 @@ class Fit:
             self.features = frozen_features(
                 self.trainer, x, validation, self.batch_size, self.progress
             )
+        if self.features and self.callback is not None:
+            self.fingerprint = self.features.fingerprint()
 
-    def _stopped_by(self, callback: Callback, metrics: dict[str, float], last: int) -> bool:
-        features = self.features if self.trainer.epoch < last else None
-        before = features and features.fingerprint()
-        if asks_to_stop(callback(self.trainer.epoch, metrics)):
-            return True
-        if features and features.fingerprint() != before:
-            self._compute_features()
-        return False
+    def _has_stale_features(self) -> bool:
+        if self.features is None or self.callback is None:
+            return False
+        return self.features.fingerprint() != self.fingerprint
 
     def _end_watch(self) -> None:
         trainer, watcher = self.trainer, self.watcher
