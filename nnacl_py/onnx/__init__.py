@@ -8,7 +8,10 @@ __all__ = ["export", "load"]
 
 
 def export(model: Model, path: PathLike) -> None:
-    """Write the model as it predicts, at opset 17, with a dynamic batch axis. Atomic."""
+    """Write the model as it predicts, at opset 17, with a dynamic batch axis. Atomic.
+
+    Its ``metadata``, and a pretrained model's tokenizer, go along, and :func:`load` restores them.
+    """
     with needs_extra("onnx", "onnx"):
         from ._writing.model import write_model
     write_model(model, path)

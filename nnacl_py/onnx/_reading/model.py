@@ -1,6 +1,7 @@
 """From a path to a model, with one kind of error for whatever is wrong with the file."""
 
 import contextlib
+import json
 import os
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from ..._files.container import PathLike, checked_path
+from ..._files.container import METADATA_KEY, PathLike, checked_path
 from ..._files.formats import ONNX, advice
 from ..._graph.graph import Graph
 from ..._graph.sizes import BATCH, Dim
@@ -61,6 +62,14 @@ def _converted(proto: onnx.ModelProto, folder: str, layout: str | None) -> Model
     return _built(survey, ports, AnyBatch(None), ports.rows)
 
 
+def _metadata(proto: onnx.ModelProto) -> dict[str, Any]:
+    text = {entry.key: entry.value for entry in proto.metadata_props}.get(METADATA_KEY, "{}")
+    with contextlib.suppress(ValueError):
+        if isinstance(metadata := json.loads(text), dict):
+            return metadata
+    raise ValueError(f"its metadata {METADATA_KEY!r} is not a JSON object")
+
+
 def read_model(path: PathLike, layout: str | None) -> Model:
     path = checked_path(path)
     if layout is not None and not (isinstance(layout, str) and layout in LAYOUTS):
@@ -68,7 +77,9 @@ def read_model(path: PathLike, layout: str | None) -> Model:
     try:
         with np.errstate(all="ignore"):
             proto = onnx.load(path, "protobuf", load_external_data=False)
-            return _converted(proto, os.path.dirname(path), layout)
+            model = _converted(proto, os.path.dirname(path), layout)
+            model.metadata = _metadata(proto)
+            return model
     except DecodeError:
         cause = f"it is truncated, or not an ONNX model{advice(path, besides=ONNX)}"
         raise ValueError(f"cannot load {path}: {cause}") from None
