@@ -70,7 +70,7 @@ def _c():
 def interface():
     commands = _parser()._subparsers._group_actions[0].choices
     flags = [
-        f"command: {name} {a.option_strings[-1]} = {a.default}"
+        f"command: {name} {(a.option_strings or [a.metavar])[-1]} = {a.default}"
         for name, parser in commands.items()
         for a in parser._actions
     ]

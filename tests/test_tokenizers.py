@@ -10,8 +10,9 @@ from nnacl_py._text.chat import Chat
 from nnacl_py._text.files import Record
 from nnacl_py._text.tokenizer import Tokenizer
 
+from .pretrained_folders import write_json
 from .support import import_peer
-from .tokenizer_files import CHARACTERS, VOCABULARY, write_characters, write_json, write_wordpiece
+from .tokenizer_files import CHARACTERS, VOCABULARY, write_characters, write_wordpiece
 
 TEXTS = [
     "The film was GOOD, very good!",

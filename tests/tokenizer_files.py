@@ -3,6 +3,8 @@
 import json
 import string
 
+from .pretrained_folders import write_json
+
 WORDS = "good fine great bad awful poor film book was the very".split()  # noqa: SIM905
 VOCABULARY = [
     *("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"),
@@ -16,10 +18,6 @@ TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role[0] }}:{{ m.content }}{{ eos_token }}\n{% endfor %}"
     "{% if add_generation_prompt %}<s>a:{% endif %}"
 )
-
-
-def write_json(path, value):
-    path.write_text(json.dumps(value))
 
 
 def write_json_lines(path, records):

@@ -11,10 +11,18 @@ from .._base.arrays import Array
 MOST_CLASSES_LISTED = 20
 
 
+class TestSet(NamedTuple):
+    x: Any
+    labels: Array
+    class_names: list[str] | None
+    white: float
+    notes: Sequence[str] = ()
+
+
 class Dataset(NamedTuple):
     train: tuple[Any, Array]
     test: tuple[Any, Array]
-    white: float  # the value of a white pixel
+    white: float  # the value of a white pixel; 1 where there are none
     class_names: list[str] | None = None
     notes: Sequence[str] = ()  # what the reader decided, for the user to check
 
@@ -24,6 +32,19 @@ class Dataset(NamedTuple):
 
     def class_name(self, label: int) -> str:
         return self.class_names[label] if self.class_names else str(label)
+
+    def check_classes(self, path: str) -> None:
+        if ((labels := self.train[1]) == labels[0]).all():
+            raise ValueError(
+                f"the training rows of {path} are of a single class, "
+                f"{self.class_name(labels[0])}; a classifier needs two"
+            )
+
+    def check_resumable(self, known: Any) -> None:
+        if known and self.class_names and known != self.class_names:
+            raise ValueError(
+                f"the checkpoint was trained on other classes: {checks.listing(known)}"
+            )
 
     def summary(self) -> list[str]:
         train, test = (np.bincount(y, minlength=self.classes) for _, y in (self.train, self.test))

@@ -1,16 +1,17 @@
 """Rows and labels from an ``.npz`` file."""
 
+import contextlib
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array, real_array
 from ..data._normalized import SCALED_PEAK, UNSCALED_PEAK
-from .dataset import Dataset
+from .dataset import Dataset, TestSet
 from .splits import HELD_OUT, TRAINING
 
 MOST_CLASSES = 1_000_000
@@ -134,20 +135,31 @@ def _check_same_scale(rows: dict[str, Array]) -> None:
         )
 
 
-def _dataset(arrays: Mapping[str, Array], fractional_pixels: bool) -> Dataset:
+def _keys(arrays: Mapping[str, Array]) -> list[str]:
     keys = list(arrays)
     if any(key.endswith("/data.pkl") for key in keys):
         raise ValueError(
             "it is PyTorch's pickle, which is never read; "
             f"torch.load it, and save each tensor's .numpy() with {HOW_TO_SAVE}"
         )
-    pairs = _pair_of_keys(keys, TRAINING), _pair_of_keys(keys, HELD_OUT)
-    notes = [f"training on {', '.join(pairs[0])}, testing on {', '.join(pairs[1])}"]
+    return keys
+
+
+def _rows_and_labels(
+    arrays: Mapping[str, Array], pairs: Sequence[tuple[str, str]], notes: list[str]
+) -> tuple[dict[str, Array], dict[str, Array]]:
     rows = {x: _as_rows(x, _stored(arrays, x), notes) for x, _ in pairs}
     labels = {y: _as_labels(y, _stored(arrays, y)) for _, y in pairs}
     for x, y in pairs:
         if len(rows[x]) != len(labels[y]):
             raise ValueError(f"{x} has {len(rows[x])} rows but {y} has {len(labels[y])}")
+    return rows, labels
+
+
+def _dataset(arrays: Mapping[str, Array], fractional_pixels: bool) -> Dataset:
+    pairs = [_pair_of_keys(_keys(arrays), splits) for splits in (TRAINING, HELD_OUT)]
+    notes = [f"training on {', '.join(pairs[0])}, testing on {', '.join(pairs[1])}"]
+    rows, labels = _rows_and_labels(arrays, pairs, notes)
     _check_same_scale(rows)
     (train_key, x_train), (_, x_test) = rows.items()
     y_train, y_test, names = _numbered(labels)
@@ -155,11 +167,28 @@ def _dataset(arrays: Mapping[str, Array], fractional_pixels: bool) -> Dataset:
     return Dataset((x_train, y_train), (x_test, y_test), white, names, notes)
 
 
-def read_npz(path: str, fractional_pixels: bool) -> Dataset:
+def _test_set(arrays: Mapping[str, Array], fractional_pixels: bool) -> TestSet:
+    keys = _keys(arrays)
+    x, y = _pair_of_keys(keys, (*HELD_OUT, "", *TRAINING))
+    notes = [f"testing on {x}, {y}"]
+    rows, labels = _rows_and_labels(arrays, [(x, y)], notes)
+    # The training rows settled the scale.
+    scaled_as = next((k for split in TRAINING for k in _keys_for(keys, split, ROW_WORDS)), x)
+    white = _white(
+        scaled_as, _as_rows(scaled_as, _stored(arrays, scaled_as), []), fractional_pixels
+    )
+    if labels[y].dtype.kind != "U":
+        return TestSet(rows[x], labels[y], None, white, notes)
+    names, numbers = np.unique(labels[y], return_inverse=True)
+    return TestSet(rows[x], numbers, names.tolist(), white, notes)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[Mapping[str, Array]]:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file) as arrays:
-                return _dataset(arrays, fractional_pixels)
+                yield arrays
         # zipfile gives a RuntimeError for a password, or a method of compression that it lacks.
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
             raise ValueError(
@@ -167,3 +196,22 @@ def read_npz(path: str, fractional_pixels: bool) -> Dataset:
             ) from None
         except (ValueError, TypeError) as error:
             raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def read_npz(path: str, fractional_pixels: bool) -> Dataset:
+    with _opened(path) as arrays:
+        return _dataset(arrays, fractional_pixels)
+
+
+def read_test_npz(path: str, fractional_pixels: bool) -> TestSet:
+    with _opened(path) as arrays:
+        return _test_set(arrays, fractional_pixels)
+
+
+def read_npy(path: str, fractional_pixels: bool) -> tuple[Array, float]:
+    """Rows without labels, and the value of a white pixel."""
+    try:
+        rows = _as_rows("it", np.load(path, mmap_mode="r"), [])
+    except (ValueError, TypeError, EOFError) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+    return rows, _white(path, rows, fractional_pixels)

@@ -1,30 +1,13 @@
 """Folders of photos: which hold the classes, and which are held out."""
 
 import os
-from typing import Any
-
-import numpy as np
 
 from .. import data
 from .._base import checks
-from .._base.arrays import Array
 from .._base.checks import Pair
 from ..data._image_folder import images_under, subfolders
-from .dataset import Dataset
-from .splits import HELD_OUT, SPLITS, TRAINING, split_of
-
-
-class Rows:
-    """Some rows of a folder of photos."""
-
-    def __init__(self, x: data.ImageFolder, rows: Array) -> None:
-        self.x, self.rows, self.classes = x, rows, x.classes
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: Any) -> Array:
-        return self.x[self.rows[index]]
+from .dataset import Dataset, TestSet
+from .splits import HELD_OUT, SPLITS, TRAINING, every_fifth, ranked
 
 
 def unwrapped(folder: str) -> str:
@@ -37,13 +20,7 @@ def unwrapped(folder: str) -> str:
 
 
 def _folders_for(splits: tuple[str, ...], folder: str) -> list[str]:
-    """The subfolders that speak of these splits, in their order, with bare names first."""
-    ranked = sorted(
-        (name.lower() != split, splits.index(split), name)
-        for name in subfolders(folder)
-        if (split := split_of(name)) in splits
-    )
-    return [os.path.join(folder, name) for *_, name in ranked]
+    return [os.path.join(folder, name) for name in ranked(subfolders(folder), splits)]
 
 
 def _training_folder(folder: str) -> str | None:
@@ -112,16 +89,26 @@ def read_photos(folder: str, size: Pair) -> Dataset:
         test = data.ImageFolder(held_out, size, classes=x.classes)
         notes = [f"training on {training}, testing on {held_out}"]
         return Dataset((x, x.labels), (test, test.labels), 255, x.classes, notes)
-    # Images are sorted by class, so every fifth is a fair sample.
-    is_test = np.arange(len(x)) % 5 == 4
-    if not is_test.any():
-        raise ValueError(f"{folder} has only {len(x)} images; a fifth are held out, so it needs 5")
-    train_rows, test_rows = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    train_rows, test_rows = every_fifth(x.labels, folder, "images")
     notes = [f"{path} has no folder of a training class, and is left out" for path in candidates]
     return Dataset(
-        (Rows(x, train_rows), x.labels[train_rows]),
-        (Rows(x, test_rows), x.labels[test_rows]),
+        (x._subset(train_rows), x.labels[train_rows]),
+        (x._subset(test_rows), x.labels[test_rows]),
         255,
         x.classes,
         [*notes, f"training on {training}, with every fifth image held out for testing"],
     )
+
+
+def read_test_photos(folder: str, size: Pair) -> TestSet:
+    """Any of the model's classes may be absent."""
+    chosen, candidates = folder, _folders_for(HELD_OUT, folder)
+    if training := _training_folder(folder):
+        chosen = unwrapped(training)
+        chosen = _test_folder(candidates, subfolders(chosen)) or chosen
+    elif candidates and len(candidates) == len(subfolders(folder)):
+        chosen = next((unwrapped(path) for path in candidates if _classes_in(path)), folder)
+    if not (classes := sorted(_classes_in(chosen))):
+        raise ValueError(f"{chosen} needs a subfolder of images for each class")
+    x = data.ImageFolder(chosen, size, classes=classes, cache_bytes=0)
+    return TestSet(x, x.labels, classes, 255, [f"testing on all {len(x)} images in {chosen}"])

@@ -1,17 +1,24 @@
-"""What ``--data`` may be."""
+"""What ``--data`` may be, for a model of images or features."""
 
 import os
+import zipfile
+from collections.abc import Mapping
+from typing import Any
 
 from .. import data
 from .._base.checks import Pair
 from ..data._idx import idx_files
 from ..data._image_folder import subfolders
-from .dataset import Dataset
-from .npz import read_npz
-from .photos import read_photos, unwrapped
+from .dataset import Dataset, TestSet
+from .npz import read_npz, read_test_npz
+from .photos import read_photos, read_test_photos, unwrapped
+from .texts import TEXT_SUFFIXES
+
+DIGITS_WHITE = 16
 
 
-def _read_folder(path: str, photo_size: Pair) -> Dataset:
+def _idx_dataset(path: str) -> Dataset | None:
+    """None for a folder that can only hold photos."""
     inner = unwrapped(path)
     names = subfolders(inner)
     only_subfolder = [os.path.join(inner, names[0])] if len(names) == 1 else []
@@ -20,21 +27,53 @@ def _read_folder(path: str, photo_size: Pair) -> Dataset:
             return Dataset(*data.load_idx_dataset(folder), 255)
     if not names:
         raise ValueError(f"{path} holds neither IDX files nor folders of images")
-    return read_photos(inner, photo_size)
+    return None
+
+
+def _refuse_text(path: str) -> None:
+    if path.lower().endswith(TEXT_SUFFIXES):
+        raise ValueError(
+            f"{path} needs a --model that reads text, such as "
+            "sentence-transformers/all-MiniLM-L6-v2; rows of numbers go in an .npz"
+        )
 
 
 def read_dataset(path: str | None, photo_size: Pair, fractional_pixels: bool = False) -> Dataset:
     """With ``fractional_pixels``, floats in 0..255 need not be whole to count as pixels."""
     if path is None:
-        return Dataset(*data.load_digits(), 16)
+        return Dataset(*data.load_digits(), DIGITS_WHITE)
     if os.path.isdir(path):
-        dataset = _read_folder(path, photo_size)
+        dataset = _idx_dataset(path) or read_photos(unwrapped(path), photo_size)
     else:
+        if not zipfile.is_zipfile(path):
+            _refuse_text(path)
         dataset = read_npz(path, fractional_pixels)
-    labels = dataset.train[1]
-    if (labels == labels[0]).all():
-        raise ValueError(
-            f"the training rows of {path} are of a single class, "
-            f"{dataset.class_name(labels[0])}; a classifier needs two"
-        )
+    dataset.check_classes(path)
     return dataset
+
+
+def read_test_set(
+    path: str | None, photo_size: Pair | None, metadata: Mapping[str, Any]
+) -> TestSet:
+    if path is None:
+        return TestSet(*data.load_digits()[1], None, DIGITS_WHITE, ["testing on the digits"])
+    if not os.path.isdir(path):
+        _refuse_text(path)
+        found = read_test_npz(path, takes_fractions_for_pixels(metadata))
+        return found._replace(white=white_for(metadata, found.white))
+    if dataset := _idx_dataset(path):
+        return TestSet(*dataset.test, None, dataset.white)
+    if photo_size is None:
+        raise ValueError(f"{path} holds photos, which the model does not take")
+    return read_test_photos(unwrapped(path), photo_size)
+
+
+def takes_fractions_for_pixels(metadata: Mapping[str, Any]) -> bool:
+    """The command's files that lack the mark were trained with any floats in 0..255 as pixels."""
+    return "normalize" in metadata and "batch_size" in metadata and not metadata.get("whole_pixels")
+
+
+def white_for(metadata: Mapping[str, Any], found: float) -> float:
+    """Arrays are scaled as in training, unless only one of the two is scaled to 0..1 already."""
+    trained = metadata.get("white")
+    return trained if isinstance(trained, (int, float)) and 1 not in (trained, found) else found

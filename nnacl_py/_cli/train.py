@@ -1,188 +1,133 @@
-"""``python -m nnacl_py train``."""
+"""``train``."""
 
 import functools
-import math
 import os
-import sys
 import time
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
 
-from .. import data, models, onnx
-from .._base import checks
 from .._base.runtime import get_num_threads, isa
-from .._files.container import is_own_file
-from .._graph.tensor import Tensor
-from .._model.model import Model, Sequential
-from .._model.restoring import load_model
-from .._training.optimizers import Adam
+from .._model.model import Model
+from .._predicting.carried import generates, takes_text
+from .._predicting.opening import is_onnx, is_pretrained, open_model
+from .._training import plots
 from .._training.trainer import Trainer
-from ..layers import Dense, Reshape, Softmax
-from ..layers._base import LayerCall
-from .dataset import Dataset
+from . import recipe
+from .arguments import refuse
+from .image_job import image_job
+from .job import Job, say, settings_of
+from .output import check_distinct, check_output, write_output
 from .previous import keep_previous
-from .sources import read_dataset
+from .scores import remarks
+from .starting import BUILT_IN
+from .text_job import text_job
 
-IMAGENET_MODELS = ("resnet18", "resnet50", "mobilenet_v2")
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)
+MOST_CLASSES_TABLED = 50
 
 
-def _scaled(
-    x: Any, dataset: Dataset, normalization: str, size: checks.Pair | None, rgb: bool
-) -> data.Normalized:
-    if normalization == "imagenet":
-        mean, std = np.array([data.IMAGENET_MEAN, data.IMAGENET_STD]) * dataset.white / 255
-        return data.Normalized(x, mean, std, size=size)
-    return data.Normalized(x, 0, [dataset.white] * (3 if rgb else 1), size=size)
+def _check(args: Namespace) -> None:
+    if args.model.lower().endswith((".pt", ".pth")):
+        raise ValueError(
+            f"--model {args.model} is named as PyTorch's pickles are, which are never read; "
+            "convert a model with torch.onnx.export(model, (x,), 'model.onnx'), or its weights, "
+            "for --weights, with safetensors.torch.save_file(state_dict, 'weights.safetensors')"
+        )
+    is_file = os.path.exists(args.model) or is_onnx(args.model)
+    if not (args.model in BUILT_IN or is_file or is_pretrained(args.model)):
+        raise ValueError(
+            f"--model must be {', '.join(BUILT_IN)}, a saved model, an .onnx file, a pretrained "
+            f"folder or a name on the hub, as owner/name; not {args.model!r}"
+        )
+    if args.resume and not args.checkpoint:
+        raise ValueError("--resume needs --checkpoint")
+    if args.model in BUILT_IN and not (args.weights or args.resume):
+        refuse(args, ("freeze", "lora"), "needs --weights, or a --model that is trained already")
+    if args.lora:
+        refuse(args, ("freeze",), "and --lora exclude each other: --lora freezes the rest itself")
+    read = ("data", "weights") if args.model in BUILT_IN else ("data", "weights", "model")
+    check_distinct(args, ("output", "plot"), ("checkpoint", *read))
+    if args.plot:
+        plots.check_plottable(args.plot)
 
 
-def _scaling_note(white: float, normalization: str) -> str:
-    scaling = "values are used as they are" if white == 1 else f"pixels are divided by {white:g}"
-    if normalization == "imagenet":
-        return f"{scaling}, then normalised by ImageNet's mean and std"
-    return scaling
-
-
-def _last_layer(model: Model) -> tuple[Any, Tensor]:
-    """The layer that gives the output, or None, and its input."""
-    node = model.output._node
-    if node is None or not isinstance(node.op, LayerCall):
-        return None, model.output
-    return node.op.layer, next(iter(node.inputs.values()))
-
-
-def _adapted(model: Model, row_shape: checks.Shape, classes: int, seed: int) -> Model:
-    """An imported network as a classifier of this data: logits, and one for each class."""
-    if not (isinstance(model.input, Tensor) and isinstance(model.output, Tensor)):
-        raise ValueError("--model must have one input and one output")
-    last, features = _last_layer(model)
-    if isinstance(last, Softmax):
-        model = Model(model.input, features, seed=seed)
-    head, features = _last_layer(model)
-    if model.output_shape != (classes,) and isinstance(head, Dense):
-        _say(f"{head.name} gets {classes} new outputs")
-        model = Model(model.input, Dense(classes, name=head.name)(features), seed=seed)
-    if (
-        len(model.input_shape) == 1 < len(row_shape)
-        and math.prod(row_shape) == model.input_shape[0]
-    ):
-        if row_shape[-1] > 1:
-            raise ValueError(
-                "the model takes flat rows, with colours in an unknown order; use an .npz"
-            )
-        return Sequential([Reshape(model.input_shape), model], row_shape, seed=seed)
-    return model
-
-
-def _load_weights(model: Model, path: str, source: Model | None) -> None:
-    """Everything must fit but the head, which may have other classes."""
-    if source is None:
-        skipped = model.load_torch_weights(path, strict=False)
+def _prepare(args: Namespace) -> tuple[Job, int]:
+    """Also gives the number of epochs in all."""
+    resumed = Trainer.load(args.checkpoint) if args.resume else None
+    start: Model | None = resumed.model if resumed else None
+    if start is None and args.model not in BUILT_IN:
+        start = open_model(args.model)
+    settings = settings_of(args, resumed.model.metadata if resumed else {})
+    if start is not None and takes_text(start):
+        job = text_job(args, settings, resumed, start)
     else:
-        skipped = model.load_state_dict(source.state_dict(), strict=False)
-    head = model._network.weighted[-1].name
-    if misfits := [name for name in skipped if not name.startswith(f"{head}.")]:
-        raise ValueError(f"{path} does not fit this --model: {checks.listing(misfits, 4)}")
-    if skipped:
-        _say(f"{head} starts from new weights")
+        job = image_job(args, settings, resumed, start)
+    return job, recipe.settle(job.trainer, args, settings, len(job.train[1]))
 
 
-def _new_trainer(
-    args: Namespace,
-    imported: Model | None,
-    source: Model | None,
-    row_shape: checks.Shape,
-    classes: int,
-) -> Trainer:
-    if imported is None:
-        model = getattr(models, args.model)(row_shape, classes, seed=args.seed)
-    else:
-        model = _adapted(imported, row_shape, classes, args.seed)
-    if args.weights:
-        _load_weights(model, args.weights, source)
-    if args.freeze:
-        for layer in model._network.weighted[:-1]:
-            layer.trainable = False
-    return Trainer(model, optimizer=Adam(), seed=args.seed)
-
-
-def _prepare(args: Namespace) -> tuple[Trainer, list[tuple[Any, Any]], list[str]]:
-    """The trainer, the scaled training and test sets, and what to say of them.
-
-    A file's own settings come first.
-    """
-    trainer = Trainer.load(args.checkpoint) if args.resume else None
-    imported = (
-        onnx.load(args.model) if trainer is None and args.model not in models.__all__ else None
-    )
-    source = (
-        load_model(args.weights)
-        if trainer is None and args.weights and is_own_file(args.weights)
-        else None
-    )
-    fixed = trainer.model if trainer else imported
-    earlier = trainer.model if trainer else source
-
-    pretrained = args.weights and args.model in IMAGENET_MODELS
-    normalization = args.normalize or ("imagenet" if pretrained else "unit")
-    if earlier is not None and (trainer or not args.normalize):
-        normalization = earlier.metadata.get("normalize", args.normalize or "unit")
-    size = args.size and checks.pair("--size", args.size)
-    if fixed is not None and len(fixed.input_shape) == 3:
-        size = (fixed.input_shape[0], fixed.input_shape[1])
-    # The command's checkpoints that lack the mark were trained with any floats in 0..255 as pixels.
-    settings = trainer.model.metadata if trainer else {}
-    fractional_pixels = "normalize" in settings and not settings.get("whole_pixels")
-    photo_size = size or ((224, 224) if args.model in IMAGENET_MODELS else (32, 32))
-    dataset = read_dataset(args.data, photo_size, fractional_pixels)
-    rgb = bool(pretrained and not source) or any(
-        m is not None and m.input_shape[2:] == (3,) for m in (fixed, source)
-    )
-    sets = [
-        (_scaled(x, dataset, normalization, size, rgb), y) for x, y in (dataset.train, dataset.test)
-    ]
-
-    trainer = trainer or _new_trainer(args, imported, source, sets[0][0].shape[1:], dataset.classes)
-    known = trainer.model.metadata.get("classes")
-    if known and dataset.class_names and known != dataset.class_names:
-        raise ValueError(f"the checkpoint was trained on other classes: {checks.listing(known)}")
-    trainer.model.metadata |= {"normalize": normalization, "classes": dataset.class_names}
-    if not fractional_pixels:
-        trainer.model.metadata["whole_pixels"] = True
-    if args.lr is not None:
-        trainer.optimizer.lr = args.lr
-    return trainer, list(sets), [*dataset.summary(), _scaling_note(dataset.white, normalization)]
-
-
-def train(args: Namespace) -> None:
-    trainer, (training, test), notes = _prepare(args)
-    batch_size = args.batch_size or trainer.model.metadata.get("batch_size", 64)
-    trainer.model.metadata["batch_size"] = batch_size
-    epochs = max(args.epochs - trainer.epoch, 0)
+def _fit(job: Job, args: Namespace, epochs: int) -> None:
+    trainer, settings = job.trainer, job.trainer.model.metadata
     fit = functools.partial(
-        trainer.fit, *training, batch_size=batch_size, validation=test, checkpoint=args.checkpoint
+        trainer.fit,
+        *job.train,
+        batch_size=settings["batch_size"],
+        validation=job.test,
+        checkpoint=args.checkpoint,
+        patience=settings.get("patience"),
+        keep_best="patience" in settings,
     )
     fit(epochs=0)  # only its checks, so that a mistake is one line and touches no file
-    _say("\n".join(notes))
+    say(*job.notes, recipe.described(trainer))
+    if epochs and not (args.output or args.checkpoint):
+        say("there is no --output, so the model will not be saved")
     if epochs and args.checkpoint and not args.resume and os.path.exists(args.checkpoint):
-        _say(keep_previous(args.checkpoint))
+        say(keep_previous(args.checkpoint))
     start = time.perf_counter()
     try:
-        history = fit(epochs=epochs)
+        done = len(fit(epochs=epochs)["loss"])
     except KeyboardInterrupt:
         finite = all(np.isfinite(a).all() for a in trainer.model.params.values())
         if epochs and args.checkpoint and finite:
             trainer.save(args.checkpoint)
-            _say(f"saved {args.checkpoint}; --resume goes on from here")
+            say(f"saved {args.checkpoint}; --resume goes on from here")
+        else:
+            say("stopped, and nothing was saved")
         raise
     seconds = time.perf_counter() - start
-    _say(f"{epochs} epochs in {seconds:.1f} s on {isa()}, {get_num_threads()} threads")
-    accuracy = (
-        history["val_accuracy"][-1] if epochs else trainer.evaluate(*test, batch_size)["accuracy"]
+    say(f"{done} epochs in {seconds:.1f} s on {isa()}, {get_num_threads()} threads")
+
+
+def _classifier_result(job: Job, args: Namespace) -> str:
+    report = job.trainer.report(*job.test, job.trainer.model.metadata["batch_size"])
+    if len(report.classes) <= MOST_CLASSES_TABLED:
+        say(*str(report).splitlines()[:-1])
+    say(*remarks(report))
+    if args.plot:
+        report.plot(args.plot)
+    return f"test accuracy {report.accuracy:.4f}"
+
+
+def _test_loss(job: Job) -> float:
+    return job.trainer.evaluate(*job.test, job.trainer.model.metadata["batch_size"])["loss"]
+
+
+def train(args: Namespace) -> None:
+    _check(args)
+    job, last_epoch = _prepare(args)
+    trainer, model = job.trainer, job.trainer.model
+    if args.output:
+        check_output(model, args.output)
+    epochs = max(last_epoch - trainer.epoch, 0)
+    if generates(model) and epochs and not trainer.steps:
+        job.notes.append(f"before training, the test loss is {_test_loss(job):.4f}")
+    _fit(job, args, epochs)
+    if args.output:  # first, so that nothing that follows can cost the model
+        say(write_output(model, args.output))
+    result = (
+        f"test loss {_test_loss(job):.4f}" if generates(model) else _classifier_result(job, args)
     )
-    print(f"test accuracy {accuracy:.4f}")
+    if args.plot and generates(model):
+        plots.draw(args.plot, trainer.history)
+    if not (args.output or (args.checkpoint and (epochs or args.resume))):
+        say("nothing was saved; --output PATH keeps the model")
+    print(result)

@@ -1,0 +1,157 @@
+"""The commands and their arguments."""
+
+import argparse
+from typing import Any, NoReturn
+
+from .._base import checks
+from .starting import BUILT_IN
+
+SAVED = "what train saved, an .onnx file, a pretrained folder or a name on the hub"
+LEAST = {
+    **dict.fromkeys(("epochs", "seed"), 0),
+    **dict.fromkeys(("batch_size", "size", "lora", "patience", "max_length", "max_new_tokens"), 1),
+}
+
+
+class Default(int):
+    """A number that the user did not give."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"nnacl_py: error: {message}\n")
+
+
+def _add_normalize(group: Any, default: str) -> None:
+    help = f"0..1, or ImageNet's statistics (default: {default})"
+    group.add_argument("--normalize", choices=("unit", "imagenet"), help=help)
+
+
+def _add_columns(group: Any, *names: str) -> None:
+    for name in names:
+        group.add_argument(f"--{name}-column", metavar="NAME", help=f"in a table (default: {name})")
+
+
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--data",
+        metavar="PATH",
+        help="a folder of images by class, a folder of IDX files or an .npz; for a text model, "
+        "CSV, TSV, JSON Lines or plain text (default: the embedded digits)",
+    )
+    add("--model", metavar="NAME", default="cnn", help=f"{', '.join(BUILT_IN)}; or {SAVED}")
+    add("--weights", metavar="FILE", help="start from a safetensors file, PyTorch's or nnacl_py's")
+
+    add = parser.add_argument_group("results").add_argument
+    add(
+        "--output",
+        metavar="PATH",
+        help="save the model: as .safetensors, as .onnx or, if it is pretrained, as a folder",
+    )
+    add("--plot", metavar="FILE.png", help="draw the curves and the confusion matrix")
+    add("--checkpoint", metavar="FILE", help="save here after each epoch, and on Ctrl-C")
+    add("--resume", action="store_true", help="go on from --checkpoint")
+
+    add = parser.add_argument_group("recipe").add_argument
+    add(
+        "--epochs",
+        metavar="N",
+        type=int,
+        default=Default(10),
+        help="in all, resumed ones included (default: 10, or 3 for a pretrained transformer)",
+    )
+    add("--batch-size", metavar="N", type=int, help="default: 64, or less for a transformer")
+    add("--lr", metavar="X", type=float, help="default: 0.001, or less for a transformer")
+    add("--seed", metavar="N", type=int, default=0, help="default: 0")
+    add("--freeze", action="store_true", help="train only the head")
+    add("--lora", metavar="RANK", type=int, help="train only low-rank adapters, and the head")
+    add("--balance", action="store_true", help="let each class weigh the same in the loss")
+    add(
+        "--patience",
+        metavar="N",
+        type=int,
+        help="stop after N epochs without a lower test loss, and keep the best weights",
+    )
+
+    images = parser.add_argument_group("images")
+    images.add_argument("--augment", action="store_true", help="shift and flip them at random")
+    images.add_argument(
+        "--size",
+        metavar="N",
+        type=int,
+        help="resize them to N×N (default for photos: 224 or 32, by model)",
+    )
+    _add_normalize(images, "as the weights expect")
+
+    text = parser.add_argument_group("text")
+    _add_columns(text, "text", "label")
+    text.add_argument(
+        "--max-length", metavar="N", type=int, help="cut rows to N tokens (default: up to 512)"
+    )
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", metavar="INPUT", nargs="*", help="photos, tables or text files, or their folders")
+    add("--text", metavar="STRING", action="append", help="a text to classify; may be repeated")
+    _add_columns(parser, "text")
+    _add_normalize(parser, "as in training")
+
+
+def _add_evaluate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", metavar="PATH", help="as for train: its test part, or all of it if it has none")
+    add("--plot", metavar="FILE.png", help="draw the confusion matrix")
+    _add_columns(parser, "text", "label")
+    _add_normalize(parser, "as in training")
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE.onnx")
+
+
+def _add_generate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prompt", metavar="PROMPT")
+    add("--max-new-tokens", metavar="N", type=int, default=100, help="default: 100")
+    add("--temperature", metavar="X", type=float, default=0.0, help="default: 0, the likeliest")
+    add("--seed", metavar="N", type=int, default=0, help="default: 0")
+    add("--system", metavar="STRING", help="a chat's system message")
+    add("--raw", action="store_true", help="continue the prompt, even if the model can chat")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="nnacl", description="Train neural networks on the CPU.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show the version, instruction set and thread count")
+    _add_train(commands.add_parser("train", help="train a classifier, or tune a language model"))
+    for name, add_arguments, help in (
+        ("predict", _add_predict, "classify photos or texts; prints CSV"),
+        ("evaluate", _add_evaluate, "score a model on labelled data, class by class"),
+        ("export", _add_export, "write a model as ONNX"),
+        ("generate", _add_generate, "let a language model answer or continue a prompt"),
+    ):
+        command = commands.add_parser(name, help=help)
+        command.add_argument("--model", metavar="PATH", required=True, help=SAVED)
+        add_arguments(command)
+    return parser
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def check_numbers(args: argparse.Namespace) -> None:
+    for name, value in vars(args).items():
+        if value is not None and name in LEAST:
+            checks.integer(flag(name), value, LEAST[name], 2**63 - 1)
+        elif value is not None and name in ("lr", "temperature"):
+            checks.finite(flag(name), value, 0)
+
+
+def refuse(args: argparse.Namespace, names: tuple[str, ...], reason: str) -> None:
+    """For flags that would otherwise do nothing."""
+    for name in names:
+        if vars(args).get(name):
+            raise ValueError(f"{flag(name)} {reason}")

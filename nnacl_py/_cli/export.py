@@ -1,0 +1,32 @@
+"""``export``."""
+
+import os
+from argparse import Namespace
+
+from .._model.model import Model
+from .._predicting.carried import takes_text
+from .._predicting.opening import is_onnx, open_model
+from .._predicting.pixels import Scaling, normalization_of, size_of
+from .job import say
+from .output import check_output, write_output
+
+
+def _how_to_feed(model: Model) -> list[str]:
+    if takes_text(model):
+        return [f"it takes {', '.join(model.input)}, each (batch, tokens)"]
+    if (size := size_of(model)) is None:
+        return []
+    lines = [f"it takes float32 of shape (batch, {model.input_shape[2]}, {size[0]}, {size[1]})"]
+    if normalization := normalization_of(model):
+        mean, std = (part.round(3).tolist() for part in Scaling(normalization).statistics())
+        lines.append(f"give it (pixels - mean) / std, for pixels to 255, mean {mean} and std {std}")
+    return lines
+
+
+def export(args: Namespace) -> None:
+    if not is_onnx(args.file):
+        raise ValueError(f"the file's name must end in .onnx, unlike {args.file!r}")
+    if os.path.realpath(args.file) == os.path.realpath(args.model):
+        raise ValueError(f"{args.file} would replace --model; give it another name")
+    check_output(model := open_model(args.model), args.file)
+    say(write_output(model, args.file), *_how_to_feed(model))

@@ -1,0 +1,28 @@
+"""What ``train`` needs, whatever the model and the data."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._training.trainer import Trainer
+
+# Flags that a model's metadata keeps, so that --resume needs none of them again.
+REMEMBERED = ("batch_size", "patience", "augment", "text_column", "label_column", "max_length")
+
+
+class Job(NamedTuple):
+    trainer: Trainer
+    train: tuple[Any, Any]
+    test: tuple[Any, Any]
+    notes: list[str]  # what was decided, for the user to check
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(line, file=sys.stderr)
+
+
+def settings_of(args: Namespace, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were given, over those that were saved."""
+    return {key: value for key in REMEMBERED if (value := vars(args).get(key) or saved.get(key))}

@@ -1,0 +1,87 @@
+"""The loss, the optimizer and the schedule, with defaults that suit the model."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from .._base import checks
+from .._base.arrays import Array
+from .._base.batches import batch_ranges
+from .._model.model import Model
+from .._predicting.carried import generates, takes_text
+from .._text.examples import IGNORED
+from .._training.losses import SoftmaxCrossEntropy
+from .._training.optimizers import Adam
+from .._training.schedules import CosineDecay
+from .._training.trainer import Trainer
+from .arguments import Default
+
+WARMUP_SHARE = 0.1
+# Wider transformers need lower rates: this gives 5e-5 for BERT, and 1e-4 for MiniLM.
+RATE_TIMES_WIDTH = 5e-5 * 768
+LORA_RATE, HEAD_RATE = 5e-4, 3e-3
+TRANSFORMER_EPOCHS = 3
+
+
+def _is_transformer(model: Model) -> bool:
+    return model._origin is not None or takes_text(model)
+
+
+def _transformer_rate(model: Model, args: Namespace) -> float:
+    if args.lora or args.freeze:
+        return LORA_RATE if args.lora else HEAD_RATE
+    config = model._origin.config if model._origin else {}
+    width = next((config[key] for key in ("hidden_size", "n_embd", "dim") if key in config), 768)
+    return float(f"{RATE_TIMES_WIDTH / width:.1g}")
+
+
+def _balanced_weights(labels: Array, classes: int) -> list[float]:
+    counts = np.bincount(labels, minlength=classes)
+    return (
+        len(labels) / np.count_nonzero(counts) / np.where(counts, counts, counts.max())
+    ).tolist()
+
+
+def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
+    """``labels`` are None for a language model."""
+    if labels is None:
+        loss = SoftmaxCrossEntropy(ignore_index=IGNORED)
+    else:
+        weights = _balanced_weights(labels, model.output_shape[-1]) if args.balance else None
+        loss = SoftmaxCrossEntropy(class_weights=weights)
+    if not _is_transformer(model):
+        return Trainer(model, loss, Adam(), seed=args.seed)
+    model.metadata["epochs"] = int(args.epochs) if args.freeze else TRANSFORMER_EPOCHS
+    return Trainer(model, loss, Adam(_transformer_rate(model, args)), clip_norm=1, seed=args.seed)
+
+
+def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], rows: int) -> int:
+    """Applies the flags that may change on resuming, and gives the number of epochs in all."""
+    model, metadata = trainer.model, trainer.model.metadata
+    usual_batch = 8 if generates(model) else 16 if _is_transformer(model) else 64
+    metadata |= {"batch_size": usual_batch} | settings
+    if args.lr is not None:
+        trainer.optimizer.lr = args.lr
+    if not (_is_transformer(model) and "epochs" in metadata):
+        return args.epochs
+    if not isinstance(args.epochs, Default):
+        metadata["epochs"] = args.epochs
+    epochs = checks.integer("--epochs", metadata["epochs"], 0)
+    if steps := epochs * sum(1 for _ in batch_ranges(0, rows, metadata["batch_size"])):
+        trainer.schedule = CosineDecay(steps, warmup=int(WARMUP_SHARE * steps))
+    return epochs
+
+
+def described(trainer: Trainer) -> str:
+    model, optimizer = trainer.model, trainer.optimizer
+    trained = sum(p.value.size for p in model._network.parameters(frozen=False).values())
+    total = sum(p.value.size for p in model._network.parameters(frozen=True).values())
+    schedule = (
+        ", with warm-up and cosine decay" if isinstance(trainer.schedule, CosineDecay) else ""
+    )
+    return (
+        f"training {trained:,} of {total:,} parameters in batches of "
+        f"{model.metadata['batch_size']}, by {type(optimizer).__name__} at {optimizer.lr:g}"
+        + schedule
+    )

@@ -1,0 +1,94 @@
+"""The model that training starts from: its head, and what is trained of it."""
+
+import tempfile
+from argparse import Namespace
+
+from .. import lora
+from .._base import checks
+from .._graph.tensor import Tensor
+from .._model.model import Model
+from .._predicting.opening import is_pretrained
+from .._pretrained.loading import from_pretrained
+from ..layers import Dense, Softmax, TrainableFunction
+from ..layers._base import LayerCall
+from .job import REMEMBERED, say
+
+IMAGENET_MODELS = ("resnet18", "resnet50", "mobilenet_v2")
+BUILT_IN = ("cnn", "mlp", "resnet20", *IMAGENET_MODELS)
+OF_A_RUN = (*REMEMBERED, "epochs")  # in metadata, and nothing to a new run
+
+
+def _last_layer(model: Model) -> tuple[TrainableFunction | None, Tensor]:
+    """The layer that gives the output, or None, and its input."""
+    node = model.output._node
+    if node is None or not isinstance(node.op, LayerCall):
+        return None, model.output
+    return node.op.layer, next(iter(node.inputs.values()))
+
+
+def _pretrained(model: Model, args: Namespace, classes: list[str] | int | None) -> Model:
+    """Loaded anew, since each family makes its own head."""
+    task = "generate" if classes is None else "classify"
+    if is_pretrained(args.model):
+        fresh = model
+        if classes is not None:
+            fresh = from_pretrained(args.model, task, classes=classes, seed=args.seed)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_pretrained(folder)  # which merges any adapters
+            fresh = from_pretrained(folder, task, classes=classes, seed=args.seed)
+        assert fresh._origin is not None
+        fresh._origin = fresh._origin._replace(source=args.model)
+    fresh._counter[0] = args.seed
+    fresh.metadata = {k: v for k, v in fresh.metadata.items() if k not in OF_A_RUN}
+    return fresh
+
+
+def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> Model:
+    """What --model opened, to give logits of these classes; or, for None, of tokens."""
+    if model._origin is not None:
+        return _pretrained(model, args, classes)
+    if not isinstance(model.output, Tensor):
+        raise ValueError("--model must have one input and one output")
+    if "batch_size" in model.metadata:  # then it was --freeze or --lora that froze its layers
+        model = model if model._adapters is None else lora.merge(model)
+        model.trainable = True
+    metadata = {k: v for k, v in model.metadata.items() if k not in OF_A_RUN}
+    last, features = _last_layer(model)
+    if isinstance(last, Softmax):
+        model = Model(model.input, features, seed=args.seed)
+    head, features = _last_layer(model)
+    count = len(classes) if isinstance(classes, list) else classes
+    is_renamed = isinstance(classes, list) and metadata.get("classes") not in (None, classes)
+    if count and (model.output_shape != (count,) or is_renamed) and isinstance(head, Dense):
+        say(f"{head.name} gets {count} new outputs")
+        model = Model(model.input, Dense(count, name=head.name)(features), seed=args.seed)
+    model.metadata = metadata
+    return model
+
+
+def load_weights(model: Model, path: str, source: Model | None) -> None:
+    """Everything must fit but the head, which may have other classes."""
+    if source is None:
+        skipped = model.load_torch_weights(path, strict=False)
+    else:
+        skipped = model.load_state_dict(source.state_dict(), strict=False)
+    head = model._network.weighted[-1].name
+    if misfits := [name for name in skipped if not name.startswith(f"{head}.")]:
+        raise ValueError(f"{path} does not fit this --model: {checks.listing(misfits, 4)}")
+    if skipped:
+        say(f"{head} starts from new weights")
+
+
+def with_trained_part(model: Model, args: Namespace) -> Model:
+    """As --lora and --freeze say."""
+    if args.lora:
+        return lora.add(model, rank=args.lora, alpha=2 * args.lora, seed=args.seed)
+    if args.freeze and model._origin is not None:
+        model.trainable = False
+        for name in model._origin.head:
+            model.get_layer(name).trainable = True
+    elif args.freeze:
+        for layer in model._network.weighted[:-1]:
+            layer.trainable = False
+    return model

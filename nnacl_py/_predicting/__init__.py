@@ -1,0 +1,1 @@
+"""Saved models at work, with the preprocessing that they carry."""

@@ -1,0 +1,53 @@
+"""Rows of ids as data sets, padded on the right to each batch's longest."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Array
+
+BATCHES_SORTED_TOGETHER = 32  # more would pad less, but bring the same rows together each epoch
+
+
+class PaddedRows:
+    def __init__(self, rows: Sequence[Array], padding: int) -> None:
+        self._rows, self._padding = rows, padding
+        self.lengths = np.array([len(row) for row in rows], int)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _origins(self) -> list[Any]:
+        return []
+
+    def __getitem__(self, rows: Array) -> Any:
+        batch = np.full((len(rows), self.lengths[rows].max()), self._padding, np.int32)
+        for padded, row in zip(batch, rows):
+            padded[: self.lengths[row]] = self._rows[row]
+        return batch
+
+
+class TokenBatches(PaddedRows):
+    """An ``x`` for a text model whose inputs are ``keys``."""
+
+    def __init__(self, rows: Sequence[Array], keys: Collection[str]) -> None:
+        super().__init__(rows, 0)
+        self._keys = keys
+
+    def __getitem__(self, rows: Array) -> dict[str, Array]:
+        ids = super().__getitem__(rows)
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": np.arange(ids.shape[1]) < self.lengths[rows, None],
+            "token_type_ids": np.zeros_like(ids),
+        }
+        return {key: array for key, array in inputs.items() if key in self._keys}
+
+    def _epoch_order(self, rng: np.random.Generator, batch_size: int) -> Array:
+        """Batches of rows of similar length, in random order."""
+        order = rng.permutation(len(self))
+        whole, rest = np.split(order, [len(self) - len(self) % batch_size])
+        pools = np.arange(len(whole)) // (BATCHES_SORTED_TOGETHER * batch_size)
+        batches = whole[np.lexsort((self.lengths[whole], pools))].reshape(-1, batch_size)
+        return np.concatenate([rng.permutation(batches).ravel(), rest])
