@@ -30,6 +30,7 @@ PARTS: dict[str, Sequence[type]] = {
     "loss": (
         losses.BinaryCrossEntropy,
         losses.Huber,
+        losses.MeanAbsoluteError,
         losses.MeanSquaredError,
         losses.SoftmaxCrossEntropy,
     ),
@@ -173,16 +174,18 @@ def describe_trainer(trainer: Fitter) -> Description:
 
 
 def _restore_position(fields: dict[str, Any]) -> Position:
-    counts = ("epoch", "steps", "updates", "pending_steps", "pending_rows", "rows", "rows_done")
+    counts = ("epoch", "steps", "updates", "pending_steps", "rows", "rows_done")
     checked: dict[str, Any] = {
         name: checks.integer(name, fields[name], 0, 2**62) for name in counts
     }
     position = Position(
         shuffled=checks.flag("shuffled", fields["shuffled"]),
         loss_sum=checks.finite("loss_sum", fields["loss_sum"]),
+        pending_rows=checks.finite("pending_rows", fields["pending_rows"], 0),
+        weight_sum=checks.finite("weight_sum", fields.get("weight_sum", fields["rows_done"]), 0),
         **checked,
     )
-    if position.rows_done > position.rows or position.pending_rows < position.pending_steps:
+    if position.rows_done > position.rows or (position.pending_rows and not position.pending_steps):
         raise ValueError("its position in the data is impossible")
     return position
 

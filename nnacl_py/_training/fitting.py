@@ -137,8 +137,7 @@ class Fit:
                 self._diverged(f"the loss is {loss}", trainer.steps + latest.skipped)
             if latest.skipped:
                 self._diverged("the gradients overflow or are NaN", trainer.steps + 1)
-            trainer._position.rows_done += len(rows)
-            trainer._position.loss_sum += loss * trainer._loss_weight(len(rows))
+            trainer._position.count_rows(len(rows), loss, trainer._latest.weight)
 
     def run(self, epochs: int) -> dict[str, list[float]]:
         trainer, epochs = self.trainer, checks.integer("epochs", epochs, 0)
@@ -215,7 +214,7 @@ class Fit:
         with trainer.model._lock, self.interrupts:
             if (position.rows, position.shuffled) != (rows, self.shuffle):  # not an interrupted one
                 position.rows, position.shuffled = rows, self.shuffle
-                position.rows_done, position.loss_sum = 0, 0.0
+                position.rewind()
             ordered_for = (position.rows_done and trainer._record.batch_size) or self.batch_size
             trainer._record = trainer._record._replace(batch_size=ordered_for)
             if self.watcher.is_active:
@@ -229,7 +228,7 @@ class Fit:
             with batches_of(self._read, parts, ahead) as batches:
                 for part, self.last_batch in batches:
                     self._train_on(part, self.last_batch)
-                    loss = position.loss_sum / trainer._loss_weight(position.rows_done)
+                    loss = position.loss_sum / trainer._divisor(position.weight_sum)
                     report.advance(len(part), {"loss": loss})
                     if position.rows_done < rows:
                         self.last_batch = None  # lets it go before the next is read
@@ -247,14 +246,14 @@ class Fit:
         with trainer.model._lock, self.interrupts:
             self.complete_accumulation()
         self._check_last_update()
-        metrics = {"loss": position.loss_sum / trainer._loss_weight(len(self.x))}
+        metrics = {"loss": position.loss_sum / trainer._divisor(position.weight_sum)}
         if self.validation:
             scores = self._validation_scores(*self.validation)
             metrics |= {f"val_{name}": value for name, value in scores.items()}
         watched = self.shared_loss(metrics["val_loss"]) if self.watcher.is_active else None
         with trainer.model._lock, self.interrupts:
             position.epoch += 1
-            position.rows_done, position.loss_sum = 0, 0.0
+            position.rewind()
             trainer._record = trainer._record.with_epoch(position.epoch, metrics)
             if watched is not None:
                 self.watcher.after_epoch(watched)

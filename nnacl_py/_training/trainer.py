@@ -125,7 +125,7 @@ class Trainer(Fitter):
                 samples[label][repeat] += seconds
                 flops[label.name] += count
             start = time.perf_counter()
-            twin._update(rows=0)
+            twin._update()
             samples["(optimizer)", 1][repeat] = time.perf_counter() - start
         names = dict.fromkeys(name for name, _ in samples)
         return Profile(
