@@ -12,6 +12,7 @@ C_FLAGS = -std=gnu11 -ffp-contract=off -fno-math-errno -Wall -Wextra -fPIC -pthr
 # Each kernels.c is compiled once for each instruction set, and csrc/isa/select.c picks at run time.
 ISAS_x86_64 = avx512 avx2
 ISAS_aarch64 = neon
+ISAS_arm64 = neon  # Apple's name for it
 ISAS := portable $(ISAS_$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
 ISA_FLAGS_avx2 = -mavx2 -mfma
 ISA_FLAGS_avx512 = $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512vl -mavx512bw

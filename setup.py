@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 
 import numpy
 from Cython.Build import cythonize
@@ -7,6 +8,12 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 LIBRARY = "build/libnnacl.a"
+# All of it, since the extension also exports the C interface.
+WHOLE_LIBRARY = (
+    [f"-Wl,-force_load,{LIBRARY}"]
+    if sys.platform == "darwin"
+    else ["-Wl,--whole-archive", LIBRARY, "-Wl,--no-whole-archive"]
+)
 
 
 class BuildWithLibrary(build_ext):
@@ -24,7 +31,7 @@ core = Extension(
     include_dirs=["csrc", "csrc/include", numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
     extra_compile_args=["-O2", "-g0"],
-    extra_link_args=["-Wl,--whole-archive", LIBRARY, "-Wl,--no-whole-archive", "-lm", "-pthread"],
+    extra_link_args=[*WHOLE_LIBRARY, "-lm", "-pthread"],
 )
 
 setup(
