@@ -17,7 +17,7 @@ def squeezed(x):
     return nn.GlobalAvgPool2D(keepdims=True)(x)
 
 
-IMAGE = (7, 6, 10)
+IMAGE, SIGNAL = (7, 6, 10), (7, 6)
 CASES = {
     **{name: (lambda x, name=name: nn.Activation(name)(x), (19,)) for name in ACTIVATIONS},
     **{
@@ -32,6 +32,16 @@ CASES = {
         IMAGE,
     ),
     "conv 1-d": (lambda x: nn.Conv2D(4, (1, 5), padding="same")(x), (1, 30, 2)),
+    "signal": (lambda x: nn.Conv1D(4, 3, stride=2, padding="causal", activation="relu")(x), SIGNAL),
+    "signal max pool": (lambda x: nn.MaxPool1D(3, stride=2, padding=1)(x), SIGNAL),
+    "signal average pool": (lambda x: nn.AvgPool1D(2, ceil_mode=True)(x), SIGNAL),
+    "signal global pool": (lambda x: nn.GlobalAvgPool1D()(x), SIGNAL),
+    "signal global max": (lambda x: nn.GlobalMaxPool1D(keepdims=True)(x), SIGNAL),
+    "lstm": (lambda x: nn.LSTM(5, return_sequences=True)(x), SIGNAL),
+    "gru": (lambda x: nn.GRU(5, bidirectional=True)(x), SIGNAL),
+    "global max": (lambda x: nn.GlobalMaxPool2D()(x), IMAGE),
+    "upsampling": (lambda x: nn.UpSampling2D((2, 3))(x), IMAGE),
+    "bilinear upsampling": (lambda x: nn.UpSampling2D(interpolation="bilinear")(x), IMAGE),
     "depthwise": (lambda x: nn.DepthwiseConv2D(3, padding=1, activation="relu6")(x), IMAGE),
     "depthwise multiplier": (
         lambda x: nn.DepthwiseConv2D(3, depth_multiplier=2, stride=2)(x),

@@ -387,6 +387,22 @@ def image_layers(p, width, activation):
         nn.AvgPool2D(3, **window),
         nn.GlobalAvgPool2D(keepdims=p.random() < 0.5),
         nn.Pad((1, 0)),
+        nn.GlobalMaxPool2D(keepdims=p.random() < 0.5),
+        nn.UpSampling2D((1, 2), interpolation=p.choice(["nearest", "bilinear"])),
+    ]
+
+
+def signal_layers(p, width, activation):
+    window = {"stride": p.choice([1, 2]), "padding": p.choice(["same", 1])}
+    steps = {"return_sequences": p.random() < 0.7, "bidirectional": p.random() < 0.4}
+    return [
+        nn.Conv1D(p.choice([width, 4]), p.choice([2, 3]), activation=activation, **window),
+        nn.MaxPool1D(2, **window),
+        nn.AvgPool1D(3, **window),
+        nn.GlobalAvgPool1D(keepdims=p.random() < 0.5),
+        nn.GlobalMaxPool1D(keepdims=p.random() < 0.5),
+        nn.LSTM(p.choice([width, 3]), **steps),
+        nn.GRU(p.choice([width, 3]), **steps),
     ]
 
 
@@ -406,6 +422,18 @@ def row_layer(p):
 @maker(9)
 def image_layer(p):
     return _new_layer(p, image_layers, 4)
+
+
+@maker(4)
+def signal_layer(p):
+    return _new_layer(p, signal_layers, 3)
+
+
+@maker(1)
+def resizing(p):
+    way = p.choice([{}, *({"interpolation": "bilinear", "align_corners": c} for c in (0, 1))])
+    fits, width = p.pick(FLOATS, 4).ndim == 4, p.choice([1, 4, 7])
+    return fits and (lambda F, x: F.resize(x, (F.size(x, 2) + 1, width), **way))
 
 
 @maker(4)

@@ -109,6 +109,11 @@ CASES = {
     "squeeze": alike("f", lambda F, x: F.squeeze(x[:, :1, None], (1, 2))),
     "broadcast_to": alike("i", lambda F, x: x + F.broadcast_to(np.arange(19), (3, 19))),
     "pad": named("pad", "i", [(0, 0), (1, 0), (2, 3)]),
+    "resize": (
+        "i",
+        lambda x: F.resize(x[..., None], (6, 38))[..., 0],
+        lambda x: x.repeat(2, 1).repeat(2, 2) * 1.0,
+    ),
     "concat": ("fib", lambda *xs: F.concat(xs, 1), lambda *xs: np.concatenate(xs, 1)),
     "concat flat": ("ib", lambda *xs: F.concat(xs, None), lambda *xs: np.concatenate(xs, None)),
     "stack": alike("bb", lambda F, *xs: F.stack(xs, -1)),

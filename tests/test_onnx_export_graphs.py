@@ -90,6 +90,15 @@ GROUPS = {
             F.pad(v, [(0, 1), (2, length(v)), (0, 0)][: v.ndim]),
         )
     ],
+    "images": lambda x, i, m: [
+        F.resize(v[..., None], (length(x) + 2, 8), interpolation=way)[..., 0]
+        for v in (x, i[..., None])
+        for way in ("nearest", "bilinear")
+    ],
+    "heads": lambda x, i, m: [
+        F.rope(heads := F.reshape(x, (None, None, 2, 2))),
+        F.attention(heads, heads, heads, mask=m, causal=True),
+    ],
     "indices": lambda x, i, m: [
         *[v[index] for v in (x, m) for index in INDICES],
         *[F.take(TABLE, i, 0), F.take(x, i[0], 2), F.take(m, [0, -1], 1), F.take(i, 1, 1)],

@@ -123,32 +123,45 @@ def test_bits_depend_neither_on_threads_nor_on_earlier_batches(case):
         assert_same_arrays(found, expected[i])
 
 
-def test_the_programs_leave_nothing_out():
+OPERATORS = {
+    name: method
+    for name, method in vars(nn.Tensor).items()
+    if callable(method) and name[:2] == "__" and name not in NO_OPERATORS
+}
+
+
+def names_used_by(program):
     F = Ours()
 
     def noted(name, method):
         return lambda *operands: F.used.add(name) or method(*operands)
 
-    operators = {
-        name: noted(name, method)
-        for name, method in vars(nn.Tensor).items()
-        if callable(method) and name[:2] == "__" and name not in NO_OPERATORS
-    }
-    programs = [case_of(seed).program for seed in USUAL_SEEDS]
-    with mock.patch.multiple(nn.Tensor, **operators):
-        for program in programs:
-            extended(program.inputs.values(), program.steps, F)
-    layers = [layer for program in programs for layer in program.model._network.layers.values()]
+    with mock.patch.multiple(nn.Tensor, **{name: noted(name, m) for name, m in OPERATORS.items()}):
+        extended(program.inputs.values(), program.steps, F)
+    layers = program.model._network.layers.values()
     kinds = {kind for layer in layers for kind in type(layer).__mro__}
-    kinds.add(nn.ElementwiseActivationType)  # which is no layer
-    missing = [name for name in nn.layers.__all__ if getattr(nn.layers, name) not in kinds]
-    missing += sorted({*nn.functional.__all__, *operators} - F.used)
-    assert not missing, " ".join(missing)
+    return F.used | {name for name in nn.layers.__all__ if getattr(nn.layers, name) in kinds}
+
+
+def test_the_programs_leave_nothing_out():
+    """What the usual seeds happen to miss is checked in the next program that has it."""
+    missing = {*nn.layers.__all__, *nn.functional.__all__, *OPERATORS}
+    missing.remove("ElementwiseActivationType")  # which is no layer
+    for seed in USUAL_SEEDS:
+        missing -= names_used_by(case_of(seed).program)
+    for seed in range(len(USUAL_SEEDS), 1000):
+        if missing and (found := missing & names_used_by(Program(seed))):
+            test_outputs_and_gradients_agree_with_pytorch(case_of.__wrapped__(seed), nn.isa())
+            missing -= found
+    assert not missing, " ".join(sorted(missing))
 
 
 def test_few_tolerances_are_wide():
-    """Or the comparison would prove nothing."""
-    cases = map(case_of, USUAL_SEEDS)
-    expected = [pair for case in cases for batch in case.trained for pair in batch.values()]
-    wide = [tolerance > 1e-3 * abs(array * 1.0).max(initial=1) for array, tolerance in expected]
-    assert np.mean(wide) < 0.05
+    """Or the comparison would prove nothing. A long program may have many gradients that cancel."""
+
+    def wide_share(case):
+        expected = [pair for batch in case.trained for pair in batch.values()]
+        return np.mean([t > 1e-3 * abs(array * 1.0).max(initial=1) for array, t in expected])
+
+    shares = [wide_share(case_of(seed)) for seed in USUAL_SEEDS]
+    assert np.median(shares) < 0.02 and np.mean(shares) < 0.1

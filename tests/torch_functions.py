@@ -138,6 +138,12 @@ class Theirs:
     def stack(self, arrays, axis):
         return torch.stack(promoted(arrays), axis)
 
+    def resize(self, x, size, interpolation="nearest", align_corners=False):
+        y = torch.nn.functional.interpolate(
+            x.movedim(-1, 1).contiguous(), size, None, interpolation, align_corners or None
+        )
+        return y.movedim(1, -1)
+
     def astype(self, x, dtype):
         return x.to(DTYPES[dtype])
 

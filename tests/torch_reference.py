@@ -72,7 +72,40 @@ def pooled(layer, x):
     return y / F.avg_pool2d(F.pad(torch.ones_like(x), border), **window)
 
 
+def along_signal(layer, x, p):
+    """As the layer's twin for images of one row."""
+    padding, settings = layer.padding, layer.get_config()
+    if padding == "causal":
+        padding = ((layer.kernel_size - 1) * layer.dilation, 0)
+    settings["padding"] = padding if padding == "same" else (0, padding)
+    for key in {"kernel_size", "size", "stride", "dilation"} & settings.keys():
+        settings[key] = (1, settings[key])
+    twin = getattr(nn, type(layer).__name__.replace("1D", "2D"))(**settings)
+    return channels_first(twin, x[:, :, None], {key: p[key][None] for key in p}, False)[:, :, 0]
+
+
+def recurrent(layer, x, p, mask=None):
+    """Each row's real steps go through PyTorch's own layer."""
+    peer = getattr(torch.nn, type(layer).__name__)(
+        x.shape[-1], layer.units, bidirectional=layer.bidirectional, dtype=torch.float64
+    )
+    names = [name for name, _ in peer.named_parameters()]
+    weights = {name: p[name.replace("_l0", "")].t() for name in names}
+    width = layer.units * (1 + layer.bidirectional)
+    y = x.new_zeros((*x.shape[: 1 + layer.return_sequences], width))
+    for row, real in enumerate(torch.ones(x.shape[:2], dtype=bool) if mask is None else mask != 0):
+        if real.any():
+            steps, final = torch.func.functional_call(peer, weights, x[row, real])
+            if layer.return_sequences:
+                y[row, real] = steps
+            else:
+                y[row] = (final[0] if isinstance(layer, nn.LSTM) else final).reshape(-1)
+    return y
+
+
 def channels_first(layer, x, p, training):
+    if isinstance(layer, (nn.Conv1D, nn.MaxPool1D, nn.AvgPool1D)):
+        return along_signal(layer, x, p)
     if isinstance(layer, nn.Conv2DTranspose):
         return transposed(layer, x, p["weight"].permute(3, 2, 0, 1).contiguous())
     if isinstance(layer, (nn.Conv2D, nn.DepthwiseConv2D)):
@@ -99,8 +132,13 @@ def channels_first(layer, x, p, training):
         return F.prelu(x, p["weight"])
     if isinstance(layer, nn.Pad):
         return F.pad(x, (*layer.padding[1], *layer.padding[0]))
-    if isinstance(layer, nn.GlobalAvgPool2D):
-        return x.mean((2, 3), keepdim=layer.keepdims)
+    if isinstance(layer, (nn.GlobalAvgPool1D, nn.GlobalAvgPool2D)):
+        return x.mean(tuple(range(2, x.ndim)), keepdim=layer.keepdims)
+    if isinstance(layer, (nn.GlobalMaxPool1D, nn.GlobalMaxPool2D)):
+        y = F.adaptive_max_pool1d(flat, 1)
+        return y.reshape(*x.shape[:2], *[1] * (x.ndim - 2) * layer.keepdims)
+    if isinstance(layer, nn.UpSampling2D):
+        return F.interpolate(x, None, layer.size, layer.interpolation)
     return pooled(layer, x)
 
 
@@ -108,6 +146,8 @@ def before_activation(layer, xs, p, training):
     x = xs[0]
     if type(layer) in ARITHMETIC:
         return ARITHMETIC[type(layer)](*xs)
+    if isinstance(layer, (nn.LSTM, nn.GRU)):
+        return recurrent(layer, x, p, *xs[1:])
     simple = {
         nn.Activation: lambda: x,
         nn.Dropout: lambda: x,  # for rate 0 and outside training

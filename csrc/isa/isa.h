@@ -21,7 +21,9 @@
   X(optimizer)         \
   X(pooling)           \
   X(random)            \
+  X(recurrent)         \
   X(reduce)            \
+  X(resize)            \
   X(rows)              \
   X(winograd)
 

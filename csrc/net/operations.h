@@ -22,6 +22,10 @@
   X(max_pool_grad)           \
   X(average_pool)            \
   X(average_pool_grad)       \
+  X(resize)                  \
+  X(resize_grad)             \
+  X(recurrent)               \
+  X(recurrent_grad)          \
   X(norm_moments)            \
   X(norm_statistics)         \
   X(normalize)               \

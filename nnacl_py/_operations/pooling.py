@@ -4,13 +4,14 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from .._graph.node import Gradients, Node, Op
-from .._graph.sizes import Dim, Sizes, larger, smaller
+from .._graph.sizes import Dim, Sizes, larger, smaller, volume
 from .._graph.tensor import INT, Tensor, Type
 from .activation import NO_CLAMP, Clamp, Clamping
+from .shaping import reshape
 from .window import Axis, check_window_fits
 
 
-def _window_count(axis: Axis, ceil_mode: bool) -> Dim:
+def window_count(axis: Axis, ceil_mode: bool) -> Dim:
     if not ceil_mode:
         return axis.count
     # As in PyTorch, a window that overhangs counts only if it starts on the input.
@@ -26,7 +27,7 @@ class Windows(NamedTuple):
 
     @classmethod
     def over(cls, sizes: Sizes, axes: Sequence[Axis], ceil_mode: bool) -> "Windows":
-        counts = [_window_count(axis, ceil_mode) for axis in axes]
+        counts = [window_count(axis, ceil_mode) for axis in axes]
         if any(count < 1 for count in counts):
             check_window_fits(axes)
         for axis, count in zip(axes, counts):
@@ -85,3 +86,12 @@ class AveragePool(_Pool):
 class AveragePoolGrad(MaxPoolGrad):
     count_padding: bool
     kernel = "average_pool_grad"
+
+
+def global_max(x: Tensor) -> Tensor:
+    """Over all axes between the first and the last, which stay, with size 1."""
+    rows, *inner, channels = x._sizes
+    row = reshape(x, (rows, 1, length := volume(inner), channels))
+    axes = (Axis(1, 1, 1, 1, 0, 0), Axis(length, length, length, 1, 0, 0))
+    y = MaxPool(Windows(row._sizes, (rows, 1, 1, channels), axes))(x=row)
+    return reshape(y, (rows, *[1] * len(inner), channels))

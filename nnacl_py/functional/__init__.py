@@ -51,6 +51,7 @@ from ._elementwise import (
 )
 from ._indexing import take
 from ._reductions import log_softmax, matmul, max, mean, min, softmax, sum
+from ._resizing import resize
 from ._shaping import (
     arange,
     asarray,
@@ -115,6 +116,7 @@ __all__ = [
     "relu",
     "relu6",
     "reshape",
+    "resize",
     "rope",
     "sigmoid",
     "silu",

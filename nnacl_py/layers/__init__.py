@@ -12,18 +12,34 @@ from ._arithmetic import Add, Divide, Multiply, Subtract
 from ._attention import MultiHeadAttention
 from ._base import TrainableFunction
 from ._composed import Layer
+from ._conv1d import Conv1D
 from ._convolution import Conv2D, Conv2DTranspose, Dense, DepthwiseConv2D
 from ._embedding import Embedding
 from ._normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
-from ._pooling import AvgPool2D, GlobalAvgPool2D, MaxPool2D, Mean
-from ._shaping import Concatenate, Flatten, Pad, Reshape
+from ._pooling import (
+    AvgPool1D,
+    AvgPool2D,
+    GlobalAvgPool1D,
+    GlobalAvgPool2D,
+    GlobalMaxPool1D,
+    GlobalMaxPool2D,
+    MaxPool1D,
+    MaxPool2D,
+    Mean,
+)
+from ._recurrent import GRU, LSTM
+from ._shaping import Concatenate, Flatten, Pad, Reshape, UpSampling2D
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "Activation",
     "Add",
+    "AvgPool1D",
     "AvgPool2D",
     "BatchNorm",
     "Concatenate",
+    "Conv1D",
     "Conv2D",
     "Conv2DTranspose",
     "Dense",
@@ -34,10 +50,14 @@ __all__ = [
     "ElementwiseActivationType",
     "Embedding",
     "Flatten",
+    "GlobalAvgPool1D",
     "GlobalAvgPool2D",
+    "GlobalMaxPool1D",
+    "GlobalMaxPool2D",
     "GroupNorm",
     "Layer",
     "LayerNorm",
+    "MaxPool1D",
     "MaxPool2D",
     "Mean",
     "MultiHeadAttention",
@@ -49,4 +69,5 @@ __all__ = [
     "Softmax",
     "Subtract",
     "TrainableFunction",
+    "UpSampling2D",
 ]

@@ -16,24 +16,48 @@ class Arithmetic(BuiltinLayer):
 
 
 class Add(Arithmetic):
-    """``a + b``."""
+    """``a + b``, of a list of two inputs, which broadcast.
+
+    Examples
+    --------
+    >>> Add()([Input((8,)), Input((8,))]).shape
+    (None, 8)
+    """
 
     _kind = "add"
 
 
 class Subtract(Arithmetic):
-    """``a - b``."""
+    """``a - b``, of a list of two inputs, which broadcast.
+
+    Examples
+    --------
+    >>> Subtract()([Input((8,)), Input((8,))]).shape
+    (None, 8)
+    """
 
     _kind = "subtract"
 
 
 class Multiply(Arithmetic):
-    """``a * b``."""
+    """``a * b``, of a list of two inputs, which broadcast.
+
+    Examples
+    --------
+    >>> Multiply()([Input((8,)), Input((1,))]).shape
+    (None, 8)
+    """
 
     _kind = "multiply"
 
 
 class Divide(Arithmetic):
-    """``a / b``."""
+    """``a / b``, of a list of two inputs, which broadcast.
+
+    Examples
+    --------
+    >>> Divide()([Input((8,)), Input((1,))]).shape
+    (None, 8)
+    """
 
     _kind = "divide"

@@ -54,7 +54,8 @@ class BuiltinLayer(CompiledLayer):
     def _expand(self, site: Site, inputs: Sequence[Tensor], listed: bool) -> Tensor:
         fewest, most = self._inputs
         if not fewest <= len(inputs) <= most or (listed and most == 1):
-            several = f"a list of {fewest}{'' if most == fewest else ' or more'} inputs"
+            others = "" if most == fewest else " or more" if most == math.inf else f" or {most}"
+            several = f"a list of {fewest}{others} inputs"
             raise ValueError(f"{type(self).__name__} takes {'one input' if most == 1 else several}")
         if not (self._takes_any_type or inputs[0].dtype == FLOAT):
             raise TypeError(
@@ -72,7 +73,7 @@ class BuiltinLayer(CompiledLayer):
 
     def _arrays(self, shape: Sizes) -> Arrays:
         """Until the layer is built, and where its arrays do not suit, stand-ins give the shapes."""
-        shapes = self._needed_shapes(shape) if self._inputs[1] == 1 else {}
+        shapes = self._needed_shapes(shape)
         if shapes and not self._built:
             self._weight_shapes = {k: d.shape for k, d in self._declare(shape).items() if d.trained}
             self._shape_to_build = tuple(n if is_fixed([n]) else None for n in shape)
@@ -112,9 +113,8 @@ class BuiltinLayer(CompiledLayer):
         )
 
     def _declared(self, input_shape: Any) -> dict[str, Declared]:
-        if isinstance(input_shape, list):
-            return {}
-        return self._declare(tuple(Size() if size is None else size for size in input_shape))
+        shape = _first(input_shape)
+        return self._declare(tuple(Size() if size is None else size for size in shape))
 
     def _needed_shapes(self, input_shape: Any) -> dict[str, Shape]:
         shapes = {name: declared.shape for name, declared in self._declared(input_shape).items()}
@@ -138,6 +138,12 @@ class BuiltinLayer(CompiledLayer):
             name: aligned_copy(values[name]) for name, d in declared.items() if not d.trained
         }
         self._parameters, self._built = parameters, True
+        self._shape_to_build = _first(self._shape_to_build)
+
+
+def _first(input_shape: Any) -> Any:
+    """Of several inputs, the first settles the weights."""
+    return input_shape[0] if isinstance(input_shape, list) else input_shape
 
 
 @functools.cache

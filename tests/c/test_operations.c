@@ -17,6 +17,8 @@
 #define POOL                                                                           \
   " batch=r channels=c in_h=3 in_w=4 out_h=2 out_w=3 window_h=3 window_w=2 stride_h=2" \
   " stride_w=2 pad_top=1 pad_bottom=1 pad_left=1 pad_right=1 "
+#define RESIZED " batch=r channels=c in_h=3 in_w=7 out_h=5 out_w=2 bilinear=f align_corners=0 "
+#define SCAN(cell) " cell=" cell " batch=r length=2 units=c reverse=f "
 #define BATCH_NORM " samples=1 rows=2*r channels=c groups=c "
 #define GROUP_NORM " samples=2 rows=r channels=c groups=1 "
 #define EMPTY_NORM " samples=1 rows=0 channels=c groups=c "
@@ -24,14 +26,14 @@
 #define STREAM " position=1 seed=1:2 step=1:1 first_row=1:f "
 #define DRAWS STREAM "rows=r columns=c y=r*c "
 // Two heads that share their keys, in two sequences.
-#define GROUPED_HEADS                                                                     \
-  STREAM                                                                                  \
-      "batch=2 queries=r keys=7 heads=2 kv_heads=1 size=c value_size=3 causal=f packed=0" \
-      " tokens=0 scale=0.01 dropout=0.25 mask=14:<2 q=4*r*c k=14*c v=42 y=12*r log_totals=4*r "
-#define PACKED_HEAD                                                                             \
-  STREAM                                                                                        \
-      "batch=1 queries=c+90 keys=c+90 heads=1 kv_heads=1 size=2 value_size=c causal=f packed=1" \
-      " tokens=c+90 scale=0.01 dropout=0 mask=c+90:1 q=2*c+180 k=2*c+180 v=c*c+90*c y=c*c+90*c "
+#define GROUPED_HEADS                                                                 \
+  STREAM                                                                              \
+  "batch=2 queries=r keys=7 heads=2 kv_heads=1 size=c value_size=3 causal=f packed=0" \
+  " tokens=0 scale=0.01 dropout=0.25 mask=14:<2 q=4*r*c k=14*c v=42 y=12*r log_totals=4*r "
+#define PACKED_HEAD                                                                         \
+  STREAM                                                                                    \
+  "batch=1 queries=c+90 keys=c+90 heads=1 kv_heads=1 size=2 value_size=c causal=f packed=1" \
+  " tokens=c+90 scale=0.01 dropout=0 mask=c+90:1 q=2*c+180 k=2*c+180 v=c*c+90*c y=c*c+90*c "
 #define HEAD " rows=r classes=c width=3 transposed=f smoothing=0 scale=1 x=3*r weight=3*c value=1 "
 
 // cases.h has the notation.
@@ -73,6 +75,21 @@ static const char *const CASES[] = {
     "max_pool_grad" POOL "dy=6*r*c winners=6*r*c:<7 dx=12*r*c",
     "average_pool" POOL "count_padding=f x=12*r*c y=6*r*c",
     "average_pool_grad" POOL "count_padding=f dy=6*r*c dx=12*r*c",
+
+    "resize" RESIZED "x=21*r*c y=10*r*c",
+    "resize" RESIZED "in_h=1 out_w=1 bilinear=1 align_corners=1 x=7*r*c y=5*r*c",
+    "resize_grad" RESIZED "dy=10*r*c dx=21*r*c",
+    "resize_grad" RESIZED "bilinear=1 align_corners=1 dy=10*r*c dx=21*r*c",
+
+    "recurrent" SCAN("lstm") "every_step=1 mask=2*r:<2 weight=4*c*c projected=8*r*c y=2*r*c"
+    " gates=8*r*c inner=2*r*c previous=2*r*c",
+    "recurrent" SCAN("gru") "every_step=0 weight=3*c*c bias=3*c projected=6*r*c y=r*c",
+    "recurrent_grad" SCAN("lstm") "every_step=0 weight=4*c*c dy=r*c gates=8*r*c:0.5 inner=2*r*c"
+    " previous=2*r*c dprojected=8*r*c",
+    "recurrent_grad" SCAN("gru") "every_step=1 mask=2*r:<2 weight=3*c*c dy=2*r*c gates=6*r*c:0.5"
+    " inner=2*r*c previous=2*r*c dprojected=6*r*c drecurrent=6*r*c",
+    // The threads share each step of this one.
+    "recurrent" SCAN("gru") "batch=1 units=290 every_step=0 weight=252300:0.01 projected=1740 y=290",
 
     "norm_moments" BATCH_NORM "x=2*r*c moments=3*c",
     "norm_moments" GROUP_NORM "x=2*r*c moments=6*c",

@@ -132,6 +132,8 @@ class Ports:
             return False
         if y.rank == 4 and self._layout:
             return True
+        if y.rank == 3 and self._survey.producer == "nnacl_py":
+            return False
         lies_so = y.lies((0, *range(2, y.rank), 1))
         if self._survey.is_plain and not _moves_values(y.tensor):
             if lies_so and 4 in (y.rank, y.tensor.ndim):

@@ -100,8 +100,9 @@ class Builder(Nodes):
         return self.node("Reshape", x, self.sizes.vector(new), allowzero=1)
 
     def pad_images(self, x: str, pads: Sequence[Dim], *fill: str) -> str:
-        """Of NCHW images. ``pads`` are top, left, bottom and right."""
-        return self.node("Pad", x, self.sizes.vector([0, 0, *pads[:2], 0, 0, *pads[2:]]), *fill)
+        """Of images or signals with channels first. ``pads`` has those before, then those after."""
+        before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+        return self.node("Pad", x, self.sizes.vector([0, 0, *before, 0, 0, *after]), *fill)
 
     def filled(self, sizes: Sizes, value: float) -> str:
         return self.node("Expand", self.constant(value), self.sizes.vector(sizes))

@@ -7,8 +7,11 @@ from ... import layers
 from ..._base.arrays import Array
 from ..._graph.sizes import Sizes, volume
 from ..._operations.activation import BY_NAME
+from ...layers._pooling import GlobalMaxPool, GlobalPool
+from ...layers._recurrent import Recurrent
 from .activations import write_activation
 from .builder import Builder, Value
+from .recurrent import write_recurrent
 from .windows import write_convolution, write_pool, write_transposed_convolution
 
 
@@ -40,7 +43,7 @@ def _mean(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
 
 
 def _global_pool(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
-    y = b.node("GlobalAveragePool", x.name)
+    y = b.node("GlobalMaxPool" if isinstance(layer, GlobalMaxPool) else "GlobalAveragePool", x.name)
     return y if layer.keepdims else b.node("Flatten", y)
 
 
@@ -62,13 +65,14 @@ def _dropout(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
 
 
 class LayerWriter(NamedTuple):
-    write: Callable[[Builder, Any, Value, Sizes], str]
+    write: Callable[..., str]  # takes what a call of this does
     channels_first: bool | None  # None for either
     weight_order: tuple[int, ...] | None = None  # our axis for each of the file's
 
-    def __call__(self, b: Builder, layer: Any, x: Value, sizes: Sizes) -> Value:
+    def __call__(self, b: Builder, layer: Any, x: Value, sizes: Sizes, *others: Value) -> Value:
         first = x.channels_first if self.channels_first is None else self.channels_first
-        y = self.write(b, layer, x._replace(name=b.read(x, first), channels_first=first), sizes)
+        x = x._replace(name=b.read(x, first), channels_first=first)
+        y = self.write(b, layer, x, sizes, *others)
         if activation := getattr(layer, "activation", None):
             y = write_activation(b, y, BY_NAME[activation])
         return Value(y, sizes, x.dtype, first)
@@ -76,15 +80,19 @@ class LayerWriter(NamedTuple):
 
 _OIHW = (3, 2, 0, 1)
 _WRITERS: dict[type, LayerWriter] = {
+    GlobalPool: LayerWriter(_global_pool, True),
+    Recurrent: LayerWriter(write_recurrent, False),
+    layers.AvgPool1D: LayerWriter(write_pool, True),
     layers.AvgPool2D: LayerWriter(write_pool, True),
     layers.BatchNorm: LayerWriter(_batch_norm, True),
+    layers.Conv1D: LayerWriter(write_convolution, True, (2, 1, 0)),
     layers.Conv2D: LayerWriter(write_convolution, True, _OIHW),
     layers.Conv2DTranspose: LayerWriter(write_transposed_convolution, True, _OIHW),
     layers.DepthwiseConv2D: LayerWriter(write_convolution, True, _OIHW),
     layers.Dropout: LayerWriter(_dropout, None),
     layers.Flatten: LayerWriter(_reshape, False),
-    layers.GlobalAvgPool2D: LayerWriter(_global_pool, True),
     layers.GroupNorm: LayerWriter(_group_norm, True),
+    layers.MaxPool1D: LayerWriter(write_pool, True),
     layers.MaxPool2D: LayerWriter(write_pool, True),
     layers.Mean: LayerWriter(_mean, False),
     layers.PReLU: LayerWriter(_prelu, None),

@@ -15,10 +15,12 @@ from ..._operations import (
     rows,
     shaping,
 )
+from ..._operations.resizing import Resize
 from ..._operations.summing import Broadcast, Reduce
 from .activations import write_activation
 from .attention import write_attention, write_rms_norm, write_rope
 from .builder import Builder, Value
+from .resizing import write_resize
 
 _BINARY = {
     "add": "Add",
@@ -197,4 +199,5 @@ OPERATION_WRITERS: dict[type, Callable[[Builder, Any, Inputs, Type], Value]] = {
     shaping.Slice: _slice,
     Broadcast: _broadcast,
     Reduce: _reduce,
+    Resize: write_resize,
 }

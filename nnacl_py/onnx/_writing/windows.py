@@ -6,33 +6,45 @@ from typing import Any
 
 from ... import layers
 from ..._graph.sizes import Dim, Sizes, is_fixed, larger
+from ..._operations.signals import signal_axes
 from ..._operations.window import Axis, window_axes
 from .builder import Builder, Value
+
+MAX_POOLS = (layers.MaxPool1D, layers.MaxPool2D)
 
 
 def _pads(axes: Sequence[Axis]) -> list[Dim]:
     return [axis.before for axis in axes] + [axis.after for axis in axes]
 
 
+def _each(setting: Any) -> Sequence[int]:
+    """For each axis of a signal or an image."""
+    return [setting] if isinstance(setting, int) else setting
+
+
+def _axes(layer: Any, sizes: Sizes, kernel: Any) -> list[Axis]:
+    if len(sizes) == 3:
+        dilation = getattr(layer, "dilation", 1)
+        return signal_axes(sizes, kernel, layer.stride, dilation, layer.padding)[1:]
+    dilation = getattr(layer, "dilation", (1, 1))
+    return window_axes(sizes, kernel, layer.stride, dilation, layer.padding)
+
+
 def _convolve(b: Builder, operator: str, layer: Any, x: str, **attributes: Any) -> str:
-    window = {"kernel_shape": layer.kernel_size, "strides": layer.stride}
+    window = {"kernel_shape": _each(layer.kernel_size), "strides": _each(layer.stride)}
     weights = map(b.weight, layer.params.values())
-    return b.node(operator, x, *weights, dilations=layer.dilation, **window, **attributes)
+    return b.node(operator, x, *weights, dilations=_each(layer.dilation), **window, **attributes)
 
 
 def write_convolution(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
-    pads = _pads(
-        window_axes(x.sizes, layer.kernel_size, layer.stride, layer.dilation, layer.padding)
-    )
-    name, pads = (x.name, pads) if is_fixed(pads) else (b.pad_images(x.name, pads), [0] * 4)
+    pads = _pads(_axes(layer, x.sizes, layer.kernel_size))
+    name, pads = (x.name, pads) if is_fixed(pads) else (b.pad_images(x.name, pads), [0] * len(pads))
     return _convolve(b, "Conv", layer, name, pads=pads, group=getattr(layer, "groups", x.sizes[-1]))
 
 
 def write_transposed_convolution(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
     # With "same", every input is padded as one of a single pixel is.
-    axes = window_axes(
-        (1, *layer.stride, 1), layer.kernel_size, layer.stride, layer.dilation, layer.padding
-    )
+    axes = _axes(layer, (1, *layer.stride, 1), layer.kernel_size)
     extra = layer.output_padding
     if layer.padding == "same":
         extra = [axis.stride + axis.before + axis.after - axis.reach for axis in axes]
@@ -40,22 +52,22 @@ def write_transposed_convolution(b: Builder, layer: Any, x: Value, sizes: Sizes)
 
 
 def _pool(b: Builder, layer: Any, x: str, pads: Sequence[int], counts_padding: bool = False) -> str:
-    window = {"kernel_shape": layer.size, "strides": layer.stride, "pads": pads}
-    if isinstance(layer, layers.MaxPool2D):
+    window = {"kernel_shape": _each(layer.size), "strides": _each(layer.stride), "pads": pads}
+    if isinstance(layer, MAX_POOLS):
         return b.node("MaxPool", x, **window)
     return b.node("AveragePool", x, count_include_pad=int(counts_padding), **window)
 
 
 def write_pool(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
     """Spells ceil_mode out as padding, since runtimes disagree about it."""
-    given = window_axes(x.sizes, layer.size, layer.stride, (1, 1), layer.padding)
+    given = _axes(layer, x.sizes, layer.size)
     counts_padding = getattr(layer, "count_include_pad", False)
     # With as much padding at the end as the last window covers.
     needed = [
         axis._replace(
             after=larger((count - 1) * axis.stride + axis.kernel - axis.size - axis.before, 0)
         )
-        for axis, count in zip(given, sizes[1:3])
+        for axis, count in zip(given, sizes[1:-1])
     ]
     if not is_fixed(_pads(needed)):
         if layer.ceil_mode or not is_fixed(_pads(given)):
@@ -67,7 +79,9 @@ def write_pool(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
         name = b.pad_images(x.name, _pads(given))
         # A clamp that changes nothing keeps runtimes from merging this padding into the pool's.
         name = b.node("Clip", name, b.constant(-math.inf), b.constant(math.inf))
-        return _pool(b, layer, name, [0, 0, *[max(n.after - g.after, 0) for g, n in pairs]])
+        return _pool(
+            b, layer, name, [0] * len(pairs) + [max(n.after - g.after, 0) for g, n in pairs]
+        )
     return _pool(b, layer, x.name, _pads(needed), counts_padding)
 
 
@@ -75,13 +89,13 @@ def _pool_with_free_padding(
     b: Builder, layer: Any, x: Value, given: Sequence[Axis], needed: Sequence[Axis]
 ) -> str:
     def pooled(images: str, pads: Sequence[Dim], *fill: str) -> str:
-        return _pool(b, layer, b.pad_images(images, pads, *fill), [0] * 4)
+        return _pool(b, layer, b.pad_images(images, pads, *fill), [0] * len(pads))
 
     pads = _pads(needed)
-    if isinstance(layer, layers.MaxPool2D):
+    if isinstance(layer, MAX_POOLS):
         return pooled(x.name, pads, b.constant(-math.inf))
     means, counted = pooled(x.name, pads), [axis.size for axis in given]
     if layer.count_include_pad:
         counted = [axis.size + axis.before + axis.after for axis in given]
-        pads = [0, 0, *[larger(n.after - g.after, 0) for g, n in zip(given, needed)]]
+        pads = [0] * len(given) + [larger(n.after - g.after, 0) for g, n in zip(given, needed)]
     return b.node("Div", means, pooled(b.filled((1, 1, *counted), 1), pads))

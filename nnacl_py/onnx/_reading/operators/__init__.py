@@ -12,6 +12,7 @@ from . import (
     indexing,
     norms,
     products,
+    recurrent,
     reductions,
     resizing,
     shapes,
@@ -34,6 +35,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **attention.OPERATORS,
     **norms.OPERATORS,
     **products.OPERATORS,
+    **recurrent.OPERATORS,
     **resizing.OPERATORS,
     **windows.OPERATORS,
 }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .... import functional as F
-from ...._graph.sizes import Dim, is_fixed, larger, volume
+from ...._graph.sizes import Dim, differ, is_fixed, larger, volume
 from ...._graph.tensor import Tensor
 from ..node import Node
 from ..values import (
@@ -109,6 +109,21 @@ def gather_nd(node: Node, x: Value, indices: Value) -> Value:
     return _picked(node, x, [*(_grid(node, sizes, axis) for axis in range(shared)), *columns])
 
 
+def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    """Compares each index with each place along the axis. Of several for one, the last wins."""
+    require(node.get("reduction", "none") == "none", "with a reduction")
+    node.works_along(x, axis := node.axis(x, 0))
+    x, indices = as_tensor(x), as_tensor(indices)
+    size, count = x._sizes[axis], indices._sizes[axis]
+    others = [(*t._sizes[:axis], *t._sizes[axis + 1 :]) for t in (x, indices)]
+    require(not differ(*others), "into a part of the other axes")
+    places = F.expand_dims(F.take(F.arange(size), indices, 0), axis)
+    hits = F.equal(places, F.reshape(F.arange(size), along(axis, places.ndim)))
+    turns = F.reshape(F.arange(count), along(axis + 1, places.ndim))
+    last = F.max(F.where(hits, turns, -1), axis + 1)
+    return F.where(last < 0, x, gather_elements(node, node.operand(2), last))
+
+
 def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
     count, (off, on) = int(constant(depth, "a depth").item()), numbers(values, "values")
     places = F.astype(as_tensor(indices), "int32")
@@ -171,6 +186,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "GatherND": gather_nd,
     "OneHot": one_hot,
     "Pad": pad,
+    "ScatterElements": scatter_elements,
     "Slice": sliced,
     "Split": split,
     "Trilu": triangle,
