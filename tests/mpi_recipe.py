@@ -35,3 +35,21 @@ resumed.fit(*data, 99, **settings)
 assert resumed.trainer.history == whole.trainer.history
 for state in MPI.COMM_WORLD.allgather(resumed.trainer.model.state_dict()):
     assert_same_arrays(state, whole.trainer.model.state_dict())
+
+
+def tagger():
+    model = nn.Sequential([nn.Dense(3)], (6, 6, 2))
+    return nn.Trainer(model, nn.SoftmaxCrossEntropy(ignore_index=-100), nn.SGD(0.1))
+
+
+labels = (x[:8, ..., 0] > 1).astype(int)
+labels[:4, 1:] = labels[6] = -100  # the first rank has few tokens that count
+alone, parallel = tagger(), DataParallel(tagger())
+for rows in (
+    slice(4 * parallel.rank, 4 * parallel.rank + 4),
+    slice(*[(0, 7), (7, 8)][parallel.rank]),
+):
+    assert_close(parallel.step(x[rows], labels[rows]), alone.step(x[:8], labels))
+assert_close(parallel.fit(x[:8], labels, 1, 4)["loss"], alone.fit(x[:8], labels, 1, 4)["loss"])
+for key, array in alone.model.params.items():
+    assert_close(parallel.trainer.model.params[key], array, name=key)

@@ -163,6 +163,19 @@ def test_features_are_computed_once_as_far_as_they_cannot_vary(head, passes):
     assert passes == [(40, *row), (10, *row)]
 
 
+@pytest.mark.parametrize("dropout", [0, 0.5])
+def test_frozen_attention_runs_once_unless_it_drops(dropout, passes, rng):
+    def make():
+        frozen = [nn.Embedding(50, 8), nn.MultiHeadAttention(2, dropout=dropout), nn.Mean(1)]
+        for layer in frozen:
+            layer.trainable = False
+        model = nn.Sequential([*frozen, nn.Dense(3)], (None,), dtype="int32")
+        return nn.Trainer(model, optimizer=nn.SGD(0.1))
+
+    assert_trains_as_without_features(make, rng.integers(50, size=(40, 5)), small_data()[1])
+    assert passes == ([] if dropout else [(40, 8), (10, 8)])
+
+
 def test_images_of_free_size_have_features_too(passes):
     assert_trains_as_without_features(lambda: tuner(shape=(None, None, 2)), *small_data())
     assert passes == [(40, 8), (10, 8)]

@@ -73,6 +73,7 @@ def test_only_training_sees_augmented_images():
     history = trainer.fit(augmented, y, validation=(augmented, y), progress=False)
     assert trainer.evaluate(augmented, y) == trainer.evaluate(x, y)
     assert history["val_loss"] == [trainer.evaluate(x, y, 32)["loss"]]
+    assert np.array_equal(trainer.model.predict(augmented), trainer.model.predict(x))
     assert str(trainer.report(augmented, y)) == str(trainer.report(x, y))
 
 
@@ -143,6 +144,21 @@ def test_a_data_sets_own_order_survives_resuming_with_another_batch_size(tmp_pat
     x.batches.clear()
     nn.Trainer.load(tmp_path / "run").fit(x, y, batch_size=4, progress=False)
     assert sorted(np.concatenate([*trained, *x.batches[1:]])) == list(range(40))
+
+
+def test_an_epochs_loss_is_the_mean_over_the_tokens_that_count(rng, tmp_path):
+    x, y = rng.standard_normal((12, 5, 4)), rng.integers(3, size=(12, 5))
+    y[:4, 1:] = y[4:8] = -100
+    loss = nn.SoftmaxCrossEntropy(ignore_index=-100, class_weights=[1, 2, 5])
+    trainer = Interrupting(nn.Sequential([nn.Dense(3)], (None, 4)), loss, nn.SGD(0), accumulate=2)
+    trainer.stop_at, settings = 1, {"batch_size": 4, "shuffle": False, "progress": False}
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(x, y, **settings)
+    trainer.save(tmp_path / "run")
+    history = nn.Trainer.load(tmp_path / "run").fit(x, y, **settings)
+    logits, labels = trainer.model.predict(x).astype(float)[y >= 0], y[y >= 0]
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(len(labels)), labels]
+    assert_close(history["loss"], [np.average(losses, weights=np.array([1, 2, 5])[labels])])
 
 
 def overfitting(kind=nn.Trainer):

@@ -54,6 +54,21 @@ def test_labels_of_pixels(kind, rng):
     assert np.array_equal(report.confusion, confusion(y, logits.argmax(-1), 3))
 
 
+@pytest.mark.parametrize("ignored", [-100, 255, 0, "by a loss of one's own"])
+def test_ignored_labels_are_left_out(ignored, rng):
+    loss = nn.GraphLoss(lambda outputs, y: F.mean(outputs))
+    if isinstance(ignored, int):
+        loss = nn.SoftmaxCrossEntropy(ignore_index=ignored)
+    logits, y = rng.standard_normal((6, 7, 3)), rng.integers(1, 3, size=(6, 7))
+    counts = rng.random(y.shape) < 0.6
+    counts[:2] = False  # a whole batch
+    y[~counts] = getattr(loss, "ignore_index", -100)
+    trainer = echo((None, 3), loss)
+    report = trainer.report(logits, y, 2)
+    assert np.array_equal(report.confusion, confusion(y[counts], logits.argmax(-1)[counts], 3))
+    assert report.accuracy == pytest.approx(trainer.evaluate(logits, y)["accuracy"])
+
+
 def test_yes_or_no(rng):
     logits, y = rng.standard_normal((50, 3)), rng.integers(2, size=(50, 3))
     matrices = [confusion(y[:, i], (logits[:, i] > 0) * 1, 2) for i in range(3)]

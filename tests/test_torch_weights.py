@@ -1,4 +1,4 @@
-"""load_torch_weights gives PyTorch's outputs, or says that it cannot."""
+"""load_torch_weights gives PyTorch's outputs, or says that it cannot; and its inverse."""
 
 import numpy as np
 import pytest
@@ -51,6 +51,13 @@ class Pair:
 
     def model(self, y):
         return nn.Model(self.x[0], y[0])
+
+
+def assert_gives_back(model, twin, **settings):
+    found, expected = model.torch_weights(**settings), twin.state_dict()
+    assert sorted(found) == sorted(expected)
+    for key, tensor in expected.items():
+        assert found[key].flags.c_contiguous and np.array_equal(found[key], tensor.float()), key
 
 
 def flatten(x):
@@ -164,6 +171,7 @@ def test_the_order_of_features_is_followed(network):
     model = pair.model(y := network(pair))
     assert model.load_torch_weights(pair.modules.state_dict()) == []
     assert_close(model.predict(X), y[1].movedim(1, -1).detach())
+    assert_gives_back(model, pair.modules)
 
 
 @pytest.mark.parametrize("culprit", LOST)
@@ -175,6 +183,8 @@ def test_an_order_that_cannot_be_followed_is_an_error(culprit):
         with pytest.raises(ValueError, match=f"cannot be followed through {culprit.split()[0]}:"):
             model.load_torch_weights(pair.modules.state_dict(), strict)
     assert_same_arrays(model.state_dict(), before)
+    with pytest.raises(ValueError, match="cannot be followed"):
+        model.torch_weights()
 
 
 def test_what_follows_the_loaded_layers_may_have_any_order():
@@ -233,3 +243,59 @@ def test_the_prefixes_of_wrappers_are_dropped(ours, theirs, tmp_path):
         model = classifier(ours)[0]
         assert model.load_torch_weights(weights) == []
         assert_close(model.predict(X), network.double()(NCHW).detach())
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["resnet20", *(pytest.param(n, marks=pytest.mark.slow) for n in ("resnet18", "mobilenet_v2"))],
+)
+def test_a_network_tuned_here_loads_into_its_twin(name, tmp_path, rng):
+    from benchmarks.torch_networks import network
+
+    x, model = rng.standard_normal((8, 32, 32, 3)), getattr(nn.models, name)((32, 32, 3), 4)
+    nn.Trainer(model, optimizer=nn.SGD(1e-3)).step(x, np.arange(8) % 4)
+    model.save_torch_weights(tmp_path / "tuned")
+    twin = network(name, (32, 32, 3), 4).eval()
+    twin.load_state_dict(import_peer("safetensors.torch").load_file(tmp_path / "tuned"))
+    assert_close(model.predict(x), twin(torch.tensor(x).float().permute(0, 3, 1, 2)).detach(), 1e-4)
+
+
+def test_the_weights_for_pytorch_are_copies():
+    model = classifier()[0]
+    before = model.state_dict()
+    for array in model.torch_weights().values():
+        array[...] = 7
+    assert_same_arrays(model.state_dict(), before)
+
+
+def randomized(**modules):
+    torch.manual_seed(0)
+    twin = torch.nn.ModuleDict(modules).double().eval()
+    for parameter in twin.parameters():
+        parameter.data.uniform_(-0.7, 0.7)
+    return twin
+
+
+@pytest.mark.parametrize(("context_width", "bias"), [(8, True), (8, False), (5, True)])
+def test_embeddings_norms_and_attention(context_width, bias, tmp_path, rng):
+    t, widths = torch.nn, {"kdim": context_width, "vdim": context_width}
+    twin = randomized(
+        tokens=t.Embedding(11, 8),
+        norm=t.RMSNorm(8, 1e-6),
+        attention=t.MultiheadAttention(8, 2, bias=bias, batch_first=True, **widths),
+    )
+    ids, context = nn.Input((None,), "int32"), nn.Input((None, context_width))
+    x = nn.RMSNorm(name="norm")(nn.Embedding(11, 8, name="tokens")(ids))
+    y = nn.MultiHeadAttention(2, use_bias=bias, name="attention")(x, context=context)
+    nn.Model([ids, context], y).save(tmp_path / "model")
+    model = nn.load_model(tmp_path / "model")
+    assert model.load_torch_weights(twin.state_dict()) == []
+    ids, context = rng.integers(11, size=(3, 4)), rng.standard_normal((3, 6, context_width))
+    keys = torch.tensor(context)
+    expected, _ = twin.attention(twin.norm(twin.tokens(torch.tensor(ids))), keys, keys)
+    assert_close(model.predict([ids, context]), expected.detach())
+    assert_gives_back(model, twin, pack_attention=True)
+    unpacked, before = model.torch_weights(), model.state_dict()
+    assert np.array_equal(unpacked["attention.key.weight"], before["attention.key.weight"].T)
+    model.load_torch_weights(unpacked)
+    assert_same_arrays(model.state_dict(), before)

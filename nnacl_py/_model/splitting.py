@@ -48,14 +48,19 @@ def _is_trained(node: Node) -> bool:
     return _weights_read_by(node) > 0 and bool(node.op.layer.trainable)
 
 
+def _is_random(operation: Node) -> bool:
+    """Random numbers come from a site. Attention holds one even where it drops nothing."""
+    settings = vars(operation.op)
+    return settings.get("dropout") != 0 and any(isinstance(v, Site) for v in settings.values())
+
+
 def _may_vary(node: Node, model: Model) -> bool:
     """Whether it is random, or depends on the rest of the batch, or runs Python."""
     if hasattr(node.op, "layer") and not isinstance(node.op.layer, CompiledLayer):
         return True
     result = node.op.expanded(Site(True, model._counter, 0), node.inputs)
     operations = Graph([result], list(node.inputs.values())).nodes
-    is_random = any(isinstance(v, Site) for n in operations for v in vars(n.op).values())
-    return is_random or not _keeps_rows_apart(node)
+    return any(map(_is_random, operations)) or not _keeps_rows_apart(node)
 
 
 def _part(model: Model, graph: Graph, names: Sequence[str], *structures: Structure) -> Model:

@@ -9,7 +9,6 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array, real_array
 from .._files.formats import FROM_PYTORCH
-from .torch_layouts import from_torch as from_torch
 
 
 def _owner(array: Array) -> Array:

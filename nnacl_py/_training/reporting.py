@@ -10,7 +10,7 @@ from .._base.batches import batch_ranges
 from .._base.reading import read_rows
 from .._base.structure import LONE
 from . import classes as numbering
-from .losses import BinaryCrossEntropy, SoftmaxCrossEntropy, _Loss
+from .losses import IGNORED, BinaryCrossEntropy, SoftmaxCrossEntropy, _Loss
 from .record import Fitter
 from .report import LabelsReport, Report, Tally
 
@@ -40,15 +40,12 @@ def _chosen_output(trainer: Fitter, output: Any) -> tuple[int, Any]:
 def _labels(loss: Any, logits: Array, y: Any, first_row: int) -> tuple[Array, Array]:
     """The true and the predicted ones, without those that the loss ignores."""
     y, ignore_index = real_array("y", y), getattr(loss, "ignore_index", None)
-    counts = None if ignore_index is None or y.shape == logits.shape else y != ignore_index
-    given = y if counts is None else np.where(counts, y, 0)
-    target = SoftmaxCrossEntropy()._checked_target(given, logits.shape, first_row)
-    truth, predicted = (
-        target.argmax(-1) if target.ndim == logits.ndim else target,
-        logits.argmax(-1),
-    )
-    counted = ... if counts is None else counts.reshape(truth.shape)
-    return truth[counted], predicted[counted]
+    if not isinstance(loss, _Loss) and y.dtype.kind == "i":  # as evaluate() counts them
+        y, ignore_index = np.maximum(y, IGNORED), IGNORED
+    plain = SoftmaxCrossEntropy(ignore_index=ignore_index)
+    target = plain._checked_target(y, logits.shape, first_row)
+    truth = target.argmax(-1) if target.ndim == logits.ndim else target
+    return truth[counted := truth != IGNORED], logits.argmax(-1)[counted]
 
 
 def _answers(logits: Array, y: Any, first_row: int, answers: int) -> tuple[Array, Array]:
