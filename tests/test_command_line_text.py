@@ -173,8 +173,10 @@ def test_a_transformer_gets_its_own_defaults(nnacl):
     nnacl("train --data reviews.csv --model bert --checkpoint run")
     trainer = nn.Trainer.load("run")
     assert (trainer.epoch, trainer.clip_norm, trainer.schedule.steps) == (3, 1, trainer.steps)
-    nnacl("train --data reviews.csv --model run --freeze --epochs 0 --output m.safetensors")
-    assert list(nn.load_model("m.safetensors").grads) == ["classifier.weight", "classifier.bias"]
+    result = nnacl("train --data reviews.csv --model run --freeze --output m.safetensors")
+    frozen = nn.load_model("m.safetensors")
+    assert list(frozen.grads) == ["classifier.weight", "classifier.bias"]
+    assert "frozen features" in result.err and frozen._origin.config == trainer.model._origin.config
 
 
 def test_a_folder_keeps_nothing_of_an_earlier_model(nnacl):
@@ -280,6 +282,7 @@ def test_a_pretrained_model_of_photos(kind, flags, nnacl, tmp_path):
     write_json(tmp_path / "base/preprocessor_config.json", settings)
     write_photos(tmp_path / "photos", dict.fromkeys(COLOURS, 10))
     result = nnacl(f"train --data photos --model base {flags} --lr 0.01 --epochs 10 --output out")
+    assert "frozen features" in result.err or flags != "--freeze"
     assert result.out == "test accuracy 1.0000\n" and "mean [0.4, 0.5, 0.6]" in result.err
     assert json.loads(Path("out/config.json").read_text())["id2label"]["1"] == "rust"
     nnacl("export --model out out.onnx")

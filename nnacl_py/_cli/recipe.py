@@ -53,7 +53,8 @@ def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
     if not _is_transformer(model):
         return Trainer(model, loss, Adam(), seed=args.seed)
     model.metadata["epochs"] = int(args.epochs) if args.freeze else TRANSFORMER_EPOCHS
-    return Trainer(model, loss, Adam(_transformer_rate(model, args)), clip_norm=1, seed=args.seed)
+    optimizer, clip_norm = Adam(_transformer_rate(model, args)), None if args.freeze else 1
+    return Trainer(model, loss, optimizer, clip_norm=clip_norm, seed=args.seed)
 
 
 def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], rows: int) -> int:

@@ -5,10 +5,14 @@ from argparse import Namespace
 
 from .. import lora
 from .._base import checks
+from .._files.json_files import json_bytes
 from .._graph.tensor import Tensor
 from .._model.model import Model
+from .._model.origin import CONFIG
 from .._predicting.opening import is_pretrained
-from .._pretrained.loading import from_pretrained
+from .._pretrained.families import family_of
+from .._pretrained.loading import from_pretrained, survey
+from .._pretrained.settings import dropout_rates
 from ..layers import Dense, Softmax, TrainableFunction
 from ..layers._base import LayerCall
 from .job import REMEMBERED, say
@@ -26,17 +30,29 @@ def _last_layer(model: Model) -> tuple[TrainableFunction | None, Tensor]:
     return node.op.layer, next(iter(node.inputs.values()))
 
 
+def _loaded(source: str, args: Namespace, classes: list[str] | int | None) -> Model:
+    task = "generate" if classes is None else "classify"
+    if not args.freeze:
+        return from_pretrained(source, task, classes=classes, seed=args.seed)
+    # Without dropout a frozen body's features are computed once. Its config keeps the rates.
+    model = from_pretrained(source, task, classes=classes, dropout=0, seed=args.seed)
+    origin, published = model._origin, survey(source).config
+    assert origin is not None
+    rates = dropout_rates(family_of(published))
+    config = {key: value for key, value in origin.config.items() if key not in rates}
+    config |= {key: published[key] for key in rates if key in published}
+    model._origin = origin._replace(files={**origin.files, CONFIG: json_bytes(config)})
+    return model
+
+
 def _pretrained(model: Model, args: Namespace, classes: list[str] | int | None) -> Model:
     """Loaded anew, since each family makes its own head."""
-    task = "generate" if classes is None else "classify"
     if is_pretrained(args.model):
-        fresh = model
-        if classes is not None:
-            fresh = from_pretrained(args.model, task, classes=classes, seed=args.seed)
+        fresh = model if classes is None else _loaded(args.model, args, classes)
     else:
         with tempfile.TemporaryDirectory() as folder:
             model.save_pretrained(folder)  # which merges any adapters
-            fresh = from_pretrained(folder, task, classes=classes, seed=args.seed)
+            fresh = _loaded(folder, args, classes)
         assert fresh._origin is not None
         fresh._origin = fresh._origin._replace(source=args.model)
     fresh._counter[0] = args.seed
