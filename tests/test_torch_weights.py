@@ -98,6 +98,11 @@ def mean(x, ours, theirs):
     return nn.Mean(ours)(x[0]), x[1].mean(theirs)
 
 
+def resized(x):
+    ours = nn.functional.resize(nn.UpSampling2D()(x[0]), (4, 3))
+    return ours, torch.nn.Upsample((4, 3))(torch.nn.Upsample(scale_factor=2)(x[1]))
+
+
 def custom(x):
     class Doubling(Scale):
         def build(self, input_shape, rng):
@@ -147,6 +152,10 @@ FOLLOWED = {
     ),
     "an autoencoder": lambda p: image(p.dense(p.dense(flatten(p.x)), 48), *SHAPE),
     "rows that are no image": lambda p: p.dense(flatten(rows(p.dense(p.flat(2), 24), 2, 3, 4))),
+    "a transposed convolution": lambda p: p.weighted(
+        nn.Conv2DTranspose(3, (2, 3)), torch.nn.ConvTranspose2d(2, 3, (2, 3)), p.x
+    ),
+    "a resized image": lambda p: p.dense(flatten(resized(p.conv(p.x, 3)))),
     "tokens": mixer,
     "tokens and back": lambda p: p.conv(untokens(p.dense(tokens(p.conv(p.x, 3)), 5)), 2),
     "a custom layer on an image": lambda p: p.dense(flatten(custom(p.conv(p.x, 3)))),
@@ -299,3 +308,62 @@ def test_embeddings_norms_and_attention(context_width, bias, tmp_path, rng):
     assert np.array_equal(unpacked["attention.key.weight"], before["attention.key.weight"].T)
     model.load_torch_weights(unpacked)
     assert_same_arrays(model.state_dict(), before)
+
+
+@pytest.mark.parametrize("cell", ["LSTM", "GRU"])
+@pytest.mark.parametrize("bidirectional", [False, True])
+@pytest.mark.parametrize("sequences", [False, True])
+def test_recurrent_layers_after_a_convolution(cell, bidirectional, sequences, rng):
+    t, width = torch.nn, 4 * (1 + bidirectional)
+    twin = randomized(
+        conv=t.Conv1d(2, 6, 3, groups=2),
+        rnn=getattr(t, cell)(6, 4, batch_first=True, bidirectional=bidirectional),
+        fc=t.Linear(width * (5 if sequences else 1), 3),
+    )
+    rnn = getattr(nn, cell)(4, return_sequences=sequences, bidirectional=bidirectional, name="rnn")
+    layers = [nn.Conv1D(6, 3, groups=2, name="conv"), rnn, nn.Flatten(), nn.Dense(3, name="fc")]
+    model, x = nn.Sequential(layers, (7, 2)), rng.standard_normal((3, 7, 2))
+    assert model.load_torch_weights(twin.state_dict(prefix="module.")) == []
+    steps, last = twin.rnn(twin.conv(torch.tensor(x).mT).mT)
+    features = steps if sequences else (last[0] if cell == "LSTM" else last).transpose(0, 1)
+    assert_close(model.predict(x), twin.fc(features.flatten(1)).detach())
+    assert_gives_back(model, twin)
+
+
+def test_a_stack_of_recurrent_layers_is_not_taken_for_one():
+    model = nn.Sequential([nn.GRU(4, name="rnn")], (None, 4))
+    with pytest.raises(ValueError, match=r"unknown: rnn\.weight_ih_l1"):
+        model.load_torch_weights(randomized(rnn=torch.nn.GRU(4, 4, 2)).state_dict())
+
+
+@pytest.mark.parametrize("pools", [False, True])
+def test_a_flattened_signal_has_its_channels_first(pools, rng):
+    t = torch.nn
+    twin = randomized(
+        tokens=t.Embedding(9, 2),
+        conv=t.Conv1d(2, 3, 3),
+        norm=t.BatchNorm1d(3),
+        fc=t.Linear(9 if pools else 18, 2),
+    )
+    layers = [nn.Embedding(9, 2, name="tokens"), nn.Conv1D(3, 3, name="conv")]
+    layers += [nn.BatchNorm(name="norm"), *[nn.MaxPool1D(2)] * pools, nn.Flatten()]
+    model = nn.Sequential([*layers, nn.Dense(2, name="fc")], (8,), dtype="int32")
+    assert model.load_torch_weights(twin.state_dict()) == []
+    ids = rng.integers(9, size=(4, 8))
+    features = t.MaxPool1d(1 + pools)(twin.norm(twin.conv(twin.tokens(torch.tensor(ids)).mT)))
+    assert_close(model.predict(ids), twin.fc(features.flatten(1)).detach())
+    assert_gives_back(model, twin)
+
+
+def test_embeddings_that_are_flattened_or_of_one_id_keep_their_order(rng):
+    t = torch.nn
+    twin = randomized(words=t.Embedding(9, 3), user=t.Embedding(5, 4), fc=t.Linear(10, 2))
+    words, user = nn.Input((2,), "int32"), nn.Input((), "int32")
+    parts = [nn.Flatten()(nn.Embedding(9, 3, name="words")(words))]
+    parts.append(nn.Embedding(5, 4, name="user")(user))
+    model = nn.Model([words, user], nn.Dense(2, name="fc")(nn.Concatenate()(parts)))
+    assert model.load_torch_weights(twin.state_dict()) == []
+    words, user = torch.randint(9, (4, 2)), torch.randint(5, (4,))
+    expected = twin.fc(torch.cat([twin.words(words).flatten(1), twin.user(user)], 1))
+    assert_close(model.predict([words, user]), expected.detach())
+    assert_gives_back(model, twin)

@@ -23,16 +23,19 @@ from ..layers._base import LayerCall
 from ..layers._building import ResultOf
 from ..layers._builtin import BuiltinLayer
 from ..layers._convolution import WindowedLayer
-from ..layers._pooling import Pool2D, Reduction
+from ..layers._pooling import Pool1D, Pool2D, Reduction
+from ..layers._recurrent import Recurrent
 from ..layers._shaping import View
 from .network import Network
 
 # PyTorch's counterparts of the first find the channels on axis 1, and of the second on the last.
 IMAGE_LAYERS = (
-    *(WindowedLayer, Pool2D, layers.GlobalAvgPool2D, layers.Pad),
+    *(WindowedLayer, Pool2D, layers.Pad, layers.UpSampling2D),
+    *(layers.GlobalAvgPool2D, layers.GlobalMaxPool2D),
     *(layers.BatchNorm, layers.GroupNorm, layers.PReLU, layers.Concatenate, Arithmetic),
 )
-LAST_AXIS_LAYERS = (layers.Dense, layers.LayerNorm)
+SIGNAL_LAYERS = (layers.Conv1D, Pool1D)  # likewise, on one axis fewer
+LAST_AXIS_LAYERS = (layers.Dense, layers.LayerNorm, layers.RMSNorm, layers.Embedding, Recurrent)
 
 
 class Use(NamedTuple):
@@ -151,6 +154,7 @@ class _Orders:
                 source
                 for source in node.inputs
                 if (isinstance(node.layer, IMAGE_LAYERS) and len(self.shapes[source]) == 3)
+                or isinstance(node.layer, SIGNAL_LAYERS)
                 or (passes_on and self._keeps_channels(node, source))
             )
         return images
@@ -164,7 +168,7 @@ class _Orders:
                 self._settle(node, tensor, self._natural(tensor))
         elif not self._is_flat(output) or isinstance(layer, layers.Dense):
             pass
-        elif isinstance(layer, Reduction):
+        elif isinstance(layer, (Reduction, Recurrent, layers.Embedding)):
             self._settle(node, output, self._natural(output))
         elif isinstance(layer, layers.Concatenate):
             self._link(_Link(node, node.inputs, output))
@@ -178,6 +182,8 @@ class _Orders:
     def _gives_channels_first(self, node: Use) -> bool:
         layer, is_image = node.layer, len(self.shapes[node.output]) == 3
         if node.output in self._images or (is_image and isinstance(layer, IMAGE_LAYERS)):
+            return True
+        if isinstance(layer, SIGNAL_LAYERS):
             return True
         if isinstance(layer, LAST_AXIS_LAYERS) and not is_image:
             return False

@@ -1,5 +1,6 @@
 """A model's weights from and to PyTorch's names and layouts."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._files.container import PathLike, checked_path, read_foreign_tensors
 from .._files.replacing import replace_file
 from .._files.tensors import encode
 from ..layers._convolution import LinearLayer, WindowedLayer
+from ..layers._recurrent import Recurrent
 from .feature_order import feature_orders, uses_of
 from .network import Network
 
@@ -36,11 +38,15 @@ def _unwrapped(given: Mapping[str, Any], wanted: Collection[str]) -> dict[str, A
     return plain if len(plain) == len(state) else state
 
 
+def _torch_key(layer: layers.TrainableFunction, key: str) -> str:
+    return re.sub("_[ih]h", r"\g<0>_l0", key) if isinstance(layer, Recurrent) else key
+
+
 def _torch_axes(layer: layers.TrainableFunction, key: str, ndim: int) -> tuple[int, ...]:
     """For each of our axes, PyTorch's."""
     if isinstance(layer, WindowedLayer) and ndim == 4:
         return 2, 3, 1, 0
-    is_reversed = isinstance(layer, LinearLayer) and key.startswith("weight")
+    is_reversed = isinstance(layer, (LinearLayer, Recurrent)) and key.startswith("weight")
     return tuple(range(ndim))[:: -1 if is_reversed else 1]
 
 
@@ -117,7 +123,7 @@ def _pack_attention(name: str, state: dict[str, Array]) -> None:
 
 def from_torch(network: Network, weights: PathLike | Mapping[str, Any]) -> dict[str, Any]:
     live = {
-        f"{name}.{key}": (name, key, array.shape)
+        f"{name}.{_torch_key(layer, key)}": (name, key, array.shape)
         for name, layer in network.layers.items()
         for key, array in layer._own_arrays().items()
     }
@@ -144,7 +150,7 @@ def to_torch(network: Network, pack_attention: bool) -> dict[str, Array]:
         for key, array in layer._own_arrays().items():
             axes = np.argsort(_torch_axes(layer, key, array.ndim))
             converted = _reordered(array, *inverses).transpose(axes)
-            state[f"{name}.{key}"] = converted.copy()
+            state[f"{name}.{_torch_key(layer, key)}"] = converted.copy()
         if isinstance(layer, layers.BatchNorm):
             state[f"{name}.{BATCH_COUNT}"] = np.zeros((), np.int64)
     for name in _attention_names(network) if pack_attention else ():
