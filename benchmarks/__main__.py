@@ -15,6 +15,7 @@ import nnacl_py as nn
 
 from . import cases, footprint, ours, products, report, scaling
 from .timing import Duel
+from .transformer import measuring
 
 ROOT = Path(__file__).parent.parent
 
@@ -83,6 +84,7 @@ def footprints(threads: int, count: int) -> dict[str, Any]:
 def main() -> None:
     parts: dict[str, tuple[Callable[[], Any], Callable[[Any], str]]] = {
         "steps": (lambda: steps(duel, cases.STEPS), lambda r: report.steps(r, peak)),
+        "transformers": (lambda: measuring.measure(duel, gauge), measuring.report),
         "convolutions": (lambda: convolutions(duel, cases.CONVS), report.convolutions),
         "products": (lambda: products.measure(gauge, args.rounds), report.products),
         "gradients": (lambda: gradients(duel), report.gradients),

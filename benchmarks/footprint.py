@@ -14,7 +14,7 @@ from .timing import fresh_process
 EARLY_STEPS = 20
 
 
-def _status_megabytes(field: str) -> float:
+def status_megabytes(field: str) -> float:
     return (
         int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
     )
@@ -25,12 +25,12 @@ def _memory_added(side: str, threads: int, steps: int) -> list[float]:
     module.set_num_threads(threads)
     # A tiny step first loads whatever the library loads lazily, which is not training's memory.
     module.step(STEPS[2]._replace(batch=2, shape=(4, 4, 3)), None)
-    before = _status_megabytes("VmRSS")
+    before = status_megabytes("VmRSS")
     run, _ = module.step(STEPS[2], None)
     peaks = []
     for _ in range(steps):
         run()
-        peaks.append(_status_megabytes("VmHWM") - before)
+        peaks.append(status_megabytes("VmHWM") - before)
     return [peaks[EARLY_STEPS - 1], peaks[-1]]
 
 

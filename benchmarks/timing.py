@@ -35,7 +35,8 @@ def median_seconds(work: Callable[[], Any], budget: float) -> float:
 
 
 def _prepare(side: str, threads: int, kind: str, case: Any, weights: Any) -> dict[str, Any]:
-    module = importlib.import_module(f"benchmarks.{side}")
+    *package, kind = kind.split(".")
+    module = importlib.import_module(".".join(["benchmarks", *package, side]))
     module.set_num_threads(threads)
     _work.clear()
     work, results = getattr(module, kind)(case, weights)
@@ -63,7 +64,10 @@ class Duel:
         self.threads, self.rounds = threads, rounds
         self.ours, self.peer = fresh_process(), fresh_process(KEEP_MEMORY)
 
-    def __call__(self, kind: str, case: Any, budget: float) -> dict[str, float]:
+    def __call__(
+        self, kind: str, case: Any, budget: float, between: Callable[[], Any] = int
+    ) -> dict[str, float]:
+        """``kind`` names both sides' function, after their package if they have one."""
         expected = self.peer.submit(_prepare, "peer", self.threads, kind, case, None).result()
         weights = expected.pop("weights", None)
         found = self.ours.submit(_prepare, "ours", self.threads, kind, case, weights).result()
@@ -72,9 +76,9 @@ class Duel:
             np.testing.assert_allclose(
                 found[name], values, rtol=0, atol=tolerance, err_msg=f"{case}"
             )
-        rounds = [
-            [side.submit(_time, budget).result() for side in (self.ours, self.peer)]
-            for _ in range(self.rounds)
-        ]
+        rounds = []
+        for _ in range(self.rounds):
+            between()
+            rounds.append([side.submit(_time, budget).result() for side in (self.ours, self.peer)])
         ours, peer = map(statistics.median, zip(*rounds))
         return {"ours": ours, "peer": peer, "ratio": peer / ours}

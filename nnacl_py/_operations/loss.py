@@ -5,7 +5,7 @@ from typing import Any
 
 from .._graph.node import Gradients, Node, Op
 from .._graph.sizes import Dim, volume
-from .._graph.tensor import INT, Tensor, Type
+from .._graph.tensor import INT, Frozen, Tensor, Type
 from .elementwise import multiply
 
 _SCORES = {"value": Type(()), "correct": Type((), INT)}
@@ -52,6 +52,11 @@ class HeadCrossEntropy(Op):
         *rows, width = node["x"]._sizes
         classes = node["weight"]._sizes[not self.transposed]
         return vars(self) | {"rows": volume(rows), "width": width, "classes": classes}
+
+    def flops(self, node: Node) -> Dim:
+        """In training, if all rows count."""
+        products = 2 if isinstance(node["weight"], Frozen) else 3
+        return volume((2 * products, *node["x"]._sizes[:-1], *node["weight"]._sizes))
 
 
 class PointwiseLoss(_Loss):

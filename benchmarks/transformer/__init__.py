@@ -1,0 +1,1 @@
+"""Training steps of published transformers. The first run downloads them."""
