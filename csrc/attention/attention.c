@@ -46,7 +46,7 @@ static const float *real_rows(const Attention *job, const Head *head, const floa
                               float *copy, size_t apart) {
   const size_t kv_heads = job->in.kv_heads, own = head->head / (job->in.heads / kv_heads);
   if (head->keys > 0) {
-    job->kernels->attention->gather_rows(all + (head->first_key * kv_heads + own) * size,
+    job->kernels->attention->gather_rows(all + (head->key_rows.first * kv_heads + own) * size,
                                          kv_heads * size, job->in.packed ? NULL : head->places,
                                          head->keys, size, 1, copy, apart);
   }
@@ -66,9 +66,9 @@ void nnacl_visit_head(const Attention *job, size_t row, size_t number, float *wo
     head->places[head->keys] = (uint32_t)key;
     head->keys += !in->mask.data || in->mask.data[row * in->keys + key] != 0;
   }
-  head->first_key = in->packed ? job->starts[row] : row * in->keys;
-  head->queries =
-      in->packed ? (Span){head->first_key, head->keys} : (Span){row * in->queries, in->queries};
+  head->key_rows =
+      in->packed ? (Span){job->starts[row], head->keys} : (Span){row * in->keys, in->keys};
+  head->queries = in->packed ? head->key_rows : (Span){row * in->queries, in->queries};
   head->k = real_rows(job, head, in->k.data, in->size, workspace + job->keys_at, job->size_apart);
   head->v = real_rows(job, head, in->v.data, in->value_size, workspace + job->values_at,
                       job->value_apart);
@@ -91,12 +91,29 @@ Scores nnacl_scores_of(const Attention *job, const Head *head, Span queries,
       .query_places = places,
       .hides_later_keys = in->causal,
       .random_key = stir(stir(job->stream.key, job->stream.first_row + head->row), head->head),
-      .query_length = (uint32_t)in->queries,
       .dropout = in->dropout};
 }
 
-void nnacl_multiply_blocks(const Kernels *kernels, Matrix a, const float *b, float *y, size_t apart,
+void nnacl_want_next_queries(Multiplier *m, const Attention *job, const Head *head, Span queries,
+                             const float *array, size_t size) {
+  const size_t end = queries.first + queries.count, first = end % head->queries.count;
+  const Span rows = {head->queries.first + first,
+                     size_min(QUERY_BLOCK, head->queries.count - first)};
+  want(m, array, rows, head->head + (first == 0), job->in.heads, size);
+}
+
+void nnacl_want_next_keys(Multiplier *m, const Attention *job, const Head *head) {
+  const AttentionInputs *in = &job->in;
+  const size_t group = in->heads / in->kv_heads, next = head->head + 1;
+  if (next % group != 0) return;
+  want(m, in->k.data, head->key_rows, next / group, in->kv_heads, in->size);
+  want(m, in->v.data, head->key_rows, next / group, in->kv_heads, in->value_size);
+}
+
+void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, size_t apart,
                            size_t rows, size_t depth, size_t columns, bool adds) {
+  const Kernels *kernels = m->kernels;
+  const Runs upcoming = m->asked < m->count ? m->wanted[m->asked++] : (Runs){0};
   const size_t panel = kernels->panel;
   kernels->gemm->multiply(&(BlockProduct){.a = a,
                                           .strips_apart = STRIP_ROWS * a.down,
@@ -107,5 +124,6 @@ void nnacl_multiply_blocks(const Kernels *kernels, Matrix a, const float *b, flo
                                           .rows = rows,
                                           .depth = depth,
                                           .columns = columns,
-                                          .epilogue = {NULL, adds ? y : NULL, NO_CLAMP}});
+                                          .epilogue = {NULL, adds ? y : NULL, NO_CLAMP},
+                                          .next_b = upcoming});
 }

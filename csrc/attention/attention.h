@@ -32,8 +32,6 @@ typedef struct {
   ATTENTION_INPUTS(DECLARE_ARGUMENT)
 } AttentionInputs;
 
-enum { KEY_BLOCK = 96 };
-
 typedef struct {
   AttentionInputs in;
   const Kernels *kernels;
@@ -47,8 +45,9 @@ typedef struct {
 // One head of one sequence. Its real keys and values are copied to the workspace.
 typedef struct {
   size_t row, head;
-  Span queries;  // among the rows of q
-  size_t first_key, keys;
+  Span queries;      // among the rows of q
+  Span key_rows;     // among the rows of k
+  size_t keys;       // that are real
   uint32_t *places;  // of the real keys
   const float *k, *v;
 } Head;
@@ -72,6 +71,30 @@ static inline Scores some_keys(Scores all, size_t first) {
   return all;
 }
 
+// A head's rows lie far apart, which defeats the CPU's prefetcher. So each product asks for one of
+// the arrays that are read or written next.
+typedef struct {
+  const Kernels *kernels;
+  Runs wanted[8];
+  size_t count, asked;
+} Multiplier;
+
+// Wants one head of these rows of an array of (rows, heads, size), if there is such a head.
+static inline void want(Multiplier *m, const float *array, Span rows, size_t head, size_t heads,
+                        size_t size) {
+  if (array && rows.count > 0 && head < heads)
+    m->wanted[m->count++] =
+        (Runs){array + (rows.first * heads + head) * size, rows.count, size, heads * size};
+}
+
+// Wants the queries after these, of q or an array like it: the head's own, or the next head's
+// first.
+void nnacl_want_next_queries(Multiplier *, const Attention *, const Head *, Span queries,
+                             const float *array, size_t size);
+
+// Wants the next head's keys and values, unless they are this one's.
+void nnacl_want_next_keys(Multiplier *, const Attention *, const Head *);
+
 // y = a @ b, or with `adds` y += a @ b. The rows of b and y are `apart`, in whole vectors.
-void nnacl_multiply_blocks(const Kernels *, Matrix a, const float *b, float *y, size_t apart,
+void nnacl_multiply_blocks(Multiplier *, Matrix a, const float *b, float *y, size_t apart,
                            size_t rows, size_t depth, size_t columns, bool adds);

@@ -30,13 +30,30 @@ static void copy_both_ways(const Attention *all, const float *rows, size_t count
   kernels->rows_to_block(rows, stride, count, size, factor, workspace + to.block_at);
 }
 
-static void add_to_keys(const Kernels *kernels, const KeyGradient *gradient, const float *block,
+static void add_to_keys(Multiplier *m, const KeyGradient *gradient, const float *block,
                         const float *rows, Span keys, size_t queries, float *workspace) {
   if (!gradient->whole) return;
-  nnacl_multiply_blocks(kernels, (Matrix){block, QUERY_BLOCK, 1}, rows,
+  nnacl_multiply_blocks(m, (Matrix){block, QUERY_BLOCK, 1}, rows,
                         workspace + gradient->sums_at + keys.first * gradient->apart,
                         gradient->apart, keys.count, queries,
-                        round_up(gradient->size, kernels->lanes), true);
+                        round_up(gradient->size, m->kernels->lanes), true);
+}
+
+static Multiplier multiplier_for(const Backward *job, const Head *head, Span queries) {
+  const Attention *all = &job->all;
+  const AttentionInputs *in = &all->in;
+  const Span rows = {head->queries.first + queries.first, queries.count};
+  Multiplier m = {.kernels = all->kernels};
+  want(&m, job->dq, rows, head->head, in->heads, in->size);
+  nnacl_want_next_queries(&m, all, head, queries, in->q.data, in->size);
+  nnacl_want_next_queries(&m, all, head, queries, job->dy, in->value_size);
+  nnacl_want_next_queries(&m, all, head, queries, job->y, in->value_size);
+  if (queries.first + queries.count == head->queries.count) {
+    want(&m, job->dk.by_head, head->key_rows, head->head, in->heads, in->size);
+    want(&m, job->dv.by_head, head->key_rows, head->head, in->heads, in->value_size);
+    nnacl_want_next_keys(&m, all, head);
+  }
+  return m;
 }
 
 static void attend_back(const Backward *job, const Head *head, Span queries, float *workspace) {
@@ -63,24 +80,24 @@ static void attend_back(const Backward *job, const Head *head, Span queries, flo
   kernels->rows_to_block(job->y + at * value_size, in->heads * value_size, queries.count,
                          value_size, 1, sums);
   kernels->dot_columns(sums, dy, value_size, seen.queries, dots);
+  Multiplier m = multiplier_for(job, head, queries);
   if (seen.keys == 0) memset(sums, 0, size * QUERY_BLOCK * sizeof(float));
   for (size_t key = 0; key < seen.keys; key += key_piece(&seen)) {
     const Scores block = some_keys(seen, key);
     const Span keys = {key, block.keys};
     const Matrix k = {head->k + key * all->size_apart, all->size_apart, 1};
     const Matrix v = {head->v + key * all->value_apart, all->value_apart, 1};
-    nnacl_multiply_blocks(all->kernels, k, q, scores, QUERY_BLOCK, keys.count, size, block.queries,
+    nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, keys.count, size, block.queries, false);
+    nnacl_multiply_blocks(&m, v, dy, gradients, QUERY_BLOCK, keys.count, value_size, block.queries,
                           false);
-    nnacl_multiply_blocks(all->kernels, v, dy, gradients, QUERY_BLOCK, keys.count, value_size,
-                          block.queries, false);
     kernels->weigh_grad(&block, scores, gradients, log_totals, dots);
-    add_to_keys(all->kernels, &job->dv, scores, workspace + job->dy_copy.rows_at, keys,
-                queries.count, workspace);
-    add_to_keys(all->kernels, &job->dk, gradients, workspace + job->q_copy.rows_at, keys,
-                queries.count, workspace);
+    add_to_keys(&m, &job->dv, scores, workspace + job->dy_copy.rows_at, keys, queries.count,
+                workspace);
+    add_to_keys(&m, &job->dk, gradients, workspace + job->q_copy.rows_at, keys, queries.count,
+                workspace);
     if (job->dq) {
-      nnacl_multiply_blocks(all->kernels, (Matrix){k.data, 1, k.down}, gradients, sums, QUERY_BLOCK,
-                            size, keys.count, block.queries, key > 0);
+      nnacl_multiply_blocks(&m, (Matrix){k.data, 1, k.down}, gradients, sums, QUERY_BLOCK, size,
+                            keys.count, block.queries, key > 0);
     }
   }
   if (job->dq)
@@ -97,9 +114,10 @@ static void clear_sums(const KeyGradient *gradient, const Head *head, float *wor
 static void store_sums(const Attention *all, const KeyGradient *gradient, const Head *head,
                        const float *workspace) {
   if (!gradient->whole) return;
-  const size_t rows = all->in.packed ? head->keys : all->in.keys, size = gradient->size;
+  const size_t rows = head->key_rows.count, size = gradient->size;
   for (size_t row = 0, key = 0; row < rows; row++) {
-    float *to = gradient->by_head + ((head->first_key + row) * all->in.heads + head->head) * size;
+    float *to =
+        gradient->by_head + ((head->key_rows.first + row) * all->in.heads + head->head) * size;
     if (all->in.packed || (key < head->keys && head->places[key] == row)) {
       memcpy(to, workspace + gradient->sums_at + key++ * gradient->apart, size * sizeof(float));
     } else {

@@ -25,16 +25,20 @@ static void attend(const Forward *job, const Head *head, Span queries, float *wo
   const Scores seen = nnacl_scores_of(all, head, queries, places);
   kernels->rows_to_block(in->q.data + at * in->size, in->heads * in->size, queries.count, in->size,
                          (float)in->scale, q);
+  Multiplier m = {.kernels = all->kernels};
+  want(&m, job->y, (Span){row, queries.count}, head->head, in->heads, in->value_size);
+  nnacl_want_next_queries(&m, all, head, queries, in->q.data, in->size);
+  if (queries.first + queries.count == head->queries.count) nnacl_want_next_keys(&m, all, head);
   if (seen.keys == 0) memset(sums, 0, in->value_size * QUERY_BLOCK * sizeof(float));
   for (size_t key = 0; key < seen.keys; key += key_piece(&seen)) {
     const Scores block = some_keys(seen, key);
     const Matrix k = {head->k + key * all->size_apart, all->size_apart, 1};
     const Matrix v_transposed = {head->v + key * all->value_apart, 1, all->value_apart};
-    nnacl_multiply_blocks(all->kernels, k, q, scores, QUERY_BLOCK, block.keys, in->size,
-                          block.queries, false);
+    nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, block.keys, in->size, block.queries,
+                          false);
     kernels->weigh(&block, scores, largest, totals, sums, key > 0 ? in->value_size : 0);
-    nnacl_multiply_blocks(all->kernels, v_transposed, scores, sums, QUERY_BLOCK, in->value_size,
-                          block.keys, block.queries, key > 0);
+    nnacl_multiply_blocks(&m, v_transposed, scores, sums, QUERY_BLOCK, in->value_size, block.keys,
+                          block.queries, key > 0);
   }
   for (size_t i = 0; job->log_totals && i < queries.count; i++) {
     job->log_totals[at + i * in->heads] = totals[i] == 0 ? INFINITY : largest[i] + logf(totals[i]);

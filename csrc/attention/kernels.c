@@ -1,6 +1,8 @@
 // What attention does between its products, and rotary positions.
 #include "attention/kernels.h"
 
+#include <string.h>
+
 #include "base/size.h"
 #include "random/draws.h"
 #include "simd/math.h"
@@ -63,8 +65,25 @@ INLINE void hide_later_keys(const Scores *s, float *scores) {
   }
 }
 
-INLINE ivec keeps(const Scores *s, Dropper dropper, uvec queries, size_t key) {
-  return is_kept(dropper, queries + s->key_places[key] * s->query_length);
+// Each query and each key draws a number, and a weight's own mixes the two. Any two weights are
+// still independent, at a fifth of the cost of a draw for each.
+typedef struct {
+  Dropper dropper;
+  uint32_t of_keys[KEY_BLOCK];
+} Draws;
+
+INLINE void draw_for_keys(const Scores *s, Draws *draws) {
+  draws->dropper = dropper(s->dropout);
+  if (s->dropout == 0) return;
+  EACH_VECTOR(key, n, s->keys, {
+    const uvec places = (uvec)vec_load_n((const float *)s->key_places + key, n);
+    const uvec drawn = draw(s->random_key, ~places);
+    memcpy(draws->of_keys + key, &drawn, sizeof drawn);
+  });
+}
+
+INLINE ivec keeps(const Draws *draws, uvec of_queries, size_t key) {
+  return is_kept(draws->dropper, (of_queries ^ draws->of_keys[key]) * 0x9e3779b1u);
 }
 
 INLINE vec largest_in_column(const float *scores, size_t keys, vec largest) {
@@ -92,16 +111,17 @@ INLINE vec largest_in_column(const float *scores, size_t keys, vec largest) {
     }                                                           \
   } while (0)
 
-INLINE vec weigh_column(const bool drops, const Scores *s, size_t column, float *scores, vec top) {
-  const Dropper d = dropper(s->random_key, s->dropout);
-  const uvec queries = query_places(s, column);
+INLINE vec weigh_column(const bool drops, const Scores *s, const Draws *draws, size_t column,
+                        float *scores, vec top) {
+  const float scale = draws->dropper.scale;
+  const uvec queries = draw(s->random_key, query_places(s, column));
   vec total = vec_zero();
   EACH_GROUP(key, count, s->keys, {
     vec weights[KEYS_AT_ONCE];
     UNROLL for (size_t i = 0; i < count; i++) {
       weights[i] = vec_exp(vec_load(scores + (key + i) * QUERY_BLOCK) - top);
       total += weights[i];
-      if (drops) weights[i] = vec_keep(keeps(s, d, queries, key + i), weights[i] * d.scale);
+      if (drops) weights[i] = vec_keep(keeps(draws, queries, key + i), weights[i] * scale);
     }
     UNROLL for (size_t i = 0; i < count; i++)
         vec_store(scores + (key + i) * QUERY_BLOCK, weights[i]);
@@ -112,13 +132,15 @@ INLINE vec weigh_column(const bool drops, const Scores *s, size_t column, float 
 INTERLEAVED static void weigh(const Scores *block, float *scores, float *largest, float *totals,
                               float *sums, size_t sum_rows) {
   const Scores s = *block;
+  Draws draws;
+  draw_for_keys(&s, &draws);
   if (s.hides_later_keys) hide_later_keys(&s, scores);
   for (size_t column = 0; column < s.queries; column += LANES) {
     const vec before = vec_load(largest + column);
     const vec top = largest_in_column(scores + column, s.keys, before);
     const vec shrink = vec_exp(before - top);
-    const vec total = s.dropout > 0 ? weigh_column(true, &s, column, scores + column, top)
-                                    : weigh_column(false, &s, column, scores + column, top);
+    const vec total = s.dropout > 0 ? weigh_column(true, &s, &draws, column, scores + column, top)
+                                    : weigh_column(false, &s, &draws, column, scores + column, top);
     vec_store(largest + column, top);
     vec_store(totals + column, vec_fma(vec_load(totals + column), shrink, total));
     for (size_t at = column; at < sum_rows * QUERY_BLOCK; at += QUERY_BLOCK)
@@ -126,16 +148,16 @@ INTERLEAVED static void weigh(const Scores *block, float *scores, float *largest
   }
 }
 
-INLINE void weigh_column_grad(const bool drops, const Scores *s, size_t column, float *scores,
-                              float *gradients, vec log_total, vec dot) {
-  const Dropper d = dropper(s->random_key, s->dropout);
-  const uvec queries = query_places(s, column);
+INLINE void weigh_column_grad(const bool drops, const Scores *s, const Draws *draws, size_t column,
+                              float *scores, float *gradients, vec log_total, vec dot) {
+  const float scale = draws->dropper.scale;
+  const uvec queries = draw(s->random_key, query_places(s, column));
   EACH_GROUP(key, count, s->keys, {
     vec kept[KEYS_AT_ONCE], slopes[KEYS_AT_ONCE];
     UNROLL for (size_t i = 0; i < count; i++) {
       const size_t at = (key + i) * QUERY_BLOCK;
       const vec weight = vec_exp(vec_load(scores + at) - log_total);
-      kept[i] = drops ? vec_keep(keeps(s, d, queries, key + i), weight * d.scale) : weight;
+      kept[i] = drops ? vec_keep(keeps(draws, queries, key + i), weight * scale) : weight;
       slopes[i] = drops ? vec_fma(kept[i], vec_load(gradients + at), -dot * weight)
                         : weight * (vec_load(gradients + at) - dot);
     }
@@ -149,13 +171,17 @@ INLINE void weigh_column_grad(const bool drops, const Scores *s, size_t column, 
 INTERLEAVED static void weigh_grad(const Scores *block, float *scores, float *gradients,
                                    const float *log_totals, const float *dots) {
   const Scores s = *block;
+  Draws draws;
+  draw_for_keys(&s, &draws);
   if (s.hides_later_keys) hide_later_keys(&s, scores);
   for (size_t column = 0; column < s.queries; column += LANES) {
     const vec log_total = vec_load(log_totals + column), dot = vec_load(dots + column);
     if (s.dropout > 0) {
-      weigh_column_grad(true, &s, column, scores + column, gradients + column, log_total, dot);
+      weigh_column_grad(true, &s, &draws, column, scores + column, gradients + column, log_total,
+                        dot);
     } else {
-      weigh_column_grad(false, &s, column, scores + column, gradients + column, log_total, dot);
+      weigh_column_grad(false, &s, &draws, column, scores + column, gradients + column, log_total,
+                        dot);
     }
   }
 }

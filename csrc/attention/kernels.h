@@ -6,7 +6,7 @@
 
 // Scores have a row for each key and this many columns for queries. Softmax then runs down the
 // columns, and never sums across a vector.
-enum { QUERY_BLOCK = 64 };
+enum { QUERY_BLOCK = 64, KEY_BLOCK = 96 };
 
 // A block of scores. Places count through a sequence, its padding included.
 typedef struct {
@@ -14,7 +14,6 @@ typedef struct {
   const uint32_t *key_places, *query_places;  // the second in whole vectors
   bool hides_later_keys;
   uint64_t random_key;
-  uint32_t query_length;
   double dropout;
 } Scores;
 

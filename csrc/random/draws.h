@@ -17,15 +17,14 @@ INLINE uvec draw(uint64_t key, uvec index) {
 INLINE uvec indices_from(uint32_t first) { return (uvec)vec_lane_numbers() + first; }
 
 typedef struct {
-  uint64_t key;
-  uint32_t threshold;
+  int32_t threshold;
   float scale;
 } Dropper;
 
-INLINE Dropper dropper(uint64_t key, double rate) {
-  return (Dropper){key, (uint32_t)(rate * 0x1p31), rate < 1 ? (float)(1 / (1 - rate)) : 0};
+INLINE Dropper dropper(double rate) {
+  return rate < 1 ? (Dropper){(int32_t)(rate * 0x1p31), (float)(1 / (1 - rate))}
+                  : (Dropper){INT32_MAX, 0};
 }
 
-INLINE ivec is_kept(Dropper d, uvec index) {
-  return (ivec)(draw(d.key, index) >> 1 >= d.threshold);
-}
+// For numbers that are uniform in their high bits. At a rate of 1 the scale drops the last few.
+INLINE ivec is_kept(Dropper d, uvec drawn) { return (ivec)(drawn >> 1) >= d.threshold; }

@@ -6,9 +6,9 @@
 
 static void dropout(uint64_t key, double rate, uint32_t first, const float *x, float *y,
                     size_t length) {
-  const Dropper d = dropper(key, rate);
+  const Dropper d = dropper(rate);
   EACH_VECTOR(i, n, length, {
-    ivec kept = is_kept(d, indices_from(first + (uint32_t)i));
+    ivec kept = is_kept(d, draw(key, indices_from(first + (uint32_t)i)));
     vec_store_n(y + i, vec_keep(kept, vec_load_n(x + i, n) * d.scale), n);
   });
 }
