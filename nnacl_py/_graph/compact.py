@@ -1,0 +1,75 @@
+"""Frozen matrices that are held in fewer bits."""
+
+from typing import Any
+
+import numpy as np
+
+from .._base.arrays import Array, allocate
+from .tensor import INT, Parameter, Type
+
+STORAGES = {"bfloat16": np.dtype(np.uint16), "int8": np.dtype(np.int8)}
+LARGEST_INT8 = 127
+BLOCK_VALUES = 1 << 17  # are converted at a time, so that no temporary is as large as the matrix
+
+
+def bfloat16_bits(values: Array) -> Array:
+    """Rounded to the nearest, ties to even. NaN stays NaN."""
+    bits = np.asarray(values, np.float32).view(np.uint32)
+    rounded = np.where(np.isnan(values), bits | 0x400000, bits + (0x7FFF + (bits >> 16 & 1)))
+    return (rounded >> 16).astype(np.uint16)
+
+
+def _blocks(shape: tuple[int, ...]) -> list[slice]:
+    rows = max(BLOCK_VALUES // shape[1], 1)
+    return [slice(start, start + rows) for start in range(0, shape[0], rows)]
+
+
+class CompactParameter(Parameter):
+    """``elements`` are the bits of bfloat16 values, or int8 values that ``scales`` multiply.
+
+    ``scales`` has the shape ``(rows, 1)`` or ``(1, columns)``. There is no ``array`` and no ``grad``.
+    """
+
+    def __init__(self, elements: Array, scales: Array | None = None) -> None:
+        self._type = Type(elements.shape)
+        self.storage = "bfloat16" if scales is None else "int8"
+        self.words = allocate((-(-elements.size * STORAGES[self.storage].itemsize // 4),)).view(INT)
+        flat = self.words.view(STORAGES[self.storage])[: elements.size]
+        self.elements = flat.reshape(elements.shape)
+        self.elements[...] = elements
+        self.scales = None if scales is None else np.array(scales, np.float32)
+
+    @classmethod
+    def of(cls, values: Array, storage: str, channel_axis: int) -> "CompactParameter":
+        """An int8 matrix has a scale for each place along ``channel_axis``."""
+        scales = None
+        if storage == "int8":
+            across = {"axis": 1 - channel_axis, "keepdims": True}
+            scales = np.maximum(values.max(**across), -values.min(**across)) / LARGEST_INT8
+            if not np.isfinite(scales).all():
+                raise ValueError("int8 cannot hold a weight that is NaN or infinite")
+        parameter = cls(np.broadcast_to(np.zeros((), STORAGES[storage]), values.shape), scales)
+        for rows in _blocks(values.shape):
+            if scales is None:
+                parameter.elements[rows] = bfloat16_bits(values[rows])
+            else:
+                own = scales[rows] if channel_axis == 0 else scales
+                steps = np.rint(values[rows] / np.where(own == 0, 1, own))
+                parameter.elements[rows] = steps.clip(-LARGEST_INT8, LARGEST_INT8)
+        return parameter
+
+    @property
+    def value(self) -> Array:
+        """A float32 copy, to which writing would be in vain."""
+        if self.scales is None:
+            values = np.left_shift(self.elements, 16, dtype=np.uint32).view(np.float32)
+        else:
+            values = np.multiply(self.elements, self.scales, dtype=np.float32)
+        values.flags.writeable = False
+        return values
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"elements": self.elements, "scales": self.scales}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        CompactParameter.__init__(self, **state)
