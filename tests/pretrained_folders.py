@@ -7,6 +7,7 @@ import safetensors.numpy
 
 from nnacl_py._graph.graph import Graph
 from nnacl_py._model.naming import named_layers
+from nnacl_py._model.origin import stored_axes
 from nnacl_py._pretrained import loading, settings
 from nnacl_py._pretrained.families import FAMILIES
 
@@ -58,13 +59,10 @@ def write_folder(folder, kind, **changes):
         layers, _ = named_layers(Graph([output]))
         for name, shapes in loading._weight_shapes(layers).items():
             for key, shape in shapes.items():
-                kind = type(layers[name]).__name__
-                as_ours = kind != "Dense" or (family.keras_layout and "." in name)
-                axes = (3, 2, 0, 1) if len(shape) == 4 else None if as_ours else (1, 0)
-                shape = (
-                    [shape[i] for i in axes[-len(shape) :]] if axes and key == "weight" else shape
-                )
-                values = rng.normal("Norm" in kind and key == "weight", 0.3, shape)
+                axes = stored_axes(None, name, layers[name], key, len(shape))
+                as_ours = family.keras_layout and name.startswith(f"{family.prefix}.")
+                is_gain = "Norm" in type(layers[name]).__name__ and key == "weight"
+                values = rng.normal(is_gain, 0.3, shape if as_ours else [shape[i] for i in axes])
                 tensors[f"{name}.{key}"] = values.astype(np.float32)
     folder.mkdir(exist_ok=True)
     write_json(folder / "config.json", config)

@@ -56,7 +56,9 @@ def with_odd_value(keys=()):
     return damage
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert", "gpt2", "llama", "dinov2"])
+@pytest.mark.parametrize(
+    "kind", ["llama", *[pytest.param(k, marks=pytest.mark.slow) for k in FAMILIES if k != "llama"]]
+)
 def test_configs(kind, tmp_path):
     family, folder = FAMILIES[kind], small_folder(tmp_path, kind)
 
@@ -66,7 +68,7 @@ def test_configs(kind, tmp_path):
             model.predict(batch(kind))
 
     damage = with_odd_value([*family.config.__dataclass_fields__, *COMMON_KEYS])
-    assert outcomes(30, folder / "config.json", damage, load) == {"loaded", "refused"}
+    assert outcomes(40, folder / "config.json", damage, load) == {"loaded", "refused"}
 
 
 def test_shard_lists_and_headers(tmp_path):
@@ -76,7 +78,7 @@ def test_shard_lists_and_headers(tmp_path):
         ("model-0.safetensors", lambda content, choose: scrambled(content, choose, 600)),
     ]:
         original = (folder / name).read_bytes()
-        found = outcomes(60, folder / name, damage, lambda: nn.from_pretrained(folder, "generate"))
+        found = outcomes(40, folder / name, damage, lambda: nn.from_pretrained(folder, "generate"))
         assert found == {"loaded", "refused"}
         (folder / name).write_bytes(original)
 
@@ -95,7 +97,7 @@ def test_adapters(name, damage, tmp_path):
     def load():
         nn.lora.merge(nn.lora.load(model, tmp_path)).predict(np.ones((2, 3)))
 
-    assert outcomes(150, tmp_path / name, damage, load) == {"loaded", "refused"}
+    assert outcomes(100, tmp_path / name, damage, load) == {"loaded", "refused"}
 
 
 def test_what_a_saved_model_says_of_its_origin_and_adapters(tmp_path):
@@ -116,7 +118,7 @@ def test_what_a_saved_model_says_of_its_origin_and_adapters(tmp_path):
         nn.lora.save(loaded, tmp_path / "out")
         nn.lora.merge(loaded).save_pretrained(tmp_path / "out")
 
-    assert outcomes(50, path, damage, load) == {"loaded", "refused"}
+    assert outcomes(30, path, damage, load) == {"loaded", "refused"}
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,9 @@ def test_merging_gives_the_first_graph_with_weights_of_its_own(tmp_path):
 def test_files_hold_the_head_and_whatever_was_thawed(tmp_path):
     model, (x, _) = own_model(), small_data()
     tuned = nn.lora.add(model, targets="up")
-    tuned.get_layer("conv2d").trainable = tuned.get_layer("block.up").trainable = True
+    for name in ("conv2d", "batch_norm", "block.up"):
+        tuned.get_layer(name).trainable = True
+    tuned.forward(x, training=True)  # moves the running statistics
     nn.lora.save(disturb(tuned), tmp_path)
     fresh = own_model()
     before, loaded = fresh.state_dict(), nn.lora.load(fresh, tmp_path)

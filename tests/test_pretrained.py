@@ -4,7 +4,6 @@ import copy
 import json
 import pickle
 import shutil
-import warnings
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from nnacl_py._pretrained.families import FAMILIES
 from nnacl_py.layers._builtin import BuiltinLayer
 
 from .pretrained_folders import (
+    CONFIGS,
     LONGEST,
     batch,
     change_json,
@@ -167,6 +167,9 @@ def test_which_head_a_classifier_gets(bert):
     assert_same_arrays(first, again)
     assert [k for k in first if not np.array_equal(first[k], other[k])] == ["classifier.weight"]
     assert 0.015 < first["classifier.weight"].std() < 0.025
+    write_json(bert / "config.json", CONFIGS["bert"] | {"model_type": "bert"})
+    model = nn.from_pretrained(bert, "classify", classes=["a", "b", "c"])
+    assert np.array_equal(model.params["classifier.weight"], own)
     change_json(bert / "config.json", architectures=["BertForTokenClassification"])
     with pytest.raises(ValueError, match="pass classes="):
         nn.from_pretrained(bert, "classify")
@@ -241,6 +244,12 @@ def test_dropout_replaces_every_rate(kind, tmp_path):
     assert np.abs(noisy.forward(x, training=True) - expected).max() > 1e-2
 
 
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_a_large_batch_can_be_predicted_in_parts(kind, tmp_path):
+    model = nn.from_pretrained(write_folder(tmp_path, kind), "classify", dropout=0.1)
+    assert model._network.keeps_rows_apart()
+
+
 def test_inputs_that_may_be_left_out(bert, llama):
     model, ids = nn.from_pretrained(bert, "features"), batch("bert")["input_ids"]
     whole = {"input_ids": ids, "attention_mask": ids >= 0, "token_type_ids": 0 * ids}
@@ -267,6 +276,12 @@ def test_the_longest_row(kind, tmp_path):
         model.predict(np.full((1, LONGEST + 1), 3))
 
 
+def test_channels_first_pictures_of_any_size_get_the_conversion(tmp_path):
+    model = nn.from_pretrained(write_folder(tmp_path, "dinov2"), "features")
+    with pytest.raises(ValueError, match="moveaxis"):
+        model.predict(np.zeros((1, 3, 20, 24)))
+
+
 def saved_and_loaded(trainer, path):
     trainer.save(path)
     return nn.Trainer.load(path)
@@ -281,8 +296,8 @@ def files_of(folder):
     "kind, duplicate",
     [
         ("bert", saved_and_loaded),
-        ("dinov2", saved_and_loaded),
-        ("gpt2", saved_and_loaded),
+        pytest.param("dinov2", saved_and_loaded, marks=pytest.mark.slow),
+        pytest.param("gpt2", saved_and_loaded, marks=pytest.mark.slow),
         ("roberta", lambda trainer, path: pickle.loads(pickle.dumps(trainer))),
         ("qwen2", lambda trainer, path: copy.deepcopy(trainer)),
     ],
@@ -335,15 +350,12 @@ def test_a_refused_save_changes_no_file(bert):
     assert files_of(bert) == before
 
 
-@pytest.mark.parametrize(
-    "kind", ["bert", *[pytest.param(k, marks=pytest.mark.slow) for k in FAMILIES if k != "bert"]]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", FAMILIES)
 def test_a_classifier_runs_in_onnxruntime(kind, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     model = disturb(nn.lora.add(nn.from_pretrained(write_folder(tmp_path, kind), "classify")))
-    with warnings.catch_warnings():
-        warnings.simplefilter("default")
-        nn.onnx.export(model, tmp_path / "model.onnx")
+    nn.onnx.export(model, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for x in [batch(kind), batch(kind, rows=2, length=5)]:
         if isinstance(x, dict):

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base.arrays import Array, narrowed, real_array
 from .._base.checks import Shape
-from .._base.layout_hints import shape_hint
+from .._base.layout_hints import channels_last, shape_hint
 from .._base.structure import Structure
 from .._graph.graph import Graph
 from .._graph.sizes import Dim, Size, Substitution
@@ -106,5 +106,6 @@ def _check_free_shape(name: str, shape: Shape, expected: tuple[Any, ...]) -> Non
     )
     if not fits:
         sizes = ", ".join(["batch", *("any" if n is None else str(n) for n in expected)])
-        hint = shape_hint(name, shape, expected)
+        moved = channels_last(shape)[1:] if len(shape) == len(expected) + 1 == 4 else expected
+        hint = shape_hint(name, shape, tuple(n or free for n, free in zip(expected, moved)))
         raise ValueError(f"{name} must have shape ({sizes}), not {shape}{hint}")

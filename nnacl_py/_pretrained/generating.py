@@ -39,15 +39,11 @@ class _Reader:
         ids[0, :count] = row[-count:]
         mask = np.arange(ids.size)[None] < count
         inputs, outputs = self._model._structures
-        x = [
-            ids
-            if x is self._ids
-            else mask
-            if x.dtype == BOOL
-            else np.full_like(ids, rule_of(x).default)
+        arrays = [
+            ids if x is self._ids else mask if x.dtype == BOOL else None
             for x in self._model._network.graph.inputs
         ]
-        (logits,) = outputs.flatten("the output", self._model.forward(inputs.build(x)))
+        (logits,) = outputs.flatten("the output", self._model.forward(inputs.build(arrays)))
         return logits[0, count - 1].astype(np.float64)
 
 

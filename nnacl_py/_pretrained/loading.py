@@ -1,5 +1,6 @@
 """``from_pretrained``: a config's graph, and then the checkpoint's weights in it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,15 +18,14 @@ from .._model.model import Model
 from .._model.naming import Layers, named_layers
 from .._model.origin import CONFIG, TASKS, Origin, stored_axes
 from ..layers import Dense
-from . import folders, settings
+from . import folders, heads, settings
 from .checkpoint import Checkpoint, give
 from .families import Family, family_of
 
 # transformers expects them in a body, although its last hidden states do not depend on them.
 SPARE = ("pooler.dense.weight", "pooler.dense.bias", "embeddings.mask_token")
-TIED_HEAD, TIED_TABLES = "lm_head.weight", ("wte.weight", "embed_tokens.weight")
-# They describe the checkpoint's head or its type of floats, which may no longer be the model's.
-OUTDATED = ("id2label", "label2id", "num_labels", "_num_labels", "_name_or_path")
+# They describe the checkpoint's head or its files, which may no longer be the model's.
+OUTDATED = ("id2label", "label2id", "num_labels", "_num_labels", "transformers_weights")
 
 
 class Survey(NamedTuple):
@@ -36,7 +36,7 @@ class Survey(NamedTuple):
     tasks: tuple[str, ...]
     takes_images: bool
     longest: int | None
-    classes: list[str] | None  # of the checkpoint's own head
+    classes: list[str] | None  # if it names a classifier's architecture
     own_task: str
 
 
@@ -46,34 +46,10 @@ def survey(source: PathLike) -> Survey:
     with blamed(path):
         family = family_of(config)
         longest = getattr(settings.settings_of(config, family), "longest", None)
-        classifies = family.architecture("classify") in str(config.get("architectures"))
+        classifies = re.search("For(Sequence|Image)Class", str(config.get("architectures")))
         classes = (settings.class_names(config) or None) if classifies else None
     own_task = "classify" if classes else "generate" if family.generate else "features"
     return Survey(folder, config, family.tasks, family.takes_images, longest, classes, own_task)
-
-
-def _checked_classes(classes: Any, task: str) -> int | list[str] | None:
-    if classes is None:
-        return None
-    if task != "classify":
-        raise ValueError(f"classes is for the task 'classify', not {task!r}")
-    if not checks.is_sequence(classes):
-        return checks.integer("classes", classes, 1, settings.MAX_CLASSES)
-    checks.integer("the number of classes", len(classes), 1, settings.MAX_CLASSES)
-    if len(set(names := [str(name) for name in classes])) < len(names):
-        raise ValueError("the names in classes must differ")
-    return names
-
-
-def _classes(asked: int | list[str] | None, own: list[str] | None) -> tuple[list[str], bool]:
-    """Their names, and whether the checkpoint's head is for them."""
-    if own and asked in (None, len(own), own):
-        return own, True
-    if asked is None:
-        raise ValueError("it has no head that classifies; pass classes= for a new one")
-    if isinstance(asked, int):
-        return settings.numbered_classes(asked), False
-    return asked, own == settings.numbered_classes(len(asked))
 
 
 def _inputs(family: Family, config: Any) -> dict[str, Tensor]:
@@ -87,16 +63,6 @@ def _inputs(family: Family, config: Any) -> dict[str, Tensor]:
     if family.token_types == "used":
         inputs["token_type_ids"] = set_rule(Input((None,), "int32"), Rule(default=0))
     return inputs
-
-
-def _ties_head(checkpoint: Checkpoint) -> bool:
-    """Either name may hold a tied weight. If the two differ, transformers leaves them apart."""
-    if TIED_HEAD not in checkpoint:
-        return True
-    if table := next((name for name in TIED_TABLES if name in checkpoint), None):
-        return checkpoint.are_equal(table, TIED_HEAD)
-    checkpoint.rename(TIED_HEAD, TIED_TABLES["wpe.weight" not in checkpoint])
-    return True
 
 
 def _weight_shapes(layers: Layers) -> dict[str, Mapping[str, tuple[int, ...]]]:
@@ -146,11 +112,11 @@ def _loaded(
 ) -> Model:
     config, family, task = found.config, family_of(found.config), origin.task
     if family.generate and settings.settings_of(config, family).tie_word_embeddings:
-        config = config | {"tie_word_embeddings": _ties_head(checkpoint)}
+        config = config | {"tie_word_embeddings": heads.ties_head(checkpoint)}
     own = settings.settings_of(config, family)
     inputs, names, keeps_head = _inputs(family, own), None, False
     if task == "classify":
-        names, keeps_head = _classes(classes, found.classes)
+        names, keeps_head = heads.chosen_classes(classes, heads.own_classes(config, checkpoint))
         output = family.classify(own, len(names), **inputs)
     elif task == "generate" and family.generate:
         output = family.generate(own, **inputs)
@@ -211,16 +177,15 @@ def from_pretrained(
         raise ValueError(f"task must be 'features', 'classify' or 'generate', not {task!r}")
     if not isinstance(weights, str) or weights != "float32":
         raise ValueError(f"weights must be 'float32', not {weights!r}")
-    asked, seed = _checked_classes(classes, task), checks.seed(seed)
+    asked, seed = heads.checked_classes(classes, task), checks.seed(seed)
     rate = None if dropout is None else checks.finite("dropout", dropout, 0, 1)
 
     found = survey(source)
     family = family_of(found.config)
-    with blamed(source):
-        if task not in found.tasks:
-            raise ValueError(f"the task {task!r} is for GPT-2, Llama and Qwen2, not {family.stem}")
-        if task == "classify":
-            _classes(asked, found.classes)  # before a long download
+    if task not in found.tasks:
+        raise ValueError(
+            f"the task {task!r} is for GPT-2, Llama and Qwen2, but {source} is a {family.stem}"
+        )
     if rate is not None:
         found.config.update(dict.fromkeys(settings.dropout_rates(family), rate))
     origin = Origin(

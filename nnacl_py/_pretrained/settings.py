@@ -104,11 +104,10 @@ def _check_consistent(settings: Any) -> None:
             raise ValueError(
                 f"{names[part]} ({values[part]}) must divide {names[whole]} ({values[whole]})"
             )
-    if values.get("pad_token_id") is not None:
-        count = values["vocab_size"]
-        settings.pad_token_id = (
-            checks.integer("pad_token_id", settings.pad_token_id, -count, count - 1) % count
-        )
+    if values.get("pad_token_id") is not None and "n_embd" not in vars(settings):
+        count = values["vocab_size"]  # all but GPT-2 give the padding a row of their embedding
+        padding = checks.integer("pad_token_id", settings.pad_token_id, -count, count - 1)
+        settings.pad_token_id = padding % count
     if getattr(settings, "longest", 1) < 1:
         raise ValueError("max_position_embeddings leaves no position after pad_token_id")
 

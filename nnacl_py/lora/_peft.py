@@ -15,6 +15,7 @@ from .._model.adapters import DOWN, UP, Adapters
 from .._model.model import Model
 from .._model.origin import stored_axes
 from .._model.publishing import PYTORCH_METADATA
+from .._model.weights import load_arrays
 from .._pretrained.checkpoint import Checkpoint
 from .._pretrained.families import family_of
 from .._pretrained.folders import ADAPTER_CONFIG, local_folder
@@ -85,6 +86,12 @@ def _read(model: Model, adapters: Adapters, file: Checkpoint, seed: int) -> Mode
             if (entry := f"{name}.{key}") in file:
                 axes = stored_axes(model._origin, name, layer, key, own.ndim)
                 weights.setdefault(name, {})[key] = file.parameter(entry, own.shape, axes)
+    statistics = {
+        f"{name}.{key}": file.array(f"{name}.{key}")
+        for name in weights.keys() & layers
+        for key in layers[name].state
+        if f"{name}.{key}" in file
+    }
     if file.unread:
         raise ValueError(
             f"the model has no dense layer or weight for {checks.listing(sorted(file.unread), 3)}; "
@@ -93,7 +100,10 @@ def _read(model: Model, adapters: Adapters, file: Checkpoint, seed: int) -> Mode
     if not names:
         raise ValueError("it holds no adapters")
     trained = [n for n in layers if (n in weights or n in trained_head(model)) and n not in names]
-    return adapted(model, adapters._replace(layers=tuple(names)), weights, trained, seed)
+    tuned = adapted(model, adapters._replace(layers=tuple(names)), weights, trained, seed)
+    live = tuned._network.live_arrays()
+    load_arrays({key: live[key] for key in statistics}, statistics, strict=True)
+    return tuned
 
 
 def load(model: Model, folder: PathLike, *, seed: int = 0) -> Model:
@@ -132,9 +142,9 @@ def _tensors(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[s
     for name, layer in layers.items():
         if name in own or any(f"{name}.".startswith(f"{module}.") for module in modules):
             inner = ".base_layer" if name in adapters.layers else ""
-            for key, weight in layer._parameters.items():
+            for key, weight in layer._own_arrays().items():
                 axes = stored_axes(None if name in own else origin, name, layer, key, weight.ndim)
-                tensors[f"{PREFIX}{stored_name(name)}{inner}.{key}"] = weight.value.transpose(axes)
+                tensors[f"{PREFIX}{stored_name(name)}{inner}.{key}"] = weight.transpose(axes)
     return tensors
 
 
