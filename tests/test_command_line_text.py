@@ -172,7 +172,7 @@ def test_an_interrupted_run_resumes_exactly(command, nnacl, monkeypatch):
 def test_a_transformer_gets_its_own_defaults(nnacl):
     nnacl("train --data reviews.csv --model bert --checkpoint run")
     trainer = nn.Trainer.load("run")
-    assert (trainer.epoch, trainer.clip_norm, trainer.schedule.steps) == (3, 1, trainer.steps)
+    assert (trainer.epoch, trainer.clip_norm, trainer.schedule.milestones) == (3, 1, (5, 5, 6))
     result = nnacl("train --data reviews.csv --model run --freeze --output m.safetensors")
     frozen = nn.load_model("m.safetensors")
     assert list(frozen.grads) == ["classifier.weight", "classifier.bias"]

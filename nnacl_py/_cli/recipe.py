@@ -1,5 +1,6 @@
 """The loss, the optimizer and the schedule, with defaults that suit the model."""
 
+import math
 from argparse import Namespace
 from typing import Any
 
@@ -13,14 +14,15 @@ from .._predicting.carried import generates, takes_text
 from .._text.examples import IGNORED
 from .._training.losses import SoftmaxCrossEntropy
 from .._training.optimizers import Adam
-from .._training.schedules import CosineDecay
+from .._training.schedules import StepDecay
 from .._training.trainer import Trainer
 from .arguments import Default
 
-WARMUP_SHARE = 0.1
+WARMUP_SHARE, HALVING_SHARES = 0.05, (0.7, 0.8, 0.9)  # of a run
 # Wider transformers need lower rates: this gives 5e-5 for BERT, and 1e-4 for MiniLM.
 RATE_TIMES_WIDTH = 5e-5 * 768
 LORA_RATE, HEAD_RATE = 5e-4, 3e-3
+HEAD_FACTOR = 10  # a new head has much further to go than the body
 TRANSFORMER_EPOCHS = 3
 
 
@@ -53,8 +55,17 @@ def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
     if not _is_transformer(model):
         return Trainer(model, loss, Adam(), seed=args.seed)
     model.metadata["epochs"] = int(args.epochs) if args.freeze else TRANSFORMER_EPOCHS
-    optimizer, clip_norm = Adam(_transformer_rate(model, args)), None if args.freeze else 1
-    return Trainer(model, loss, optimizer, clip_norm=clip_norm, seed=args.seed)
+    groups = {}
+    if labels is not None and model._origin is not None and not (args.freeze or args.lora):
+        groups = {f"{model._origin.head[-1]}.*": {"lr_factor": HEAD_FACTOR}}
+    optimizer = Adam(_transformer_rate(model, args), groups=groups)
+    return Trainer(model, loss, optimizer, clip_norm=None if args.freeze else 1, seed=args.seed)
+
+
+def _schedule(steps: int) -> StepDecay:
+    """A short run needs its full rate for most of the way."""
+    milestones = [math.ceil(share * steps) for share in HALVING_SHARES]
+    return StepDecay(milestones, 0.5, warmup=int(WARMUP_SHARE * steps))
 
 
 def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], rows: int) -> int:
@@ -70,7 +81,7 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], rows: in
         metadata["epochs"] = args.epochs
     epochs = checks.integer("--epochs", metadata["epochs"], 0)
     if steps := epochs * sum(1 for _ in batch_ranges(0, rows, metadata["batch_size"])):
-        trainer.schedule = CosineDecay(steps, warmup=int(WARMUP_SHARE * steps))
+        trainer.schedule = _schedule(steps)
     return epochs
 
 
@@ -78,9 +89,7 @@ def described(trainer: Trainer) -> str:
     model, optimizer = trainer.model, trainer.optimizer
     trained = sum(p.value.size for p in model._network.parameters(frozen=False).values())
     total = sum(p.value.size for p in model._network.parameters(frozen=True).values())
-    schedule = (
-        ", with warm-up and cosine decay" if isinstance(trainer.schedule, CosineDecay) else ""
-    )
+    schedule = ", with warm-up and decay" if isinstance(trainer.schedule, StepDecay) else ""
     return (
         f"training {trained:,} of {total:,} parameters in batches of "
         f"{model.metadata['batch_size']}, by {type(optimizer).__name__} at {optimizer.lr:g}"
