@@ -13,6 +13,7 @@ enum {
   ROWS_FOR_OTHER_WEIGHTS = 32,
   SHARED_STEP_CYCLES = 30000,  // a shorter step does not repay handing it over
   CYCLES_PER_GATE = 2,
+  MOST_ARRAYS = 5,
 };
 
 #define SCAN(X)             \
@@ -29,6 +30,12 @@ typedef struct {
   SCAN(DECLARE_ARGUMENT)
 } ScanSettings;
 
+// An array with `width` floats for each step of each row.
+typedef struct {
+  const float *data;
+  size_t width;
+} Steps;
+
 typedef struct Scan Scan;
 struct Scan {
   ScanSettings is;
@@ -41,6 +48,7 @@ struct Scan {
   float *hidden, *memory, *terms;
   size_t state_down, terms_down;
   const void *arguments;
+  Steps arrays[MOST_ARRAYS];  // that the cells go through; some may be absent
   size_t tasks, turn;
 };
 
@@ -60,9 +68,19 @@ static Span real_rows(const Scan *scan, Span rows, size_t step) {
   return rows;
 }
 
+// The cells that come next would wait for their memory, so it is fetched during the product.
 static void multiply(const Scan *scan, Span rows, Span blocks, size_t turn) {
-  if (scan->backward && turn + 1 == scan->is.length) return;  // the first state has no gradient
-  nnacl_multiply_step(&scan->product, real_rows(scan, rows, step_of(scan, turn)), blocks);
+  const size_t next = turn + scan->backward, length = scan->is.length;
+  if (next == length) return;  // the first state needs no gradient
+  Runs upcoming[MOST_ARRAYS + 1] = {0};
+  const size_t at = rows.first * length + step_of(scan, next);
+  for (size_t i = 0, count = 0; blocks.count == column_blocks(&scan->product) && i < MOST_ARRAYS;
+       i++) {
+    const Steps a = scan->arrays[i];
+    if (a.data)
+      upcoming[count++] = (Runs){a.data + at * a.width, rows.count, a.width, length * a.width};
+  }
+  nnacl_multiply_step(&scan->product, real_rows(scan, rows, step_of(scan, turn)), blocks, upcoming);
 }
 
 static void do_cells(const Scan *scan, Span rows, size_t turn) {
@@ -181,8 +199,11 @@ OPERATION(recurrent, RECURRENT) {
   const size_t units = args->units;
   const float *bias = BUFFER(bias, scan.width);
   float *y = BUFFER(y, scan.y_length);
-  (void)BUFFER(projected, scan.gate_length), (void)BUFFER(gates, scan.gate_length);
-  (void)BUFFER(inner, scan.state_length), (void)BUFFER(previous, scan.state_length);
+  scan.arrays[0] = (Steps){BUFFER(projected, scan.gate_length), scan.width};
+  scan.arrays[1] = (Steps){BUFFER(gates, scan.gate_length), scan.width};
+  scan.arrays[2] = (Steps){BUFFER(inner, scan.state_length), units};
+  scan.arrays[3] = (Steps){BUFFER(previous, scan.state_length), units};
+  scan.arrays[4] = (Steps){args->every_step ? y : NULL, units};
   if (call->status != NNACL_OK || args->batch == 0) return;
   make_state(call, &scan);
   scan.do_cell = forward_cell;
@@ -239,9 +260,13 @@ OPERATION(recurrent_grad, RECURRENT_GRAD) {
   Scan scan = checked_scan(call, GATHER(ScanSettings, SCAN), args);
   const size_t units = args->units;
   const float *dy = BUFFER(dy, scan.y_length);
-  (void)BUFFER(gates, scan.gate_length), (void)BUFFER(inner, scan.state_length);
-  (void)BUFFER(previous, scan.state_length), (void)BUFFER(dprojected, scan.gate_length);
-  (void)BUFFER(drecurrent, scan.gate_length);
+  const float *previous = BUFFER(previous, scan.state_length);
+  (void)BUFFER(dprojected, scan.gate_length);  // mostly the gates' own memory
+  scan.arrays[0] = (Steps){BUFFER(gates, scan.gate_length), scan.width};
+  scan.arrays[1] = (Steps){BUFFER(inner, scan.state_length), units};
+  scan.arrays[2] = (Steps){args->every_step ? dy : NULL, units};
+  scan.arrays[3] = (Steps){args->cell == CELL_GRU ? previous : NULL, units};
+  scan.arrays[4] = (Steps){BUFFER(drecurrent, scan.gate_length), scan.width};
   if (call->status != NNACL_OK || args->batch == 0) return;
   make_state(call, &scan);
   scan.backward = true;

@@ -32,7 +32,7 @@ void nnacl_pack_step_weights(Call *call, StepProduct *p) {
   nnacl_parallel(call, (Job){pack_blocks, p, blocks, cycles, 0});
 }
 
-static void multiply_block(const StepProduct *p, Span rows, Block block) {
+static void multiply_block(const StepProduct *p, Span rows, Block block, Runs upcoming) {
   const size_t depth = block.steps.count, columns = block.columns.count;
   const size_t panel = p->kernels->panel, whole = columns / panel * panel;
   const size_t at = rows.first * p->y_down + block.columns.first;
@@ -48,12 +48,32 @@ static void multiply_block(const StepProduct *p, Span rows, Block block) {
       .rows = rows.count,
       .depth = depth,
       .columns = columns,
-      .epilogue = epilogue_at(all, block.columns.first, at)});
+      .epilogue = epilogue_at(all, block.columns.first, at),
+      .next_b = upcoming});
 }
 
-void nnacl_multiply_step(const StepProduct *p, Span rows, Span blocks) {
-  for (size_t across = blocks.first; across < blocks.first + blocks.count; across++) {
-    for (size_t down = 0; down < depth_blocks(p); down++)
-      multiply_block(p, rows, block_at(p, down, across));
+// Each array gets blocks in proportion to its size, and they share out its rows.
+static Runs fetched_by_block(const Runs *upcoming, size_t block, size_t blocks) {
+  size_t total = 0;
+  for (const Runs *array = upcoming; array->data; array++) total += array->length;
+  for (size_t first = 0, so_far = 0; upcoming->data; upcoming++) {
+    so_far += upcoming->length;
+    const size_t end = (blocks * so_far + total / 2) / total;
+    if (block < end) {
+      const Span rows = nth_share(upcoming->count, end - first, block - first);
+      if (rows.count == 0) break;
+      return (Runs){upcoming->data + rows.first * upcoming->apart, rows.count, upcoming->length,
+                    upcoming->apart};
+    }
+    first = end;
+  }
+  return (Runs){0};
+}
+
+void nnacl_multiply_step(const StepProduct *p, Span rows, Span blocks, const Runs *upcoming) {
+  const size_t deep = depth_blocks(p), count = blocks.count * deep;
+  for (size_t i = 0; i < count; i++) {
+    multiply_block(p, rows, block_at(p, i % deep, blocks.first + i / deep),
+                   fetched_by_block(upcoming, i, count));
   }
 }

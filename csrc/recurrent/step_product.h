@@ -28,5 +28,6 @@ static inline size_t step_product_cycles(const StepProduct *product, size_t rows
 // Sets `packed`, in the call's scratch.
 void nnacl_pack_step_weights(Call *call, StepProduct *product);
 
-// The bits of a result do not depend on which rows and blocks of columns are taken with it.
-void nnacl_multiply_step(const StepProduct *product, Span rows, Span blocks);
+// The bits of a result do not depend on which rows and blocks of columns are taken with it. The
+// `upcoming` memory, a list that an empty entry ends, is fetched meanwhile.
+void nnacl_multiply_step(const StepProduct *product, Span rows, Span blocks, const Runs *upcoming);
