@@ -1,0 +1,28 @@
+// Asks the CPU itself. __builtin_cpu_supports needs the compiler's runtime, and zig's always says
+// no.
+#pragma once
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <stdbool.h>
+
+typedef struct {
+  bool avx2;    // with FMA
+  bool avx512;  // F, DQ, VL and BW
+} X86Features;
+
+static inline bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+static inline X86Features x86_features(void) {
+  enum { AVX_REGISTERS = 0x06, AVX512_REGISTERS = 0xe6 };
+  unsigned a, b, c, d, saved;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA) ||
+      !__get_cpuid_count(7, 0, &a, &b, &c, &d))
+    return (X86Features){0};
+  __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));  // what the system saves
+  return (X86Features){
+      .avx2 = has_all(saved, AVX_REGISTERS) && has_all(b, bit_AVX2),
+      .avx512 = has_all(saved, AVX512_REGISTERS) &&
+                has_all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL | bit_AVX512BW)};
+}
+#endif
