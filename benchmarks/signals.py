@@ -58,7 +58,7 @@ def torch_recurrent(case: Workload) -> tuple[Any, Callable[[Any], Any]]:
     return torch.nn.ModuleList([layers, head]), lambda x: head(layers(x)[0][:, -1])
 
 
-def torch_unet(case: Workload) -> tuple[Any, Callable[[Any], Any]]:
+def torch_unet(bands: int, classes: int) -> tuple[Any, Callable[[Any], Any]]:
     import torch
     from torch.nn import BatchNorm2d, Conv2d, ReLU, functional
 
@@ -68,8 +68,8 @@ def torch_unet(case: Workload) -> tuple[Any, Callable[[Any], Any]]:
             *(Conv2d(width, width, 3, padding=1, bias=False), BatchNorm2d(width), ReLU(True)),
         )
 
-    down = [block(case.shape[-1], 16), block(16, 32), block(32, 64), block(64, 128)]
-    up, head = [block(192, 64), block(96, 32), block(48, 16)], Conv2d(16, CLASSES, 1)
+    down = [block(bands, 16), block(16, 32), block(32, 64), block(64, 128)]
+    up, head = [block(192, 64), block(96, 32), block(48, 16)], Conv2d(16, classes, 1)
 
     def forward(images: Any) -> Any:
         levels = [down[0](images.permute(0, 3, 1, 2))]
@@ -88,8 +88,10 @@ def prepare_peer(case: Workload, threads: int) -> tuple[list[Any], list[float]]:
     """Gives the initial weights, in our layouts, and the first losses."""
     import torch
 
+    torch.set_flush_denormal(True)  # as we do; gradients that fade over many steps become denormal
     torch.set_num_threads(threads)
-    modules, forward = (torch_unet if case.network == "unet" else torch_recurrent)(case)
+    is_unet = case.network == "unet"
+    modules, forward = torch_unet(case.shape[-1], CLASSES) if is_unet else torch_recurrent(case)
     arrays = [array.numpy().copy() for array in modules.state_dict().values() if array.ndim]
     optimizer = torch.optim.AdamW(modules.parameters(), fused=True)
     x, y = map(torch.from_numpy, case.inputs())

@@ -92,10 +92,10 @@ def test_mistakes_are_named():
 
 
 def test_the_unet_agrees_with_torch_at_odd_sizes(rng):
-    from benchmarks.signals import CLASSES, Workload, torch_unet
+    from benchmarks.signals import CLASSES, torch_unet
 
     torch.manual_seed(0)
-    modules, forward = torch_unet(Workload("unet", (2, 19, 25, 3)))
+    modules, forward = torch_unet(3, CLASSES)
     model = nn.models.unet((None, None, 3), CLASSES)
     weights = [array.numpy() for array in modules.state_dict().values() if array.ndim]
     model.load_torch_weights(dict(zip(model.state_dict(), weights, strict=True)))
