@@ -174,7 +174,7 @@ def test_files_that_are_not_weights(tmp_path):
 
     weights = small_folder(tmp_path) / "model.safetensors"
     change_tensors(weights, lambda t: {name: t[name].astype(np.int8) for name in t})
-    refuses("unsupported type I8")
+    refuses("is I8, but quantized weights are not implemented")
     weights.write_bytes(weights.read_bytes()[:-1])
     refuses("truncated")
     weights.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")

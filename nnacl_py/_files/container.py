@@ -72,7 +72,8 @@ class SavedFile:
         if dtype not in (None, stored.dtype) or shape not in (None, stored.shape):
             raise ValueError(f"{name} is {stored.dtype} {stored.shape}, not {dtype} {shape}")
         self.unread.remove(name)
-        return self._tensors.read(name)
+        is_compact = dtype in ("BF16", "I8")
+        return self._tensors.read_bits(name) if is_compact else self._tensors.read(name)
 
 
 @contextlib.contextmanager

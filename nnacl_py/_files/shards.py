@@ -58,15 +58,18 @@ class Shards:
         if entry.shape != shape:
             raise ValueError(f"{name} has shape {entry.shape}, but the model needs {shape}")
 
+    def blocks(self, name: str) -> Iterator[Array]:
+        return self._readers[name].blocks(name)
+
     def read_into(self, name: str, target: Array) -> None:
         """Any view of the tensor's shape serves."""
         rest = np.atleast_1d(target)
-        for block in self._readers[name].blocks(name):
+        for block in self.blocks(name):
             rest[: len(block)], rest = block, rest[len(block) :]
 
     def are_equal(self, a: str, b: str) -> bool:
-        blocks = [self._readers[name].blocks(name) for name in (a, b)]
-        return self.shapes[a] == self.shapes[b] and all(map(np.array_equal, *blocks))
+        is_alike = self.shapes[a] == self.shapes[b]
+        return is_alike and all(map(np.array_equal, self.blocks(a), self.blocks(b)))
 
 
 @contextlib.contextmanager

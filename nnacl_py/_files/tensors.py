@@ -30,8 +30,8 @@ NUMPY_TYPES = {
     "U8": "u1",
     "BOOL": "?",
 }
-TYPE_NAMES = {np.dtype(kind): name for name, kind in NUMPY_TYPES.items()}
-STORED_TYPES = NUMPY_TYPES | {"BF16": "<u2"}
+STORED_TYPES = NUMPY_TYPES | {"BF16": "<u2", "I8": "i1"}
+TYPE_NAMES = {np.dtype(kind): name for name, kind in STORED_TYPES.items()}
 
 
 class Deferred(NamedTuple):
@@ -116,8 +116,15 @@ class TensorReader:
             raise _damaged(f"its tensors should have {reached:,} bytes, not {data_bytes:,}")
 
     def read(self, name: str) -> Array:
-        start, end, _, shape = self.checked(name)
+        start, end, kind, shape = self.checked(name)
+        if kind == "I8":  # they mean nothing without their scales
+            raise ValueError(f"{name} has the unsupported type {kind}")
         return self._values(name, start, end).reshape(shape)
+
+    def read_bits(self, name: str) -> Array:
+        """As they are stored: bfloat16 as uint16."""
+        start, end, _, shape = self.checked(name)
+        return self._bits(name, start, end).reshape(shape)
 
     def blocks(self, name: str) -> Iterator[Array]:
         """A few rows at a time, so that no second copy of the tensor is held."""
@@ -139,12 +146,17 @@ class TensorReader:
             raise _damaged(f"{name} does not have the bytes of its shape")
         return self.entries[name]
 
-    def _values(self, name: str, start: int, end: int) -> Array:
+    def _bits(self, name: str, start: int, end: int) -> Array:
         kind, content = self.entries[name].dtype, np.empty(end - start, np.uint8)
         self._file.seek(self._data_start + start)
         if self._file.readinto(content.data) != len(content):
             raise _damaged(f"it ends within {name}")
-        values = content.view(STORED_TYPES[kind])
-        if kind == "BF16":  # NumPy has no such type; it is a float32's upper half
+        return content.view(STORED_TYPES[kind])
+
+    def _values(self, name: str, start: int, end: int) -> Array:
+        values = self._bits(name, start, end)
+        if (
+            self.entries[name].dtype == "BF16"
+        ):  # NumPy has no such type; it is a float32's upper half
             values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
         return values

@@ -19,6 +19,7 @@ from ..layers._base import LayerCall, TrainableFunction
 from ..layers._building import ResultOf, WeightOf
 from ..layers._builtin import BuiltinLayer
 from ..layers._composed import Layer
+from ..layers._storage import storage_of
 from .leniency import rule_of
 from .network import Network
 
@@ -80,12 +81,15 @@ class _Describer:
     def layer(self, name: str, layer: TrainableFunction) -> dict[str, Any]:
         if id(layer) in self.lent:
             return {"of_model": self.lent[id(layer)]}
-        self.arrays |= {f"{self.prefix}{name}.{key}": a for key, a in layer._own_arrays().items()}
+        arrays = layer._stored_arrays()
+        self.arrays |= {f"{self.prefix}{name}.{key}": array for key, array in arrays.items()}
         entry = {"name": name, "class": layer._type_name, "trainable": bool(layer.trainable)}
         if isinstance(layer, Layer):
             inner = {p: self.layer_numbers.get(id(x)) for p, x in layer._inner_layers().items()}
             used = {path: number for path, number in inner.items() if number is not None}
             return entry | {"weights": list(layer._parameters), "inner": used}
+        if storage := storage_of(layer._parameters):
+            entry["storage"] = storage
         kind = type(layer)
         own = not issubclass(kind, BuiltinLayer) or not kind.__module__.startswith("nnacl_py.")
         return entry | {"custom": own, "config": layer.get_config()}

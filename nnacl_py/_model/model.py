@@ -1,8 +1,8 @@
 """A graph of layers and functions, from inputs to outputs."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from .._graph.graph import Graph
 from .._graph.tensor import Input, Tensor
 from ..layers._base import LayerCall, TrainableFunction
 from ..layers._building import ResultOf
+from ..layers._storage import gradients_of, values_of
 from . import torch_layouts
 from . import weights as named_weights
 from .adapters import Adapters
@@ -85,7 +86,8 @@ class Model:
         # Pickle reads the layers later, without the lock. Copies cannot stand in for them, since
         # an optimizer or another model in the same pickle may share them.
         with self._lock:
-            whole_step = {"_snapshot": self.state_dict(), "_counter": self._counter.copy()}
+            arrays = {key: array.copy() for key, array in self._network.live_arrays().items()}
+            whole_step = {"_snapshot": arrays, "_counter": self._counter.copy()}
             return object.__new__, (type(self),), self.__getstate__() | whole_step
 
     def __copy__(self) -> "Model":
@@ -108,7 +110,7 @@ class Model:
         return self._structures[1].build(self._network.called(tensors))
 
     def __repr__(self) -> str:
-        count = sum(array.size for array in self.params.values())
+        count = sum(math.prod(p.shape) for p in self._network.parameters(frozen=True).values())
         sizes = f"{len(self.layers)} layers, {count:,} parameters"
         return f"<{type(self).__name__} {self.input_shape} -> {self.output_shape}, {sizes}>"
 
@@ -145,8 +147,10 @@ class Model:
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
+        for layer in self._network.weighted if checks.flag("trainable", value) else ():
+            layer._check_can_train()
         for layer in self._network.layers.values():
-            layer.trainable = checks.flag("trainable", value)
+            layer.trainable = bool(value)
 
     def get_layer(self, name: str) -> TrainableFunction:
         """An inner layer has a name such as ``"block.up"``."""
@@ -166,20 +170,25 @@ class Model:
 
     @property
     def params(self) -> Mapping[str, Array]:
-        """The live, writable parameters, keyed ``"<layer name>.weight"``."""
-        parameters = self._network.parameters(frozen=True)
-        return MappingProxyType({key: p.value for key, p in parameters.items()})
+        """The live, writable parameters, keyed ``"<layer name>.weight"``.
+
+        Of one that is held as bfloat16 or int8, it gives a read-only float32 copy.
+        """
+        return values_of(self._network.parameters(frozen=True))
 
     @property
     def grads(self) -> Mapping[str, Array]:
         """The live, writable gradients of the layers that are not frozen."""
-        parameters = self._network.parameters(frozen=False)
-        return MappingProxyType({key: p.grad for key, p in parameters.items()})
+        return gradients_of(self._network.parameters(frozen=False))
 
     def state_dict(self) -> dict[str, Array]:
-        """Copies of the parameters and running statistics, in layer order."""
+        """Float32 copies of the parameters and running statistics, in layer order."""
         with self._lock:
-            return {key: array.copy() for key, array in self._network.live_arrays().items()}
+            return {
+                f"{name}.{key}": array.copy()
+                for name, layer in self._network.layers.items()
+                for key, array in layer._own_arrays().items()
+            }
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:
         """Copy arrays into the live ones, all or nothing.
@@ -188,7 +197,7 @@ class Model:
         their names.
         """
         with self._lock:
-            return named_weights.load_arrays(self._network.live_arrays(), state, strict)
+            return named_weights.load_state(self._network, state, strict)
 
     def load_torch_weights(
         self, weights: PathLike | Mapping[str, Any], strict: bool = True

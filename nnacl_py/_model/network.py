@@ -48,7 +48,7 @@ class Network:
             check_runs_in_model(layer)
         build_layers(graph, lambda position: [seed, position])
         keys = Counter(
-            f"{n}.{key}" for n, layer in self.layers.items() for key in layer._own_arrays()
+            f"{n}.{key}" for n, layer in self.layers.items() for key in layer._stored_arrays()
         )
         if twice := [key for key, count in keys.items() if count > 1]:
             raise ValueError(f"two weights have the name {checks.listing(twice)}")
@@ -73,10 +73,11 @@ class Network:
         }
 
     def live_arrays(self) -> dict[str, Array]:
+        """Weights and statistics, in the form in which they are held."""
         return {
             f"{name}.{key}": array
             for name, layer in self.layers.items()
-            for key, array in layer._own_arrays().items()
+            for key, array in layer._stored_arrays().items()
         }
 
     def trainable_flags(self) -> tuple[bool, ...]:

@@ -31,19 +31,18 @@ def _labels(metadata: Mapping[str, Any], count: int) -> dict[str, Any]:
 def _tensors(
     network: Network, origin: Origin, adapters: Adapters | None
 ) -> dict[str, Array | Deferred]:
-    def merged(adapters: Adapters, name: str, axes: tuple[int, ...]) -> Array:
-        return adapters.merged_weight(name, network).transpose(axes)
+    def stored(name: str, key: str, axes: tuple[int, ...]) -> Array:
+        if adapters and key == "weight" and name in adapters.layers:
+            return adapters.merged_weight(name, network).transpose(axes)
+        return network.layers[name]._parameters[key].value.transpose(axes)
 
     tensors: dict[str, Array | Deferred] = dict(origin.spare)
     left_out = adapters.own_layers if adapters else set()
     for name, layer in network.layers.items():
-        for key, array in layer._own_arrays().items() if name not in left_out else ():
-            axes = stored_axes(origin, name, layer, key, array.ndim)
-            tensors[entry := f"{name}.{key}"] = stored = array.transpose(axes)
-            if adapters and key == "weight" and name in adapters.layers:
-                tensors[entry] = Deferred(
-                    stored.shape, functools.partial(merged, adapters, name, axes)
-                )
+        for key, weight in layer._parameters.items() if name not in left_out else ():
+            axes = stored_axes(origin, name, layer, key, weight.ndim)
+            shape = tuple(weight.shape[axis] for axis in axes)
+            tensors[f"{name}.{key}"] = Deferred(shape, functools.partial(stored, name, key, axes))
     return {origin.stored_name(name): tensor for name, tensor in tensors.items()}
 
 

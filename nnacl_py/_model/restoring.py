@@ -23,6 +23,7 @@ from ..layers._base import shapes_to_build
 from ..layers._building import ResultOf
 from ..layers._builtin import BuiltinLayer
 from .adapters import Adapters
+from .compacting import FILE_TYPES, channel_axis, read_compact
 from .describing import SIZE_FUNCTIONS, check_counts, check_depth, count_size_step
 from .leniency import Rule, set_rule
 from .model import Model
@@ -130,6 +131,7 @@ class GraphReader:
         self._tensors: list[Tensor] = []
         self._layers: list[Any] = []
         self._names: dict[int, str] = {}
+        self._storages: dict[int, str] = {}  # of the weights that are not float32
 
     def graph(self, description: dict[str, Any]) -> Graph:
         check_counts(*[len(description[key]) for key in ("inputs", "layers", "nodes", "outputs")])
@@ -178,6 +180,15 @@ class GraphReader:
         layer = SavedLayer(str(entry["class"])) if "inner" in entry else self._configured(entry)
         layer.name, layer.trainable = name, checks.flag("trainable", entry["trainable"])
         self._names[id(layer)] = name
+        if "storage" in entry:
+            if entry["storage"] not in FILE_TYPES:
+                raise ValueError(
+                    f"it holds weights as {entry['storage']}; it needs a newer nnacl_py"
+                )
+            channel_axis(layer)
+            if layer.trainable:
+                raise ValueError(f"{name} is held as {entry['storage']}, and so must be frozen")
+            self._storages[id(layer)] = entry["storage"]
         if name in self._lent:
             layer.name = None  # the graph may have the model's layer of that name too
         if "inner" in entry:
@@ -221,11 +232,15 @@ class GraphReader:
     def _adopt(self, layer: TrainableFunction, input_shape: Any) -> None:
         """Shapes are checked against the tensors first, so a false claim allocates nothing."""
         if isinstance(layer, BuiltinLayer) and not layer._built:
-            declared, read = layer._declared(input_shape), self._file.read
+            declared = layer._declared(input_shape)
             layer._shape_to_build = input_shape
-            layer._adopt(
-                declared, {k: read(self._key(layer, k), d.shape) for k, d in declared.items()}
-            )
+            layer._adopt(declared, {k: self._read(layer, k, d.shape) for k, d in declared.items()})
+
+    def _read(self, layer: TrainableFunction, key: str, shape: Any) -> Any:
+        name, storage = self._key(layer, key), self._storages.get(id(layer))
+        if storage and key == "weight":
+            return read_compact(self._file, name, shape, storage, channel_axis(layer))
+        return self._file.read(name, shape)
 
     def _value(self, value: Any, steps: Iterator[int] | None = None) -> Any:
         """``steps`` counts the arithmetic of a size that the value is part of."""

@@ -9,8 +9,11 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.checks import Shape
 from .._files.shards import Shards
+from .._graph.compact import STORAGES, CompactParameter
 from .._graph.tensor import Parameter
+from .._model.compacting import scales_shape
 from ..layers import TrainableFunction
+from ..layers._storage import storage_of, stored_arrays
 
 # Buffers that older releases of transformers saved among a body's weights.
 BUFFERS = re.compile(r"\.(position_ids|token_type_ids|inv_freq|attn\.bias|masked_bias)$")
@@ -44,11 +47,28 @@ class Checkpoint:
         self._shards.check(self._stored[self._plain_name(name)], tuple(shape[i] for i in axes))
 
     def parameter(self, name: str, shape: Shape, axes: tuple[int, ...]) -> Parameter:
-        """The one place where a tensor becomes a weight."""
         self.check(name, shape, axes)
         parameter = Parameter(np.broadcast_to(np.float32(0), shape))
         self._read_into(name, parameter.array.transpose(axes))
         return parameter
+
+    def compact(
+        self, name: str, shape: Shape, axes: tuple[int, ...], storage: str, channel_axis: int
+    ) -> CompactParameter:
+        """As :meth:`parameter`, rounded block by block where the file's rows are the channels."""
+        self.check(name, shape, axes)
+        if axes[0] != channel_axis:
+            return CompactParameter.of(self.array(name).transpose(axes), storage, channel_axis)
+        scales = np.zeros(scales_shape(shape, channel_axis)) if storage == "int8" else None
+        whole = CompactParameter(np.broadcast_to(np.zeros((), STORAGES[storage]), shape), scales)
+        targets, row = [array.transpose(axes) for array in stored_arrays({"": whole}).values()], 0
+        for block in self._shards.blocks(self._stored[self._plain_name(name)]):
+            part = CompactParameter.of(block.astype(np.float32, copy=False), storage, 0)
+            for target, array in zip(targets, stored_arrays({"": part}).values()):
+                target[row : row + len(block)] = array
+            row += len(block)
+        self.unread.discard(self._plain_name(name))
+        return whole
 
     def array(self, name: str) -> Array:
         self.check(name, shape := self.shape(name), tuple(range(len(shape))))
@@ -76,3 +96,5 @@ class Checkpoint:
 def give(layer: TrainableFunction, parameters: dict[str, Parameter]) -> None:
     """A model then finds the layer built, and draws nothing for it."""
     layer._parameters, layer._built = parameters, True
+    if storage_of(parameters):
+        layer.trainable = False

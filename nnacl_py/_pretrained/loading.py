@@ -1,5 +1,6 @@
 """``from_pretrained``: a config's graph, and then the checkpoint's weights in it."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,19 +12,23 @@ from .._base import checks
 from .._files.container import PathLike, blamed
 from .._files.json_files import json_bytes, read_json
 from .._files.shards import opened_shards
+from .._graph.compact import STORAGES
+from .._graph.composite import blaming
 from .._graph.graph import Graph
 from .._graph.tensor import Input, Parameter, Tensor
+from .._model.compacting import channel_axis
 from .._model.leniency import Rule, set_rule
 from .._model.model import Model
 from .._model.naming import Layers, named_layers
 from .._model.origin import CONFIG, TASKS, Origin, stored_axes
-from ..layers import Dense
+from ..layers import Dense, TrainableFunction
 from . import folders, heads, settings
 from .checkpoint import Checkpoint, give
 from .families import Family, family_of
 
 # transformers expects them in a body, although its last hidden states do not depend on them.
 SPARE = ("pooler.dense.weight", "pooler.dense.bias", "embeddings.mask_token")
+TOKEN_TABLES = (".word_embeddings", ".wte", ".embed_tokens")
 # They describe the checkpoint's head or its files, which may no longer be the model's.
 OUTDATED = ("id2label", "label2id", "num_labels", "_num_labels", "transformers_weights")
 
@@ -70,7 +75,16 @@ def _weight_shapes(layers: Layers) -> dict[str, Mapping[str, tuple[int, ...]]]:
     return {name: own for name, own in shapes.items() if own}
 
 
-def _fill(layers: Layers, new: Sequence[str], checkpoint: Checkpoint, origin: Origin) -> None:
+def _is_large(name: str, layer: TrainableFunction, origin: Origin) -> bool:
+    """Whether ``weights=`` applies to it. A classifier's head is there to be trained."""
+    if isinstance(layer, Dense):
+        return origin.task != "classify" or name not in origin.head
+    return name.endswith(TOKEN_TABLES)
+
+
+def _fill(
+    layers: Layers, new: Sequence[str], checkpoint: Checkpoint, origin: Origin, storage: str
+) -> None:
     """Every tensor is checked before the first is read."""
     wanted = {
         name: {
@@ -84,7 +98,14 @@ def _fill(layers: Layers, new: Sequence[str], checkpoint: Checkpoint, origin: Or
         for tensor in tensors.values():
             checkpoint.check(*tensor)
     for name, tensors in wanted.items():
-        give(layers[name], {key: checkpoint.parameter(*tensor) for key, tensor in tensors.items()})
+        layer, parameters = layers[name], dict[str, Parameter]()
+        for key, tensor in tensors.items():
+            if storage != "float32" and key == "weight" and _is_large(name, layer, origin):
+                with blaming(functools.partial(str, name)):
+                    parameters[key] = checkpoint.compact(*tensor, storage, channel_axis(layer))
+            else:
+                parameters[key] = checkpoint.parameter(*tensor)
+        give(layer, parameters)
 
 
 def _draw(layers: Layers, spread: float, seed: int) -> None:
@@ -108,6 +129,7 @@ def _loaded(
     origin: Origin,
     checkpoint: Checkpoint,
     classes: int | list[str] | None,
+    storage: str,
     seed: int,
 ) -> Model:
     config, family, task = found.config, family_of(found.config), origin.task
@@ -130,7 +152,7 @@ def _loaded(
         new = [name for name in added[:-1] if f"{name}.weight" not in checkpoint] + added[-1:]
     head = [name for name in added if name in new or not name.startswith(f"{family.prefix}.")]
     origin = origin._replace(head=tuple(head))
-    _fill(layers, new, checkpoint, origin)
+    _fill(layers, new, checkpoint, origin, storage)
     _draw({name: layers[name] for name in new}, settings.initial_spread(config), seed)
 
     spare = [n for n in SPARE if n in checkpoint.unread and (task == "features" or "pool" not in n)]
@@ -167,7 +189,7 @@ def from_pretrained(
         every position).
     classes : a count, or a list of names. The head is new unless the checkpoint's is for them.
     dropout : replaces all of the config's rates.
-    weights : how the weights are held: ``"float32"``.
+    weights : ``"bfloat16"`` or ``"int8"`` holds the large matrices in that form only, frozen.
     seed : starts a new head, and drives dropout.
 
     >>> model = from_pretrained("sentence-transformers/all-MiniLM-L6-v2", "classify", classes=3)
@@ -175,8 +197,8 @@ def from_pretrained(
     """
     if not isinstance(task, str) or task not in TASKS:
         raise ValueError(f"task must be 'features', 'classify' or 'generate', not {task!r}")
-    if not isinstance(weights, str) or weights != "float32":
-        raise ValueError(f"weights must be 'float32', not {weights!r}")
+    if not isinstance(weights, str) or weights not in ("float32", *STORAGES):
+        raise ValueError(f"weights must be 'float32', 'bfloat16' or 'int8', not {weights!r}")
     asked, seed = heads.checked_classes(classes, task), checks.seed(seed)
     rate = None if dropout is None else checks.finite("dropout", dropout, 0, 1)
 
@@ -199,4 +221,4 @@ def from_pretrained(
         spare={},
     )
     with opened_shards(folders.weight_files(source, found.folder)) as shards, blamed(source):
-        return _loaded(found, origin, Checkpoint(shards, family.plain_name), asked, seed)
+        return _loaded(found, origin, Checkpoint(shards, family.plain_name), asked, weights, seed)

@@ -152,7 +152,7 @@ class CompiledLayer(TrainableFunction):
         super()._bind_backward(back_prop_input, back_prop_output)
 
     def _check_built_for(self, input_shape: Any) -> None:
-        arrays = {**self.params, **self.state}
+        arrays: dict[str, Any] = {**self._parameters, **self._state}
         for name, shape in self._needed_shapes(input_shape).items():
             if arrays[name].shape != shape:
                 raise ValueError(

@@ -11,12 +11,15 @@ import numpy as np
 from .._base import checks, layout_hints
 from .._base.arrays import Array, aligned_copy, check_float32, real_array
 from .._base.checks import Shape
+from .._graph.compact import CompactParameter
 from .._graph.composite import Composite, Site
 from .._graph.node import current_scope
 from .._graph.sizes import BATCH
 from .._graph.tensor import INT, Frozen, Parameter, Tensor
+from .._operations.compact import widened
 from .._operations.shaping import numbered
 from . import _numpy
+from ._storage import gradients_of, storage_of, stored_arrays, values_of
 
 
 class LayerCall(Composite):
@@ -143,13 +146,13 @@ class TrainableFunction:
 
     @property
     def params(self) -> Mapping[str, Array]:
-        """The live, writable parameters."""
-        return MappingProxyType({name: p.value for name, p in self._parameters.items()})
+        """The live, writable parameters. Of one that is held in fewer bits, a read-only copy."""
+        return values_of(self._parameters)
 
     @property
     def grads(self) -> Mapping[str, Array]:
         """The live, writable gradients of the parameters."""
-        return MappingProxyType({name: p.grad for name, p in self._parameters.items()})
+        return gradients_of(self._parameters)
 
     @property
     def state(self) -> Mapping[str, Array]:
@@ -290,11 +293,24 @@ class TrainableFunction:
         return {}
 
     def _parameter_tensor(self, key: str) -> Tensor:
-        return self._parameters[key] if self.trainable else Frozen(self._parameters[key])
+        if isinstance(parameter := self._parameters[key], CompactParameter):
+            return widened(parameter)
+        return parameter if self.trainable else Frozen(parameter)
+
+    def _check_can_train(self) -> None:
+        if storage := storage_of(self._parameters):
+            raise ValueError(
+                f"{self!r} holds its weight as {storage}, which cannot be trained; "
+                "use lora.add(), or load it with weights='float32'"
+            )
 
     def _own_arrays(self) -> dict[str, Array]:
         """Parameters and state, without those of inner layers."""
         return {name: p.value for name, p in self._parameters.items()} | dict(self._state)
+
+    def _stored_arrays(self) -> dict[str, Array]:
+        """As :meth:`_own_arrays`, which widens some, but all live and as they are held."""
+        return stored_arrays(self._parameters) | dict(self._state)
 
     def _weighted(self) -> list["TrainableFunction"]:
         """The layers with parameters of their own, among this one and its parts."""

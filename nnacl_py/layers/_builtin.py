@@ -91,6 +91,8 @@ class BuiltinLayer(CompiledLayer):
         # Programs that are planned already would not notice the change.
         if name in vars(self) and name in self._settings():
             raise AttributeError(f"{name} is fixed when a {type(self).__name__} is made")
+        if name == "trainable" and value:
+            self._check_can_train()
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
@@ -132,8 +134,13 @@ class BuiltinLayer(CompiledLayer):
             self._drawn_from = tuple(entropy) if any(d.fan_in for d in declared.values()) else ()
         self._built = True
 
-    def _adopt(self, declared: dict[str, Declared], values: Mapping[str, Array]) -> None:
-        parameters = {name: Parameter(values[name]) for name, d in declared.items() if d.trained}
+    def _adopt(self, declared: dict[str, Declared], values: Mapping[str, Any]) -> None:
+        """A value is an array, or a parameter already."""
+        parameters = {
+            name: value if isinstance(value := values[name], Parameter) else Parameter(value)
+            for name, d in declared.items()
+            if d.trained
+        }
         self._state = {
             name: aligned_copy(values[name]) for name, d in declared.items() if not d.trained
         }

@@ -18,6 +18,7 @@ from .._graph.tensor import Parameter, Tensor, Type
 from ._bare import CompiledLayer
 from ._base import TrainableFunction, as_list, shapes_to_build
 from ._building import ResultOf, build_layers, layers_of
+from ._storage import gradients_of, values_of
 
 
 def _tensors_in(value: Any) -> list[Tensor]:
@@ -84,31 +85,33 @@ class Layer(CompiledLayer):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        self._is_trainable = checks.flag("trainable", value)
-        for layer in self._inner_layers().values():
+        inner = self._inner_layers().values()
+        for layer in inner if checks.flag("trainable", value) else ():
+            layer._check_can_train()
+        self._is_trainable = bool(value)
+        for layer in inner:
             setattr(layer, "_is_trainable" if isinstance(layer, Layer) else "trainable", value)
 
-    def _arrays(self, kind: str) -> Mapping[str, Array]:
-        arrays = dict(getattr(TrainableFunction, kind).fget(self))
+    def _at_any_depth(self, attribute: str) -> dict[str, Any]:
+        found = dict(getattr(self, attribute))
         for path, layer in self._inner_layers().items():
-            inner = getattr(TrainableFunction, kind).fget(layer)
-            arrays |= {f"{path}.{key}": array for key, array in inner.items()}
-        return MappingProxyType(arrays)
+            found |= {f"{path}.{key}": value for key, value in getattr(layer, attribute).items()}
+        return found
 
     @property
     def params(self) -> Mapping[str, Array]:
         """The live, writable parameters, the inner layers' too: ``"gain"``, ``"up.weight"``."""
-        return self._arrays("params")
+        return values_of(self._at_any_depth("_parameters"))
 
     @property
     def grads(self) -> Mapping[str, Array]:
         """The live, writable gradients of the parameters."""
-        return self._arrays("grads")
+        return gradients_of(self._at_any_depth("_parameters"))
 
     @property
     def state(self) -> Mapping[str, Array]:
         """The inner layers' running statistics."""
-        return self._arrays("state")
+        return MappingProxyType(self._at_any_depth("_state"))
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:  # type: ignore[override]
         """Add this layer to a graph. ``call`` gets the same arguments."""

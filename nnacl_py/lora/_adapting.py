@@ -17,6 +17,7 @@ from ..layers import Activation, Dense, Dropout
 from ..layers._base import LayerCall
 from ..layers._building import WeightOf
 from ..layers._builtin import Declared
+from ..layers._storage import storage_of
 from ._rebuilding import own_weights, rebuilt, set_activation, set_trainable, twins_of
 
 Weights = Mapping[str, Mapping[str, Parameter]]  # by layer and key
@@ -53,7 +54,9 @@ def _head(model: Model) -> list[str]:
 
 def trained_head(model: Model) -> list[str]:
     """A language model's is as large as many adapters, and stays frozen."""
-    return [] if model._origin and model._origin.task == "generate" else _head(model)
+    if model._origin and model._origin.task == "generate":
+        return []
+    return [name for name in _head(model) if not storage_of(model.get_layer(name)._parameters)]
 
 
 def adaptable(model: Model) -> list[str]:
@@ -122,10 +125,9 @@ def adapted(
     twins = twins_of(layers)
     replaced = [name for name in layers if name in weights or name in trained]
     for name, twin in twins.items():
-        set_trainable(twin, name in trained)
         if name in replaced:
-            own_weights(twin)
-            twin._parameters = {**twin._parameters, **weights.get(name, {})}
+            own_weights(twin, weights.get(name, {}))
+        set_trainable(twin, name in trained)
     added = {
         name: _adapter_layers(name, layers[name], adapters, weights) for name in adapters.layers
     }
@@ -181,7 +183,10 @@ def add(
 
 
 def merge(tuned: Model) -> Model:
-    """A model without adapters that computes the same, with weights of its own."""
+    """A model without adapters that computes the same, with weights of its own.
+
+    The merged ones are float32, since fewer bits would round away much of what was learnt.
+    """
     adapters, network = adapters_of(tuned), tuned._network
     twins, own_layers, ups = twins_of(network.layers), adapters.own_layers, set[Tensor]()
 
@@ -195,8 +200,9 @@ def merge(tuned: Model) -> Model:
     with tuned._lock:
         for name, twin in twins.items():
             set_trainable(twin, name not in adapters.frozen)
-            own_weights(twin)
+            if name not in adapters.layers:
+                own_weights(twin, {})
         for name in adapters.layers:
-            twins[name].params["weight"][...] = adapters.merged_weight(name, network)
+            own_weights(twins[name], {"weight": Parameter(adapters.merged_weight(name, network))})
             set_activation(twins[name], getattr(twins.get(name + ACTIVATION), "activation", None))
         return rebuilt(tuned, twins, without_adapter, int(tuned._counter[0]))

@@ -15,7 +15,6 @@ from .._model.adapters import DOWN, UP, Adapters
 from .._model.model import Model
 from .._model.origin import stored_axes
 from .._model.publishing import PYTORCH_METADATA
-from .._model.weights import load_arrays
 from .._pretrained.checkpoint import Checkpoint
 from .._pretrained.families import family_of
 from .._pretrained.folders import ADAPTER_CONFIG, local_folder
@@ -101,8 +100,8 @@ def _read(model: Model, adapters: Adapters, file: Checkpoint, seed: int) -> Mode
         raise ValueError("it holds no adapters")
     trained = [n for n in layers if (n in weights or n in trained_head(model)) and n not in names]
     tuned = adapted(model, adapters._replace(layers=tuple(names)), weights, trained, seed)
-    live = tuned._network.live_arrays()
-    load_arrays({key: live[key] for key in statistics}, statistics, strict=True)
+    if statistics and set(tuned.load_state_dict(statistics, strict=False)) & set(statistics):
+        raise ValueError("its running statistics do not suit the model")
     return tuned
 
 

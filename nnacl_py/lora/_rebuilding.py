@@ -1,8 +1,9 @@
 """A second model with the graph of a first, whose own layers share the first's weights."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from .._graph.compact import CompactParameter
 from .._graph.composite import Composite, replayed
 from .._graph.node import Node, placed
 from .._graph.tensor import Parameter, Tensor
@@ -40,8 +41,14 @@ def set_activation(twin: TrainableFunction, activation: str | None) -> None:
     vars(twin)["activation"] = activation  # read-only otherwise, but no plan has it yet
 
 
-def own_weights(twin: TrainableFunction) -> None:
-    twin._parameters = {key: Parameter(p.array) for key, p in twin._parameters.items()}
+def _copied(parameter: Parameter) -> Parameter:
+    """Without its gradient, whose memory is untouched until it is used."""
+    is_compact = isinstance(parameter, CompactParameter)
+    return copy.copy(parameter) if is_compact else Parameter(parameter.array)
+
+
+def own_weights(twin: TrainableFunction, new: Mapping[str, Parameter]) -> None:
+    twin._parameters = {key: new.get(key) or _copied(p) for key, p in twin._parameters.items()}
 
 
 def rebuilt(model: Model, twins: Layers, change: Change, seed: int) -> Model:
