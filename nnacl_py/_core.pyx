@@ -15,6 +15,7 @@ cdef extern from "nnacl.h" nogil:
 
 cdef extern from "matmul/gemm.h":
     size_t c_packed_length "packed_length"(size_t depth, size_t columns)
+    int nnacl_bfloat16_precision()
 
 cdef extern from "isa/isa.h":
     """static const char *const isa_names[] = {ISA_NAMES, NULL};"""
@@ -57,6 +58,11 @@ def isa():
 
 def cap_isa(str cap):
     nnacl_cap_isa(cap.encode())
+
+
+def bfloat16_precision():
+    """How products of bfloat16 values run fastest here, as the operations name it."""
+    return choices("matmul", "precision")[nnacl_bfloat16_precision()]
 
 
 def packed_length(size_t depth, size_t columns):

@@ -1,5 +1,8 @@
 #include "attention/attention.h"
 
+#include "matmul/gemm.h"
+#include "matmul/narrow_kernels.h"
+
 enum { WIDEST_VECTOR = 16 };
 
 static const size_t *packed_starts(Call *call, const AttentionInputs *in) {
@@ -39,6 +42,10 @@ Attention nnacl_attention_for(Call *call, const AttentionInputs *args) {
   job.places_at = workspace_floats(&job.workspace, args->keys);
   job.keys_at = workspace_floats(&job.workspace, size_mul(args->keys, job.size_apart));
   job.values_at = workspace_floats(&job.workspace, size_mul(args->keys, job.value_apart));
+  const size_t deepest = size_max(KEY_BLOCK, size_max(job.size_apart, job.value_apart));
+  require(call, nnacl_has_precision(call->kernels, args->precision));
+  if (deepest > DEEPEST_BLOCK) job.in.precision = PRECISION_FLOAT32;
+  job.rounded_at = workspace_floats(&job.workspace, size_mul(deepest, QUERY_BLOCK));
   return job;
 }
 
@@ -115,6 +122,10 @@ void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, si
   const Kernels *kernels = m->kernels;
   const Runs upcoming = m->asked < m->count ? m->wanted[m->asked++] : (Runs){0};
   const size_t panel = kernels->panel;
+  if (m->precision != PRECISION_FLOAT32) {
+    kernels->narrow->round_b(m->precision, b, depth, columns, apart, m->rounded);
+    b = m->rounded;
+  }
   kernels->gemm->multiply(&(BlockProduct){.a = a,
                                           .strips_apart = STRIP_ROWS * a.down,
                                           .b = {b, apart, panel},
@@ -125,5 +136,6 @@ void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, si
                                           .depth = depth,
                                           .columns = columns,
                                           .epilogue = {NULL, adds ? y : NULL, NO_CLAMP},
-                                          .next_b = upcoming});
+                                          .next_b = upcoming,
+                                          .precision = m->precision});
 }

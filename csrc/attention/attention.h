@@ -9,23 +9,24 @@
 // q is (batch, queries, heads, size), k is (batch, keys, kv_heads, size), and v ends in value_size.
 // The mask is (batch, keys), and is not 0 at real tokens. If `packed`, those alone are in q, k, v
 // and y, one after the other, and there are `tokens` of them.
-#define ATTENTION_INPUTS(X) \
-  STREAM(X)                 \
-  X(size_t, batch)          \
-  X(size_t, queries)        \
-  X(size_t, keys)           \
-  X(size_t, heads)          \
-  X(size_t, kv_heads)       \
-  X(size_t, size)           \
-  X(size_t, value_size)     \
-  X(Flag, causal)           \
-  X(Flag, packed)           \
-  X(size_t, tokens)         \
-  X(double, scale)          \
-  X(double, dropout)        \
-  X(OptionalIntegers, mask) \
-  X(Floats, q)              \
-  X(Floats, k)              \
+#define ATTENTION_INPUTS(X)       \
+  STREAM(X)                       \
+  X(size_t, batch)                \
+  X(size_t, queries)              \
+  X(size_t, keys)                 \
+  X(size_t, heads)                \
+  X(size_t, kv_heads)             \
+  X(size_t, size)                 \
+  X(size_t, value_size)           \
+  X(Flag, causal)                 \
+  X(Flag, packed)                 \
+  X(size_t, tokens)               \
+  X(OptionalPrecision, precision) \
+  X(double, scale)                \
+  X(double, dropout)              \
+  X(OptionalIntegers, mask)       \
+  X(Floats, q)                    \
+  X(Floats, k)                    \
   X(Floats, v)
 
 typedef struct {
@@ -39,7 +40,7 @@ typedef struct {
   size_t query_rows, key_rows;     // of all sequences
   size_t size_apart, value_apart;  // the sizes in whole vectors
   const size_t *starts;            // of packed sequences
-  size_t workspace, places_at, keys_at, values_at;
+  size_t workspace, places_at, keys_at, values_at, rounded_at;
 } Attention;
 
 // One head of one sequence. Its real keys and values are copied to the workspace.
@@ -75,9 +76,17 @@ static inline Scores some_keys(Scores all, size_t first) {
 // the arrays that are read or written next.
 typedef struct {
   const Kernels *kernels;
+  Precision precision;
+  float *rounded;  // room for any b
   Runs wanted[8];
   size_t count, asked;
 } Multiplier;
+
+static inline Multiplier multiplier_in(const Attention *all, float *workspace) {
+  return (Multiplier){.kernels = all->kernels,
+                      .precision = all->in.precision,
+                      .rounded = workspace + all->rounded_at};
+}
 
 // Wants one head of these rows of an array of (rows, heads, size), if there is such a head.
 static inline void want(Multiplier *m, const float *array, Span rows, size_t head, size_t heads,

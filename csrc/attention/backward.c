@@ -39,11 +39,12 @@ static void add_to_keys(Multiplier *m, const KeyGradient *gradient, const float 
                         round_up(gradient->size, m->kernels->lanes), true);
 }
 
-static Multiplier multiplier_for(const Backward *job, const Head *head, Span queries) {
+static Multiplier multiplier_for(const Backward *job, const Head *head, Span queries,
+                                 float *workspace) {
   const Attention *all = &job->all;
   const AttentionInputs *in = &all->in;
   const Span rows = {head->queries.first + queries.first, queries.count};
-  Multiplier m = {.kernels = all->kernels};
+  Multiplier m = multiplier_in(all, workspace);
   want(&m, job->dq, rows, head->head, in->heads, in->size);
   nnacl_want_next_queries(&m, all, head, queries, in->q.data, in->size);
   nnacl_want_next_queries(&m, all, head, queries, job->dy, in->value_size);
@@ -80,7 +81,7 @@ static void attend_back(const Backward *job, const Head *head, Span queries, flo
   kernels->rows_to_block(job->y + at * value_size, in->heads * value_size, queries.count,
                          value_size, 1, sums);
   kernels->dot_columns(sums, dy, value_size, seen.queries, dots);
-  Multiplier m = multiplier_for(job, head, queries);
+  Multiplier m = multiplier_for(job, head, queries, workspace);
   if (seen.keys == 0) memset(sums, 0, size * QUERY_BLOCK * sizeof(float));
   for (size_t key = 0; key < seen.keys; key += key_piece(&seen)) {
     const Scores block = some_keys(seen, key);

@@ -25,7 +25,7 @@ static void attend(const Forward *job, const Head *head, Span queries, float *wo
   const Scores seen = nnacl_scores_of(all, head, queries, places);
   kernels->rows_to_block(in->q.data + at * in->size, in->heads * in->size, queries.count, in->size,
                          (float)in->scale, q);
-  Multiplier m = {.kernels = all->kernels};
+  Multiplier m = multiplier_in(all, workspace);
   want(&m, job->y, (Span){row, queries.count}, head->head, in->heads, in->value_size);
   nnacl_want_next_queries(&m, all, head, queries, in->q.data, in->size);
   if (queries.first + queries.count == head->queries.count) nnacl_want_next_keys(&m, all, head);

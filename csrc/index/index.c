@@ -1,5 +1,6 @@
 // Takes rows by index from each of `outer` tables of `size` rows and `inner` columns.
-#include "index/kernels.h"
+#include "index/index.h"
+
 #include "net/operations.h"
 
 enum { WIDEST_STRIP = 4096, NARROWEST_STRIP = 512, CYCLES_TO_SKIP_INDEX = 4 };
@@ -12,8 +13,7 @@ typedef struct {
   size_t strips, strip_length, shares;  // of a table's columns, and of its rows
 } Taking;
 
-// Whether the operation is running, with indices that are all in range.
-static bool check_indices(Call *call, const Lookup *lookup, bool refuses_negative) {
+bool nnacl_check_indices(Call *call, const Lookup *lookup, bool refuses_negative) {
   if (!running(call)) return false;
   int64_t limit = (int64_t)size_min(lookup->size, (size_t)INT32_MAX + 1);
   int32_t lowest = refuses_negative ? 0 : (int32_t)-limit, highest = (int32_t)(limit - 1);
@@ -60,7 +60,8 @@ OPERATION(take, TAKE) {
                 .lookup = {BUFFER(indices, count), size, count, inner},
                 .source = BUFFER(x, size_mul3(outer, size, inner)),
                 .destination = BUFFER(y, size_mul3(outer, count, inner))};
-  if (!check_indices(call, &job.lookup, args->refuses_negative) || args->y.length == 0) return;
+  if (!nnacl_check_indices(call, &job.lookup, args->refuses_negative) || args->y.length == 0)
+    return;
   cut_columns(&job, WIDEST_STRIP);
   size_t cycles = 2 + size_min(inner, job.strip_length) / 2;
   nnacl_parallel(call, (Job){take_tasks, &job, outer * count * job.strips, cycles, 0});
@@ -99,7 +100,7 @@ OPERATION(take_grad, TAKE_GRAD) {
                 .source = BUFFER(dy, size_mul3(outer, count, inner)),
                 .addend = BUFFER(addend, args->dx.length),
                 .destination = BUFFER(dx, size_mul3(outer, size, inner))};
-  if (!check_indices(call, &job.lookup, false) || args->dx.length == 0) return;
+  if (!nnacl_check_indices(call, &job.lookup, false) || args->dx.length == 0) return;
   size_t cycles = 10 + size * inner / 4 + count * (2 + inner / 2);
   size_t pieces = size_clamp(cycles / (1 + count * CYCLES_TO_SKIP_INDEX), 1,
                              divide_up(wanted_tasks(call), outer));

@@ -17,6 +17,7 @@
   X(gemm)              \
   X(loss)              \
   X(matmul)            \
+  X(narrow)            \
   X(norm)              \
   X(optimizer)         \
   X(pooling)           \

@@ -1,6 +1,7 @@
 // A dense layer and its cross-entropy, with their gradients. It takes a few of the rows that count
 // at a time, whose logits turn into their gradient in place.
 #include "loss/cross_entropy.h"
+#include "matmul/compact.h"
 #include "matmul/gemm.h"
 #include "net/operations.h"
 #include "norm/sum.h"
@@ -11,38 +12,60 @@ enum { CHUNK_ROWS = 264 };
 typedef struct {
   size_t width, classes;
   bool transposed;
+  Precision precision;
   const float *weight, *bias;
+  Compact compact;  // in place of the weight
   float *dweight, *dbias;
   float *x, *logits, *bias_terms;  // of one chunk; x then becomes its gradient
   int32_t *labels;
   bool wants_dx;
 } VocabularyHead;
 
-static Matrix transposed(Matrix m) { return (Matrix){m.data, m.across, m.down}; }
-
-static void multiply(Call *call, size_t rows, size_t depth, size_t columns, Matrix a, Matrix b,
-                     const float *bias, const float *addend, float *y) {
+static void multiply(Call *call, const VocabularyHead *head, Gemm product) {
   const size_t used = call->used;
-  nnacl_gemm(
-      call,
-      &(Gemm){
-          single_step_walk(), 1, rows, depth, columns, a, b, false, {bias, addend, NO_CLAMP}, y});
+  product.batch = single_step_walk(), product.items = 1;
+  product.precision = head->precision, product.epilogue.clamp = NO_CLAMP;
+  if (product.rows > 0) nnacl_gemm(call, &product);
   call->used = used;
+}
+
+// y = a @ the weight as (width, classes), or `back` its transpose.
+static void apply_weight(Call *call, const VocabularyHead *head, bool back, size_t rows,
+                         const float *a, const float *bias, float *y) {
+  const size_t depth = back ? head->classes : head->width;
+  const size_t columns = back ? head->width : head->classes;
+  const bool transposed = head->transposed != back;
+  multiply(call, head,
+           (Gemm){.rows = rows,
+                  .depth = depth,
+                  .columns = columns,
+                  .a = {a, depth, 1},
+                  .b = {head->weight, transposed ? 1 : columns, transposed ? depth : 1},
+                  .compact_b = head->compact,
+                  .compact_is_transposed = transposed,
+                  .epilogue = {.bias = bias},
+                  .y = y});
+}
+
+static void add_to_dweight(Call *call, const VocabularyHead *head, size_t rows, bool is_first) {
+  Matrix left = {head->x, head->width, 1}, right = {head->logits, head->classes, 1};
+  if (head->transposed) right = left, left = (Matrix){head->logits, head->classes, 1};
+  multiply(call, head,
+           (Gemm){.rows = left.down,
+                  .depth = rows,
+                  .columns = right.down,
+                  .a = {left.data, 1, left.down},
+                  .b = right,
+                  .epilogue = {.addend = is_first ? NULL : head->dweight},
+                  .y = head->dweight});
 }
 
 static void take_chunk(Call *call, const VocabularyHead *head, EntropySum *sum, size_t rows,
                        bool is_first) {
-  const size_t width = head->width, classes = head->classes, used = call->used;
-  const Matrix x = {head->x, width, 1}, dy = {head->logits, classes, 1};
-  const Matrix weight =
-      head->transposed ? (Matrix){head->weight, 1, width} : (Matrix){head->weight, classes, 1};
-  if (rows > 0) multiply(call, rows, width, classes, x, weight, head->bias, NULL, head->logits);
+  const size_t classes = head->classes, used = call->used;
+  apply_weight(call, head, false, rows, head->x, head->bias, head->logits);
   nnacl_add_entropy(call, sum, rows, head->logits, NULL, head->labels, head->logits);
-  const float *earlier = is_first ? NULL : head->dweight;
-  if (head->dweight && head->transposed)
-    multiply(call, classes, rows, width, transposed(dy), x, NULL, earlier, head->dweight);
-  if (head->dweight && !head->transposed)
-    multiply(call, width, rows, classes, transposed(x), dy, NULL, earlier, head->dweight);
+  if (head->dweight) add_to_dweight(call, head, rows, is_first);
   if (head->dbias) {
     nnacl_sum_columns(call, (ColumnTerms){.x = head->logits, .rows = rows, .columns = classes}, 1,
                       head->bias_terms);
@@ -50,22 +73,23 @@ static void take_chunk(Call *call, const VocabularyHead *head, EntropySum *sum, 
     if (running(call))
       call->kernels->gemm->add_chunks(head->bias_terms, 1, 0, &so_far, head->dbias, classes);
   }
-  if (head->wants_dx && rows > 0)
-    multiply(call, rows, classes, width, dy, transposed(weight), NULL, NULL, head->x);
+  if (head->wants_dx) apply_weight(call, head, true, rows, head->logits, NULL, head->x);
   call->used = used;
 }
 
 // The weight is (width, classes), or if transposed (classes, width).
-#define HEAD_CROSS_ENTROPY(X)   \
-  ENTROPY(X)                    \
-  X(size_t, width)              \
-  X(Flag, transposed)           \
-  X(Floats, x)                  \
-  X(Floats, weight)             \
-  X(OptionalFloats, bias)       \
-  X(Integers, labels)           \
-  X(OptionalFloatsOut, dx)      \
-  X(OptionalFloatsOut, dweight) \
+#define HEAD_CROSS_ENTROPY(X)     \
+  ENTROPY(X)                      \
+  X(size_t, width)                \
+  X(Flag, transposed)             \
+  X(Floats, x)                    \
+  COMPACT(X)                      \
+  X(OptionalPrecision, precision) \
+  X(OptionalFloats, weight)       \
+  X(OptionalFloats, bias)         \
+  X(Integers, labels)             \
+  X(OptionalFloatsOut, dx)        \
+  X(OptionalFloatsOut, dweight)   \
   X(OptionalFloatsOut, dbias)
 OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
   const size_t rows = args->rows, width = args->width, classes = args->classes;
@@ -77,8 +101,12 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
                                .classes = classes,
                                .transposed = args->transposed,
                                .weight = BUFFER(weight, size_mul(width, classes)),
+                               .compact = compact_matrix(call, &GATHER(CompactArguments, COMPACT),
+                                                         args->transposed ? classes : width,
+                                                         args->transposed ? width : classes),
+                               .precision = args->precision,
                                .bias = BUFFER(bias, classes),
-                               .dweight = BUFFER(dweight, args->weight.length),
+                               .dweight = BUFFER(dweight, size_mul(width, classes)),
                                .dbias = BUFFER(dbias, classes),
                                .x = nnacl_scratch(call, size_mul(most, width)),
                                .logits = nnacl_scratch(call, size_mul(most, classes)),
@@ -86,7 +114,7 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
                                .labels = (int32_t *)nnacl_scratch(call, most),
                                .wants_dx = dx};
   EntropySum sum = nnacl_start_entropy(call, &GATHER(EntropyArguments, ENTROPY));
-  if (!require(call, width > 0 && classes > 0)) return;
+  if (!require(call, width > 0 && classes > 0 && !head.weight != !head.compact.elements)) return;
   if (call->planning) {  // the labels will settle the chunks' sizes
     for (size_t count = 0; count <= most; count++) take_chunk(call, &head, &sum, count, true);
     return;

@@ -2,10 +2,10 @@
 #include "matmul/gemm.h"
 
 #include "matmul/kernels.h"
+#include "matmul/narrow_kernels.h"
 
 enum {
   // Blocks. Widths are in vectors, because CPUs with narrower ones have smaller caches.
-  BLOCK_DEPTH = 384,
   BLOCK_VECTORS = 16,
   SMALL_BLOCK_FLOATS = 6144,  // fit in the first-level cache
   PACKED_A_DEPTH = 256,       // less, since the copy of a shares the cache with b
@@ -14,6 +14,7 @@ enum {
   FEW_ROWS = 64,            // wait for b longer than they multiply it
   NARROW_COLUMNS = 64,
   SHALLOW_DEPTH = 64,
+  WIDENED_ROWS = 16,
   NEAR_STRIDE = 512,  // rows that are further apart may crowd a few sets of the cache
   CACHED_FLOATS = 262144,
 
@@ -37,7 +38,7 @@ typedef struct {
   size_t block_depth, block_columns;
   bool packs_a, fetches_a, fetches_b, fetches_y;
   float *chunk_sums;  // a y for each chunk of the depth, if there are several
-  size_t strips_at;
+  size_t strips_at, widened_at;
 } Tasks;
 
 typedef struct {
@@ -73,10 +74,11 @@ static Task nth_task(const Tasks *job, size_t index) {
   const size_t row = index / job->column_pieces, chunk = row / job->row_pieces;
   const size_t item = chunk / job->chunks;
   const Place place = nth_place(&all->batch, item);
-  Task task = {.b = {all->b.data + place.offsets[1], all->b.down, all->b.across},
+  Task task = {.b = all->b,
                .chunk = chunk % job->chunks,
                .rows = nth_piece(all->rows, job->row_piece, row % job->row_pieces),
                .columns = nth_piece(all->columns, job->column_piece, index % job->column_pieces)};
+  if (task.b.data) task.b.data += place.offsets[1];
   task.a = all->a.data + place.offsets[0] + task.rows.first * all->a.down;
   task.at = (item * all->rows + task.rows.first) * all->columns;
   task.depth = nth_share(all->depth, job->chunks, task.chunk);
@@ -101,6 +103,15 @@ static Block block_after(const Tasks *job, const Task *task, Block block) {
 static Runs memory_of_b(const Tasks *job, Matrix b, Block block) {
   const Span steps = block.steps, columns = block.columns;
   if (steps.count == 0 || !job->fetches_b) return (Runs){0};
+  const Compact *compact = &job->all.compact_b;
+  if (compact->elements) {
+    const bool transposed = job->all.compact_is_transposed;
+    const Span down = transposed ? columns : steps, across = transposed ? steps : columns;
+    const size_t per_float = compact->scales ? 4 : 2;
+    const size_t first = (down.first * compact->columns + across.first) / per_float;
+    return (Runs){(const float *)compact->elements + first, down.count,
+                  divide_up(across.count, per_float), compact->columns / per_float};
+  }
   if (job->all.b_is_packed) {
     const size_t panel = job->kernels->panel, depth = job->all.depth;
     if (columns.count < panel) return (Runs){0};
@@ -141,19 +152,56 @@ static bool reads_in_place(const Kernels *kernels, Matrix b, size_t rows, size_t
           (rows <= FEW_ROWS && b.down <= NEAR_STRIDE && kernels->panel >= NARROW_COLUMNS));
 }
 
+// A few of the stored rows at a time are widened, and packed while they are in the cache.
+static void pack_compact(const Tasks *job, Block block, float *workspace) {
+  const bool transposed = job->all.compact_is_transposed;
+  const Span down = transposed ? block.columns : block.steps;
+  const Span across = transposed ? block.steps : block.columns, whole = {0, across.count};
+  float *widened = workspace + job->widened_at;
+  const size_t most = transposed ? job->kernels->panel : WIDENED_ROWS;
+  for (size_t first = 0; first < down.count; first += most) {
+    const Span some = {0, size_min(most, down.count - first)};
+    job->kernels->narrow->widen(&job->all.compact_b, (Span){down.first + first, some.count}, across,
+                                widened);
+    if (transposed) {
+      nnacl_pack_block(job->kernels, (Matrix){widened, 1, across.count}, whole, some, 0,
+                       across.count, workspace + first * across.count);
+    } else {
+      nnacl_pack_block(job->kernels, (Matrix){widened, across.count, 1}, some, whole, first,
+                       down.count, workspace);
+    }
+  }
+}
+
+static void round_panels(const Tasks *job, Block block, float *packed) {
+  const size_t panel = job->kernels->panel, depth = block.steps.count;
+  const size_t columns = round_up(block.columns.count, job->kernels->lanes);
+  for (size_t column = 0; column < columns; column += panel) {
+    const size_t width = size_min(panel, columns - column);
+    float *rows = packed + column * depth;
+    job->kernels->narrow->round_b(job->all.precision, rows, depth, width, width, rows);
+  }
+}
+
 static void supply_b(const Tasks *job, Matrix b, Block block, float *workspace,
                      BlockProduct *product) {
   const Kernels *kernels = job->kernels;
   const Span steps = block.steps, columns = block.columns;
+  const bool rounds = job->all.precision != PRECISION_FLOAT32;
   if (job->all.b_is_packed) {
     const size_t depth = job->all.depth;
     point_at_panels(kernels, b.data + columns.first * depth, steps.first, depth, product);
-  } else if (reads_in_place(kernels, b, product->rows, columns.count)) {
+  } else if (b.data && !rounds && reads_in_place(kernels, b, product->rows, columns.count)) {
     const float *first = b.data + steps.first * b.down + columns.first;
     product->b = (Panels){first, b.down, kernels->panel};
     product->b_rest = (Panels){first + columns.count / kernels->panel * kernels->panel, b.down, 0};
   } else {
-    nnacl_pack_block(kernels, b, steps, columns, 0, steps.count, workspace);
+    if (b.data) {
+      nnacl_pack_block(kernels, b, steps, columns, 0, steps.count, workspace);
+    } else {
+      pack_compact(job, block, workspace);
+    }
+    if (rounds) round_panels(job, block, workspace);
     point_at_panels(kernels, workspace, 0, steps.count, product);
   }
 }
@@ -178,7 +226,8 @@ static void multiply_task(const Tasks *job, const Task *task, const Task *next, 
   BlockProduct product = {.y_down = job->all.columns,
                           .rows = task->rows.count,
                           .fetches_a = job->fetches_a,
-                          .fetches_y = job->fetches_y};
+                          .fetches_y = job->fetches_y,
+                          .precision = job->all.precision};
   for (Block block = first_block(job, task), after; block.steps.count > 0; block = after) {
     after = block_after(job, task, block);
     product.depth = block.steps.count;
@@ -295,6 +344,11 @@ static size_t cut_for_caches(Tasks *job) {
   const size_t columns = all->rows <= FEW_ROWS ? NARROW_COLUMNS : vectors * job->kernels->lanes;
   job->block_columns = even_columns(job, size_max(columns, SMALL_BLOCK_FLOATS / job->block_depth));
   size_t workspace = all->b_is_packed ? 0 : job->block_depth * job->block_columns;
+  if (all->compact_b.elements) {
+    const size_t widened =
+        size_max(WIDENED_ROWS * job->block_columns, job->kernels->panel * job->block_depth);
+    job->widened_at = workspace_floats(&workspace, widened);
+  }
   if (job->packs_a) {
     cut(job, divide_up(all->rows, PACKED_A_FLOATS / job->block_depth),
         even_columns(job, PACKED_A_COLUMNS));
@@ -320,7 +374,7 @@ static void multiply_chunks(Call *call, Tasks *job) {
   // Like the chunks, the blocks' depth settles the order of the sums.
   job->chunks = depth_chunks(&job->all);
   // A product far deeper than tall is mostly a weight gradient, whose a is transposed.
-  const size_t deepest = job->all.depth / 4 > job->all.rows ? PACKED_A_DEPTH : BLOCK_DEPTH;
+  const size_t deepest = job->all.depth / 4 > job->all.rows ? PACKED_A_DEPTH : DEEPEST_BLOCK;
   job->block_depth = even_piece(divide_up(job->all.depth, job->chunks), deepest, 16);
   if (job->chunks > 1)
     job->chunk_sums = nnacl_scratch(call, job->chunks * result_length(&job->all));
@@ -335,6 +389,7 @@ static void multiply_chunks(Call *call, Tasks *job) {
 
 void nnacl_gemm(Call *call, const Gemm *product) {
   Tasks job = {.kernels = call->kernels, .all = *product};
+  if (!require(call, nnacl_has_precision(call->kernels, product->precision))) return;
   if (product->depth > 0) multiply_chunks(call, &job);
   if (job.chunks == 1) return;
   const size_t pieces = product->items * product->rows * divide_up(product->columns, SUM_COLUMNS);

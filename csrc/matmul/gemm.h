@@ -14,12 +14,21 @@ typedef struct {
   bool b_is_packed;  // whole, by nnacl_pack_block
   Epilogue epilogue;
   float *y;
+  Precision precision;
+  Compact compact_b;  // if it has elements, it stands for b in all steps
+  bool compact_is_transposed;
 } Gemm;
 
 // The same on every instruction set, since it allows for the widest vectors.
 static inline size_t packed_length(size_t depth, size_t columns) {
   return size_mul(depth, round_up(columns, 16));
 }
+
+// Whether these kernels and this CPU can multiply in that way.
+bool nnacl_has_precision(const Kernels *kernels, Precision precision);
+
+// The faster of the two ways to multiply bfloat16 values.
+Precision nnacl_bfloat16_precision(void);
 
 void nnacl_gemm(Call *call, const Gemm *product);
 

@@ -3,8 +3,11 @@
 
 #include <string.h>
 
+#include "matmul/narrow_kernels.h"
+#include "simd/bfloat16.h"
 #include "simd/prefetch.h"
-#include "simd/vector.h"
+
+extern DEFINE_KERNELS(narrow);
 
 enum {
   TILE_ROWS = 6,
@@ -48,7 +51,7 @@ INLINE bool fetch_some(Fetcher *f) {
 typedef struct {
   const BlockProduct *block;
   Matrix a;
-  size_t at;  // in y
+  size_t at, steps;  // its place in y, and its depth in elements
   Fetcher next_a, next_b;
   bool fetches, has_epilogue;
 } Sliver;
@@ -81,15 +84,19 @@ INLINE void finish_tile(const int height, const int width, Sums sums, const Sliv
   EACH_SUM(p->y + start, down, vec_store_n(at, sums[i][j], n));
 }
 
-INLINE void add_step(const int height, const int width, Sums sums, const float *a,
+INLINE void add_step(const int height, const int width, const bool pairs, Sums sums, const float *a,
                      const size_t offsets[TILE_ROWS], const float *b) {
   vec weights[TILE_VECTORS];
   UNROLL for (int j = 0; j < width; j++) weights[j] = vec_load(b + j * LANES);
   const float *lower = height > TILE_ROWS ? a + 2 * offsets[TILE_ROWS / 2] : a;
   if (height > TILE_ROWS) PIN_POINTER(lower);
   UNROLL for (int i = 0; i < height; i++) {
-    vec value = vec_splat((i < TILE_ROWS ? a : lower)[offsets[i % TILE_ROWS]]);
-    UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_fma(value, weights[j], sums[i][j]);
+    const float *element = (i < TILE_ROWS ? a : lower) + offsets[i % TILE_ROWS];
+    const vec value = pairs ? vec_splat_word(element) : vec_splat(*element);
+    UNROLL for (int j = 0; j < width; j++) {
+      sums[i][j] = pairs ? vec_dot_pairs(value, weights[j], sums[i][j])
+                         : vec_fma(value, weights[j], sums[i][j]);
+    }
     if (i % 2) KEEP_ORDER();
   }
 }
@@ -108,8 +115,8 @@ INLINE bool fetch_group(const int height, const int width, Sliver *s, size_t col
 typedef enum { ANY_STRIDES, ROWS_BY_PANEL, STRIP_BY_PANEL } Layout;
 
 // One tile of `height` rows by `width` vectors, summed in registers. Its last vector has `lanes`.
-INLINE void multiply_tile(const int height, const int width, const Layout layout, Sliver *s,
-                          const float *b, size_t b_down, size_t column, size_t lanes) {
+INLINE void multiply_tile(const int height, const int width, const Layout layout, const bool pairs,
+                          Sliver *s, const float *b, size_t b_down, size_t column, size_t lanes) {
   Sums sums;
   UNROLL for (int i = 0; i < height; i++) {
     UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_zero();
@@ -124,7 +131,7 @@ INLINE void multiply_tile(const int height, const int width, const Layout layout
     if (layout != STRIP_BY_PANEL && i > 0 && i < height) PIN_POINTER(offsets[i]);
   }
   const float *a = s->a.data;
-  size_t left = s->block->depth, group = 0;
+  size_t left = s->steps, group = 0;
   do {
     const size_t steps = s->fetches && fetch_group(height, width, s, column, group++)
                              ? size_min(left, GROUP_STEPS)
@@ -133,7 +140,7 @@ INLINE void multiply_tile(const int height, const int width, const Layout layout
     PRAGMA(GCC unroll 4)
     for (size_t step = 0; step != steps; step++, a += a_across, b += b_down) {
       if (layout == ANY_STRIDES) PIN_POINTER(a);
-      add_step(height, width, sums, a, offsets, b);
+      add_step(height, width, pairs, sums, a, offsets, b);
     }
   } while (left > 0);
   PIN_POINTER(s);  // or all that follows would be loaded early, and crowd the loop's registers
@@ -148,17 +155,20 @@ INLINE void multiply_tile(const int height, const int width, const Layout layout
 typedef void Tiles(Sliver *, const Panels *, size_t count, size_t column, size_t lanes);
 
 // Each shape is a function of its own, because GCC allocates registers badly in a large one.
-#define DEFINE_TILES(name, HEIGHT, WIDTH, LAYOUT)                                             \
+#define DEFINE_TILES(name, HEIGHT, WIDTH, LAYOUT, PAIRS)                                      \
   NOINLINE void name(Sliver *s, const Panels *b, size_t count, size_t column, size_t lanes) { \
     if (WIDTH > TILE_VECTORS) return;                                                         \
     for (const float *panel = b->data;; panel += b->apart, column += PANEL) {                 \
       PIN_POINTER(column);                                                                    \
-      multiply_tile(HEIGHT, WIDTH, LAYOUT, s, panel, b->down, column, lanes);                 \
+      multiply_tile(HEIGHT, WIDTH, LAYOUT, PAIRS, s, panel, b->down, column, lanes);          \
       if (WIDTH < TILE_VECTORS || --count == 0) return;                                       \
     }                                                                                         \
   }
-DEFINE_TILES(rows_tiles, TILE_ROWS, TILE_VECTORS, ROWS_BY_PANEL)
-DEFINE_TILES(strip_tiles, TILE_ROWS, TILE_VECTORS, STRIP_BY_PANEL)
+#define DEFINE_BOTH(name, HEIGHT, WIDTH, LAYOUT)   \
+  DEFINE_TILES(name, HEIGHT, WIDTH, LAYOUT, false) \
+  DEFINE_TILES(pair_##name, HEIGHT, WIDTH, LAYOUT, true)
+DEFINE_BOTH(rows_tiles, TILE_ROWS, TILE_VECTORS, ROWS_BY_PANEL)
+DEFINE_BOTH(strip_tiles, TILE_ROWS, TILE_VECTORS, STRIP_BY_PANEL)
 
 #define EACH_WIDTH(X, HEIGHT) \
   X(HEIGHT, 1)                \
@@ -166,18 +176,19 @@ DEFINE_TILES(strip_tiles, TILE_ROWS, TILE_VECTORS, STRIP_BY_PANEL)
   X(HEIGHT, 3)                \
   X(HEIGHT, 4)
 #define EACH_SHAPE(X) EACH_WIDTH(X, 1) EACH_WIDTH(X, 2) EACH_WIDTH(X, 4) EACH_WIDTH(X, 6) X(12, 1)
-#define DEFINE_SHAPE(HEIGHT, WIDTH) \
-  DEFINE_TILES(tile_##HEIGHT##_##WIDTH, HEIGHT, WIDTH, ANY_STRIDES)
-#define LIST_SHAPE(HEIGHT, WIDTH) [HEIGHT][WIDTH - 1] = tile_##HEIGHT##_##WIDTH,
+#define DEFINE_SHAPE(HEIGHT, WIDTH) DEFINE_BOTH(tile_##HEIGHT##_##WIDTH, HEIGHT, WIDTH, ANY_STRIDES)
+#define LIST_SHAPE(HEIGHT, WIDTH) \
+  [HEIGHT][WIDTH - 1] = {tile_##HEIGHT##_##WIDTH, pair_tile_##HEIGHT##_##WIDTH},
 EACH_SHAPE(DEFINE_SHAPE)
-static Tiles *const tiles[STRIP_ROWS + 1][4] = {EACH_SHAPE(LIST_SHAPE)};
+static Tiles *const tiles[STRIP_ROWS + 1][4][2] = {EACH_SHAPE(LIST_SHAPE)};
 
-INLINE Tiles *best_tiles(Matrix a, const Panels *b, size_t height, size_t width) {
+INLINE Tiles *best_tiles(const Sliver *s, const Panels *b, size_t height, size_t width) {
+  const bool pairs = s->block->precision == PRECISION_PAIRS;
   if (height == TILE_ROWS && width == TILE_VECTORS && b->down == PANEL) {
-    if (a.across == 1) return rows_tiles;
-    if (a.across == STRIP_ROWS && a.down == 1) return strip_tiles;
+    if (s->a.across == 1) return pairs ? pair_rows_tiles : rows_tiles;
+    if (s->a.across == STRIP_ROWS && s->a.down == 1) return pairs ? pair_strip_tiles : strip_tiles;
   }
-  return tiles[height][width - 1];
+  return tiles[height][width - 1][pairs];
 }
 
 // Fewer than eight sums would leave the FMA units waiting on each other.
@@ -189,10 +200,10 @@ INLINE size_t tile_height(size_t rows, size_t columns) {
 INLINE void multiply_sliver(Sliver *s, size_t height) {
   const BlockProduct *p = s->block;
   const size_t whole = p->columns / PANEL, rest = p->columns % PANEL;
-  if (whole > 0) best_tiles(p->a, &p->b, height, TILE_VECTORS)(s, &p->b, whole, 0, LANES);
+  if (whole > 0) best_tiles(s, &p->b, height, TILE_VECTORS)(s, &p->b, whole, 0, LANES);
   if (rest > 0)
-    best_tiles(p->a, &p->b_rest, height, divide_up(rest, LANES))(s, &p->b_rest, 1, whole * PANEL,
-                                                                 (rest - 1) % LANES + 1);
+    best_tiles(s, &p->b_rest, height, divide_up(rest, LANES))(s, &p->b_rest, 1, whole * PANEL,
+                                                              (rest - 1) % LANES + 1);
 }
 
 // The memory of the band of a that starts at row `first`.
@@ -205,8 +216,11 @@ INLINE Runs band_of_a(const BlockProduct *p, size_t first) {
 }
 
 static void multiply(const BlockProduct *p) {
-  const size_t sliver_groups = divide_up(p->columns, PANEL) * size_max(p->depth / GROUP_STEPS, 1);
-  Sliver s = {.block = p, .a = p->a, .fetches = p->fetches_a || p->fetches_y || p->next_b.count};
+  const size_t steps = p->precision == PRECISION_PAIRS ? divide_up(p->depth, 2) : p->depth;
+  const size_t sliver_groups = divide_up(p->columns, PANEL) * size_max(steps / GROUP_STEPS, 1);
+  _Alignas(64) float rounded[STRIP_ROWS * DEEPEST_BLOCK];
+  Sliver s = {
+      .block = p, .steps = steps, .fetches = p->fetches_a || p->fetches_y || p->next_b.count};
   s.has_epilogue = p->epilogue.bias || p->epilogue.addend || clamps(p->epilogue.clamp);
   bool fetching_b = p->next_b.count == 0;
   for (size_t row = 0; row < p->rows;) {
@@ -219,10 +233,14 @@ static void multiply(const BlockProduct *p) {
       s.next_b = start_fetching(p->next_b, divide_up(left, TILE_ROWS) * sliver_groups);
       fetching_b = true;
     }
-    const float *strip = p->a.data + row / STRIP_ROWS * p->strips_apart;
+    s.a = p->a;
+    s.a.data += row / STRIP_ROWS * p->strips_apart;
+    if (p->precision != PRECISION_FLOAT32)
+      s.a = ISA_SYMBOL(narrow).round_a(p->precision, s.a, end - row, p->depth, rounded);
+    const float *strip = s.a.data;
     for (size_t height; row < end; row += height) {
       height = tile_height(end - row, p->columns);
-      s.a.data = strip + row % STRIP_ROWS * p->a.down;
+      s.a.data = strip + row % STRIP_ROWS * s.a.down;
       s.at = row * p->y_down;
       multiply_sliver(&s, height);
     }
@@ -262,4 +280,10 @@ static void add_chunks(const float *chunks, size_t count, size_t apart, const Ep
   });
 }
 
-DEFINE_KERNELS(gemm) = {multiply, pack_strips, add_chunks};
+#ifdef DOT_PAIRS_INSTRUCTION
+enum { PAIRS_NEED_EXTENSION = true };
+#else
+enum { PAIRS_NEED_EXTENSION = false };
+#endif
+
+DEFINE_KERNELS(gemm) = {PAIRS_NEED_EXTENSION, multiply, pack_strips, add_chunks};

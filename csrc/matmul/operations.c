@@ -24,7 +24,7 @@ static Matrix matrix_argument(Call *call, Floats buffer, Shape shape, size_t row
 
 // y = clamp(a @ b + bias + addend). The strides are those of the batch's axes and then of the
 // matrix's. Where the whole batch has one b, pack_matrix may have packed it. That form gives the
-// same bits, and is used in each run in which it is current.
+// same bits, and is used in each run in float32 in which it is current.
 #define MATMUL(X)                        \
   X(Shape, batch)                        \
   X(size_t, rows)                        \
@@ -32,6 +32,7 @@ static Matrix matrix_argument(Call *call, Floats buffer, Shape shape, size_t row
   X(size_t, columns)                     \
   X(Strides, a_strides)                  \
   X(Strides, b_strides)                  \
+  X(OptionalPrecision, precision)        \
   X(Clamp, clamp)                        \
   X(Floats, a)                           \
   X(Floats, b)                           \
@@ -44,20 +45,22 @@ OPERATION(matmul, MATMUL) {
   const size_t items = shape_length(&args->batch);
   const size_t length = size_mul3(items, args->rows, args->columns);
   Gemm product = {
-      single_step_walk(),
-      items,
-      args->rows,
-      args->depth,
-      args->columns,
-      matrix_argument(call, args->a, args->batch, args->rows, args->depth, &args->a_strides),
-      matrix_argument(call, args->b, args->batch, args->depth, args->columns, &args->b_strides),
-      false,
-      {BUFFER(bias, args->columns), BUFFER(addend, length), args->clamp},
-      BUFFER(y, length)};
+      .batch = single_step_walk(),
+      .items = items,
+      .rows = args->rows,
+      .depth = args->depth,
+      .columns = args->columns,
+      .a = matrix_argument(call, args->a, args->batch, args->rows, args->depth, &args->a_strides),
+      .b =
+          matrix_argument(call, args->b, args->batch, args->depth, args->columns, &args->b_strides),
+      .epilogue = {BUFFER(bias, args->columns), BUFFER(addend, length), args->clamp},
+      .y = BUFFER(y, length),
+      .precision = args->precision};
   const float *packed = BUFFER(packed, packed_length(args->depth, args->columns));
   const int32_t *is_current = BUFFER(packed_is_current, 1);
   if (!require(call, length < SIZE_LIMIT && !packed == !is_current) || length == 0) return;
-  product.b_is_packed = running(call) && packed && *is_current;
+  product.b_is_packed =
+      running(call) && packed && *is_current && args->precision == PRECISION_FLOAT32;
   if (product.b_is_packed) product.b = (Matrix){.data = packed};
   for (size_t axis = args->batch.rank; args->depth > 0 && axis-- > 0;) {
     const ptrdiff_t b_stride = product.b_is_packed ? 0 : args->b_strides.of[axis];

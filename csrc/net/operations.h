@@ -18,6 +18,8 @@
   X(conv_reads_norm)         \
   X(matmul)                  \
   X(pack_matrix)             \
+  X(compact_matmul)          \
+  X(widen)                   \
   X(max_pool)                \
   X(max_pool_grad)           \
   X(average_pool)            \

@@ -13,6 +13,10 @@ typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 // Keeps GCC from loading a vector again for each use.
 #define PIN_VECTOR(vector) __asm__("" : "+v"(vector))
 
+// In assembly, so that the compiler uses the extension nowhere else.
+#define DOT_PAIRS_INSTRUCTION(a, b, sum) \
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+
 INLINE vec vec_splat(float x) { return _mm512_set1_ps(x); }
 INLINE vec vec_load(const float *p) { return _mm512_loadu_ps(p); }
 INLINE void vec_store(float *p, vec v) { _mm512_storeu_ps(p, v); }

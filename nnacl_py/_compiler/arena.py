@@ -36,7 +36,7 @@ class Arena:
         plans = self._plans.pop(purpose, [])
         self._plans[purpose] = plans  # now the most recently used
         for plan in plans:
-            if plan.settled_for == free:
+            if plan.settled_for == free and self.memory.size <= plan.most_floats:
                 break
         else:
             plan = self._settled(plans, free, record)
@@ -53,12 +53,15 @@ class Arena:
             del self._plans[next(iter(self._plans))]
         if plan is None:
             plans[:] = [plan := compiled(record, free), *plans[: MOST_VARIANTS - 1]]
-        if plan.layout.size > self.memory.size:
+            plans.sort(key=lambda plan: plan.repeated_steps)
+        if not plan.layout.size <= self.memory.size <= plan.most_floats:
             for variants in self._plans.values():
                 for other in variants:
                     other.unsettle()
             self.memory = allocate((0,))  # lets the old memory go first
-            self.memory = allocate((plan.layout.size + headroom,), np.empty)
+            self.memory = allocate(
+                (int(min(plan.layout.size + headroom, plan.most_floats)),), np.empty
+            )
         plan.settle(free, self.memory)
         return plan
 

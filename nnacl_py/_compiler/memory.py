@@ -2,10 +2,13 @@
 
 import bisect
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from .._base.arrays import FLOATS_PER_LINE
-from .storage import Storage
+from .._graph.sizes import Trace
+from .._graph.tensor import Tensor
+from .storage import Step, Storage, locate
 
 # That takes quadratic time. It pays where a few large tensors leave gaps that the rest cannot fill.
 MOST_TO_PLACE_BY_SIZE = 100
@@ -92,3 +95,20 @@ class Layout:
                 places, _in_order_of_size(self._lives, spans), key=lambda p: _top(p, spans)
             )
         self._sizes, self.places, self.size = sizes, places, _top(places, spans)
+
+
+class Placement:
+    """Where the tensors of some steps are. ``kept`` ones outlast the steps."""
+
+    def __init__(self, steps: Sequence[Step], kept: Collection[Tensor], trace: Trace) -> None:
+        self.locations = locate(steps, kept)
+        in_arena = dict.fromkeys(s for s, _, _ in self.locations.values() if s.array is None)
+        self.numbers = {storage: i for i, storage in enumerate(in_arena)}
+        self._sizes = [trace.index(storage.size) for storage in in_arena]
+        self.layout = Layout(list(in_arena))
+
+    def fit(self, values: Sequence[Any], tightly: bool) -> None:
+        self.layout.fit([values[i] for i in self._sizes], tightly)
+
+    def forget_tensors(self) -> None:
+        self.locations, self.numbers = {}, {}

@@ -4,18 +4,23 @@ from collections.abc import Sequence
 
 from .._graph.graph import Graph, rewritten
 from .._graph.tensor import Tensor
-from . import epilogues, heads, norm_fusion, transposes
+from . import compact, epilogues, heads, norm_fusion, transposes
 from .packing import with_packed_weights
 from .padding import without_padding
+from .precision import POINTWISE_CONVOLUTIONS, in_bfloat16
 
 
-def before_gradients(outputs: Sequence[Tensor]) -> list[Tensor]:
+def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> list[Tensor]:
     """A fused node keeps less for its gradient than its parts would."""
-    return rewritten(without_padding(Graph(outputs)), epilogues.ALL | heads.RULES).outputs
-
-
-def after_gradients(outputs: Sequence[Tensor]) -> Graph:
     graph = Graph(outputs)
-    for rules in (norm_fusion.SPLITS | transposes.RULES, epilogues.SUMS, *norm_fusion.STAGES):
+    if precision == "bfloat16":
+        graph = rewritten(graph, POINTWISE_CONVOLUTIONS)
+    return rewritten(without_padding(graph), epilogues.ALL | heads.RULES).outputs
+
+
+def after_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> Graph:
+    graph = Graph(outputs)
+    stages = [norm_fusion.SPLITS | transposes.RULES, epilogues.SUMS, *norm_fusion.STAGES]
+    for rules in (*stages, compact.RULES):
         graph = rewritten(graph, rules)
-    return with_packed_weights(graph)
+    return in_bfloat16(graph) if precision == "bfloat16" else with_packed_weights(graph)

@@ -1,8 +1,12 @@
 """A graph as C programs, which take new sizes and new memory without being compiled again."""
 
+import math
+import mmap
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .. import _core
 from .._base.arrays import Array, allocate
@@ -12,11 +16,17 @@ from .._graph.sizes import Size, Trace, volume
 from .._graph.tensor import FLOAT, Tensor
 from .._operations.shaping import Store
 from .inlining import Label
-from .memory import Layout
+from .limiting import FLOAT_BYTES, within_limit
+from .memory import Placement
 from .passes import after_gradients
-from .storage import Location, Step, locate
+from .storage import Location, Step
 
 _NO_MEMORY = allocate((0,))
+
+
+class Execution(NamedTuple):
+    precision: str = "float32"
+    memory_limit: int | None = None  # bytes of activations and scratch, for a plan of one section
 
 
 class Section(NamedTuple):
@@ -25,6 +35,7 @@ class Section(NamedTuple):
     inputs: Sequence[Tensor]  # which the caller fills before
     outputs: Sequence[Tensor]  # which the caller reads afterwards
     stores: Sequence[Tensor] = ()  # results that go to lasting arrays
+    execution: Execution = Execution()  # the first section's counts
 
 
 class Work(NamedTuple):
@@ -70,38 +81,46 @@ class Plan:
 
     def __init__(self, sections: Mapping[str, Section], trace: Trace) -> None:
         self._trace = trace
-        steps, ports = _scheduled(sections)
-        first, *later = steps.values()
-        early = {tensor for step in first for tensor in step.tensors}
-        early.update(step.node.result for step in first if step.node)
-        saved = [t for section in later for step in section for t in step.tensors if t in early]
-        kept = [*saved, *first[0].tensors] if later else []
-        self._locations = locate([step for section in steps.values() for step in section], kept)
-        in_arena = dict.fromkeys(s for s, _, _ in self._locations.values() if s.array is None)
-        self._numbers = {storage: i for i, storage in enumerate(in_arena)}
-        self._storage_sizes = [trace.index(storage.size) for storage in in_arena]
-        self.layout = Layout(list(in_arena))
-        self._work: dict[Any, list[Work]] = {}
-        self._preparations: dict[_core.Program, list[Callable[[], None]]] = {}
-        self._stages = {name: self._staged(section) for name, section in steps.items()}
-        self._ports = {
-            name: [[self._port(tensor) for tensor in side] for side in sides]
-            for name, sides in ports.items()
-        }
-        del self._locations, self._numbers
-        trace.finish()
+        precision, self._limit = next(iter(sections.values())).execution
         self.inputs: dict[str, list[Array]] = {}
         self.outputs: dict[str, list[Array]] = {}
         self.settled_for: tuple[int, ...] | None = None
         self._values: list[Any] = []
         self._arena = _NO_MEMORY
+        self.most_floats: float = math.inf  # that the limit leaves for the arena
+        self.repeated_steps = 0
+        steps, ports = _scheduled(sections, precision)
+        self._bind(steps)
+        if self._limit is not None and not self._fits(trace.values, tightly=True):
+            ((name, plain),) = steps.items()
+            steps[name] = within_limit(plain, trace, self._limit, self.scratch_bytes(trace.values))
+            self.repeated_steps = len(steps[name]) - len(plain)
+            self._bind(steps)
+        self._ports = {
+            name: [[self._port(tensor) for tensor in side] for side in sides]
+            for name, sides in ports.items()
+        }
+        self._placement.forget_tensors()
+        trace.finish()
+
+    def _bind(self, steps: Mapping[str, list[Step]]) -> None:
+        first, *later = steps.values()
+        early = {tensor for step in first for tensor in step.tensors}
+        early.update(step.node.result for step in first if step.node)
+        saved = [t for section in later for step in section for t in step.tensors if t in early]
+        kept = [*saved, *first[0].tensors] if later else []
+        self._placement = Placement([s for part in steps.values() for s in part], kept, self._trace)
+        self.layout = self._placement.layout
+        self._work: dict[Any, list[Work]] = {}
+        self._preparations: dict[_core.Program, list[Callable[[], None]]] = {}
+        self._stages = {name: self._staged(section) for name, section in steps.items()}
 
     def _base(self, location: Location) -> Array | int:
         storage = location.storage
-        return self._numbers[storage] if storage.array is None else storage.array
+        return self._placement.numbers[storage] if storage.array is None else storage.array
 
     def _port(self, tensor: Tensor) -> _Port:
-        location, index = self._locations[tensor], self._trace.index
+        location, index = self._placement.locations[tensor], self._trace.index
         shape, size = [index(size) for size in tensor._sizes], index(volume(tensor._sizes))
         dtype = tensor._type.stored_dtype
         return _Port(self._base(location), index(location.offset), size, shape, dtype)
@@ -113,7 +132,7 @@ class Plan:
             return tuple(map(self._argument, value))
         if not isinstance(value, Tensor):
             return value
-        location = self._locations[value]
+        location = self._placement.locations[value]
         offset, size = self._argument((location.offset, volume(value._sizes)))
         dtype = "float32" if value.dtype == FLOAT else "int32"
         return _core.Region(self._base(location), offset, size, dtype)
@@ -139,7 +158,10 @@ class Plan:
         return stages
 
     def _is_in_place(self, store: Node) -> bool:
-        return self._locations[store["x"]].storage is self._locations[store["y"]].storage
+        return (
+            self._placement.locations[store["x"]].storage
+            is self._placement.locations[store["y"]].storage
+        )
 
     def adopt(self, free: Sequence[int], tightly: bool = False) -> bool:
         """Whether this plan serves these free sizes. If so, it now has a layout for them."""
@@ -147,11 +169,26 @@ class Plan:
             values = self._trace.evaluate(free)
         except ValueError:  # compiling will say whose fault it is
             return False
-        if values is not None:
-            self.unsettle()
-            self._values = values
-            self.layout.fit([values[i] for i in self._storage_sizes], tightly)
-        return values is not None
+        if values is None:
+            return False
+        self.unsettle()
+        self._values = values
+        return self._fits(values, tightly) or (not tightly and self._fits(values, tightly=True))
+
+    def _fits(self, values: list[Any], tightly: bool) -> bool:
+        self._placement.fit(values, tightly)
+        if self._limit is not None:
+            self.most_floats = (self._limit - self.scratch_bytes(values)) // FLOAT_BYTES
+        return self.layout.size <= self.most_floats
+
+    def scratch_bytes(self, values: list[Any] | None = None) -> int:
+        """Of a plan that has a layout, and is not settled. No page of this arena is touched."""
+        arena = np.frombuffer(mmap.mmap(-1, (self.layout.size + 1) * FLOAT_BYTES), FLOAT)
+        programs = [program for stages in self._stages.values() for program in stages[::2]]
+        for program in programs:
+            program.settle(values or self._values, self.layout.places, arena)
+            program.unsettle()
+        return max(program.scratch_bytes for program in programs)
 
     def settle(self, free: tuple[int, ...], arena: Array) -> None:
         """Binds the sizes that were adopted last, and memory of the layout's size."""
@@ -228,14 +265,16 @@ class Plan:
 
 
 def _scheduled(
-    sections: Mapping[str, Section],
+    sections: Mapping[str, Section], precision: str
 ) -> tuple[dict[str, list[Step]], dict[str, tuple[Sequence[Tensor], list[Tensor]]]]:
     """Each section's steps after the passes, and its inputs and outputs."""
-    graph = after_gradients([t for s in sections.values() for t in (*s.outputs, *s.stores)])
+    graph = after_gradients(
+        [t for s in sections.values() for t in (*s.outputs, *s.stores)], precision
+    )
     results, done = iter(graph.outputs), set[Node]()
     steps, ports = {}, {}
     for name, section in sections.items():
-        outputs, stores = ([next(results) for _ in side] for side in section[1:])
+        outputs, stores = ([next(results) for _ in side] for side in section[1:3])
         nodes = graph.nodes if len(sections) == 1 else Graph([*outputs, *stores]).nodes
         work = [_step(node, graph) for node in nodes if node not in done]
         steps[name] = [Step(None, [], list(section.inputs)), *work, Step(None, [], outputs)]

@@ -42,6 +42,7 @@ class Op:
     reuses: ClassVar[tuple[str, ...]] = ()  # inputs whose memory the first output may take
     is_view: ClassVar[bool] = False  # of its first input
     is_part: ClassVar[bool] = False  # a view of less than all of it
+    is_repeatable: ClassVar[bool] = True  # it writes nothing but its outputs
     _settings: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:

@@ -119,6 +119,10 @@ class Trace:
             self.values.append(number)
         return self._numbers[key]
 
+    def value(self, number: Dim) -> Any:
+        """For the batch that is being compiled."""
+        return self.values[number.index] if isinstance(number, Size) else number
+
     def derive(self, function: Function, operands: Sizes, assumed: bool = False) -> Size:
         indices = tuple(map(self.index, operands))
         if (key := (function, indices, assumed)) not in self._derived:

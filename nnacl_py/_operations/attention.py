@@ -17,6 +17,7 @@ class Attend(Op):
     dropout: float
     site: Site
     packed: bool = False  # q, k and v are one sequence, of the mask's real tokens
+    precision: str = "float32"
     kernel = "attention"
 
     def types(self, node: Node) -> dict[str, Type]:
@@ -37,6 +38,7 @@ class Attend(Op):
             **{"batch": batch, "queries": queries, "keys": keys, "tokens": tokens},
             **{"heads": heads, "kv_heads": kv_heads, "size": size, "value_size": value_size},
             **{name: getattr(self, name) for name in ("causal", "packed", "scale", "dropout")},
+            "precision": self.precision,
         }
 
     def flops(self, node: Node) -> Dim:

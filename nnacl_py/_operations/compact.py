@@ -4,8 +4,10 @@ from typing import Any
 
 from .._graph.compact import CompactParameter
 from .._graph.node import Node, Op
-from .._graph.sizes import volume
+from .._graph.sizes import Dim, volume
 from .._graph.tensor import Tensor, Type
+from .activation import Clamp
+from .loss import HeadCrossEntropy
 
 
 def compact_arguments(parameter: CompactParameter) -> dict[str, Any]:
@@ -29,6 +31,35 @@ class Widen(Op):
         rows, columns = self.parameter.shape
         sizes = {"rows": rows, "columns": columns, "count": volume(node["y"]._sizes[:-1])}
         return compact_arguments(self.parameter) | sizes
+
+
+class CompactProduct(Op):
+    """It takes the place of a product once the gradients are derived."""
+
+    parameter: CompactParameter
+    transposed: bool
+    clamp: Clamp
+    precision: str = "float32"
+    kernel, reuses = "compact_matmul", ("addend",)
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        *rows, depth = node["a"]._sizes
+        sizes = {"rows": volume(rows), "depth": depth, "columns": node["y"]._sizes[-1]}
+        settings = {name: getattr(self, name) for name in self._settings[1:]}
+        return compact_arguments(self.parameter) | sizes | settings
+
+    def flops(self, node: Node) -> Dim:
+        return volume((2, *node["y"]._sizes, node["a"]._sizes[-1]))
+
+
+class CompactHead(HeadCrossEntropy):
+    parameter: CompactParameter
+
+    def _weight(self, node: Node) -> Tensor:
+        return self.parameter
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        return super().arguments(node) | compact_arguments(self.parameter)
 
 
 def widened(parameter: CompactParameter) -> Tensor:

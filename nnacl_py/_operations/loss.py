@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from .._graph.compact import CompactParameter
 from .._graph.node import Gradients, Node, Op
 from .._graph.sizes import Dim, volume
 from .._graph.tensor import INT, Frozen, Tensor, Type
@@ -39,6 +40,7 @@ class HeadCrossEntropy(Op):
     scale: Dim
     smoothing: float
     transposed: bool  # the weight
+    precision: str = "float32"
     kernel = "head_cross_entropy"
 
     def types(self, node: Node) -> dict[str, Type]:
@@ -50,13 +52,18 @@ class HeadCrossEntropy(Op):
 
     def arguments(self, node: Node) -> dict[str, Any]:
         *rows, width = node["x"]._sizes
-        classes = node["weight"]._sizes[not self.transposed]
-        return vars(self) | {"rows": volume(rows), "width": width, "classes": classes}
+        settings = {name: getattr(self, name) for name in HeadCrossEntropy._settings}
+        classes = self._weight(node)._sizes[not self.transposed]
+        return settings | {"rows": volume(rows), "width": width, "classes": classes}
+
+    def _weight(self, node: Node) -> Tensor:
+        return node["weight"]
 
     def flops(self, node: Node) -> Dim:
         """In training, if all rows count."""
-        products = 2 if isinstance(node["weight"], Frozen) else 3
-        return volume((2 * products, *node["x"]._sizes[:-1], *node["weight"]._sizes))
+        weight = self._weight(node)
+        products = 2 if isinstance(weight, (Frozen, CompactParameter)) else 3
+        return volume((2 * products, *node["x"]._sizes[:-1], *weight._sizes))
 
 
 class PointwiseLoss(_Loss):

@@ -45,7 +45,7 @@ class Statistics(_Stage):
 
     eps: float
     momentum: float = 0.0
-    kernel = "norm_statistics"
+    kernel, is_repeatable = "norm_statistics", False
 
     def types(self, node: Node) -> dict[str, Type]:
         return {"saved": self.grouping.table(_core.NORM_SAVED_ROWS)}

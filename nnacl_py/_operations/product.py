@@ -27,6 +27,7 @@ class Product(Clamping):
     b_axes: tuple[int, ...] | None = None
     clamp: Clamp = NO_CLAMP
     packed: PackedMatrix | None = None  # b again
+    precision: str = "float32"
     kernel, reuses = "matmul", ("addend",)
 
     def _operand_sizes(self, node: Node) -> tuple[Sizes, Sizes]:
@@ -79,6 +80,7 @@ class Product(Clamping):
             "packed": self.packed and self.packed.array,
             "packed_is_current": self.packed and self.packed.is_current,
             "clamp": self.clamp,
+            "precision": self.precision,
         }
 
     def preparation(self) -> Callable[[], None] | None:

@@ -227,6 +227,7 @@ class Store(Op):
     """Leaves x in a lasting array. The memory plan has it written there at once if it can."""
 
     array: np.ndarray[Any, Any]
+    is_repeatable = False
 
     def types(self, node: Node) -> dict[str, Type]:
         return {"y": node["x"]._type}

@@ -12,7 +12,7 @@ from .._base.arrays import Array
 from .._base.structure import LONE, Structure
 from .._compiler.inlining import Label
 from .._compiler.passes import before_gradients
-from .._compiler.plan import Plan, Section
+from .._compiler.plan import Execution, Plan, Section
 from .._graph.composite import blaming
 from .._graph.node import placed
 from .._graph.sizes import Size
@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     xs: list[Array]
     free: Free
     targets: list[Target]
+    execution: Execution
 
 
 class Objective:
@@ -128,15 +129,15 @@ class Objective:
                 weight = Stored(self._weights[term.chosen].reshape(())) if weighs else ONE
                 values.append(multiply(value, weight))
                 inputs += placeholders
-            (total,) = before_gradients([functools.reduce(add, values)])
+            (total,) = before_gradients([functools.reduce(add, values)], batch.execution.precision)
             stores = [Store(self._value)(x=total), *runner.backward_section([(total, ONE)]).stores]
-        return {"step": Section(inputs, (), stores)}
+        return {"step": Section(inputs, (), stores, batch.execution)}
 
     def _filled_plan(self, batch: Batch, weights: Any, flags: tuple[bool, ...]) -> Plan:
         if weighs := weights is not None:
             self._weights[:] = self.checked_weights(weights)
-        purpose: tuple[Hashable, ...] = (self.token, weighs, flags)
-        arrays, free, targets = batch
+        purpose: tuple[Hashable, ...] = (self.token, weighs, flags, batch.execution)
+        arrays, free, targets, _ = batch
         for variant, own, sizes, *_ in targets:
             purpose, free, arrays = (*purpose, variant), free + sizes, [*arrays, *own]
         for i, term in self._python_terms:

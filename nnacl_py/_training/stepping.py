@@ -12,6 +12,8 @@ from .._base import checks
 from .._base.arrays import Array, allocate
 from .._base.backup import Backup
 from .._base.batches import batch_ranges, dataset
+from .._compiler.plan import Execution
+from .._compiler.precision import PRECISIONS
 from .._files.container import PathLike
 from .._model.describing import Description
 from .._model.model import Model
@@ -38,7 +40,10 @@ class Stepper:
         clip_norm: float | None = None,
         seed: int | None = None,
         loss_weights: Sequence[float] | Mapping[str, float] | None = None,
+        precision: str = "float32",
+        memory_limit: int | None = None,
     ) -> None:
+        self.precision, self.memory_limit = precision, memory_limit
         self.model = model
         self.loss = SoftmaxCrossEntropy() if loss is None else loss
         self.loss_weights = loss_weights
@@ -67,6 +72,10 @@ class Stepper:
             raise TypeError(f"schedule must be a schedule object or a function, not {value!r}")
         if name == "loss_weights":
             self._objective.checked_weights(value)
+        if name == "precision" and not (isinstance(value, str) and value in PRECISIONS):
+            raise ValueError(f"precision must be 'float32' or 'bfloat16', not {value!r}")
+        if name == "memory_limit" and value is not None:
+            value = int(checks.positive(name, value))
         if name == "accumulate":
             value = checks.integer(name, value)
         if name == "clip_norm" and value is not None:
@@ -135,9 +144,6 @@ class Stepper:
     def _live_arrays(self) -> dict[str, Array]:
         return self.model._network.live_arrays() | self._own_arrays()
 
-    def _loss_weight(self, rows: int) -> int:
-        return 1 if self._objective.reduction == "sum" else rows
-
     def _divisor(self, weights: float) -> float:
         """Of a sum of batches' losses or gradients, each times its weight."""
         return weights if weights and self._objective.reduction == "mean" else 1
@@ -153,7 +159,8 @@ class Stepper:
 
     def _checked_batch(self, x: Any, y: Any, first_row: int = 0) -> Batch:
         xs, free = self.model._ports.checked(x)
-        return Batch(xs, free, self._objective.checked(y, free, first_row))
+        execution = Execution(self.precision, self.memory_limit)
+        return Batch(xs, free, self._objective.checked(y, free, first_row), execution)
 
     def _take_step(self, weight: float, compute: Callable[..., float]) -> float:
         """All or nothing. ``compute(flags, then)`` fills the gradients and returns the loss.

@@ -234,6 +234,7 @@ class DataParallel:
         return {
             "optimizer": repr(trainer.optimizer),
             "clip_norm": trainer.clip_norm,
+            "precision": trainer.precision,
             "accumulate": trainer.accumulate,
             "loss's reduction": trainer._objective.reduction,
             "loss_weights": trainer._objective.checked_weights(trainer.loss_weights),

@@ -123,6 +123,7 @@ static const char *const CASES[] = {
 
     "attention" GROUPED_HEADS,
     "attention" PACKED_HEAD,
+    "attention" PACKED_HEAD "precision=rounded y=c*c+90*c:rounded",
     "attention_grad" GROUPED_HEADS "dy=12*r dq=4*r*c:rounded dk=14*c:rounded dv=42:rounded",
     "attention_grad" PACKED_HEAD "log_totals=c+90 dy=c*c+90*c dv=c*c+90*c:rounded",
     "rope rows=r length=3 heads=2 size=2*c theta=100 inverse=f x=4*r*c y=4*r*c",
@@ -143,6 +144,15 @@ static const char *const CASES[] = {
     // The packed layout differs between instruction sets, so these fill it with one number.
     "matmul batch= rows=r depth=c columns=77 a_strides=c,1 b_strides=77,1"
     " a=r*c:loose b=77*c:loose packed=80*c:2 packed_is_current=1:1 y=77*r",
+    "matmul batch= rows=r depth=c columns=70 a_strides=c,1 b_strides=1,c precision=rounded"
+    " a=r*c:loose b=70*c:loose y=70*r",
+    "matmul batch= rows=c depth=r columns=3 a_strides=1,c b_strides=3,1 precision=rounded"
+    " a=r*c:loose b=3*r:loose y=3*c",
+    "compact_matmul rows=r depth=4 columns=c transposed=f words=c scales=c scales_by_row=f"
+    " a=4*r bias=c addend=r*c y=r*c",
+    "compact_matmul rows=r depth=c columns=70 transposed=f words=35*c:1065369472 a=r*c y=70*r",
+    "widen rows=4 columns=c count=r indices=r:<4 words=c scales=4 scales_by_row=1 y=r*c",
+    "widen rows=2 columns=c count=2 words=c:1065369472 y=2*c",
     "pack_matrix depth=r columns=64 b_strides=64,1 b=64*r:1:loose packed=64*r",
     "pack_matrix depth=c columns=69 b_strides=1,c b=69*c:0:loose packed=80*c",
 

@@ -8,6 +8,7 @@ from ..._graph.tensor import BOOL, FLOAT, INT, Type
 from ..._operations import (
     activation,
     attention,
+    compact,
     elementwise,
     gathering,
     product,
@@ -169,6 +170,10 @@ def _take(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
     return Value(b.node("Gather", b.read(x), indices, axis=op.axis), y.sizes, x.dtype)
 
 
+def _widen(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    return Value(b.constant(op.parameter.value), *y)
+
+
 def _first_input(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
     return next(iter(inputs.values()))
 
@@ -177,6 +182,7 @@ OPERATION_WRITERS: dict[type, Callable[[Builder, Any, Inputs, Type], Value]] = {
     activation.Activate: _activate,
     attention.Attend: write_attention,
     attention.Rotate: write_rope,
+    compact.Widen: _widen,
     elementwise.Binary: _binary,
     elementwise.Compare: _compare,
     elementwise.Convert: _convert,

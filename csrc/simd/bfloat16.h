@@ -1,0 +1,26 @@
+// A bfloat16 is the upper half of a float. A pair is two of them in one word, the first below.
+#pragma once
+
+#include "simd/vector.h"
+
+// To the nearest, ties to even. NaN stays NaN.
+INLINE vec vec_round_bfloat16(vec x) {
+  const uvec bits = (uvec)x, nearest = bits + 0x7fff + (bits >> 16 & 1);
+  return (vec)((uvec)vec_select(x == x, (vec)nearest, (vec)(bits | 0x400000)) & 0xffff0000);
+}
+
+INLINE vec vec_pair_up(vec first, vec second) {
+  return (vec)((uvec)vec_round_bfloat16(first) >> 16 | (uvec)vec_round_bfloat16(second));
+}
+
+// sum + the products of the two halves of each pair. An instruction set that defines
+// DOT_PAIRS_INSTRUCTION has this only on some CPUs.
+INLINE vec vec_dot_pairs(vec a, vec b, vec sum) {
+#ifdef DOT_PAIRS_INSTRUCTION
+  DOT_PAIRS_INSTRUCTION(a, b, sum);
+  return sum;
+#else
+  sum = vec_fma((vec)((uvec)a & 0xffff0000), (vec)((uvec)b & 0xffff0000), sum);
+  return vec_fma((vec)((uvec)a << 16), (vec)((uvec)b << 16), sum);
+#endif
+}

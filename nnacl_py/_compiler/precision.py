@@ -1,0 +1,34 @@
+"""Has products, attention and 1×1 convolutions round their operands to bfloat16."""
+
+from .. import _core
+from .._graph.graph import Graph, Rule, Substitutes, outputs_of
+from .._graph.node import Node
+from .._graph.tensor import Tensor
+from .._operations.convolution import Convolve
+from .._operations.product import product
+from .._operations.shaping import Range, reshape, sliced
+
+PRECISIONS = ("float32", "bfloat16")
+
+
+def _as_product(node: Node, graph: Graph) -> Substitutes | None:
+    sizes, x, weight = node.op.conv.arguments, node["x"], node["weight"]
+    pads = [sizes[f"pad_{side}"] for side in ("top", "bottom", "left", "right")]
+    if weight._sizes[:2] != (1, 1) or sizes["groups"] != 1 or any(pads):
+        return None
+    steps = (1, sizes["stride_h"], sizes["stride_w"], 1)
+    lengths = (*node["y"]._sizes[:3], x._sizes[3])
+    pixels: Tensor = sliced(x, [Range(0, n, step) for n, step in zip(lengths, steps)])
+    return {node["y"]: product(pixels, reshape(weight, weight._sizes[2:]), node.inputs.get("bias"))}
+
+
+# Before sums and clamps are fused.
+POINTWISE_CONVOLUTIONS: dict[type, list[Rule]] = {Convolve: [_as_product]}
+
+
+def in_bfloat16(graph: Graph) -> Graph:
+    precision, substitutes = _core.bfloat16_precision(), dict[Tensor, Tensor]()
+    for node in graph.nodes:
+        if "precision" in node.op._settings:
+            substitutes |= outputs_of(node, node.changed(node.op.changed(precision=precision)))
+    return graph.substituted(substitutes)

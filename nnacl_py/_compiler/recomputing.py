@@ -1,0 +1,205 @@
+"""Ways to drop activations after the forward pass, and compute them again for the backward pass.
+
+The forward pass is cut into segments where little crosses. What crosses is kept, and so a segment
+can be repeated by itself. A repeated step is the same call on the same values, so no bit changes.
+"""
+
+import bisect
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from .._graph.node import Node
+from .._graph.sizes import Dim, volume
+from .._graph.tensor import Tensor
+from .._operations.shaping import Store
+from .storage import Step
+
+# Tensors this much smaller than the largest are kept, which often spares their inputs too.
+SMALL_SHARE = 32
+SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+PREFIXES = 10  # of each division into segments
+# In FLOPs, what a float that goes through memory costs.
+FLOAT_COST = 20
+
+
+class Choice(NamedTuple):
+    cost: int
+    live_floats: int  # roughly: results may yet take their operands' memory, or leave gaps
+    dropped: frozenset[Tensor]
+
+
+def _written(step: Step) -> list[Tensor]:
+    if step.node is None:
+        return []
+    return (
+        [step.node.result]
+        if step.node.op.is_view
+        else [t for t in step.tensors if t._node is step.node]
+    )
+
+
+def _read(step: Step) -> list[Tensor]:
+    return [t for t in step.tensors if step.node is None or t._node is not step.node]
+
+
+def _owner(tensor: Tensor) -> Tensor:
+    """The tensor whose memory a view is."""
+    while tensor._node is not None and tensor._node.op.is_view:
+        tensor = next(iter(tensor._node.inputs.values()))
+    return tensor
+
+
+def _renamed(step: Step, node: Node | None, new: Mapping[Tensor, Tensor]) -> Step:
+    """The very same calls: an output that one left out might change how it sums."""
+    calls = [
+        call._replace(
+            arguments={k: new[v] if isinstance(v, Tensor) else v for k, v in call.arguments.items()}
+        )
+        for call in step.calls
+    ]
+    return Step(node, calls, [new[tensor] for tensor in step.tensors])
+
+
+def _is_repeatable(step: Step) -> bool:
+    in_c = all(isinstance(call.action, str) for call in step.calls)
+    return step.node is not None and in_c and step.node.op.is_repeatable
+
+
+class Recomputer:
+    """``value`` gives a size's value for the batch at hand."""
+
+    def __init__(self, steps: Sequence[Step], value: Callable[[Dim], int]) -> None:
+        self._steps, self._value = steps, value
+        self._turn = next(
+            (i for i, s in enumerate(steps) if s.node and getattr(s.node.scope, "backward", False)),
+            len(steps),
+        )
+        self._reads = [[_owner(t) for t in _read(step)] for step in steps]
+        self._writes = [[t for t in _written(step) if _owner(t) is t] for step in steps]
+        self._makers = {t: i for i, made in enumerate(self._writes) for t in made}
+        self._floats = {t: value(volume(t._sizes)) for t in self._makers}
+        for step, reads, writes in zip(steps, self._reads, self._writes):
+            if step.node and isinstance(step.node.op, Store):  # those are not in the arena
+                self._floats |= {t: 0 for t in (*reads, *writes) if t in self._floats}
+        forward = [t for t, i in self._makers.items() if i < self._turn]
+        self._saved = {t for reads in self._reads[self._turn :] for t in reads}.intersection(
+            forward
+        )
+        smallest = max(map(self._floats.__getitem__, self._saved), default=0) // SMALL_SHARE
+        self._droppable = [
+            t
+            for t in forward
+            if self._floats[t] > smallest and _is_repeatable(steps[self._makers[t]])
+        ]
+        self._last_read = {t: i for i, reads in enumerate(self._reads[: self._turn]) for t in reads}
+
+    def _cost(self, index: int) -> int:
+        node, tensors = self._steps[index].node, (*self._reads[index], *self._writes[index])
+        assert node is not None
+        moved = sum(self._floats.get(tensor, 0) for tensor in tensors)
+        return self._value(node.op.flops(node)) + FLOAT_COST * moved
+
+    def _cheap(self) -> set[Tensor]:
+        """Those that need no product, and nothing but what is kept anyway."""
+        cheap = set[Tensor]()
+        for tensor in filter(self._saved.__contains__, self._droppable):
+            node = tensor._node
+            inputs = [t for t in self._reads[self._makers[tensor]] if t in self._makers]
+            if self._value(node.op.flops(node)) == 0 and self._saved.issuperset(inputs):
+                cheap.add(tensor)
+        return cheap
+
+    def _cuts(self, count: int) -> list[int]:
+        """The steps at which segments end. They save about equal amounts."""
+        changes, saved = [0] * (self._turn + 1), [0] * (self._turn + 1)
+        for tensor in self._droppable:
+            made = self._makers[tensor]
+            saved[made + 1] += self._floats[tensor] * (tensor in self._saved)
+            changes[made + 1] += self._floats[tensor]
+            changes[self._last_read.get(tensor, made) + 1] -= self._floats[tensor]
+        crossing, before = (list(itertools.accumulate(numbers)) for numbers in (changes, saved))
+        share, cuts = before[-1] / count, dict[int, int]()
+        for step in range(1, self._turn if share else 0):
+            nearest = round(before[step] / share)
+            rival = cuts.get(nearest, step)
+            cuts[nearest] = min(
+                rival, step, key=lambda i: (crossing[i], abs(before[i] - nearest * share))
+            )
+        return [step for nearest, step in cuts.items() if 0 < nearest < count]
+
+    def _within_segments(self, cuts: Sequence[int]) -> set[Tensor]:
+        segment = [bisect.bisect(cuts, i) for i in range(self._turn)]
+        return {
+            tensor
+            for tensor in self._droppable
+            if segment[made := self._makers[tensor]] < len(cuts)
+            and segment[self._last_read.get(tensor, made)] == segment[made]
+        }
+
+    def _order(self, dropped: Collection[Tensor]) -> list[tuple[int, bool]]:
+        """Each step, and whether it is a repetition. Those come just before they are needed."""
+        order, repeated = [(i, False) for i in range(self._turn)], set[int]()
+        for index in range(self._turn, len(self._steps)):
+            needed, pending = set[int](), list(self._reads[index])
+            while pending:
+                if (tensor := pending.pop()) in dropped and (
+                    maker := self._makers[tensor]
+                ) not in repeated:
+                    repeated.add(maker)
+                    needed.add(maker)
+                    pending += self._reads[maker]
+            order += [*((i, True) for i in sorted(needed)), (index, False)]
+        return order
+
+    def _choice(self, dropped: frozenset[Tensor]) -> Choice:
+        order, lives = self._order(dropped), dict[tuple[Tensor, bool], list[int]]()
+        for time, (index, repeats) in enumerate(order):
+            for tensor in self._writes[index]:
+                lives[tensor, repeats] = [time, time]
+            for tensor in self._reads[index]:
+                if life := lives.get((tensor, time >= self._turn and tensor in dropped)):
+                    life[1] = time
+        changes = [0] * (len(order) + 1)
+        for (tensor, _), (first, last) in lives.items():
+            changes[first] += self._floats[tensor]
+            changes[last + 1] -= self._floats[tensor]
+        cost = sum(self._cost(index) for index, repeats in order if repeats)
+        return Choice(cost, max(itertools.accumulate(changes)), dropped)
+
+    def choices(self) -> list[Choice]:
+        """From the cheapest on. Each needs less memory than those before it."""
+        cheap, sets = self._cheap(), dict[frozenset[Tensor], None]()
+        for count in (1, *SEGMENT_COUNTS):
+            cuts = self._cuts(count)
+            for end in sorted({len(cuts) * (i + 1) // PREFIXES for i in range(PREFIXES)}):
+                dropped = self._within_segments(cuts[:end])
+                start = cuts[end - 1] if end else 0
+                later = {t for t in cheap if self._makers[t] >= start}
+                sets |= dict.fromkeys(map(frozenset, (dropped, dropped | later)))
+        found: list[Choice] = []
+        for choice in sorted(map(self._choice, sets), key=lambda choice: choice[:2]):
+            if not found or choice.live_floats < found[-1].live_floats:
+                found.append(choice)
+        return found
+
+    def steps(self, dropped: Collection[Tensor]) -> list[Step]:
+        steps, copies = list(self._steps[: self._turn]), dict[Tensor, Tensor]()
+
+        def current(tensor: Tensor) -> Tensor:
+            if tensor not in copies and _owner(tensor) in dropped:  # a view, which costs nothing
+                append(Step(tensor._node, [], [next(iter(tensor._node.inputs.values()))]), False)
+            return copies.get(tensor, tensor)
+
+        def append(step: Step, repeats: bool) -> None:
+            renamed = {tensor: current(tensor) for tensor in _read(step)}
+            if (node := step.node) is not None:
+                node = node.changed(**{key: renamed.get(t, t) for key, t in node.inputs.items()})
+                results = {step.node[name]: node[name] for name in node.types}  # type: ignore[index]
+                copies.update({t: new for t, new in results.items() if t in dropped or not repeats})
+                renamed |= results
+            steps.append(_renamed(step, node, renamed))
+
+        for index, repeats in self._order(dropped)[self._turn :]:
+            append(self._steps[index], repeats)
+        return steps
