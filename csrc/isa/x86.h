@@ -25,4 +25,16 @@ static inline X86Features x86_features(void) {
       .avx512 = has_all(saved, AVX512_REGISTERS) &&
                 has_all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL | bit_AVX512BW)};
 }
+
+// For a CPU that has AVX-512.
+static inline bool x86_has_bfloat16(void) {
+  enum { AVX512_BF16 = 1 << 5 };
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && has_all(a, AVX512_BF16);
+}
+
+static inline bool x86_is_amd(void) {
+  unsigned a, b, c, d;
+  return __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx;
+}
 #endif

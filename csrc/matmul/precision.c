@@ -1,23 +1,18 @@
 // Which ways of multiplying bfloat16 values a CPU has, and which pays.
 #include <stdatomic.h>
 
+#include "isa/x86.h"
 #include "matmul/gemm.h"
 
 typedef enum { UNKNOWN, ABSENT, SLOW, FAST } PairExtension;
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-
 // The instruction does twice the FMA's work on AMD's CPUs, but half of it on Intel's.
 static PairExtension ask_cpu(void) {
-  enum { AVX512_BF16 = 1 << 5 };
-  unsigned a, b, c, d;
-  if (!__get_cpuid_count(7, 1, &a, &b, &c, &d) || !(a & AVX512_BF16)) return ABSENT;
-  return __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx ? FAST : SLOW;
-}
-#else
-static PairExtension ask_cpu(void) { return ABSENT; }
+#if defined(__x86_64__)
+  if (x86_has_bfloat16()) return x86_is_amd() ? FAST : SLOW;
 #endif
+  return ABSENT;
+}
 
 static PairExtension pair_extension(void) {
   static _Atomic PairExtension known;  // asking takes a virtual machine many microseconds

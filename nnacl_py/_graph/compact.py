@@ -7,7 +7,7 @@ import numpy as np
 from .._base.arrays import Array, allocate
 from .tensor import INT, Parameter, Type
 
-STORAGES = {"bfloat16": np.dtype(np.uint16), "int8": np.dtype(np.int8)}
+STORAGES: dict[str, np.dtype[Any]] = {"bfloat16": np.dtype(np.uint16), "int8": np.dtype(np.int8)}
 LARGEST_INT8 = 127
 BLOCK_VALUES = 1 << 17  # are converted at a time, so that no temporary is as large as the matrix
 
