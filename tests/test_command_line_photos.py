@@ -213,7 +213,8 @@ def test_a_saved_model_is_trained_further(name, nnacl, trained, tmp_path):
 
 
 def test_adapters_on_a_model_of_ours(nnacl, tmp_path):
-    write_torch_weights(base := nn.models.mlp((8, 8, 1), 10), "weights")
+    Path("weights").mkdir()
+    write_torch_weights(base := nn.models.mlp((8, 8, 1), 10), "weights/model.safetensors")
     write_idx_folder(tmp_path / "digits", rows=100)
     nnacl("train --data digits --model mlp --weights weights --lora 2 --epochs 2 --output m")
     assert np.array_equal(nn.load_model("m").params["dense.weight"], base.params["dense.weight"])

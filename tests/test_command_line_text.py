@@ -32,7 +32,7 @@ REVIEWS = [
     for thing in ("film", "book")
     for very in ("", "very ", "very, very ")
 ]
-CLASSIFY = "train --data reviews.csv --model bert --lr 0.01 --batch-size 8"
+CLASSIFY = "train --data reviews.csv --model bert --lr 0.004 --batch-size 8"
 PAIRS = [("one", "1."), ("two", "22."), ("six", "6:6.")] * 10
 TUNE = "train --model llama --lr 0.02 --epochs 25"
 
@@ -53,7 +53,8 @@ def write_model(folder, kind, **config):
 
 def write_bert(folder):
     sizes = {"vocab_size": len(VOCABULARY), "max_position_embeddings": 48}
-    write_wordpiece(write_model(folder, "bert", num_hidden_layers=1, **sizes))
+    rates = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0.01)
+    write_wordpiece(write_model(folder, "bert", num_hidden_layers=1, **sizes, **rates))
 
 
 def write_llama(folder, template=TEMPLATE):
@@ -83,7 +84,7 @@ def files(tmp_path):
     [("out", ""), ("out.safetensors", "--lora 16"), ("out.onnx", "--lora 16 --balance")],
 )
 def test_from_a_table_to_answers(output, flags, nnacl):
-    result = nnacl(f"{CLASSIFY} --epochs 15 --output {output} {flags}")
+    result = nnacl(f"{CLASSIFY} --epochs 20 --output {output} {flags}")
     assert result.out == "test accuracy 1.0000\n"
     assert "blame (15+3), praise (14+4)" in result.err and "0 of 36 rows were cut" in result.err
     rows = rows_of(nnacl(f"predict --model {output} reviews.csv --text '=the film was bad'"))
@@ -150,6 +151,7 @@ def test_labels_are_matched_by_name_or_by_number(nnacl):
     assert "the model lacks: 2" in refusal(nnacl, "evaluate --model out --data other.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [f"{CLASSIFY} --max-length 6", f"{TUNE} --data chats.jsonl"])
 def test_an_interrupted_run_resumes_exactly(command, nnacl, monkeypatch):
     nnacl(f"{command} --lora 2 --epochs 2 --checkpoint whole")
@@ -217,6 +219,7 @@ def test_the_loss_is_the_mean_over_the_answers_tokens(nnacl):
     assert float(found) == pytest.approx(np.mean(losses), abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", ["pairs.csv", "texts.jsonl", "plain.txt"])
 def test_a_model_without_a_template_continues(data, nnacl, tmp_path):
     write_llama(tmp_path / "llama", template=None)
@@ -225,6 +228,16 @@ def test_a_model_without_a_template_continues(data, nnacl, tmp_path):
     Path("plain.txt").write_text("".join(f"{a}{b}\n" for a, b in PAIRS) * 3)
     nnacl(f"{TUNE} --data {data} --max-length 12 --output out.safetensors")
     assert nnacl("generate --model out.safetensors two --max-new-tokens 3").out == "two22.\n"
+
+
+@pytest.mark.slow
+def test_a_language_model_works_from_onnx(nnacl, tmp_path):
+    write_characters(write_model(tmp_path / "gpt", "gpt2", vocab_size=len(CHARACTERS)))
+    nnacl("train --model gpt --data chats.jsonl --epochs 2 --plot run.png --output out")
+    nnacl("export --model out out.onnx")
+    for command in ("generate a --max-new-tokens 3", "evaluate --data chats.jsonl"):
+        assert nnacl(f"{command} --model out.onnx").out == nnacl(f"{command} --model out").out
+    assert Path("run.png").exists()
 
 
 def test_rows_that_are_cut_short_are_counted(nnacl):

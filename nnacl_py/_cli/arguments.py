@@ -41,7 +41,11 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         "CSV, TSV, JSON Lines or plain text (default: the embedded digits)",
     )
     add("--model", metavar="NAME", default="cnn", help=f"{', '.join(BUILT_IN)}; or {SAVED}")
-    add("--weights", metavar="FILE", help="start from a safetensors file, PyTorch's or nnacl_py's")
+    add(
+        "--weights",
+        metavar="FILE",
+        help="start from a safetensors file, PyTorch's or nnacl_py's; or its name on the hub",
+    )
 
     add = parser.add_argument_group("results").add_argument
     add(

@@ -17,7 +17,7 @@ from .dataset import Dataset
 from .job import Job
 from .recipe import new_trainer
 from .sources import read_dataset, takes_fractions_for_pixels
-from .starting import IMAGENET_MODELS, adapted, load_weights, with_trained_part
+from .starting import IMAGENET_MODELS, adapted, load_weights, weights_file, with_trained_part
 
 
 def _for_rows(model: Model, row_shape: checks.Shape, seed: int) -> Model:
@@ -48,17 +48,10 @@ def _augmented(x: Any, notes: list[str]) -> data.Augmented:
     return data.Augmented(x, flip=in_colour)
 
 
-def _new_model(
-    args: Namespace, start: Model | None, source: Model | None, dataset: Dataset, rows: Any
-) -> Model:
+def _new_model(args: Namespace, start: Model | None, dataset: Dataset, row: checks.Shape) -> Model:
     if start is None:
-        model = getattr(models, args.model)(rows.shape[1:], dataset.classes, seed=args.seed)
-    else:
-        model = adapted(start, args, dataset.class_names or dataset.classes)
-        model = _for_rows(model, rows.shape[1:], args.seed)
-    if args.weights:
-        load_weights(model, args.weights, source)
-    return with_trained_part(model, args)
+        return getattr(models, args.model)(row, dataset.classes, seed=args.seed)
+    return _for_rows(adapted(start, args, dataset.class_names or dataset.classes), row, args.seed)
 
 
 def image_job(
@@ -68,10 +61,10 @@ def image_job(
     refuse(args, ("text_column", "label_column", "max_length"), "is for text models")
     if start is not None and not isinstance(start.input_shape, tuple):
         raise ValueError("--model must have one input and one output")
-    has_own_weights = not resumed and args.weights and is_own_file(args.weights)
-    source = load_model(args.weights) if has_own_weights else None
+    weights = weights_file(args.weights) if args.weights and not resumed else None
+    source = load_model(weights) if weights and is_own_file(weights) else None
 
-    from_imagenet = args.weights and args.model in IMAGENET_MODELS and not (source or resumed)
+    from_imagenet = weights and args.model in IMAGENET_MODELS and not source
     saved = normalization_of(earlier) if (earlier := source or start) else None
     chosen = (saved or args.normalize) if resumed else (args.normalize or saved)
     normalization = chosen or ("imagenet" if from_imagenet else "unit")
@@ -88,7 +81,10 @@ def image_job(
     x, x_test = (scaling.applied(rows, size, channels) for rows in (x, dataset.test[0]))
 
     if resumed is None:
-        trainer = new_trainer(_new_model(args, start, source, dataset, x), args, dataset.train[1])
+        model = _new_model(args, start, dataset, x.shape[1:])
+        if weights:
+            load_weights(model, weights, source)
+        trainer = new_trainer(with_trained_part(model, args), args, dataset.train[1])
     else:
         trainer = resumed
         dataset.check_resumable(resumed.model.metadata.get("classes"))

@@ -10,7 +10,7 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.batches import batch_ranges
 from .._model.model import Model
-from .._predicting.carried import generates, takes_text
+from .._predicting.carried import files_of, generates
 from .._text.examples import IGNORED
 from .._training.losses import SoftmaxCrossEntropy
 from .._training.optimizers import Adam
@@ -27,7 +27,7 @@ TRANSFORMER_EPOCHS = 3
 
 
 def _is_transformer(model: Model) -> bool:
-    return model._origin is not None or takes_text(model)
+    return model._origin is not None or bool(files_of(model))
 
 
 def _transformer_rate(model: Model, args: Namespace) -> float:

@@ -11,6 +11,7 @@ from .._model.model import Model
 from .._model.origin import CONFIG
 from .._predicting.opening import is_pretrained
 from .._pretrained.families import family_of
+from .._pretrained.folders import local_folder, weight_files
 from .._pretrained.loading import from_pretrained, survey
 from .._pretrained.settings import dropout_rates
 from ..layers import Dense, Softmax, TrainableFunction
@@ -81,6 +82,15 @@ def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> M
         model = Model(model.input, Dense(count, name=head.name)(features), seed=args.seed)
     model.metadata = metadata
     return model
+
+
+def weights_file(source: str) -> str:
+    if not is_pretrained(source):
+        return source
+    first, *others = weight_files(source, local_folder(source))
+    if others:
+        raise ValueError(f"--weights takes one file, but {source} has {1 + len(others)} shards")
+    return str(first)
 
 
 def load_weights(model: Model, path: str, source: Model | None) -> None:

@@ -22,9 +22,9 @@ def generates(model: Model) -> bool:
 
 
 def _entry(model: Model, key: str, kind: type) -> Any:
-    if not isinstance(value := travelling_metadata(model).get(key, kind()), kind):
-        raise ValueError(f"metadata[{key!r}] must be a {kind.__name__}, not {value!r:.60}")
-    return value
+    """Empty if it is of another kind: a user's own metadata may have the same key."""
+    value = travelling_metadata(model).get(key)
+    return value if isinstance(value, kind) else kind()
 
 
 def files_of(model: Model) -> dict[str, str]:

@@ -12,8 +12,8 @@ from .files import Record
 from .tokenizer import Tokenizer
 
 IGNORED = -100
-# Whole lines of about this many characters, since a tokenizer takes 100 bytes and more for each.
-PASSAGE = re.compile(r".{1,4000}[^\n]*", re.DOTALL)
+# Whole words of about this many characters, since a tokenizer takes 100 bytes and more for each.
+PASSAGE = re.compile(r".{1,4000}\S*", re.DOTALL)
 
 
 class Example(NamedTuple):
