@@ -46,6 +46,10 @@ ODD_VALUES = [
 ]
 
 
+def counts(brief, full):
+    return pytest.mark.parametrize("count", [brief, pytest.param(full, marks=pytest.mark.slow)])
+
+
 def outcomes(count, damage, load):
     choose, seen = random.Random(0), Counter()
     for _ in range(count * EFFORT):
@@ -88,7 +92,8 @@ def load_and_use(path):
     nn.Trainer.load(path, [Scale]).model.summary(show=False)
 
 
-def test_a_checkpoints_description(tmp_path):
+@counts(120, 600)
+def test_a_checkpoints_description(count, tmp_path):
     def damage(choose):
         def change(description, tensors):
             value = description
@@ -106,7 +111,7 @@ def test_a_checkpoints_description(tmp_path):
 
         return rewritten(VERSION_1, tmp_path / "file", change)
 
-    assert outcomes(600, damage, load_and_use) == {"loaded", "refused"}
+    assert outcomes(count, damage, load_and_use) == {"loaded", "refused"}
 
 
 def places(value):
@@ -129,7 +134,8 @@ def load_and_step(path):
             trainer.step(inputs.build(list(x.values())), outputs.build(y))
 
 
-def test_the_description_of_a_checkpoint_with_graphs(tmp_path):
+@counts(50, 150)
+def test_the_description_of_a_checkpoint_with_graphs(count, tmp_path):
     def damage(choose):
         def change(description, tensors):
             everywhere = list(places(description))
@@ -145,7 +151,7 @@ def test_the_description_of_a_checkpoint_with_graphs(tmp_path):
 
         return rewritten(VERSION_2, tmp_path / "file", change)
 
-    assert outcomes(150, damage, load_and_step) == {"loaded", "refused"}
+    assert outcomes(count, damage, load_and_step) == {"loaded", "refused"}
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,18 @@ def relative_error(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("name", ["resnet20", "resnet18", "resnet50", "mobilenet_v2"])
-def test_outputs_and_all_gradients(name, isa, rng):
+@pytest.fixture(
+    scope="module",
+    params=[
+        "resnet20",
+        "resnet18",
+        "mobilenet_v2",
+        pytest.param("resnet50", marks=pytest.mark.slow),
+    ],
+)
+def reference(request):
+    """A model, a batch and PyTorch's results, which serve all instruction sets."""
+    name, rng = request.param, np.random.default_rng(0)
     shape = (20, 16, 3) if name == "resnet20" else (64, 48, 3)
     x, y = rng.standard_normal((4, *shape), np.float32), np.arange(4)
     network = networks.network(name, shape, 5)
@@ -56,7 +66,7 @@ def test_outputs_and_all_gradients(name, isa, rng):
         x = rng.standard_normal(x.shape, np.float32)
     model = getattr(nn.models, name)(shape, 5)
     model.load_torch_weights(network.state_dict())
-    assert_close(model.predict(x), network.double().eval()(nchw(x)).detach())
+    predicted = network.double().eval()(nchw(x)).detach()
     if name == "mobilenet_v2":
         network.classifier[0].p = 0
         model = nn.Model(model.input, model.layers[-1](model.get_tensor("avgpool")))
@@ -68,7 +78,13 @@ def test_outputs_and_all_gradients(name, isa, rng):
 
     _, single = torch_pass(copy.deepcopy(network.train()).float(), x, y)
     logits, double = torch_pass(network, x, y)
-    single, double = in_our_layout(single), in_our_layout(double)
+    return model, x, y, predicted, logits, in_our_layout(single), in_our_layout(double)
+
+
+def test_outputs_and_all_gradients(reference, isa):
+    model, x, y, predicted, logits, single, double = reference
+    model = copy.deepcopy(model)
+    assert_close(model.predict(x), predicted)
     found_logits = model.forward(x, training=True)
     model.backward(nn.SoftmaxCrossEntropy()(found_logits, y)[1])
     assert_close(found_logits, logits, 1e-4)
@@ -134,6 +150,7 @@ def test_losses(isa, rng):
         assert_close(dy, prediction.grad)
 
 
+@pytest.mark.downloads
 def test_pretrained_resnet18_gives_pytorchs_logits(rng):
     path = import_peer("huggingface_hub").hf_hub_download(
         "timm/resnet18.a1_in1k", "model.safetensors"

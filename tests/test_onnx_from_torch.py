@@ -190,8 +190,13 @@ def channels_last(x):
     )
 
 
-@pytest.mark.parametrize("exporter", EXPORTERS)
-@pytest.mark.parametrize("name", NETWORKS)
+def marked(name, exporter):
+    """The newer exporter takes seconds for any network, and each takes as long for the ResNet."""
+    is_slow = name == "resnet" or (EXPORTERS[exporter]["dynamo"] and name != "mobile net")
+    return pytest.param(name, exporter, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize(("name", "exporter"), [marked(n, e) for n in NETWORKS for e in EXPORTERS])
 def test_load_match_train_and_export_again(name, exporter, tmp_path):
     network, x = exported(name, exporter, tmp_path / "torch.onnx")
     model = nn.onnx.load(tmp_path / "torch.onnx")
@@ -220,7 +225,12 @@ def onnx_statistics(path):
 
 
 @pytest.mark.parametrize(
-    "exporter", ["opset 17, dynamic batch", "batch norm kept", "dynamo, external data"]
+    "exporter",
+    [
+        "opset 17, dynamic batch",
+        "batch norm kept",
+        pytest.param("dynamo, external data", marks=pytest.mark.slow),
+    ],
 )
 def test_names_survive_and_no_reshaping_is_left(exporter, tmp_path):
     network, _ = exported("resnet", exporter, tmp_path / "model.onnx")

@@ -14,12 +14,13 @@ from nnacl_py.onnx._reading.operators import OPERATORS
 from .onnx_files import written
 from .support import Scale, needs_plain_build
 from .test_files import VERSION_1
-from .test_hostile_files import check_refused_within_a_gigabyte, outcomes, scrambled
+from .test_hostile_files import check_refused_within_a_gigabyte, counts, outcomes, scrambled
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def test_the_onnx_walk(tmp_path):
+@counts(120, 700)
+def test_the_onnx_walk(count, tmp_path):
     saved = nn.load_model(VERSION_1, [Scale])
     tail = nn.Model(saved.get_tensor("scale"), saved.get_tensor("prelu"))
     head = [
@@ -80,7 +81,7 @@ def test_the_onnx_walk(tmp_path):
         with contextlib.suppress(ValueError):  # only a batch can tell whether free sizes fit
             model.summary(show=False)
 
-    assert outcomes(700, damage, load_and_use) == {"loaded", "refused"}
+    assert outcomes(count, damage, load_and_use) == {"loaded", "refused"}
 
 
 def onnx_file(nodes, initializers=(), repeats=0):
@@ -119,6 +120,7 @@ def test_sizes_that_are_squared_again_and_again_are_refused(tmp_path):
         nn.onnx.load(written(tmp_path / "file.onnx", text))
 
 
+@pytest.mark.slow
 @needs_plain_build
 @pytest.mark.parametrize("case", OVERSIZED)
 def test_oversized_claims_are_refused_within_a_gigabyte(case, tmp_path):

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case import node
 
@@ -43,6 +44,7 @@ def outcome(case, path):
     return "right"
 
 
+@pytest.mark.slow
 def test_none_is_wrong_and_most_are_right(tmp_path):
     outcomes = {case.name: outcome(case, tmp_path / "case.onnx") for case in float32_cases()}
     assert [name for name, found in outcomes.items() if found == "wrong"] == []

@@ -75,7 +75,7 @@ EXPORTERS = {
 }
 
 
-@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize("exporter", ["traced", pytest.param("dynamo", marks=pytest.mark.slow)])
 def test_an_encoder_of_any_length_matches_trains_and_is_saved(exporter, rng, tmp_path):
     network, example, path = randomized(Encoder()), tokens(rng, 3, 5), tmp_path / "m.onnx"
     if exporter == "traced":  # which writes the example's length into PyTorch's own layer

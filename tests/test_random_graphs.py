@@ -14,7 +14,7 @@ from nnacl_py import _core
 from nnacl_py._compiler import norm_fusion, passes
 from nnacl_py._graph.graph import rewritten
 
-from .conftest import EFFORT
+from .conftest import DEFAULT_ISA, EFFORT, runnable_isas
 from .layer_cases import randomized
 from .numpy_reference import ACTIVATIONS
 from .support import Scale, assert_close, assert_same_arrays, uses
@@ -154,6 +154,14 @@ def poisoned_results(model, x, dy):
     return results
 
 
+slow_on_other_isas = pytest.mark.parametrize(
+    "isa",
+    [pytest.param(n, marks=[pytest.mark.slow] * (n != DEFAULT_ISA)) for n in runnable_isas()],
+    indirect=True,
+)
+
+
+@slow_on_other_isas
 @settings(max_examples=150 * EFFORT)
 @given(problems(st.integers(1, 7)))
 def test_against_torch_in_float64(problem):
@@ -174,6 +182,7 @@ def test_against_torch_in_float64(problem):
         )
 
 
+@slow_on_other_isas
 @given(problems(st.integers(8, 24), dropout=0.3))
 def test_same_bits_at_any_thread_count(problem):
     nn.set_num_threads(1)

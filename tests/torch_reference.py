@@ -7,6 +7,7 @@ import nnacl_py as nn
 from .support import Scale, import_peer, uses
 
 torch = import_peer("torch")
+torch.set_num_threads(1)  # its threads would spin on the cores of the other test processes
 F = torch.nn.functional
 
 ACTIVATIONS = {
