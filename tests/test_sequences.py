@@ -1,5 +1,7 @@
 """Attention, rotary positions and embeddings."""
 
+import itertools
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 
-from .support import assert_close, assert_same_arrays, run_bare
+from .support import assert_close, assert_same_arrays, compiled_calls, run_bare
 from .torch_functions import Theirs, torch, widened
 
 
@@ -223,3 +225,20 @@ def test_softmax_of_arrays(axis, rng):
     assert_close(nn.ops.softmax(x, axis), expected)
     assert nn.ops.softmax(x, axis, out=x) is x
     assert_close(x, expected)
+
+
+@pytest.mark.parametrize("cuts", [(0, 2, 5, 6), (1, 3, 4), (0, 2, 2, 6)])
+def test_the_gradients_of_neighbouring_slices_are_joined(cuts, rng):
+    x = nn.Input((None, 6, 2))
+    model = nn.Model(x, [x[:, :, start:end] * 2 for start, end in itertools.pairwise(cuts)])
+    with compiled_calls() as calls:
+        ys = model.forward(values := rng.standard_normal((2, 3, 6, 2)), training=True)
+    inside = (np.arange(6) >= cuts[0]) & (np.arange(6) < cuts[-1])
+    assert_close(model.backward(ys, input_grad=True), 4 * values * inside[:, None])
+    assert "add" not in [call.arguments.get("kind") for call in calls]
+
+
+def test_the_gradient_of_a_narrow_weight(rng):
+    x, dy = rng.standard_normal((3, 50, 200)), rng.standard_normal((3, 50, 4))
+    run_bare(layer := nn.Dense(4), x, dy)
+    assert_close(layer.grads["weight"], np.einsum("bti,bto->io", x, dy))

@@ -28,8 +28,9 @@ def _into_head(node: Node, graph: Graph) -> Substitutes | None:
 
 
 def _into_lookup(node: Node, graph: Graph) -> Substitutes | None:
-    widen = _widening(node["x"])
-    return widen and outputs_of(node, node.changed(widen, x=None))
+    if (widen := _widening(node["x"])) is None:
+        return None
+    return outputs_of(node, node.changed(widen, x=None))
 
 
 RULES: dict[type, list[Rule]] = {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .._graph.graph import Graph, rewritten
 from .._graph.tensor import Tensor
-from . import compact, epilogues, heads, norm_fusion, transposes
+from . import compact, epilogues, heads, joining, norm_fusion, transposes
 from .packing import with_packed_weights
 from .padding import without_padding
 from .precision import POINTWISE_CONVOLUTIONS, in_bfloat16
@@ -20,7 +20,11 @@ def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> l
 
 def after_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> Graph:
     graph = Graph(outputs)
-    stages = [norm_fusion.SPLITS | transposes.RULES, epilogues.SUMS, *norm_fusion.STAGES]
-    for rules in (*stages, compact.RULES):
+    stages = [
+        norm_fusion.SPLITS | transposes.RULES | joining.RULES,
+        epilogues.SUMS,
+        *norm_fusion.STAGES,
+    ]
+    for rules in (*stages, transposes.NARROW_GRADIENTS, compact.RULES):
         graph = rewritten(graph, rules)
     return in_bfloat16(graph) if precision == "bfloat16" else with_packed_weights(graph)

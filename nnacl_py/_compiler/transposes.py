@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from .._graph.graph import Graph, Rule, Substitutes
 from .._graph.node import Node
+from .._graph.sizes import is_fixed
 from .._graph.tensor import Tensor
 from .._operations.activation import NO_CLAMP
 from .._operations.product import Product
 from .._operations.shaping import Permute, permute
+
+MOST_NARROW_COLUMNS, FEWEST_WIDE_ROWS = 8, 128
 
 
 def _maker(tensor: Tensor, kind: type) -> Node | None:
@@ -51,3 +54,18 @@ def _read_in_place(node: Node, graph: Graph) -> Substitutes | None:
 
 
 RULES: dict[type, list[Rule]] = {Permute: [_merge, _exchange_operands], Product: [_read_in_place]}
+
+
+def _narrow_side_first(node: Node, graph: Graph) -> Substitutes | None:
+    """A weight's gradient of few columns would fill half a vector, and read x across its rows."""
+    sizes = node["y"]._sizes
+    if node.op.a_axes != (1, 0) or len(node.inputs) > 2 or not is_fixed(sizes) or sizes[2:]:
+        return None
+    if node.op.clamp != NO_CLAMP or sizes[1] > MOST_NARROW_COLUMNS or sizes[0] < FEWEST_WIDE_ROWS:
+        return None
+    flipped = Product(None if node.op.b_axes == (1, 0) else (1, 0), None)
+    return {node["y"]: permute(flipped(a=node["b"], b=node["a"]), (1, 0))}
+
+
+# By themselves, since the other rules would undo them.
+NARROW_GRADIENTS: dict[type, list[Rule]] = {Product: [_narrow_side_first]}

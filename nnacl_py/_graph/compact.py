@@ -44,7 +44,7 @@ class CompactParameter(Parameter):
         """An int8 matrix has a scale for each place along ``channel_axis``."""
         scales = None
         if storage == "int8":
-            across = {"axis": 1 - channel_axis, "keepdims": True}
+            across: dict[str, Any] = {"axis": 1 - channel_axis, "keepdims": True}
             scales = np.maximum(values.max(**across), -values.min(**across)) / LARGEST_INT8
             if not np.isfinite(scales).all():
                 raise ValueError("int8 cannot hold a weight that is NaN or infinite")

@@ -53,7 +53,7 @@ class CompactProduct(Op):
 
 
 class CompactHead(HeadCrossEntropy):
-    parameter: CompactParameter
+    parameter: Any = None  # a CompactParameter
 
     def _weight(self, node: Node) -> Tensor:
         return self.parameter
