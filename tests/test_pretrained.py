@@ -202,7 +202,7 @@ def test_a_name_downloads_only_what_it_needs(llama, tmp_path, monkeypatch):
     (write_shards(llama) / "pytorch_model.bin").write_text("a pickle")
     (llama / "vocab.txt").write_text("a\nb\n")
 
-    def download(name, revision, allow_patterns):
+    def download(name, revision, allow_patterns, tqdm_class):
         assert (name, revision) == ("some/model", "commit" if cache.exists() else None)
         cache.mkdir(exist_ok=True)
         for file in {path.name for path in llama.iterdir()} & set(allow_patterns):

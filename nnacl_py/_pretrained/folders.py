@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from .._base.extras import needs_extra
 from .._files.container import PathLike
@@ -15,15 +16,24 @@ from .._model.origin import COMPANIONS, CONFIG, WEIGHTS
 INDEX = f"{WEIGHTS}.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 MAX_COMPANION_BYTES = 64 << 20
+BAR_DELAY_SECONDS = 2
 HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
 
 def _downloaded(name: str, files: Sequence[str], revision: str | None = None) -> Path:
     with needs_extra("hub", "huggingface_hub"):
         import huggingface_hub
+        from huggingface_hub.utils import tqdm
+
+    class LateBar(tqdm):
+        """Shows nothing where the cache has the files."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": BAR_DELAY_SECONDS})
+
     try:
         found = huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=list(files)
+            name, revision=revision, allow_patterns=list(files), tqdm_class=LateBar
         )
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
