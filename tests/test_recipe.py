@@ -10,6 +10,7 @@ import nnacl_py as nn
 
 from .support import assert_close, assert_same_arrays, import_peer, small_data, small_model
 from .test_distributed import mpi
+from .test_files import VERSION_2
 
 
 class Spy:
@@ -159,6 +160,15 @@ def test_an_epochs_loss_is_the_mean_over_the_tokens_that_count(rng, tmp_path):
     logits, labels = trainer.model.predict(x).astype(float)[y >= 0], y[y >= 0]
     losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(len(labels)), labels]
     assert_close(history["loss"], [np.average(losses, weights=np.array([1, 2, 5])[labels])])
+
+
+def test_precision_and_the_memory_limit_are_saved(tmp_path):
+    trainer = nn.Trainer(small_model(), precision="bfloat16", memory_limit=10**8)
+    trainer.save(tmp_path / "run")
+    for twin in nn.Trainer.load(tmp_path / "run"), pickle.loads(pickle.dumps(trainer)):
+        assert (twin.precision, twin.memory_limit) == ("bfloat16", 10**8)
+    older = nn.Trainer.load(VERSION_2)
+    assert (older.precision, older.memory_limit, older.history["loss"]) == ("float32", None, [])
 
 
 def overfitting(kind=nn.Trainer):

@@ -41,7 +41,7 @@ class _Moved(Composite):
 
 def _weights_read_by(node: Node) -> int:
     layer = getattr(node.op, "layer", None)
-    return sum(p.array.size for p in layer._parameters.values()) if layer else 0
+    return sum(math.prod(p.shape) for p in layer._parameters.values()) if layer else 0
 
 
 def _is_trained(node: Node) -> bool:

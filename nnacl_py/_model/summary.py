@@ -1,5 +1,6 @@
 """The table of a model's layers and sizes."""
 
+import math
 from collections import Counter
 
 from .._base.tables import Table
@@ -28,7 +29,7 @@ def _rows(network: Network, flops: Counter[str]) -> list[tuple[str, ...]]:
         layer = layers_of(node)[-1] if hasattr(node.op, "layer") else None
         if isinstance(node.op, WeightOf) or (layer is None and node.scope):
             continue
-        count = sum(p.value.size for p in layer._parameters.values()) if layer else 0
+        count = sum(math.prod(p.shape) for p in layer._parameters.values()) if layer else 0
         kind = layer._type_name if layer else "function"
         kind += " (frozen)" if layer and count and not layer.trainable else ""
         numbers = ("", "") if name in counted else (f"{count:,}", f"{flops[name]:,}")
@@ -45,7 +46,7 @@ def summarize(
         flops[label.name] += count // free[0]
     header = ("Layer", "Type", "Output shape", "Parameters", "FLOPs per row")
     total, trainable = (
-        sum(p.value.size for p in network.parameters(frozen=frozen).values())
+        sum(math.prod(p.shape) for p in network.parameters(frozen=frozen).values())
         for frozen in (True, False)
     )
     sizes = f"batch {free[0]}" + (f", with free axes of {free[1]}" if free[1:] else "")

@@ -165,6 +165,8 @@ def describe_trainer(trainer: Fitter) -> Description:
         "schedule": trainer.schedule and _describe_part("schedule", trainer.schedule),
         "accumulate": trainer.accumulate,
         "clip_norm": trainer.clip_norm,
+        "precision": trainer.precision,
+        "memory_limit": trainer.memory_limit,
         "seed": trainer._seed,
         "position": dataclasses.asdict(trainer._position),
         "classes": trainer._classes,
@@ -212,6 +214,8 @@ def restore_trainer(kind: type[_Trainer], file: SavedFile, custom: Classes) -> _
         seed=checks.seed(description["seed"]),
     )
     trainer.loss_weights = weights
+    trainer.precision = description.get("precision", "float32")
+    trainer.memory_limit = description.get("memory_limit")
     trainer._position = _restore_position(description["position"])
     if (record := description.get("fit")) is not None:
         trainer._record = _restore_record(record, file, model)

@@ -38,6 +38,8 @@ class Trainer(Fitter):
     accumulate : update once in this many steps, as if their batches were one.
     clip_norm : before an update, scale the gradients down to this global norm.
     seed : for shuffling and augmentation; by default the model's.
+    precision : ``"bfloat16"`` rounds the operands of matrix products; weights stay float32.
+    memory_limit : in bytes, for a step's activations. To stay within it, some are recomputed.
 
     >>> trainer = Trainer(model, optimizer=AdamW(3e-3))
     >>> trainer.fit(x, y, epochs=20, validation=(x_test, y_test), patience=3, keep_best=True)
@@ -50,6 +52,7 @@ class Trainer(Fitter):
             return kept | {"_late_steps": LateSteps(self)}  # must come last
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(precision="float32", memory_limit=None)  # which older pickles lack
         vars(self).update(state, _sums={key: aligned_copy(a) for key, a in state["_sums"].items()})
         self._start_afresh()
         self._objective = Objective(self.model, self.loss)

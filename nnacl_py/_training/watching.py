@@ -129,5 +129,5 @@ def trained_arrays(trainer: Stepper) -> dict[str, Array]:
         f"{name}.{key}": array
         for name, layer in trainer.model._network.layers.items()
         if layer.trainable
-        for key, array in layer._own_arrays().items()
+        for key, array in layer._stored_arrays().items()
     }
