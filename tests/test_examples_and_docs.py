@@ -84,6 +84,9 @@ def test_links_and_paths_lead_somewhere(page):
         for path in re.findall(r"`((?:csrc|nnacl_py|tests|examples|benchmarks)/[\w/.]+)`", text)
     ]
     assert [path for path in (*links, *paths) if not path.exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", text):
+        headings = re.findall(r"^#+ (.+)", (page.parent / name if name else page).read_text(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_docs_name_everything():
