@@ -13,7 +13,7 @@ from typing import Any
 
 import nnacl_py as nn
 
-from . import cases, footprint, ours, products, report, scaling
+from . import cases, footprint, ours, products, report, savings, scaling
 from .timing import Duel
 from .transformer import measuring
 
@@ -85,6 +85,7 @@ def main() -> None:
     parts: dict[str, tuple[Callable[[], Any], Callable[[Any], str]]] = {
         "steps": (lambda: steps(duel, cases.STEPS), lambda r: report.steps(r, peak)),
         "transformers": (lambda: measuring.measure(duel, gauge), measuring.report),
+        "savings": (lambda: savings.measure(args.threads, args.rounds), savings.report),
         "convolutions": (lambda: convolutions(duel, cases.CONVS), report.convolutions),
         "products": (lambda: products.measure(gauge, args.rounds), report.products),
         "gradients": (lambda: gradients(duel), report.gradients),

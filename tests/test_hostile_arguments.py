@@ -144,12 +144,12 @@ def test_functions():
 
 @pytest.mark.parametrize("kind", BUILTIN.values(), ids=lambda kind: kind.__name__)
 def test_layer_settings_and_bindings(kind, rng):
-    layer = next(
-        layer for case in CASES for layer in case_model(case, rng)[0].layers if type(layer) is kind
-    )
+    layers = (layer for case in CASES for layer in case_model(case, rng)[0].layers)
+    embeds = kind is nn.Embedding
+    layer = kind(4, 2, padding_idx=0) if embeds else next(x for x in layers if type(x) is kind)
 
     def run(**settings):
-        layer, x = kind(**settings), nn.Input((6, 6, 2))
+        layer, x = kind(**settings), nn.Input((6, 6, 2), "int32" if embeds else "float32")
         model = nn.Model(x, layer([x, x] if layer._inputs[1] > 1 else x))
         model.backward(model.forward(ones(2, 6, 6, 2), True), input_grad=True)
 

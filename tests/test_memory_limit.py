@@ -132,3 +132,22 @@ def test_random_programs(seed):
 def test_the_limit_is_checked(limit, error):
     with pytest.raises(error, match="memory_limit must be"):
         nn.Trainer(nn.models.mlp((4,), 3), memory_limit=limit)
+
+
+def test_the_summary_tells_the_memory_and_the_extra_work():
+    model = nn.Sequential([nn.Dense(64, activation="gelu") for _ in range(30)], (64,))
+    text = nn.Trainer(model, memory_limit=20_000_000).summary(4000, show=False)
+    pattern = r"limit: ([\d.]+) MB .* repeats ([\d,]+) FLOPs \((\d+)% more\)"
+    megabytes, flops, share = re.search(pattern, text).groups()
+    assert 10 < float(megabytes) <= 20 and 15 < int(share) <= 34
+    assert int(flops.replace(",", "")) % (2 * 4000 * 64 * 64) == 0
+    assert "repeats 0 FLOPs" in model.summary(4000, show=False, memory_limit=1e9)
+    assert "limit" not in nn.Trainer(model).summary(4000, show=False)
+
+
+def test_evaluating_stays_within_the_limit(rng):
+    model = nn.Sequential([nn.Dense(1000, activation="gelu"), nn.Dense(3)], (8,))
+    x, y = rng.random((2000, 8)), rng.integers(3, size=2000)
+    scores = nn.Trainer(model, memory_limit=1_000_000).evaluate(x, y, batch_size=2000)
+    assert model._runner.arena.memory.nbytes <= 1_000_000
+    assert scores == pytest.approx(nn.Trainer(model).evaluate(x, y, batch_size=2000))

@@ -19,7 +19,12 @@ def _write_tiny_gpt(case: Workload) -> None:
     layers, width, _, vocabulary = case.sizes
     rates = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
     config = transformers.GPT2Config(
-        vocab_size=vocabulary, n_positions=case.length, n_embd=width, n_layer=layers, n_head=4, **rates
+        vocab_size=vocabulary,
+        n_positions=case.length,
+        n_embd=width,
+        n_layer=layers,
+        n_head=4,
+        **rates,
     )
     transformers.GPT2LMHeadModel(config).save_pretrained(TINY_GPT)
 

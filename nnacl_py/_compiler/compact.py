@@ -1,4 +1,4 @@
-"""Rules by which readers take a compact matrix as it is held, so that it is never whole as floats."""
+"""Rules by which readers take a compact matrix as it is held, and never whole as floats."""
 
 from .._graph.graph import Graph, Rule, Substitutes, outputs_of
 from .._graph.node import Node

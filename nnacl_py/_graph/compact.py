@@ -27,7 +27,7 @@ def _blocks(shape: tuple[int, ...]) -> list[slice]:
 class CompactParameter(Parameter):
     """``elements`` are the bits of bfloat16 values, or int8 values that ``scales`` multiply.
 
-    ``scales`` has the shape ``(rows, 1)`` or ``(1, columns)``. There is no ``array`` and no ``grad``.
+    ``scales`` has the shape ``(rows, 1)`` or ``(1, columns)``. It has no ``array`` or ``grad``.
     """
 
     def __init__(self, elements: Array, scales: Array | None = None) -> None:

@@ -1,6 +1,7 @@
 """A graph of layers and functions, from inputs to outputs."""
 
 import copy
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from .._base.batches import batch_ranges, dataset
 from .._base.locking import ModelLock
 from .._base.reading import read_rows
 from .._compiler.arena import compiled
+from .._compiler.plan import Plan
 from .._files.container import PathLike, write_file
 from .._graph.composite import blaming
 from .._graph.graph import Graph
@@ -31,7 +33,7 @@ from .origin import Origin
 from .ports import Ports, flattened
 from .publishing import write_pretrained
 from .running import Runner
-from .summary import summarize
+from .summary import limit_note, summarize
 
 Tensors = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 
@@ -242,18 +244,37 @@ class Model:
         with self._lock:
             write_pretrained(folder, self._network, self._origin, self._adapters, self.metadata)
 
-    def summary(self, batch_size: int = 32, *, show: bool = True, free_size: int = 64) -> str:
+    def summary(
+        self,
+        batch_size: int = 32,
+        *,
+        show: bool = True,
+        free_size: int = 64,
+        memory_limit: int | None = None,
+    ) -> str:
         """Print and return a table of shapes, parameters, FLOPs and planned memory.
 
-        Free axes count as ``free_size``.
+        Free axes count as ``free_size``. With a trainer's ``memory_limit``, it also tells the
+        memory and the FLOPs of a step under that.
         """
         batch = checks.integer("batch_size", batch_size)
         others = [checks.integer("free_size", free_size)] * len(self._ports.free_axes)
         rows = max(batch, 2)  # batch norm may refuse to train on one
         with blaming(lambda: f"with free_size={free_size}" if others else ""):
             prediction = compiled(self._runner.record_prediction, (batch, *others))
-        training = compiled(self._runner.record_whole_pass, (rows, *others)).layout.size
-        text = summarize(self._network, prediction, training * batch // rows, (batch, *others))
+
+        def step(limit: int | None) -> Plan:
+            return compiled(
+                functools.partial(self._runner.record_whole_pass, limit), (rows, *others)
+            )
+
+        plain, notes = step(None), []
+        if memory_limit is not None:
+            notes.append(
+                limit_note(plain, step(int(checks.positive("memory_limit", memory_limit))))
+            )
+        training = plain.layout.size * batch // rows
+        text = summarize(self._network, prediction, training, (batch, *others), notes)
         if show:
             print(text)
         return text

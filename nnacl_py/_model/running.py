@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -13,11 +14,15 @@ from .._base.backup import Backup
 from .._base.layout_hints import check_batch_shape
 from .._compiler.arena import Arena, Recorder, compiled
 from .._compiler.gradients import gradients
-from .._compiler.inlining import first_site
+from .._compiler.heads import FEWEST_CLASSES
+from .._compiler.inlining import Label, first_site
 from .._compiler.passes import before_gradients
-from .._compiler.plan import Plan, Section
+from .._compiler.plan import Execution, Plan, Section
+from .._graph.node import placed
 from .._graph.sizes import Size
-from .._graph.tensor import FLOAT, Tensor
+from .._graph.tensor import FLOAT, INT, Tensor, Type
+from .._operations.elementwise import ONE
+from .._operations.loss import CrossEntropy
 from .._operations.shaping import Fill, Store
 from ..layers._base import state_of
 from .network import Network, has_rows
@@ -26,6 +31,7 @@ from .ports import Free, Ports
 # Larger batches are run in parts outside training, if rows do not depend on each other.
 MOST_PREDICTION_FLOATS = 32 << 20
 GAUGE_ROWS = 2
+LIMIT_BYTES_PER_FLOAT = 8  # under a memory limit, which leaves half of it for scratch
 
 
 def fill(ports: Sequence[Array], arrays: Sequence[Any]) -> None:
@@ -77,27 +83,34 @@ class Runner:
             sections[name] = self.backward_section(seeds, wanted)
         return sections
 
-    def parts(self, start: int, end: int, others: Free) -> Iterable[tuple[int, int]]:
+    def parts(
+        self, start: int, end: int, others: Free, memory_limit: int | None = None
+    ) -> Iterable[tuple[int, int]]:
         """Of even sizes, since a few rows left over would get other kernels, and other bits."""
         count = 1
         if self._splits and end - start > GAUGE_ROWS:
             # Shapes that do not fit two rows may fit this batch, or else its own plan says why not.
             with contextlib.suppress(ValueError, IndexError):
-                count = -((start - end) // self._most_rows((GAUGE_ROWS, *others)))
+                room = min(
+                    MOST_PREDICTION_FLOATS, (memory_limit or math.inf) / LIMIT_BYTES_PER_FLOAT
+                )
+                rows = max(int(room * GAUGE_ROWS / self._gauged_floats((GAUGE_ROWS, *others))), 1)
+                count = -((start - end) // rows)
         return itertools.pairwise(start + (end - start) * i // count for i in range(count + 1))
 
-    def _most_rows(self, free: Free) -> int:
+    def _gauged_floats(self, free: Free) -> int:
         if self._gauge is None or self._gauge[1] != free:
             plan = self._gauge and self._gauge[0]
             if not (plan and plan.adopt(free, tightly=True)):
                 plan = compiled(self.record_prediction, free)
-            rows = max(MOST_PREDICTION_FLOATS * GAUGE_ROWS // plan.layout.size, 1)
-            self._gauge = plan, free, rows
+            self._gauge = plan, free, plan.layout.size
         return self._gauge[2]
 
-    def predict(self, xs: Sequence[Array], free: Free, first_row: int = 0) -> list[Array]:
+    def predict(
+        self, xs: Sequence[Array], free: Free, first_row: int = 0, memory_limit: int | None = None
+    ) -> list[Array]:
         pieces, purpose = [], ("predict", self.network.trainable_flags())
-        for start, end in self.parts(0, free[0], free[1:]):
+        for start, end in self.parts(0, free[0], free[1:], memory_limit):
             plan = self.plan(purpose, (end - start, *free[1:]), self.record_prediction)
             fill(plan.inputs["forward"], [x[start:end] for x in xs])
             self.counter[2] = first_row + start
@@ -169,8 +182,21 @@ class Runner:
             self.backup.restore()
         return plan
 
-    def record_whole_pass(self, free: Sequence[Size]) -> dict[str, Section]:
+    def record_whole_pass(
+        self, memory_limit: int | None, free: Sequence[Size]
+    ) -> dict[str, Section]:
         """A step without its loss, to tell the memory that training takes."""
         xs, ys = self.operations(free, training=True)
-        seeds = [(y, Fill(y._type)()) for y in before_gradients(ys) if y.dtype == FLOAT]
-        return {"": Section(xs, (), self.backward_section(seeds).stores)}
+        ends = before_gradients([_with_vocabulary_loss(y) for y in ys if y.dtype == FLOAT])
+        stores = self.backward_section(
+            [(y, Fill(y._type)() if y.ndim else ONE) for y in ends]
+        ).stores
+        return {"": Section(xs, (), stores, Execution(memory_limit=memory_limit))}
+
+
+def _with_vocabulary_loss(y: Tensor) -> Tensor:
+    """Such logits are never whole in a step."""
+    if y.ndim < 2 or y._sizes[-1] < FEWEST_CLASSES:
+        return y
+    with placed(Label("(loss)")):
+        return CrossEntropy(1.0, 0.0)(prediction=y, labels=Fill(Type(y._sizes[:-1], INT))())

@@ -38,8 +38,21 @@ def _rows(network: Network, flops: Counter[str]) -> list[tuple[str, ...]]:
     return rows
 
 
+def limit_note(plain: Plan, limited: Plan) -> str:
+    usual, more = (sum(flops for _, flops in plan.work("")) for plan in (plain, limited))
+    memory = _megabytes(limited.layout.size + limited.scratch_bytes() // 4)
+    return (
+        f"Under the memory limit: {memory} with scratch, and a step repeats {more - usual:,} FLOPs "
+        f"({(more - usual) / (usual or 1):.0%} more)"
+    )
+
+
 def summarize(
-    network: Network, prediction: Plan, training_floats: int, free: tuple[int, ...]
+    network: Network,
+    prediction: Plan,
+    training_floats: int,
+    free: tuple[int, ...],
+    more_notes: list[str],
 ) -> str:
     flops = Counter[str]()
     for label, count in prediction.work("forward"):
@@ -55,6 +68,7 @@ def summarize(
         f"Forward FLOPs per row, in convolutions and dense layers: {flops.total():,}",
         f"Planned activation memory at {sizes}: {_megabytes(training_floats)} to train, "
         f"{_megabytes(prediction.layout.size)} to predict",
+        *more_notes,
     ]
     table = Table([header, *_rows(network, flops)], 3, notes)
     summary = Summary(table.as_text())

@@ -64,7 +64,7 @@ def _vocabulary_scores(model: Model, objective: Objective, batch: Batch, first_r
     """In the model's own plan, where the head joins the loss and the logits never exist at once."""
     (term,), runner, (rows, *others) = objective.terms, model._runner, batch.free
     purpose = (objective.token, "scores", model._network.trainable_flags())
-    for start, end in runner.parts(0, rows, tuple(others)):
+    for start, end in runner.parts(0, rows, tuple(others), batch.execution.memory_limit):
         labels = (
             batch.targets[0].given if end - start == rows else batch.targets[0].given[start:end]
         )
@@ -88,7 +88,7 @@ def _scores(model: Model, objective: Objective, batch: Batch, first_row: int) ->
         if _has_vocabulary(objective, batch):
             yield from _vocabulary_scores(model, objective, batch, first_row)
             return
-        ys = model._runner.predict(batch.xs, batch.free, first_row)
+        ys = model._runner.predict(batch.xs, batch.free, first_row, batch.execution.memory_limit)
     for i, (term, target) in enumerate(zip(objective.terms, batch.targets)):
         value = term.value(ys[term.chosen], target)
         yield (i, "loss"), _loss_score(objective, value, target, batch.free[0])

@@ -115,6 +115,11 @@ class Trainer(Fitter):
         """
         return report(self, x, y, batch_size, classes, output)
 
+    def summary(self, batch_size: int = 32, *, show: bool = True, free_size: int = 64) -> str:
+        """The model's summary, under this trainer's memory limit."""
+        limit = self.memory_limit
+        return self.model.summary(batch_size, show=show, free_size=free_size, memory_limit=limit)
+
     def profile(self, x: Any, y: Any, repeats: int = 10) -> Profile:
         """Time each layer's part in a step on this batch. Trains a copy, so nothing changes."""
         repeats = checks.integer("repeats", repeats)
