@@ -132,6 +132,12 @@ def test_every_form_of_labelled_text_trains_alike(nnacl, tmp_path):
     assert weights("a.jsonl") == weights("b.csv") == (weights("reviews.csv")[0], ["9", "10"])
 
 
+def test_a_mistyped_label_is_pointed_out(nnacl):
+    write_table("typed.csv", [*REVIEWS, ("good", "Praise.")])
+    result = nnacl(f"{CLASSIFY} --data typed.csv --epochs 0")
+    assert "'Praise.' and 'praise' look alike" in result.err
+
+
 def test_a_folder_of_parts(nnacl, tmp_path):
     (tmp_path / "parts").mkdir()
     write_table("parts/Train.csv", REVIEWS)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -93,11 +94,15 @@ def labelled_texts(file: TextFile, columns: Columns) -> tuple[list[str], list[st
     return [r.text(columns.text) for r in kept], [_label(r, columns.label) for r in kept]
 
 
+def _spelling(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+
+
 def class_names(labels: Sequence[str]) -> list[str]:
     names = sorted(set(labels))
-    by_letters = {name.casefold(): name for name in names}
-    if twin := next((name for name in names if by_letters[name.casefold()] != name), None):
-        checks.warn(f"{twin!r} and {by_letters[twin.casefold()]!r} are different classes")
+    alike = {_spelling(name): name for name in names}
+    if twin := next((name for name in names if alike[_spelling(name)] != name), None):
+        checks.warn(f"{twin!r} and {alike[_spelling(twin)]!r} look alike, but are two classes")
     return sorted(names, key=int) if all(map(WHOLE_NUMBER.fullmatch, names)) else names
 
 

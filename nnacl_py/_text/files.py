@@ -50,8 +50,9 @@ def read_text(path: str) -> str:
         text = file.read()
     if odd := NOT_TEXT.search(text):
         line = text.count("\n", 0, odd.start()) + 1
+        cause = ", for it has a NUL" if odd[0] == "\0" else ""
         raise ValueError(
-            f"{path}, line {line}: it is not UTF-8 text; "
+            f"{path}, line {line}: it is not UTF-8 text{cause}; "
             "save the file as UTF-8 (in a spreadsheet, as 'CSV UTF-8')"
         )
     return text
@@ -80,7 +81,7 @@ def _record(place: str, value: Any) -> Record:
 def read_json_records(path: str) -> list[Record]:
     """JSON Lines, or one array of objects."""
     text = read_text(path)
-    if re.match(r"\s*\[\s*[{\]]", text) and not path.lower().endswith(".jsonl"):
+    if re.match(r"\s*\[\s*[{\]]", text):
         items = enumerate(parse_json(text, path), 1)
         return [_record(f"{path}, item {number}", item) for number, item in items]
     return [
