@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._graph.node import Node
 from .._graph.sizes import Dim, volume
 from .._graph.tensor import Tensor
@@ -93,12 +95,14 @@ class Recomputer:
             if self._floats[t] > smallest and _is_repeatable(steps[self._makers[t]])
         ]
         self._last_read = {t: i for i, reads in enumerate(self._reads[: self._turn]) for t in reads}
+        later = [(t, i) for i in range(self._turn, len(steps)) for t in self._reads[i]]
+        self._first_needed, self._last_needed = dict(reversed(later)), dict(later)
+        self._costs = [self._cost(i) for i in range(self._turn)]
 
     def _cost(self, index: int) -> int:
         node, tensors = self._steps[index].node, (*self._reads[index], *self._writes[index])
-        assert node is not None
         moved = sum(self._floats.get(tensor, 0) for tensor in tensors)
-        return self._value(node.op.flops(node)) + FLOAT_COST * moved
+        return (self._value(node.op.flops(node)) if node else 0) + FLOAT_COST * moved
 
     def _cheap(self) -> set[Tensor]:
         """Those that need no product, and nothing but what is kept anyway."""
@@ -137,35 +141,33 @@ class Recomputer:
             and segment[self._last_read.get(tensor, made)] == segment[made]
         }
 
-    def _order(self, dropped: Collection[Tensor]) -> list[tuple[int, bool]]:
-        """Each step, and whether it is a repetition. Those come just before they are needed."""
-        order, repeated = [(i, False) for i in range(self._turn)], set[int]()
-        for index in range(self._turn, len(self._steps)):
-            needed, pending = set[int](), list(self._reads[index])
-            while pending:
-                if (tensor := pending.pop()) in dropped and (
-                    maker := self._makers[tensor]
-                ) not in repeated:
-                    repeated.add(maker)
-                    needed.add(maker)
-                    pending += self._reads[maker]
-            order += [*((i, True) for i in sorted(needed)), (index, False)]
-        return order
+    def _repetitions(self, dropped: Collection[Tensor]) -> dict[int, float]:
+        """The steps to repeat, and when: in their order, just before the first that needs them."""
+        times, needed = dict[int, float](), dict(self._first_needed)
+        for index in reversed(range(self._turn)):
+            if waiting := [needed[t] for t in self._writes[index] if t in dropped and t in needed]:
+                before = min(waiting)
+                times[index] = before - 1 + (index + 1) / (self._turn + 1)
+                for tensor in self._reads[index]:
+                    needed[tensor] = min(needed.get(tensor, before), before)
+        return times
 
     def _choice(self, dropped: frozenset[Tensor]) -> Choice:
-        order, lives = self._order(dropped), dict[tuple[Tensor, bool], list[int]]()
-        for time, (index, repeats) in enumerate(order):
-            for tensor in self._writes[index]:
-                lives[tensor, repeats] = [time, time]
+        times, last = self._repetitions(dropped), dict[Tensor, float](self._last_needed)
+        for index, time in times.items():
             for tensor in self._reads[index]:
-                if life := lives.get((tensor, time >= self._turn and tensor in dropped)):
-                    life[1] = time
-        changes = [0] * (len(order) + 1)
-        for (tensor, _), (first, last) in lives.items():
-            changes[first] += self._floats[tensor]
-            changes[last + 1] -= self._floats[tensor]
-        cost = sum(self._cost(index) for index, repeats in order if repeats)
-        return Choice(cost, max(itertools.accumulate(changes)), dropped)
+                last[tensor] = max(last.get(tensor, 0), time)
+        lives: list[tuple[float, float, int]] = []
+        for tensor, made in self._makers.items():
+            end, floats = last.get(tensor, 0), self._floats[tensor]
+            if tensor in dropped and made in times:
+                lives.append((times[made], max(end, times[made]), floats))
+                end = 0
+            lives.append((made, max(end, self._last_read.get(tensor, made)), floats))
+        starts, ends, sizes = np.reshape(lives, (-1, 3)).T
+        order = np.argsort(np.concatenate([starts, ends]), kind="stable")
+        live = np.concatenate([sizes, -sizes])[order].cumsum().max(initial=0)
+        return Choice(sum(self._costs[index] for index in times), int(live), dropped)
 
     def choices(self) -> list[Choice]:
         """From the cheapest on. Each needs less memory than those before it."""
@@ -200,6 +202,7 @@ class Recomputer:
                 renamed |= results
             steps.append(_renamed(step, node, renamed))
 
-        for index, repeats in self._order(dropped)[self._turn :]:
-            append(self._steps[index], repeats)
+        times = self._repetitions(dropped) | {i: i for i in range(self._turn, len(self._steps))}
+        for index in sorted(times, key=times.__getitem__):
+            append(self._steps[index], index < self._turn)
         return steps
