@@ -36,6 +36,7 @@ def test_agrees_with_torch(interpolation, corners, rng):
             )
 
 
+@pytest.mark.slow
 def test_nearest_rounds_its_ratio_as_torch_does():
     x, like = nn.Input((1, None, 1)), nn.Input((None,))
     model = nn.Model([x, like], F.resize(x, (1, F.size(like, 1))))

@@ -22,6 +22,7 @@ def wheel_of(folder, package, files):
     return path
 
 
+@pytest.mark.slow
 def test_spoken_digits_on_made_up_recordings(rng, tmp_path):
     digits, lengths = np.arange(400) % 10, rng.integers(3, 12, 400)
     frames = 4 * np.eye(13)[digits.repeat(lengths)] + rng.standard_normal((lengths.sum(), 13))
@@ -30,6 +31,7 @@ def test_spoken_digits_on_made_up_recordings(rng, tmp_path):
     assert accuracy("spoken_digits", wheel, "--epochs", 4) > 0.9
 
 
+@pytest.mark.slow
 def test_segmenting_made_up_fields(rng, tmp_path):
     labels = rng.integers(4, size=(4, 4), dtype=np.uint8).repeat(17, 0).repeat(18, 1)
     image = (100 * np.eye(6)[labels] + rng.integers(50, size=(68, 72, 6))).astype(np.uint16)

@@ -86,9 +86,9 @@ def test_the_global_maximum_of_images_of_any_size(keepdims, rng):
 
 def test_a_convolution_of_signals_copies_nothing(rng):
     layers = [nn.Conv1D(4, 3, activation="relu"), nn.GlobalMaxPool1D()]
-    trainer = nn.Trainer(nn.Sequential(layers, (9, 2)))
+    model = nn.Sequential(layers, (9, 2))
     with compiled_calls() as calls:
-        trainer.model.predict(rng.standard_normal((2, 9, 2)))
+        model.predict(rng.standard_normal((2, 9, 2)))
     assert [call.action for call in calls] == ["conv_forward", "max_pool"]
 
 
