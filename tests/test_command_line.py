@@ -29,7 +29,12 @@ def test_the_default_run_and_info():
     assert float(result.stdout.split()[-1]) > 0.95 and "epoch 10/10" in result.stderr
     settings = {"NNACL_ISA": "portable", "NNACL_NUM_THREADS": "5"}
     info = python(None, "-m", "nnacl_py", "info", environment=settings).stdout
-    assert info == f"nnacl_py {nn.__version__}\ninstruction set: portable\nthreads: 5\n"
+    assert info.splitlines() == [
+        f"nnacl_py {nn.__version__}",
+        "instruction set: portable",
+        "threads: 5",
+        "bfloat16 products: emulated, and no faster",
+    ]
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])

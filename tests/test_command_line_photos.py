@@ -188,6 +188,22 @@ def test_the_whole_recipe_resumes_exactly(nnacl, photos):
     assert Path("whole").read_bytes() == Path("parts").read_bytes()
 
 
+def test_precision_and_memory_limit_are_kept_and_may_change_on_resuming(nnacl, photos):
+    def settings(flags):
+        nnacl(f"{TRAIN} --checkpoint run {flags}")
+        trainer = nn.Trainer.load("run")
+        return trainer.precision, trainer.memory_limit
+
+    assert settings("--epochs 1 --precision bfloat16 --memory-limit 200MB") == ("bfloat16", 2e8)
+    assert settings("--epochs 2 --resume") == ("bfloat16", 2e8)
+    changed = settings("--epochs 3 --resume --precision float32 --memory-limit '1.5 GiB'")
+    assert changed == ("float32", 3 << 29)
+    assert "too small" in refusal(nnacl, f"{TRAIN} --memory-limit 100")
+    for size in ("0", "much", "1TB"):
+        with pytest.raises(SystemExit, match="2"):
+            nnacl(f"{TRAIN} --memory-limit {size}")
+
+
 def test_patience_stops_early_and_saves_the_best(nnacl, tmp_path, rng):
     x, y = rng.standard_normal((60, 8)), np.arange(60) % 2
     np.savez("noise.npz", x_train=x[:40], y_train=y[:40], x_test=x[40:], y_test=y[40:])
@@ -247,6 +263,8 @@ def test_mistakes_are_refused_before_any_work(nnacl, trained):
         f"{TRAIN} --output m --checkpoint ./m": "--output would replace --checkpoint",
         f"{TRAIN} --plot run.doc": "must end in .png",
         f"{TRAIN} --lora 4": "--lora needs --weights",
+        f"{TRAIN} --frozen-weights int8": "needs --lora or --freeze",
+        "train --model flat --freeze --frozen-weights int8": "is for pretrained transformers",
         f"{TRAIN} --patience 0": "--patience must be at least 1",
         f"{TRAIN} --text-column a": "is for text models",
         "train --data t.csv": "needs a --model that reads text",

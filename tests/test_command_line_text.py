@@ -187,6 +187,22 @@ def test_a_transformer_gets_its_own_defaults(nnacl):
     assert "frozen features" in result.err and frozen._origin.config == trainer.model._origin.config
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["int8", "bfloat16"])
+@pytest.mark.parametrize(
+    "command", [f"{CLASSIFY} --freeze", f"{TUNE} --data chats.jsonl --lora 2"], ids=range(2)
+)
+def test_small_frozen_weights(command, form, nnacl):
+    nnacl(f"{command} --epochs 2 --frozen-weights {form} --checkpoint run --output out")
+    parameters = nn.load_model("run")._network.parameters(frozen=True).values()
+    assert form in {getattr(parameter, "storage", None) for parameter in parameters}
+    data = command.split("--data ")[1].split()[0]
+    scores = [nnacl(f"evaluate --model {m} --data {data}").out.split()[-1] for m in ("run", "out")]
+    assert float(scores[0]) == pytest.approx(float(scores[1]), abs=1e-3)
+    nnacl(f"train --model run --data {data} --epochs 1 --output thawed.safetensors")
+    assert len((thawed := nn.load_model("thawed.safetensors")).grads) == len(thawed.params)
+
+
 def test_a_folder_keeps_nothing_of_an_earlier_model(nnacl):
     nnacl(f"{TUNE} --data chats.jsonl --lora 2 --epochs 0 --output out")
     nnacl(f"{CLASSIFY} --epochs 0 --output out")
@@ -293,14 +309,14 @@ def test_transformers_and_peft_agree_with_what_is_saved(nnacl):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "flags"), [("vit", "--lora 2"), ("dinov2", "--freeze")])
+@pytest.mark.parametrize(("kind", "flags"), [("vit", "--lora 8"), ("dinov2", "--freeze")])
 def test_a_pretrained_model_of_photos(kind, flags, nnacl, tmp_path):
     transformers = import_peer("transformers")
     write_model(tmp_path / "base", kind)
     settings = {"size": 16, "image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
     write_json(tmp_path / "base/preprocessor_config.json", settings)
     write_photos(tmp_path / "photos", dict.fromkeys(COLOURS, 10))
-    result = nnacl(f"train --data photos --model base {flags} --lr 0.01 --epochs 10 --output out")
+    result = nnacl(f"train --data photos --model base {flags} --lr 0.01 --epochs 30 --output out")
     assert "frozen features" in result.err or flags != "--freeze"
     assert result.out == "test accuracy 1.0000\n" and "mean [0.4, 0.5, 0.6]" in result.err
     assert json.loads(Path("out/config.json").read_text())["id2label"]["1"] == "rust"

@@ -1,9 +1,12 @@
 """The commands and their arguments."""
 
 import argparse
+import re
 from typing import Any, NoReturn
 
 from .._base import checks
+from .._compiler.precision import PRECISIONS
+from .._graph.compact import STORAGES
 from .starting import BUILT_IN
 
 SAVED = "what train saved, an .onnx file, a pretrained folder or a name on the hub"
@@ -11,6 +14,7 @@ LEAST = {
     **dict.fromkeys(("epochs", "seed"), 0),
     **dict.fromkeys(("batch_size", "size", "lora", "patience", "max_length", "max_new_tokens"), 1),
 }
+UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
 class Default(int):
@@ -20,6 +24,13 @@ class Default(int):
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"nnacl_py: error: {message}\n")
+
+
+def _bytes(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?((?:[kmg]i?)?)b?", text.strip().lower())
+    if not match or not (count := round(float(match[1]) * UNITS[match[2]])):
+        raise argparse.ArgumentTypeError(f"must be a size such as 200MB or 1.5GiB, not {text!r}")
+    return count
 
 
 def _add_normalize(group: Any, default: str) -> None:
@@ -76,6 +87,20 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=int,
         help="stop after N epochs without a lower test loss, and keep the best weights",
+    )
+
+    add = parser.add_argument_group("speed and memory").add_argument
+    add("--precision", choices=PRECISIONS, help="of the operands of products (default: float32)")
+    add(
+        "--memory-limit",
+        metavar="SIZE",
+        type=_bytes,
+        help="for a step's activations, such as 200MB; some are then recomputed",
+    )
+    add(
+        "--frozen-weights",
+        choices=tuple(STORAGES),
+        help="hold a pretrained transformer's large matrices in this form; for --lora or --freeze",
     )
 
     images = parser.add_argument_group("images")

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from .. import _core
 from .._base.runtime import get_num_threads, isa
 from .._base.version import __version__
 from .arguments import _parser, check_numbers
@@ -24,6 +25,8 @@ def _show_warning(message: Warning | str, *details: object, **more: object) -> N
 
 def _info() -> None:
     text = f"nnacl_py {__version__}\ninstruction set: {isa()}\nthreads: {get_num_threads()}\n"
+    is_native = _core.bfloat16_precision() == "pairs"
+    text += f"bfloat16 products: {'native' if is_native else 'emulated, and no faster'}\n"
     print(text, end="")  # one write, so that `head -1` cannot close the pipe halfway
 
 

@@ -73,6 +73,8 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], rows: in
     model, metadata = trainer.model, trainer.model.metadata
     usual_batch = 8 if generates(model) else 16 if _is_transformer(model) else 64
     metadata |= {"batch_size": usual_batch} | settings
+    trainer.precision = args.precision or trainer.precision
+    trainer.memory_limit = args.memory_limit or trainer.memory_limit
     if args.lr is not None:
         trainer.optimizer.lr = args.lr
     if not (_is_transformer(model) and "epochs" in metadata):
@@ -87,8 +89,8 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], rows: in
 
 def described(trainer: Trainer) -> str:
     model, optimizer = trainer.model, trainer.optimizer
-    trained = sum(p.value.size for p in model._network.parameters(frozen=False).values())
-    total = sum(p.value.size for p in model._network.parameters(frozen=True).values())
+    trained = sum(math.prod(p.shape) for p in model._network.parameters(frozen=False).values())
+    total = sum(math.prod(p.shape) for p in model._network.parameters(frozen=True).values())
     schedule = ", with warm-up and decay" if isinstance(trainer.schedule, StepDecay) else ""
     return (
         f"training {trained:,} of {total:,} parameters in batches of "

@@ -1,5 +1,6 @@
 """The model that training starts from: its head, and what is trained of it."""
 
+import functools
 import tempfile
 from argparse import Namespace
 
@@ -33,10 +34,12 @@ def _last_layer(model: Model) -> tuple[TrainableFunction | None, Tensor]:
 
 def _loaded(source: str, args: Namespace, classes: list[str] | int | None) -> Model:
     task = "generate" if classes is None else "classify"
+    weights = args.frozen_weights or "float32"
+    load = functools.partial(from_pretrained, classes=classes, weights=weights, seed=args.seed)
     if not args.freeze:
-        return from_pretrained(source, task, classes=classes, seed=args.seed)
+        return load(source, task)
     # Without dropout a frozen body's features are computed once. Its config keeps the rates.
-    model = from_pretrained(source, task, classes=classes, dropout=0, seed=args.seed)
+    model = load(source, task, dropout=0)
     origin, published = model._origin, survey(source).config
     assert origin is not None
     rates = dropout_rates(family_of(published))

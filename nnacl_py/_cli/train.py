@@ -13,6 +13,7 @@ from .._predicting.carried import generates, takes_text
 from .._predicting.opening import is_onnx, is_pretrained, open_model
 from .._training import plots
 from .._training.trainer import Trainer
+from .._training.watching import trained_arrays
 from . import recipe
 from .arguments import refuse
 from .image_job import image_job
@@ -43,6 +44,8 @@ def _check(args: Namespace) -> None:
         raise ValueError("--resume needs --checkpoint")
     if args.model in BUILT_IN and not (args.weights or args.resume):
         refuse(args, ("freeze", "lora"), "needs --weights, or a --model that is trained already")
+    if not (args.lora or args.freeze or args.resume):
+        refuse(args, ("frozen_weights",), "needs --lora or --freeze")
     if args.lora:
         refuse(args, ("freeze",), "and --lora exclude each other: --lora freezes the rest itself")
     read = ("data", "weights") if args.model in BUILT_IN else ("data", "weights", "model")
@@ -56,7 +59,9 @@ def _prepare(args: Namespace) -> tuple[Job, int]:
     resumed = Trainer.load(args.checkpoint) if args.resume else None
     start: Model | None = resumed.model if resumed else None
     if start is None and args.model not in BUILT_IN:
-        start = open_model(args.model)
+        start = open_model(args.model, args.frozen_weights or "float32")
+    if not resumed and (start is None or start._origin is None):
+        refuse(args, ("frozen_weights",), "is for pretrained transformers")
     settings = settings_of(args, resumed.model.metadata if resumed else {})
     if start is not None and takes_text(start):
         job = text_job(args, settings, resumed, start)
@@ -86,7 +91,7 @@ def _fit(job: Job, args: Namespace, epochs: int) -> None:
     try:
         done = len(fit(epochs=epochs)["loss"])
     except KeyboardInterrupt:
-        finite = all(np.isfinite(a).all() for a in trainer.model.params.values())
+        finite = all(np.isfinite(a).all() for a in trained_arrays(trainer).values())
         if epochs and args.checkpoint and finite:
             trainer.save(args.checkpoint)
             say(f"saved {args.checkpoint}; --resume goes on from here")

@@ -28,10 +28,11 @@ def is_onnx(path: str) -> bool:
     return path.lower().endswith(ONNX)
 
 
-def open_model(source: str) -> Model:
+def open_model(source: str, weights: str = "float32") -> Model:
+    """``weights`` is for a folder or the hub; a file keeps its own form."""
     if is_pretrained(source):
         found = survey(source)
-        model = from_pretrained(source, found.own_task)
+        model = from_pretrained(source, found.own_task, weights=weights)
         if os.path.isfile(settings := os.path.join(found.folder, SETTINGS_FILE)):
             model.metadata = read_json(settings, MOST_SETTINGS_BYTES) | model.metadata
         return model
