@@ -141,6 +141,7 @@ def test_a_checkpoint_that_has_only_the_first_metadata(nnacl, trained):
         assert nnacl(command.format("old")) == nnacl(command.format("m.safetensors"))
 
 
+@pytest.mark.slow
 def test_a_grey_model_classifies_pictures_of_its_digits(nnacl, tmp_path):
     (_, _), (x, y) = nn.data.load_digits()
     accuracy = nnacl("train --model mlp --output m").out
@@ -215,6 +216,7 @@ def test_patience_stops_early_and_saves_the_best(nnacl, tmp_path, rng):
     assert_same_arrays(*(nn.load_model(name).state_dict() for name in ("best", "same")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["m.safetensors", "m.onnx"])
 def test_a_saved_model_is_trained_further(name, nnacl, trained, tmp_path):
     nnacl("export --model m.safetensors m.onnx")
@@ -228,6 +230,7 @@ def test_a_saved_model_is_trained_further(name, nnacl, trained, tmp_path):
     assert [len(nn.load_model(name).grads) for name in ("frozen", "thawed")] == [2, 6]
 
 
+@pytest.mark.slow
 def test_adapters_on_a_model_of_ours(nnacl, tmp_path):
     Path("weights").mkdir()
     write_torch_weights(base := nn.models.mlp((8, 8, 1), 10), "weights/model.safetensors")

@@ -93,6 +93,7 @@ def test_from_a_table_to_answers(output, flags, nnacl):
     assert (table[2].split()[::4], table[-1]) == (["blame", "18"], "accuracy 1.0000")
 
 
+@pytest.mark.slow
 def test_a_texts_result_is_the_models_own_in_any_company(nnacl):
     nnacl(f"{CLASSIFY} --epochs 2 --max-length 5 --output out")
     nnacl("export --model out out.onnx")
@@ -121,6 +122,7 @@ def test_what_predict_takes_for_a_text(nnacl, tmp_path):
     assert [row[0] for row in rows] == ["letters/old/a.txt", "good", "film", "bad", ""]
 
 
+@pytest.mark.slow
 def test_every_form_of_labelled_text_trains_alike(nnacl, tmp_path):
     def weights(data):
         nnacl(f"{CLASSIFY} --data {data} --epochs 1 --output out")
@@ -177,6 +179,7 @@ def test_an_interrupted_run_resumes_exactly(command, nnacl, monkeypatch):
     assert Path("out/adapter/adapter_model.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_a_transformer_gets_its_own_defaults(nnacl):
     nnacl("train --data reviews.csv --model bert --checkpoint run")
     trainer = nn.Trainer.load("run")
