@@ -26,7 +26,8 @@ def median_seconds(work: Callable[[], Any], budget: float) -> float:
         calls += 1
     group = range(int(2e-4 * calls / (time.perf_counter() - start)) + 1)
     samples: list[float] = []
-    while len(samples) < 3 or time.perf_counter() - start < budget:
+    fewest = 3 if time.perf_counter() - start < budget else 1  # a long call averages by itself
+    while len(samples) < fewest or time.perf_counter() - start < budget:
         before = time.perf_counter()
         for _ in group:
             work()

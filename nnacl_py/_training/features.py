@@ -78,8 +78,7 @@ def frozen_features(
     """None if the rows vary, if too little is frozen, or if the features would be too large."""
     if not is_steady(x) or _is_overridden(trainer, "step") or not (model := halves(trainer.model)):
         return None
-    most_bytes = min(MOST_FEATURE_BYTES, (trainer.memory_limit or 4 * MOST_FEATURE_BYTES) // 4)
-    most_rows = most_bytes // (4 * values_per_row(model.backbone.output))
+    most_rows = MOST_FEATURE_BYTES // (4 * values_per_row(model.backbone.output))
     if len(x) > most_rows:
         return None
     validates = is_steady(validation) and not _is_overridden(trainer, "evaluate")

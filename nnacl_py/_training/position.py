@@ -12,7 +12,7 @@ class Position:
     updates: int = 0
     # Accumulated since the last update.
     pending_steps: int = 0
-    pending_rows: float = 0  # or, where tokens count, the batches' weights
+    pending_rows: float = 0.0  # or, where tokens count, the batches' weights
     # The unfinished epoch: its data set's length, its order, and the part that is done.
     rows: int = 0
     shuffled: bool = True
@@ -37,7 +37,7 @@ class Position:
 
     def count_update(self) -> None:
         self.updates += 1
-        self.pending_steps = self.pending_rows = 0
+        self.pending_steps, self.pending_rows = 0, 0.0
 
 
 @dataclass
