@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import sys
 import timeit
 from typing import Any
 
@@ -16,10 +17,9 @@ from .transformer.cases import DINOV2, DISTILGPT2, MINILM, SMOLLM2, Workload
 from .transformer.measuring import peak_megabytes
 
 RESNET20_LIMIT = 48_000_000
-SMALL_SETTINGS = [
-    {"weights": "bfloat16"},
-    {"weights": "bfloat16", "memory_limit": 200_000_000},
-    {"weights": "int8", "memory_limit": 200_000_000},
+SMALL_SETTINGS: list[dict[str, Any]] = [
+    {"weights": "bfloat16", "memory_limit": 180_000_000},
+    {"weights": "int8", "memory_limit": 180_000_000},
 ]
 
 
@@ -33,10 +33,15 @@ def _with(case: Workload, **settings: Any) -> Workload:
     return case._replace(settings=tuple(settings.items()))
 
 
+@functools.lru_cache(1)
+def _plain_step(case: Workload) -> Work:
+    (work := transformer.step(case, None)[0])()
+    return work
+
+
 def _slowdown(changed: Workload, rounds: int) -> float:
-    works = [transformer.step(case, None)[0] for case in (changed, _with(changed))]
-    for work in works:
-        work()
+    works = [transformer.step(changed, None)[0], _plain_step(_with(changed))]
+    works[0]()
     pairs = [[timeit.timeit(work, number=1) for work in works] for _ in range(rounds)]
     return statistics.median(changed / plain for changed, plain in pairs)
 
@@ -47,11 +52,13 @@ def measure(threads: int, rounds: int) -> list[tuple[str, str, float, float | No
     limited = ratio(_resnet20(RESNET20_LIMIT), _resnet20(None))
     rows.append((str(STEPS[2]), f"memory_limit={RESNET20_LIMIT}", limited, None))
     small = [_with(SMOLLM2, **settings) for settings in SMALL_SETTINGS]
-    rounded = [_with(case, precision="bfloat16") for case in (MINILM, DISTILGPT2, SMOLLM2, DINOV2)]
+    rounded = [_with(case, precision="bfloat16") for case in (SMOLLM2, MINILM, DISTILGPT2, DINOV2)]
     for case in small + rounded:
         memory = peak_megabytes("ours", threads, case) if case in small else None
         settings = ", ".join(f"{name}={value}" for name, value in case.settings)
         rows.append((str(case), settings, _slowdown(case, rounds), memory))
+        print(*rows[-1], file=sys.stderr)  # each takes a minute
+    _plain_step.cache_clear()
     return rows
 
 
