@@ -85,6 +85,10 @@ class Layout:
         self.places = [0] * len(storages)
         self.size = 0  # in floats
 
+    @property
+    def largest(self) -> int:
+        return max(self._sizes, default=0)
+
     def fit(self, sizes: list[int], tightly: bool) -> None:
         if not tightly and all(map(operator.le, sizes, self._sizes)):
             return

@@ -182,11 +182,12 @@ class Plan:
         return self.layout.size <= self.most_floats
 
     def scratch_bytes(self, values: list[Any] | None = None) -> int:
-        """Of a plan that has a layout, and is not settled. No page of this arena is touched."""
-        arena = np.frombuffer(mmap.mmap(-1, (self.layout.size + 1) * FLOAT_BYTES), FLOAT)
+        """Of a plan that is not settled. The whole layout may be more than the machine has."""
+        arena = np.frombuffer(mmap.mmap(-1, (self.layout.largest + 1) * FLOAT_BYTES), FLOAT)
+        overlapping = [0] * len(self.layout.places)  # nothing runs, and no page is touched
         programs = [program for stages in self._stages.values() for program in stages[::2]]
         for program in programs:
-            program.settle(values or self._values, self.layout.places, arena)
+            program.settle(values or self._values, overlapping, arena)
             program.unsettle()
         return max(program.scratch_bytes for program in programs)
 
