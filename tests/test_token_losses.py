@@ -165,7 +165,7 @@ def test_a_vocabulary_head_joins_its_loss(tied, share, isa, rng):
     assert_same_arrays(model.grads, found)
 
 
-def test_the_logits_of_a_batch_are_never_in_the_arena():
-    model = nn.Sequential([nn.Dense(5000)], (None, 8))
-    nn.Trainer(model).step(np.ones((4, 100, 8)), np.zeros((4, 100), int))
-    assert model._runner.arena.memory.size < 400 * 5000 / 10
+def test_the_logits_of_a_batch_never_exist_at_once():
+    model = nn.Sequential([nn.Dense(2500)], (None, 2))
+    nn.Trainer(model).step(np.ones((30, 100, 2)), np.zeros((30, 100), int))
+    assert model._runner.arena.memory.size < 3000 * 2500 / 10

@@ -6,9 +6,6 @@
 #include "net/operations.h"
 #include "norm/sum.h"
 
-// Each chunk reads all the weights, so fewer rows would leave the products waiting for memory.
-enum { CHUNK_ROWS = 264 };
-
 typedef struct {
   size_t width, classes;
   bool transposed;
@@ -77,10 +74,11 @@ static void take_chunk(Call *call, const VocabularyHead *head, EntropySum *sum, 
   call->used = used;
 }
 
-// The weight is (width, classes), or if transposed (classes, width).
+// The weight is (width, classes), or if transposed (classes, width). `logits` is room for a chunk.
 #define HEAD_CROSS_ENTROPY(X)     \
   ENTROPY(X)                      \
   X(size_t, width)                \
+  X(size_t, chunk_rows)           \
   X(Flag, transposed)             \
   X(Floats, x)                    \
   COMPACT(X)                      \
@@ -88,12 +86,13 @@ static void take_chunk(Call *call, const VocabularyHead *head, EntropySum *sum, 
   X(OptionalFloats, weight)       \
   X(OptionalFloats, bias)         \
   X(Integers, labels)             \
+  X(FloatsOut, logits)            \
   X(OptionalFloatsOut, dx)        \
   X(OptionalFloatsOut, dweight)   \
   X(OptionalFloatsOut, dbias)
 OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
   const size_t rows = args->rows, width = args->width, classes = args->classes;
-  const size_t most = size_min(rows, CHUNK_ROWS), row_bytes = width * sizeof(float);
+  const size_t most = args->chunk_rows, row_bytes = width * sizeof(float);
   const float *x = BUFFER(x, size_mul(rows, width));
   const int32_t *labels = BUFFER(labels, rows);
   float *dx = BUFFER(dx, args->x.length);
@@ -109,12 +108,15 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
                                .dweight = BUFFER(dweight, size_mul(width, classes)),
                                .dbias = BUFFER(dbias, classes),
                                .x = nnacl_scratch(call, size_mul(most, width)),
-                               .logits = nnacl_scratch(call, size_mul(most, classes)),
+                               .logits = BUFFER(logits, size_mul(most, classes)),
                                .bias_terms = nnacl_scratch(call, classes),
                                .labels = (int32_t *)nnacl_scratch(call, most),
                                .wants_dx = dx};
+  size_t *sources = (size_t *)nnacl_scratch(call, size_mul(most, sizeof(size_t) / sizeof(float)));
   EntropySum sum = nnacl_start_entropy(call, &GATHER(EntropyArguments, ENTROPY));
-  if (!require(call, width > 0 && classes > 0 && !head.weight != !head.compact.elements)) return;
+  if (!require(call,
+               width > 0 && classes > 0 && most > 0 && !head.weight != !head.compact.elements))
+    return;
   if (call->planning) {  // the labels will settle the chunks' sizes
     for (size_t count = 0; count <= most; count++) take_chunk(call, &head, &sum, count, true);
     return;
@@ -124,10 +126,9 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
     counted += labels[row] >= 0;
     if (dx && labels[row] < 0) memset(dx + row * width, 0, row_bytes);
   }
-  const size_t chunks = size_max(divide_up(counted, CHUNK_ROWS), 1);
+  const size_t chunks = size_max(divide_up(counted, most), 1);
   for (size_t chunk = 0, row = 0; chunk < chunks; chunk++) {
     const size_t count = nth_share(counted, chunks, chunk).count;
-    size_t sources[CHUNK_ROWS];
     for (size_t i = 0; i < count; i++, row++) {
       while (labels[row] < 0) row++;
       sources[i] = row, head.labels[i] = labels[row];

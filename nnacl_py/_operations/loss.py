@@ -5,9 +5,12 @@ from typing import Any
 
 from .._graph.compact import CompactParameter
 from .._graph.node import Gradients, Node, Op
-from .._graph.sizes import Dim, volume
+from .._graph.sizes import Dim, larger, smaller, volume
 from .._graph.tensor import INT, Frozen, Tensor, Type
 from .elementwise import multiply
+
+# Each chunk of a head reads all the weights, so fewer rows would leave it waiting for memory.
+CHUNK_ROWS = 264
 
 _SCORES = {"value": Type(()), "correct": Type((), INT)}
 
@@ -45,7 +48,10 @@ class HeadCrossEntropy(Op):
 
     def types(self, node: Node) -> dict[str, Type]:
         operands = [name for name in ("x", "weight", "bias") if name in node.inputs]
-        return _SCORES | {f"d{name}": node[name]._type for name in operands}
+        gradients = {f"d{name}": node[name]._type for name in operands}
+        sizes = self.arguments(node)
+        # An output, so that the memory serves other tensors before and afterwards.
+        return _SCORES | gradients | {"logits": Type((sizes["chunk_rows"], sizes["classes"]))}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         return {name: multiply(node[f"d{name}"], dy) for name in wanted}
@@ -54,7 +60,9 @@ class HeadCrossEntropy(Op):
         *rows, width = node["x"]._sizes
         settings = {name: getattr(self, name) for name in HeadCrossEntropy._settings}
         classes = self._weight(node)._sizes[not self.transposed]
-        return settings | {"rows": volume(rows), "width": width, "classes": classes}
+        chunk_rows = larger(smaller(volume(rows), CHUNK_ROWS), 1)
+        sizes = {"rows": volume(rows), "chunk_rows": chunk_rows, "width": width, "classes": classes}
+        return settings | sizes
 
     def _weight(self, node: Node) -> Tensor:
         return node["weight"]

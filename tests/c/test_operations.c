@@ -34,7 +34,9 @@
   STREAM                                                                                    \
   "batch=1 queries=c+90 keys=c+90 heads=1 kv_heads=1 size=2 value_size=c causal=f packed=1" \
   " tokens=c+90 scale=0.01 dropout=0 mask=c+90:1 q=2*c+180 k=2*c+180 v=c*c+90*c y=c*c+90*c "
-#define HEAD " rows=r classes=c width=3 transposed=f smoothing=0 scale=1 x=3*r weight=3*c value=1 "
+#define HEAD                                                                             \
+  " rows=r classes=c width=3 transposed=f smoothing=0 scale=1 x=3*r weight=3*c value=1 " \
+  " chunk_rows=4 logits=4*c:0 "
 
 // cases.h has the notation.
 static const char *const CASES[] = {
