@@ -13,7 +13,7 @@ from typing import Any
 
 import nnacl_py as nn
 
-from . import cases, footprint, ours, products, report, savings, scaling
+from . import cases, footprint, many_cores, ours, products, report, savings, scaling
 from .timing import Duel
 from .transformer import measuring
 
@@ -96,6 +96,7 @@ def main() -> None:
         ),
         "footprint": (lambda: footprints(args.threads, 1000), report.footprint),
         "scaling": (lambda: scaling.measure(args.threads), report.scaling),
+        "many-cores": (lambda: many_cores.measure(args.rounds), many_cores.report),
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))

@@ -17,6 +17,9 @@ cdef extern from "matmul/gemm.h":
     size_t c_packed_length "packed_length"(size_t depth, size_t columns)
     int nnacl_bfloat16_precision()
 
+cdef extern from "copy/copy.h" nogil:
+    void nnacl_copy_now(const float *source, float *destination, size_t length)
+
 cdef extern from "isa/isa.h":
     """static const char *const isa_names[] = {ISA_NAMES, NULL};"""
     const char **isa_names
@@ -36,6 +39,7 @@ cdef extern from "norm/layout.h":
 include "_core_arguments.pxi"
 include "_core_program.pxi"
 include "_core_activation.pxi"
+include "_core_task_log.pxi"
 
 MAX_RANK = MOST_AXES
 NORM_MOMENT_ROWS = MOMENT_ROWS
@@ -85,6 +89,22 @@ def window_count(size, kernel, stride, dilation, padding):
     """A window's positions along an axis, with the padding of both sides; 0 if it has none."""
     return count_windows(saturated(size), saturated(kernel), saturated(stride),
                          saturated(dilation), saturated(padding))
+
+
+def fill(ports, arrays):
+    """``port[...] = array`` for each pair. Plain floats are copied by the threads that read them."""
+    cdef const float *source
+    cdef float *destination
+    cdef size_t length
+    cdef cnp.ndarray port
+    for port, array in zip(ports, arrays):
+        source, destination = plain_data(array, port), plain_data(port, port)
+        length = cnp.PyArray_SIZE(port)
+        if source == NULL or destination == NULL or staggered(source, destination, length):
+            port[...] = array
+            continue
+        with nogil:
+            nnacl_copy_now(source, destination, length)
 
 
 def narrow_labels(cnp.ndarray labels, cnp.int64_t classes):

@@ -144,7 +144,7 @@ def test_shapes_that_are_cut_into_many_tasks(case, rng):
     alone = passes(*arrays, **window)
     for found, expected in zip(alone, numpy_reference.convolution(*arrays, **window)):
         assert_close(found, expected, WINOGRAD_ERROR if may_round(arrays[1], **window) else 2e-6)
-    for threads in (2, 3, 8):
+    for threads in (2, 3, 8, 64):
         nn.set_num_threads(threads)
         for found, expected in zip(passes(*arrays, **window), alone):
             assert_array_equal(found, expected)

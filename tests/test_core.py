@@ -188,14 +188,15 @@ def test_the_arena_is_held_only_while_settled() -> None:
 
 def test_settling_plans_again() -> None:
     program, arena = Program(), zeros(1 << 20)
+    shape = {"samples": 1, "rows": Late(0), "columns": 1}
     x = Region(0, 0, Late(1), "float32")
-    program.add("sum_squares", length=Late(0), first=True, x=x, total=np.zeros(1))
+    program.add("reduce", kind="sum", integers=False, **shape, x=x, y=zeros(1))
     sizes = []
     for length in (1, len(arena), 1):
         program.settle([length, length], [0], arena)
         sizes.append(program.scratch_bytes)
     assert sizes[0] == sizes[2] < sizes[1]
-    with pytest.raises(ValueError, match=r"sum_squares cannot run with length=2, x of length 3"):
+    with pytest.raises(ValueError, match=r"reduce cannot run with .* rows=2, .* x of length 3"):
         program.settle([2, 3], [0], arena)
 
 

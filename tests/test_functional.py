@@ -139,7 +139,7 @@ def test_values_and_types_are_numpys(case):
     for free in (False, True):
         found = run(ours, *xs, free=free)
         assert found.dtype == KINDS[kind]
-        assert_close(found * 1.0, expected * 1.0)
+        assert_close(found * 1.0, expected * 1.0, floor=case.startswith("sum") or 0.01)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -1,5 +1,6 @@
 // Attention's gradients. The weights are computed again, block by block.
 #include "attention/attention.h"
+#include "base/split.h"
 #include "net/operations.h"
 
 // The gradient of k or of v. Heads that share it each write their own, and those are then added.
@@ -20,6 +21,7 @@ typedef struct {
   KeyGradient dk, dv;
   BothWays q_copy, dy_copy;
   size_t scores_at, gradients_at, sums_at;
+  Split split;  // of each head's queries and real keys
 } Backward;
 
 static void copy_both_ways(const Attention *all, const float *rows, size_t count, size_t size,
@@ -57,7 +59,8 @@ static Multiplier multiplier_for(const Backward *job, const Head *head, Span que
   return m;
 }
 
-static void attend_back(const Backward *job, const Head *head, Span queries, float *workspace) {
+static void attend_back(const Backward *job, const Head *head, Span queries, Span own_keys,
+                        float *workspace) {
   const Attention *all = &job->all;
   const AttentionInputs *in = &all->in;
   const struct attention_kernels *kernels = all->kernels->attention;
@@ -73,7 +76,10 @@ static void attend_back(const Backward *job, const Head *head, Span queries, flo
     scales[i] = (float)in->scale;
   }
 
-  const Scores seen = nnacl_scores_of(all, head, queries, places);
+  Scores seen = nnacl_scores_of(all, head, queries, places);
+  seen.keys = span_below(own_keys, seen.keys).count;
+  seen.key_places += own_keys.first;
+  if (seen.keys == 0 && !job->dq) return;
   copy_both_ways(all, in->q.data + at * size, queries.count, size, all->size_apart,
                  (float)in->scale, job->q_copy, workspace);
   copy_both_ways(all, job->dy + at * value_size, queries.count, value_size, all->value_apart, 1,
@@ -83,8 +89,9 @@ static void attend_back(const Backward *job, const Head *head, Span queries, flo
   kernels->dot_columns(sums, dy, value_size, seen.queries, dots);
   Multiplier m = multiplier_for(job, head, queries, workspace);
   if (seen.keys == 0) memset(sums, 0, size * QUERY_BLOCK * sizeof(float));
-  for (size_t key = 0; key < seen.keys; key += key_piece(&seen)) {
-    const Scores block = some_keys(seen, key);
+  for (size_t done = 0; done < seen.keys; done += key_piece(&seen)) {
+    const Scores block = some_keys(seen, done);
+    const size_t key = own_keys.first + done;
     const Span keys = {key, block.keys};
     const Matrix k = {head->k + key * all->size_apart, all->size_apart, 1};
     const Matrix v = {head->v + key * all->value_apart, all->value_apart, 1};
@@ -98,7 +105,7 @@ static void attend_back(const Backward *job, const Head *head, Span queries, flo
                 workspace);
     if (job->dq) {
       nnacl_multiply_blocks(&m, (Matrix){k.data, 1, k.down}, gradients, sums, QUERY_BLOCK, size,
-                            keys.count, block.queries, key > 0);
+                            keys.count, block.queries, done > 0);
     }
   }
   if (job->dq)
@@ -106,24 +113,25 @@ static void attend_back(const Backward *job, const Head *head, Span queries, flo
                            in->heads * size);
 }
 
-static void clear_sums(const KeyGradient *gradient, const Head *head, float *workspace) {
-  if (gradient->whole)
-    memset(workspace + gradient->sums_at, 0, head->keys * gradient->apart * sizeof(float));
+static void clear_sums(const KeyGradient *gradient, Span keys, float *workspace) {
+  if (!gradient->whole) return;
+  memset(workspace + gradient->sums_at + keys.first * gradient->apart, 0,
+         keys.count * gradient->apart * sizeof(float));
 }
 
-// Padding gets zeros.
+// Padding gets zeros, from the task that has the first keys.
 static void store_sums(const Attention *all, const KeyGradient *gradient, const Head *head,
-                       const float *workspace) {
+                       Span keys, const float *workspace) {
   if (!gradient->whole) return;
   const size_t rows = head->key_rows.count, size = gradient->size;
   for (size_t row = 0, key = 0; row < rows; row++) {
     float *to =
         gradient->by_head + ((head->key_rows.first + row) * all->in.heads + head->head) * size;
-    if (all->in.packed || (key < head->keys && head->places[key] == row)) {
-      memcpy(to, workspace + gradient->sums_at + key++ * gradient->apart, size * sizeof(float));
-    } else {
-      memset(to, 0, size * sizeof(float));
-    }
+    const bool is_real = all->in.packed || (key < head->keys && head->places[key] == row);
+    if (is_real && key - keys.first < keys.count)
+      memcpy(to, workspace + gradient->sums_at + key * gradient->apart, size * sizeof(float));
+    if (!is_real && keys.first == 0) memset(to, 0, size * sizeof(float));
+    key += is_real;
   }
 }
 
@@ -132,14 +140,54 @@ static void backward_tasks(const void *context, size_t begin, size_t end, float 
   const size_t heads = job->all.in.heads;
   Head head = {0};
   for (size_t task = begin; task < end; task++) {
-    nnacl_visit_head(&job->all, task / heads, task % heads, workspace, &head);
-    clear_sums(&job->dk, &head, workspace);
-    clear_sums(&job->dv, &head, workspace);
-    for (size_t block = 0; block * QUERY_BLOCK < head.queries.count; block++)
-      attend_back(job, &head, nth_piece(head.queries.count, QUERY_BLOCK, block), workspace);
-    store_sums(&job->all, &job->dk, &head, workspace);
-    store_sums(&job->all, &job->dv, &head, workspace);
+    const Part part = nth_part(&job->split, task);
+    nnacl_visit_head(&job->all, part.grid / heads, part.grid % heads, workspace, &head);
+    const Span queries = span_below(part.rows, head.queries.count);
+    const Span keys = span_below(part.columns, head.keys);
+    clear_sums(&job->dk, keys, workspace);
+    clear_sums(&job->dv, keys, workspace);
+    for (size_t done = 0; done < queries.count; done += QUERY_BLOCK) {
+      const Span block = {queries.first + done, size_min(QUERY_BLOCK, queries.count - done)};
+      attend_back(job, &head, block, keys, workspace);
+    }
+    store_sums(&job->all, &job->dk, &head, keys, workspace);
+    store_sums(&job->all, &job->dv, &head, keys, workspace);
   }
+}
+
+// dq sums over the keys, and the others over the queries, so each allows one side to be cut.
+static Split split_for(const Call *call, const AttentionInputs *in, bool for_queries,
+                       bool for_keys) {
+  const size_t queries = size_max(in->queries, 1), keys = size_max(in->keys, 1);
+  const double size = (double)(in->size + in->value_size), lanes = (double)call->kernels->lanes;
+  const double products = 2 + for_queries + 2 * for_keys;
+  return nnacl_split(call, (Work){in->batch * in->heads,
+                                  {queries, queries, for_keys ? queries : QUERY_BLOCK, 2 * size},
+                                  {keys, keys, for_queries ? keys : STRIP_ROWS, size / 2},
+                                  (products * size / 4 + 12) / lanes,
+                                  1000 + (double)keys * size / 4});
+}
+
+static void run_job(Call *call, Backward job, Split split, size_t workspace) {
+  job.split = split;
+  nnacl_parallel(call, split_job(backward_tasks, &job, &split, workspace));
+}
+
+// With few heads for the threads, it pays to compute the weights twice.
+static void share_out(Call *call, Backward job, size_t workspace) {
+  const AttentionInputs *in = &job.all.in;
+  const Split together = split_for(call, in, true, true);
+  const Split for_queries = split_for(call, in, true, false),
+              for_keys = split_for(call, in, false, true);
+  if (call->planning ||
+      for_queries.cycles + for_keys.cycles + CYCLES_PER_THREAD >= together.cycles) {
+    run_job(call, job, together, workspace);
+    return;
+  }
+  Backward keys_alone = job;
+  keys_alone.dq = job.dk.whole = job.dv.whole = NULL;
+  run_job(call, keys_alone, for_keys, workspace);
+  if (job.dq) run_job(call, job, for_queries, workspace);
 }
 
 static void add_groups(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
@@ -197,8 +245,7 @@ OPERATION(attention_grad, ATTENTION_GRAD) {
   job.sums_at =
       workspace_floats(&workspace, size_mul(size_max(args->size, args->value_size), QUERY_BLOCK));
   const size_t sizes = args->size + args->value_size;
-  const size_t cycles = size_mul3(args->keys + 16, args->queries + 16, sizes + 16) / 12;
-  nnacl_parallel(call, (Job){backward_tasks, &job, args->batch * args->heads, cycles, workspace});
+  share_out(call, job, workspace);
   if (args->heads > args->kv_heads)
     nnacl_parallel(call, (Job){add_groups, &job, all->key_rows * args->kv_heads, 20 + sizes, 0});
 }

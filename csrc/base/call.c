@@ -1,5 +1,7 @@
 #include "base/call.h"
 
+#include "base/task_log.h"
+
 enum { ALIGNMENT = 64 };
 
 Call nnacl_planning_call(void) { return (Call){.kernels = nnacl_kernels(), .planning = true}; }
@@ -25,11 +27,28 @@ float *nnacl_scratch(Call *call, size_t floats) {
   return running(call) && floats > 0 ? (float *)(call->scratch + offset) : NULL;
 }
 
+static void run_job(const Job *job, float *workspace) {
+  if (!nnacl_log_job(job, workspace)) nnacl_pool_run(job, workspace);
+}
+
 void nnacl_parallel(Call *call, Job job) {
   if (job.items == 0) return;
   size_t used = call->used;
   float *workspace = nnacl_scratch(call, job.workspace);
   job.item_cycles = size_max(job.item_cycles, 1);
-  if (running(call)) nnacl_pool_run(&job, workspace);
+  if (running(call)) run_job(&job, workspace);
   call->used = used;
+}
+
+void nnacl_parallel_later(Call *call, Job job, size_t context_bytes) {
+  if (!running(call) || job.items == 0) return;
+  if (call->backlog->count == BACKLOG_JOBS) nnacl_clear_backlog(call);
+  nnacl_add_to_backlog(call->backlog, job, context_bytes);
+}
+
+void nnacl_clear_backlog(Call *call) {
+  if (call->backlog->count == 0) return;
+  const Job all = nnacl_backlog_job(call->backlog);
+  run_job(&all, NULL);
+  call->backlog->count = 0;
 }

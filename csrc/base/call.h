@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/arguments.h"
+#include "base/backlog.h"
 #include "base/pool.h"
 #include "base/size.h"
 #include "isa/isa.h"
@@ -24,6 +25,7 @@ typedef struct Call {
   size_t capacity, used, peak;  // bytes of scratch
   ptrdiff_t bad_index;          // with CALL_BAD_INDEX: an index in the data, and its bound
   size_t index_limit;
+  Backlog *backlog;  // only a program has one
 } Call;
 
 Call nnacl_planning_call(void);
@@ -40,17 +42,20 @@ static inline bool require(Call *call, bool condition) {
   return call->status == NNACL_OK;
 }
 
-// How many tasks keep the threads evenly busy. Only for cuts that change no result's bits, and that
-// need no more scratch as they get finer: planning assumes one task.
-static inline size_t wanted_tasks(const Call *call) {
-  size_t threads = call->planning ? 1 : (size_t)nnacl_get_num_threads();
-  return threads == 1 ? 1 : 8 * threads;
-}
-
 // Memory that all threads share, aligned to a cache line. NULL while planning.
 float *nnacl_scratch(Call *call, size_t floats);
 
 void nnacl_parallel(Call *call, Job job);
+
+// For a job that uses no scratch or workspace, and that the next calls of the same operation do not
+// depend on. It runs together with theirs, before any other operation.
+#define PARALLEL_LATER(call, job, Context)                                        \
+  do {                                                                            \
+    _Static_assert(sizeof(Context) <= BACKLOG_CONTEXT_BYTES, "it would not fit"); \
+    nnacl_parallel_later(call, job, sizeof(Context));                             \
+  } while (0)
+void nnacl_parallel_later(Call *call, Job job, size_t context_bytes);
+void nnacl_clear_backlog(Call *call);
 
 // Lays out a thread's workspace: returns the offset of `floats` more, and grows the total.
 static inline size_t workspace_floats(size_t *total, size_t floats) {

@@ -3,6 +3,9 @@
 // Each thread starts on its own share of the items, which keeps data in its cache from one
 // operation to the next, and then takes what is left of the others'. The caller waits only for
 // workers that joined the job, so one that is asleep or has no core delays nothing.
+//
+// No word is written by all threads, and none is read by all but the announcement, so a job's cost
+// grows no faster than its threads.
 #include "base/pool.h"
 
 #include <pthread.h>
@@ -15,18 +18,20 @@
 
 #include "base/clock.h"
 #include "base/float_mode.h"
-#include "base/size.h"
 #include "nnacl.h"
 
 enum {
   CACHE_LINE = 64,
-  CYCLES_PER_THREAD = 8000,  // less than this does not repay handing it over
   GRAINS_PER_THREAD = 16,
   PAUSES_PER_YIELD = 64,
-  GATE_OPEN = 1,
-  GATE_WORKER = 2,
+  FINISHED_SHARES = 8,  // in a row, after which a worker looks for no more
+  WOKEN_BY_EACH = 4,
 };
 static const double SPIN_SECONDS = 500e-6;  // outlasts the Python between two steps
+
+// A job's number times this, plus its threads. Between jobs there are no threads.
+typedef uint64_t Announcement;
+static const Announcement NEXT_JOB = NNACL_MAX_THREADS * 2;
 
 typedef struct {
   alignas(CACHE_LINE) atomic_size_t next;
@@ -34,8 +39,8 @@ typedef struct {
 } Share;
 
 typedef struct {
-  alignas(CACHE_LINE) atomic_bool invited;
-  atomic_bool asleep;
+  alignas(CACHE_LINE) atomic_bool inside;
+  alignas(CACHE_LINE) atomic_bool asleep;
   pthread_mutex_t mutex;
   pthread_cond_t wake;
   float *workspace;
@@ -45,11 +50,11 @@ typedef struct {
 static struct {
   alignas(CACHE_LINE) atomic_bool busy;
   size_t started;
-  alignas(CACHE_LINE) atomic_uint gate;  // GATE_OPEN, plus GATE_WORKER for each worker inside
+  alignas(CACHE_LINE) _Atomic Announcement announcement;
   alignas(CACHE_LINE) Job job;
-  size_t threads, grain;
+  Dealing dealing;
   Share shares[NNACL_MAX_THREADS];
-  Worker workers[NNACL_MAX_THREADS];
+  Worker workers[NNACL_MAX_THREADS];  // the caller is thread 0, and has no entry of its own
 } pool;
 
 // Yields now and then, since the thread that we wait for may need this core.
@@ -64,43 +69,54 @@ static bool relax(unsigned spins) {
   return true;
 }
 
+// The caller looks at every share, so none is left.
 static void work(size_t thread, float *workspace) {
-  for (size_t i = 0; i < pool.threads; i++) {
-    Share *share = &pool.shares[(thread + i) % pool.threads];
+  const size_t threads = pool.dealing.threads, grain = pool.dealing.grain;
+  for (size_t i = 0, finished = 0; i < threads && (thread == 0 || finished < FINISHED_SHARES);
+       i++) {
+    Share *share = &pool.shares[(thread + i) % threads];
+    finished++;
     // Threads can all read a finished share from their own caches; a write would take turns.
-    if (atomic_load_explicit(&share->next, memory_order_relaxed) >= share->end) continue;
-    for (size_t begin; (begin = atomic_fetch_add(&share->next, pool.grain)) < share->end;) {
-      pool.job.run(pool.job.context, begin, size_min(begin + pool.grain, share->end), workspace);
+    while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
+      const size_t begin = atomic_fetch_add(&share->next, grain);
+      if (begin >= share->end) break;
+      pool.job.run(pool.job.context, begin, size_min(begin + grain, share->end), workspace);
+      finished = 0;
     }
   }
 }
 
-static void await_invitation(Worker *self) {
-  double deadline = clock_seconds() + SPIN_SECONDS;
-  for (unsigned spins = 1; !self->invited; spins++) {
+static bool invites(Announcement announcement, size_t thread, Announcement latest) {
+  return announcement != latest && thread < announcement % NEXT_JOB;
+}
+
+static Announcement await_job(size_t thread, Announcement latest) {
+  Worker *self = &pool.workers[thread];
+  const double deadline = clock_seconds() + SPIN_SECONDS;
+  Announcement job;
+  for (unsigned spins = 1; !invites(job = pool.announcement, thread, latest); spins++) {
     if (!relax(spins) || clock_seconds() < deadline) continue;
     pthread_mutex_lock(&self->mutex);
     self->asleep = true;
-    while (!self->invited) pthread_cond_wait(&self->wake, &self->mutex);
+    if (!invites(pool.announcement, thread, latest)) pthread_cond_wait(&self->wake, &self->mutex);
     self->asleep = false;
     pthread_mutex_unlock(&self->mutex);
+    // It may be too late for the job that woke it, but the next is near.
+    return latest;
   }
-  self->invited = false;
+  return job;
 }
 
-static void invite(Worker *worker) {
-  if (atomic_exchange(&worker->invited, true) || !worker->asleep) return;
-  pthread_mutex_lock(&worker->mutex);
-  pthread_mutex_unlock(&worker->mutex);
-  pthread_cond_signal(&worker->wake);
-}
-
-static bool enter_gate(void) {
-  unsigned gate = pool.gate;
-  while (gate & GATE_OPEN) {
-    if (atomic_compare_exchange_weak(&pool.gate, &gate, gate + GATE_WORKER)) return true;
+// Waking is slow, so each thread wakes only a few more.
+static void wake_followers(size_t thread, size_t threads) {
+  const size_t first = thread * WOKEN_BY_EACH + 1;
+  for (size_t i = first; i < size_min(first + WOKEN_BY_EACH, threads); i++) {
+    Worker *worker = &pool.workers[i];
+    if (!worker->asleep || !atomic_exchange(&worker->asleep, false)) continue;
+    pthread_mutex_lock(&worker->mutex);
+    pthread_mutex_unlock(&worker->mutex);
+    pthread_cond_signal(&worker->wake);
   }
-  return false;
 }
 
 // A worker that cannot get its workspace leaves the job to the others.
@@ -116,22 +132,26 @@ static bool reserve_workspace(Worker *self, size_t floats) {
 
 static void *worker_main(void *argument) {
   Worker *self = argument;
-  size_t thread = (size_t)(self - pool.workers) + 1;
+  const size_t thread = (size_t)(self - pool.workers);
   swap_float_mode(KERNEL_FLOAT_MODE);
-  for (;;) {
-    await_invitation(self);
-    if (!enter_gate()) continue;
-    if (thread < pool.threads && reserve_workspace(self, pool.job.workspace)) {
-      work(thread, self->workspace);
+  for (Announcement latest = 0;;) {
+    const Announcement job = await_job(thread, latest);
+    if (job == latest) continue;
+    latest = job;
+    // Either the caller sees this, or the worker sees that the job is over.
+    self->inside = true;
+    if (pool.announcement == job) {
+      wake_followers(thread, pool.dealing.threads);
+      if (reserve_workspace(self, pool.job.workspace)) work(thread, self->workspace);
     }
-    pool.gate -= GATE_WORKER;
+    atomic_store_explicit(&self->inside, false, memory_order_release);
   }
   return NULL;
 }
 
 static void forget_workers(void) {
   pool.started = 0;
-  pool.gate = 0;
+  pool.announcement = 0;
   pool.busy = false;
 }
 
@@ -150,36 +170,46 @@ static bool start_worker(Worker *worker) {
   return started;
 }
 
-static void deal(const Job *job, size_t threads) {
-  size_t grain = size_max(divide_up(CYCLES_PER_THREAD, job->item_cycles),
-                          job->items / (threads * GRAINS_PER_THREAD));
-  size_t grains = divide_up(job->items, grain);
+Dealing nnacl_dealing(const Job *job) {
+  size_t threads = size_min(job->items, size_mul(job->items, job->item_cycles) / CYCLES_PER_THREAD);
+  if (threads > 1) threads = size_min(threads, (size_t)nnacl_get_num_threads());
+  if (threads <= 1) return (Dealing){1, job->items};
+  const size_t each = divide_up(job->items, threads);
+  const size_t grain =
+      size_max(divide_up(CYCLES_PER_THREAD / 2, job->item_cycles), each / GRAINS_PER_THREAD);
+  return (Dealing){threads, divide_up(each, divide_up(each, grain))};
+}
+
+static void deal(const Job *job, Dealing dealing) {
   pool.job = *job;
-  pool.threads = threads;
-  pool.grain = grain;
-  for (size_t i = 0; i < threads; i++) {
-    Span share = nth_share(grains, threads, i);
-    atomic_store_explicit(&pool.shares[i].next, share.first * grain, memory_order_relaxed);
-    pool.shares[i].end = size_min((share.first + share.count) * grain, job->items);
+  pool.dealing = dealing;
+  for (size_t i = 0; i < dealing.threads; i++) {
+    const Span share = nth_share(job->items, dealing.threads, i);
+    atomic_store_explicit(&pool.shares[i].next, share.first, memory_order_relaxed);
+    pool.shares[i].end = share.first + share.count;
   }
 }
 
 void nnacl_pool_run(const Job *job, float *workspace) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  size_t threads = size_min(job->items, size_mul(job->items, job->item_cycles) / CYCLES_PER_THREAD);
-  if (threads > 1) threads = size_min(threads, (size_t)nnacl_get_num_threads());
-  if (threads > 1) pthread_once(&once, watch_for_fork);
+  Dealing dealing = nnacl_dealing(job);
+  if (dealing.threads > 1) pthread_once(&once, watch_for_fork);
   // While another thread's job has the pool, this one runs inline.
-  if (threads <= 1 || atomic_exchange(&pool.busy, true)) {
+  if (dealing.threads == 1 || atomic_exchange(&pool.busy, true)) {
     job->run(job->context, 0, job->items, workspace);
     return;
   }
-  while (pool.started < threads - 1 && start_worker(&pool.workers[pool.started])) pool.started++;
-  deal(job, size_min(threads, pool.started + 1));
-  pool.gate = GATE_OPEN;
-  for (size_t i = 0; i + 1 < pool.threads; i++) invite(&pool.workers[i]);
+  while (pool.started + 1 < dealing.threads && start_worker(&pool.workers[pool.started + 1]))
+    pool.started++;
+  dealing.threads = size_min(dealing.threads, pool.started + 1);
+  deal(job, dealing);
+  const Announcement between = pool.announcement + NEXT_JOB;
+  pool.announcement = between + dealing.threads;
+  wake_followers(0, dealing.threads);
   work(0, workspace);
-  pool.gate -= GATE_OPEN;
-  for (unsigned spins = 1; pool.gate != 0; spins++) relax(spins);
+  pool.announcement = between;
+  for (size_t i = 1; i < dealing.threads; i++) {
+    for (unsigned spins = 1; pool.workers[i].inside; spins++) relax(spins);
+  }
   pool.busy = false;
 }

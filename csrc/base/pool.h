@@ -2,6 +2,8 @@
 
 #include <stddef.h>
 
+#include "base/size.h"
+
 #define UNUSED __attribute__((unused))
 
 // Does items [begin, end). Its results must not depend on where the ranges are cut.
@@ -14,6 +16,15 @@ typedef struct {
   size_t item_cycles;  // a rough cost, which settles how many threads are worth waking
   size_t workspace;    // floats that each thread needs to itself
 } Job;
+
+enum { CYCLES_PER_THREAD = 8000 };  // less than this does not repay handing it over
+
+// How many threads a job is worth, and how many items each takes at a time.
+typedef struct {
+  size_t threads, grain;
+} Dealing;
+
+Dealing nnacl_dealing(const Job *job);
 
 // Runs the job on the pool and the calling thread, which uses `workspace`. Workers own theirs, so
 // an operation's scratch does not depend on the thread count.

@@ -50,6 +50,11 @@ static inline Span nth_share(size_t total, size_t shares, size_t index) {
   return (Span){index * each + size_min(index, extra), each + (index < extra)};
 }
 
+// The part of a span that lies below `end`.
+static inline Span span_below(Span span, size_t end) {
+  return (Span){span.first, size_min(span.count, end - size_min(end, span.first))};
+}
+
 // The i in [0, count) for which origin + i * step lies in [0, extent).
 static inline Span span_inside(ptrdiff_t origin, size_t step, size_t count, size_t extent) {
   if (origin >= (ptrdiff_t)extent) return (Span){0, 0};

@@ -98,18 +98,11 @@ void nnacl_pack_weights(const Kernels *kernels, const Sweep *sweep, const float 
 
 // A weight gradient with too few tiles to share out is summed over chunks of the pixels. Each chunk
 // writes a whole gradient of its own, and these are then added in order.
-size_t nnacl_pixel_chunks(size_t tiles, size_t most);
+// `most` is the count beyond which adding them would cost too much.
+size_t nnacl_pixel_chunks(size_t tiles, size_t blocks, size_t most);
 float *nnacl_chunk_gradients(Call *call, const Sweep *forward, size_t chunks, float *dw);
 void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
                                const float *partial, float *dw);
-
-// The same for a whole backward pass. With a source norm every chunk has norm sums, which start at
-// zero: taking them is what applies the norm's clamp to dx.
-BackwardData nnacl_backward_chunks(Call *call, const Sweep *forward, size_t chunks,
-                                   BackwardData data);
-BackwardData nnacl_backward_chunk(const Sweep *forward, BackwardData all, size_t chunk);
-void nnacl_add_backward_chunks(Call *call, const Sweep *forward, size_t chunks, BackwardData all,
-                               BackwardData data);
 
 void nnacl_pointwise_backward(Call *call, const Sweep *forward, BackwardData data);
 void nnacl_depthwise_backward(Call *call, const Sweep *forward, BackwardData data);

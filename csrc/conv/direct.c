@@ -1,5 +1,6 @@
 // Direct convolution, forward and for dx: pixels are the product's rows, taps and source channels
 // its depth, and result channels its columns.
+#include "base/split.h"
 #include "conv/patch.h"
 #include "norm/moments.h"
 
@@ -10,6 +11,7 @@ enum {
   MOST_PIXELS = 768,
   ONE_BLOCK_PIXELS = 192,
   MOST_COLUMNS = 256,
+  PIXEL_MULTIPLE = 12,
 };
 
 typedef struct {
@@ -18,8 +20,8 @@ typedef struct {
   SweepData data;
   Blocking blocking;
   size_t depth, columns;  // of one group
-  size_t depth_piece, column_piece, group_piece;
-  size_t depth_pieces, column_pieces, group_pieces;
+  size_t depth_piece, depth_pieces;
+  Split split;  // its rows are the groups or, if there is one, a block's pixels
   // With several blocks, the weights are packed once for all. With one, each task packs its own
   // just before use, which spares a trip through memory.
   float *packed;
@@ -35,32 +37,44 @@ static float *packed_weights(const Direct *job, size_t group, Span steps, Span c
 static void pack_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
   const Direct *job = context;
   for (size_t task = begin; task < end; task++) {
-    size_t rest = task / job->column_pieces, group = rest / job->depth_pieces;
-    Span steps = nth_piece(job->depth, job->depth_piece, rest % job->depth_pieces);
-    Span columns = nth_piece(job->columns, job->column_piece, task % job->column_pieces);
-    nnacl_pack_weights(job->kernels, &job->sweep, job->data.weights, group, steps, columns,
-                       packed_weights(job, group, steps, columns));
+    const Part part = nth_part(&job->split, task);
+    const size_t group = part.grid / job->depth_pieces;
+    const Span steps = nth_piece(job->depth, job->depth_piece, part.grid % job->depth_pieces);
+    nnacl_pack_weights(job->kernels, &job->sweep, job->data.weights, group, steps, part.rows,
+                       packed_weights(job, group, steps, part.rows));
   }
 }
 
-static void convolve_block(const Direct *job, size_t index, Span groups, Span columns,
-                           float *workspace) {
+static void take_block_moments(const Direct *job, size_t index, const Block *block, Span channels) {
+  take_moment_part(job->kernels, &job->moments, index, job->data.dest,
+                   block_pixels(&job->sweep, block), channels);
+}
+
+static bool cuts_blocks(const Direct *job) {
+  return job->sweep.groups == 1 && job->split.rows.pieces > 1;
+}
+
+static void convolve_part(const Direct *job, Part part, float *workspace) {
   const Sweep *s = &job->sweep;
-  const Block pixels = nnacl_nth_block(s, &job->blocking, index), *block = &pixels;
+  const size_t index = part.grid;
+  const Block block = nnacl_nth_block(s, &job->blocking, index);
+  const Span groups = s->groups > 1 ? part.rows : (Span){0, 1}, columns = part.columns;
+  const Span pixels = s->groups > 1 ? (Span){0, block.pixels} : span_below(part.rows, block.pixels);
+  if (pixels.count == 0) return;
   Upcoming source = {0}, dest = {0};
-  if (job->group_pieces == 1 && columns.first == 0)
+  if (job->split.rows.pieces == 1 && columns.first == 0)
     source = nnacl_upcoming_source(s, &job->blocking, index + 1, job->data.source);
-  if (job->group_pieces * job->column_pieces == 1)
+  if (job->split.rows.pieces * job->split.columns.pieces == 1)
     dest = nnacl_upcoming_dest(s, &job->blocking, index + 1, job->data.dest);
   size_t channels = s->source_c / s->groups;
   size_t *a_rows = (size_t *)(workspace + job->a_rows_at),
          *c_rows = (size_t *)(workspace + job->c_rows_at);
   size_t *a_steps = (size_t *)(workspace + job->a_steps_at);
-  Patch patch = nnacl_patch(job->kernels, s, block, job->data.source,
+  Patch patch = nnacl_patch(job->kernels, s, &block, job->data.source,
                             (Span){groups.first * channels, groups.count * channels},
                             workspace + job->patch_at);
-  nnacl_window_offsets(s, block, &patch, a_rows);
-  nnacl_dest_offsets(s, block, c_rows);
+  nnacl_window_offsets(s, &block, &patch, a_rows);
+  nnacl_dest_offsets(s, &block, c_rows);
   for (size_t piece = 0; piece < job->depth_pieces; piece++) {
     Span steps = nth_piece(job->depth, job->depth_piece, piece);
     nnacl_tap_offsets(s, &patch, steps, a_steps);
@@ -75,10 +89,10 @@ static void convolve_block(const Direct *job, size_t index, Span groups, Span co
           patch.data + g * channels,
           b,
           job->data.dest + channel,
-          a_rows,
+          a_rows + pixels.first,
           a_steps,
-          c_rows,
-          block->pixels,
+          c_rows + pixels.first,
+          pixels.count,
           steps.count,
           columns.count,
           epilogue_at(job->data.epilogue, channel, channel),
@@ -88,40 +102,67 @@ static void convolve_block(const Direct *job, size_t index, Span groups, Span co
       job->kernels->matmul->multiply(&product);
     }
   }
+  if (!job->moments.data || cuts_blocks(job)) return;
   const size_t together = columns.count == job->columns ? groups.count : 1;
-  for (size_t g = groups.first; job->moments.data && g < groups.first + groups.count;
-       g += together) {
-    take_moment_part(job->kernels, &job->moments, index, job->data.dest, block_pixels(s, block),
-                     (Span){g * job->columns + columns.first, together * columns.count});
+  for (size_t g = groups.first; g < groups.first + groups.count; g += together) {
+    take_block_moments(job, index, &block,
+                       (Span){g * job->columns + columns.first, together * columns.count});
   }
 }
 
 static void convolve_tasks(const void *context, size_t begin, size_t end, float *workspace) {
   const Direct *job = context;
+  for (size_t task = begin; task < end; task++)
+    convolve_part(job, nth_part(&job->split, task), workspace);
+}
+
+static void moment_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Direct *job = context;
   for (size_t task = begin; task < end; task++) {
-    size_t rest = task / job->column_pieces;
-    convolve_block(job, rest / job->group_pieces,
-                   nth_piece(job->sweep.groups, job->group_piece, rest % job->group_pieces),
-                   nth_piece(job->columns, job->column_piece, task % job->column_pieces),
-                   workspace);
+    const Part part = nth_part(&job->split, task);
+    const Block block = nnacl_nth_block(&job->sweep, &job->blocking, part.grid);
+    take_block_moments(job, part.grid, &block, part.rows);
   }
 }
 
-static void cut_into_tasks(Direct *job, size_t tasks) {
+static Work work_of(const Call *call, const Direct *job) {
   const Sweep *s = &job->sweep;
-  size_t pixels = size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS);
-  job->blocking =
-      nnacl_blocking(s, sweep_pixels(s) <= ONE_BLOCK_PIXELS ? ONE_BLOCK_PIXELS : pixels);
-  size_t splits = divide_up(tasks, job->blocking.blocks);
-  job->group_piece = divide_up(s->groups, splits);
-  job->group_pieces = divide_up(s->groups, job->group_piece);
-  size_t columns = divide_up(job->columns, divide_up(splits, job->group_pieces));
-  size_t widest = even_piece(job->columns, MOST_COLUMNS, job->kernels->panel);
-  job->column_piece =
-      size_min(widest, size_max(columns / job->kernels->panel, 1) * job->kernels->panel);
-  job->column_pieces = divide_up(job->columns, job->column_piece);
-  job->depth_piece = even_piece(job->depth, DEPTH_PIECE, 16);
-  job->depth_pieces = divide_up(job->depth, job->depth_piece);
+  const size_t pixels = job->blocking.pixels, panel = job->kernels->panel;
+  const double steps = (double)job->depth + 8, product = steps / 2 / (double)job->kernels->lanes;
+  const double copying = (double)nnacl_patch_floats(s, &job->blocking, s->source_c / s->groups) / 4;
+  Side columns = {job->columns, even_piece(job->columns, MOST_COLUMNS, panel), panel, 0};
+  const double column = steps * (job->blocking.blocks > 1 ? .125 : .5), pixel = 4 + steps / 16;
+  const double start = 300 + 2 * (double)pixels;
+  if (s->groups > 1) {
+    const Side groups = {s->groups, s->groups, 1, copying + (double)pixels * pixel};
+    return (Work){job->blocking.blocks, groups, columns, (double)pixels * product + column, start};
+  }
+  // A block that is cut needs another job for its moments.
+  const bool is_ample = job->blocking.blocks * divide_up(job->columns, panel) >= call_threads(call);
+  columns.cycles = column;
+  return (Work){job->blocking.blocks,
+                {pixels, pixels, is_ample ? pixels : PIXEL_MULTIPLE, pixel},
+                columns,
+                product,
+                start + copying};
+}
+
+static void pack_all_weights(Call *call, Direct *job, Side columns) {
+  const size_t groups = job->sweep.groups;
+  job->packed = nnacl_scratch(
+      call, size_mul3(groups, job->depth, round_up(job->columns, call->kernels->lanes)));
+  columns.cycles = (double)job->depth_piece / 2;
+  job->split = split_side(call, groups * job->depth_pieces, columns, 4 * (double)job->depth_piece);
+  nnacl_parallel(call, split_job(pack_tasks, job, &job->split, 0));
+}
+
+static void finish_moments(Call *call, Direct *job) {
+  if (cuts_blocks(job)) {
+    const Side channels = {job->columns, job->columns, 16, (double)job->blocking.pixels / 3};
+    job->split = split_side(call, job->blocking.blocks, channels, 300);
+    nnacl_parallel(call, split_job(moment_tasks, job, &job->split, 0));
+  }
+  nnacl_merge_moments(call, job->moments, job->data.moments);
 }
 
 void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
@@ -130,27 +171,23 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
                 .data = data,
                 .depth = sweep_depth(s),
                 .columns = s->dest_c / s->groups};
-  cut_into_tasks(&job, wanted_tasks(call));
+  size_t pixels = size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS);
+  job.blocking = nnacl_blocking(s, sweep_pixels(s) <= ONE_BLOCK_PIXELS ? ONE_BLOCK_PIXELS : pixels);
+  job.depth_piece = even_piece(job.depth, DEPTH_PIECE, 16);
+  job.depth_pieces = divide_up(job.depth, job.depth_piece);
   if (data.moments) job.moments = nnacl_moment_parts(call, job.blocking.blocks, s->dest_c);
-  size_t piece_floats = job.depth_piece * job.column_piece, workspace = 0;
+  const Work work = work_of(call, &job);
+  size_t workspace = 0;
   if (job.blocking.blocks > 1) {
-    job.packed = nnacl_scratch(
-        call, size_mul3(s->groups, job.depth, round_up(job.columns, call->kernels->lanes)));
-    nnacl_parallel(call, (Job){pack_tasks, &job, s->groups * job.depth_pieces * job.column_pieces,
-                               piece_floats / 2, 0});
+    pack_all_weights(call, &job, work.columns);
   } else {
-    job.weights_at = workspace_floats(&workspace, piece_floats);
+    job.weights_at = workspace_floats(&workspace, job.depth_piece * work.columns.most);
   }
-  job.patch_at = workspace_floats(
-      &workspace,
-      nnacl_patch_floats(s, &job.blocking, job.group_piece * (s->source_c / s->groups)));
+  job.patch_at = workspace_floats(&workspace, nnacl_patch_floats(s, &job.blocking, s->source_c));
   job.a_rows_at = workspace_table(&workspace, job.blocking.pixels);
   job.c_rows_at = workspace_table(&workspace, job.blocking.pixels);
   job.a_steps_at = workspace_table(&workspace, job.depth_piece);
-  size_t cycles =
-      size_mul4(job.blocking.pixels + 4, job.depth + 8, job.column_piece, job.group_piece) / 16;
-  nnacl_parallel(
-      call, (Job){convolve_tasks, &job, job.blocking.blocks * job.group_pieces * job.column_pieces,
-                  cycles, workspace});
-  if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
+  job.split = nnacl_split(call, work);
+  nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
+  if (data.moments) finish_moments(call, &job);
 }

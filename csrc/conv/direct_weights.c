@@ -1,5 +1,6 @@
 // The direct weight gradient: the forward product with its two offset tables exchanged. Taps and
 // input channels are the rows, and pixels the depth.
+#include "base/split.h"
 #include "conv/patch.h"
 
 enum {
@@ -9,9 +10,7 @@ enum {
   CHUNK_PIXELS = 256,   // at least, or adding the chunks would cost too much
   TILE_FLOATS = 65536,  // of dw, which stays in the second-level cache while the pixels go by
   MOST_COLUMNS = 256,
-  FEWEST_COLUMNS = 64,
-  FEWEST_ROWS = 96,
-  ROW_MULTIPLE = 24,
+  ROW_MULTIPLE = 12,
 };
 
 typedef struct {
@@ -20,8 +19,8 @@ typedef struct {
   WeightsGradData data;
   Blocking blocking;
   size_t rows, columns;  // of one group
-  size_t row_piece, column_piece, group_piece;
-  size_t row_pieces, column_pieces, group_pieces, chunks;
+  size_t group_piece, group_pieces, chunks;
+  Split split;
   size_t patch_at, packed_at, a_rows_at, c_rows_at, a_steps_at;
 } DirectWeights;
 
@@ -47,7 +46,7 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
     if (i + 1 < blocks.count && job->group_pieces == 1) {
       if (2 * rows.count > channels)
         next_x = nnacl_upcoming_source(s, &job->blocking, blocks.first + i + 1, job->data.x);
-      if (job->column_pieces == 1)
+      if (job->split.columns.pieces == 1)
         next_dy = nnacl_upcoming_dest(s, &job->blocking, blocks.first + i + 1, job->data.dy);
     }
     for (size_t g = 0; g < groups.count; g++) {
@@ -74,37 +73,38 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
 static void sum_tasks(const void *context, size_t begin, size_t end, float *workspace) {
   const DirectWeights *job = context;
   for (size_t task = begin; task < end; task++) {
-    size_t row = task / job->column_pieces, group = row / job->row_pieces;
-    sum_tile(job, group / job->group_pieces,
-             nth_piece(job->sweep.groups, job->group_piece, group % job->group_pieces),
-             nth_piece(job->rows, job->row_piece, row % job->row_pieces),
-             nth_piece(job->columns, job->column_piece, task % job->column_pieces), workspace);
+    const Part part = nth_part(&job->split, task);
+    sum_tile(job, part.grid / job->group_pieces,
+             nth_piece(job->sweep.groups, job->group_piece, part.grid % job->group_pieces),
+             part.rows, part.columns, workspace);
   }
 }
 
-static void cut_into_tasks(DirectWeights *job, size_t tasks) {
+// The chunks settle the order of the sums, so they look at nothing but the shapes.
+static Work cut_into_chunks(const Call *call, DirectWeights *job) {
   const Sweep *s = &job->sweep;
+  const size_t panel = job->kernels->panel;
   job->blocking = nnacl_blocking(
       s, size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS));
-  job->column_piece = even_piece(job->columns, MOST_COLUMNS, job->kernels->panel);
-  job->column_pieces = divide_up(job->columns, job->column_piece);
+  const size_t columns = even_piece(job->columns, MOST_COLUMNS, panel);
+  const size_t rows = even_piece(job->rows, TILE_FLOATS / columns, ROW_MULTIPLE);
   job->group_piece = even_piece(s->groups, divide_up(TILE_FLOATS, job->rows * job->columns), 1);
+  const size_t tiles = divide_up(s->groups, job->group_piece) * divide_up(job->columns, columns) *
+                       divide_up(job->rows, rows);
+  job->chunks = nnacl_pixel_chunks(tiles, job->blocking.blocks, sweep_pixels(s) / CHUNK_PIXELS);
+  // Groups share nothing, so threads take those first.
+  job->group_piece =
+      size_min(job->group_piece, divide_up(s->groups, divide_up(call_threads(call), job->chunks)));
   job->group_pieces = divide_up(s->groups, job->group_piece);
-  size_t tiles = job->group_pieces * job->column_pieces;
-  size_t row_pieces = divide_up(job->rows, TILE_FLOATS / job->column_piece);
-  job->chunks = nnacl_pixel_chunks(tiles * row_pieces,
-                                   size_min(job->blocking.blocks, sweep_pixels(s) / CHUNK_PIXELS));
-  // Each piece of the rows packs dy again, so more tasks come from the columns first.
-  size_t splits = divide_up(tasks, tiles * row_pieces * job->chunks);
-  job->column_piece =
-      size_min(job->column_piece,
-               round_up(size_max(job->column_piece / splits, FEWEST_COLUMNS), job->kernels->panel));
-  job->column_pieces = divide_up(job->columns, job->column_piece);
-  tiles = job->group_pieces * job->column_pieces;
-  row_pieces = size_clamp(divide_up(tasks, tiles * job->chunks), row_pieces,
-                          divide_up(job->rows, FEWEST_ROWS));
-  job->row_piece = size_min(job->rows, round_up(divide_up(job->rows, row_pieces), ROW_MULTIPLE));
-  job->row_pieces = divide_up(job->rows, job->row_piece);
+
+  const double pixels = (double)(job->group_piece * (sweep_pixels(s) / job->chunks + 8));
+  const double blocks = (double)job->blocking.blocks / (double)job->chunks;
+  const size_t copied = nnacl_patch_floats(s, &job->blocking, s->source_c / job->group_pieces);
+  return (Work){job->chunks * job->group_pieces,
+                {job->rows, rows, ROW_MULTIPLE, pixels / 8},
+                {job->columns, columns, panel, pixels / 3},
+                pixels / 2 / (double)job->kernels->lanes,
+                300 + 4 * pixels + blocks * (double)copied / 4};
 }
 
 void nnacl_direct_grad_weights(Call *call, const Sweep *s, WeightsGradData data) {
@@ -113,21 +113,17 @@ void nnacl_direct_grad_weights(Call *call, const Sweep *s, WeightsGradData data)
                        .data = data,
                        .rows = sweep_depth(s),
                        .columns = s->dest_c / s->groups};
-  cut_into_tasks(&job, wanted_tasks(call));
+  const Work work = cut_into_chunks(call, &job);
+  job.split = nnacl_split(call, work);
   job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
   size_t workspace = 0;
   job.patch_at = workspace_floats(
       &workspace,
       nnacl_patch_floats(s, &job.blocking, job.group_piece * (s->source_c / s->groups)));
-  job.packed_at = workspace_floats(&workspace, job.blocking.pixels * job.column_piece);
-  job.a_rows_at = workspace_table(&workspace, job.row_piece);
-  job.c_rows_at = workspace_table(&workspace, job.row_piece);
+  job.packed_at = workspace_floats(&workspace, job.blocking.pixels * work.columns.most);
+  job.a_rows_at = workspace_table(&workspace, work.rows.most);
+  job.c_rows_at = workspace_table(&workspace, work.rows.most);
   job.a_steps_at = workspace_table(&workspace, job.blocking.pixels);
-  size_t cycles = size_mul4(sweep_pixels(s) / job.chunks + 8, job.row_piece + 4, job.column_piece,
-                            job.group_piece) /
-                  16;
-  nnacl_parallel(call, (Job){sum_tasks, &job,
-                             job.chunks * job.group_pieces * job.row_pieces * job.column_pieces,
-                             cycles, workspace});
+  nnacl_parallel(call, split_job(sum_tasks, &job, &job.split, workspace));
   nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw);
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "copy/kernels.h"
+
 enum { TILE_ROWS_MULTIPLE = 24 };  // of every tile height
 
 Blocking nnacl_blocking(const Sweep *s, size_t wanted) {
@@ -44,26 +46,24 @@ size_t nnacl_patch_floats(const Sweep *s, const Blocking *b, size_t channels) {
   return size_mul4(b->images, axis_reach(&s->h, b->rows), axis_reach(&s->w, b->columns), channels);
 }
 
-static Affine affine_from(const Affine *all, size_t c) {
-  return (Affine){all->mean + c, all->scale + c, all->shift + c, all->clamp};
-}
-
 static void copy_pixels(const Kernels *kernels, const Sweep *s, const float *source, size_t at,
                         size_t pixels, Span channels, float *copy) {
   const NormGrad *grad = s->source_norm_grad;
-  const size_t together = channels.count == s->source_c ? pixels : 1, c = channels.first;
-  for (size_t i = 0; i < pixels;
-       i += together, at += together * s->source_c, copy += together * channels.count) {
-    if (s->source_norm) {
-      Affine part = affine_from(s->source_norm, c);
-      kernels->norm->normalize(&part, source + at, NULL, copy, together, channels.count);
-    } else if (grad) {
-      NormGrad part = {affine_from(&grad->affine, c), grad->slope + c, grad->offset + c,
-                       grad->x + at};
-      kernels->norm->normalize_grad(&part, source + at, copy, together, channels.count);
-    } else {
-      memcpy(copy, source + at, together * channels.count * sizeof(float));
-    }
+  const Extent extent = {pixels, channels.count, s->source_c};
+  const size_t c = channels.first;
+  if (s->source_norm) {
+    const Affine part = affine_from(s->source_norm, c);
+    kernels->norm->normalize(&part, source + at, NULL, copy, extent);
+  } else if (grad) {
+    const NormGrad part = {affine_from(&grad->affine, c), grad->slope + c, grad->offset + c,
+                           grad->x + at};
+    kernels->norm->normalize_grad(&part, source + at, copy, extent);
+  } else if (channels.count == s->source_c) {
+    memcpy(copy, source + at, pixels * channels.count * sizeof(float));
+  } else {
+    const ptrdiff_t count = (ptrdiff_t)channels.count;
+    kernels->copy->copy(&(MatrixCopy){source + at, copy, (ptrdiff_t)pixels, count,
+                                      (ptrdiff_t)s->source_c, 1, count, 1});
   }
 }
 

@@ -1,7 +1,6 @@
 // A 1x1 convolution's whole backward pass, in one trip over its pixels. Each block of x and dy
 // serves both products from the cache, and the next is fetched while they run.
-#include <string.h>
-
+#include "conv/blockwise.h"
 #include "conv/patch.h"
 
 enum {
@@ -14,96 +13,110 @@ enum {
 typedef struct {
   const Kernels *kernels;
   Sweep forward, backward;
-  BackwardData data;
   Blocking blocking;
-  size_t chunks;
+  const float *weights;
   float *packed_weights;
-  size_t x_at, dy_at, packed_at, x_rows_at, dy_rows_at, steps_at;
+  size_t x_at, dy_at, packed_at, steps_at, a_rows_at, c_rows_at;
 } PointwiseBackward;
 
-static void run_block(const PointwiseBackward *job, size_t index, BackwardData data,
-                      float *workspace) {
-  const Kernels *kernels = job->kernels;
-  const Sweep *s = &job->forward, *back = &job->backward;
-  const Blocking *blocking = &job->blocking;
-  const Block block = nnacl_nth_block(s, blocking, index);
-  const size_t in = s->source_c, out = s->dest_c, at = block.columns.first * in;
-  const size_t *x_rows = (size_t *)(workspace + job->x_rows_at),
-               *dy_rows = (size_t *)(workspace + job->dy_rows_at),
-               *steps = (size_t *)(workspace + job->steps_at);
-  float *packed = workspace + job->packed_at;
-  Patch x = nnacl_patch(kernels, s, &block, data.x, (Span){0, in}, workspace + job->x_at);
-  Patch dy = nnacl_patch(kernels, back, &block, data.dy, (Span){0, out}, workspace + job->dy_at);
-  kernels->matmul->pack(&(Packing){dy.data, packed, out, 0, block.pixels, block.pixels, out});
-  kernels->matmul->multiply(&(Product){x.data,
-                                       packed,
-                                       data.dw,
-                                       steps,
-                                       x_rows,
-                                       dy_rows,
-                                       in,
-                                       block.pixels,
-                                       out,
-                                       {NULL, data.dw, NO_CLAMP},
-                                       {nnacl_upcoming_dest(back, blocking, index, data.dx),
-                                        nnacl_upcoming_dest(s, blocking, index + 1, data.dy)}});
-  Upcoming norm_input = {0};
-  if (data.dy_norm) norm_input = nnacl_upcoming_dest(s, blocking, index + 1, data.dy_norm->x);
-  kernels->matmul->multiply(
-      &(Product){dy.data,
-                 job->packed_weights,
-                 data.dx + at,
-                 dy_rows,
-                 steps,
-                 x_rows,
-                 block.pixels,
-                 out,
-                 in,
-                 epilogue_at((Epilogue){NULL, data.addend, NO_CLAMP}, 0, at),
-                 {nnacl_upcoming_dest(back, blocking, index + 1, data.x), norm_input}});
-  if (data.norm_sums) {
-    kernels->norm->mask_and_sum(s->source_norm, data.x + at, data.dx + at, block.pixels, in,
-                                data.norm_sums);
-  }
+static const size_t *table(float *workspace, size_t at, size_t stride, size_t count) {
+  strided_offsets(0, stride, count, (size_t *)(workspace + at));
+  return (size_t *)(workspace + at);
 }
 
-static void run_chunks(const void *context, size_t begin, size_t end, float *workspace) {
+static void add_to_dw(const PointwiseBackward *job, const BackwardTask *task, const Block *block,
+                      Patch dy, Product product, float *workspace) {
+  const Sweep *s = &job->forward;
+  const Patch x = nnacl_patch(job->kernels, s, block, task->data.x, task->x, workspace + job->x_at);
+  float *packed = workspace + job->packed_at;
+  job->kernels->matmul->pack(
+      &(Packing){dy.data, packed, dy.pixel, 0, block->pixels, block->pixels, task->dy.count});
+  product.rows = task->x.count, product.depth = block->pixels, product.columns = task->dy.count;
+  product.a = x.data, product.b = packed;
+  product.c = task->data.dw + task->x.first * s->dest_c + task->dy.first;
+  product.a_rows = table(workspace, job->a_rows_at, 1, product.rows);
+  product.a_steps = table(workspace, job->steps_at, x.pixel, product.depth);
+  product.c_rows = table(workspace, job->c_rows_at, s->dest_c, product.rows);
+  product.epilogue = (Epilogue){NULL, task->adds ? product.c : NULL, NO_CLAMP};
+  job->kernels->matmul->multiply(&product);
+}
+
+static void store_dx(const PointwiseBackward *job, const BackwardTask *task, const Block *block,
+                     Patch dy, Product product, float *workspace) {
+  const Sweep *s = &job->forward;
+  const size_t at = block->columns.first * s->source_c + task->x.first;
+  product.rows = block->pixels, product.depth = s->dest_c, product.columns = task->x.count;
+  product.a = dy.data, product.b = job->packed_weights + task->x.first * s->dest_c;
+  product.c = task->data.dx + at;
+  product.a_rows = table(workspace, job->a_rows_at, dy.pixel, product.rows);
+  product.a_steps = table(workspace, job->steps_at, 1, product.depth);
+  product.c_rows = table(workspace, job->c_rows_at, s->source_c, product.rows);
+  product.epilogue = epilogue_at((Epilogue){NULL, task->data.addend, NO_CLAMP}, 0, at);
+  job->kernels->matmul->multiply(&product);
+  nnacl_take_norm_sums(job->kernels, s, task, block->columns);
+}
+
+static void run_block(const void *context, const BackwardTask *task, size_t index,
+                      float *workspace) {
   const PointwiseBackward *job = context;
-  const size_t in = job->forward.source_c, out = job->forward.dest_c, pixels = job->blocking.pixels;
-  strided_offsets(0, in, pixels, (size_t *)(workspace + job->x_rows_at));
-  strided_offsets(0, out, size_max(pixels, in), (size_t *)(workspace + job->dy_rows_at));
-  strided_offsets(0, 1, size_max(in, out), (size_t *)(workspace + job->steps_at));
-  for (size_t chunk = begin; chunk < end; chunk++) {
-    BackwardData data = nnacl_backward_chunk(&job->forward, job->data, chunk);
-    memset(data.dw, 0, weights_length(&job->forward) * sizeof(float));
-    Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
-    for (size_t i = 0; i < blocks.count; i++) run_block(job, blocks.first + i, data, workspace);
+  const Sweep *s = &job->forward, *back = &job->backward;
+  const BackwardData *data = &task->data;
+  const Blocking *blocking = &job->blocking;
+  const Block block = nnacl_nth_block(s, blocking, index);
+  const Patch dy =
+      nnacl_patch(job->kernels, back, &block, data->dy, task->dy, workspace + job->dy_at);
+  Product for_dw = {0}, for_dx = {0};
+  if (data->dx && data->dw && task->x.count == s->source_c) {
+    for_dw.upcoming[0] = nnacl_upcoming_dest(back, blocking, index, data->dx);
+    for_dw.upcoming[1] = nnacl_upcoming_dest(s, blocking, index + 1, data->dy);
+    for_dx.upcoming[0] = nnacl_upcoming_dest(back, blocking, index + 1, data->x);
+    if (data->dy_norm)
+      for_dx.upcoming[1] = nnacl_upcoming_dest(s, blocking, index + 1, data->dy_norm->x);
   }
+  if (data->dw) add_to_dw(job, task, &block, dy, for_dw, workspace);
+  if (data->dx) store_dx(job, task, &block, dy, for_dx, workspace);
+}
+
+static void pack_panels(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const PointwiseBackward *job = context;
+  const size_t panel = job->kernels->panel, out = job->forward.dest_c;
+  const Span columns =
+      span_below((Span){begin * panel, (end - begin) * panel}, job->forward.source_c);
+  nnacl_pack_weights(job->kernels, &job->backward, job->weights, 0, (Span){0, out}, columns,
+                     job->packed_weights + columns.first * out);
 }
 
 void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
-  const size_t in = s->source_c, out = s->dest_c;
-  PointwiseBackward job = {
-      .kernels = call->kernels, .forward = *s, .backward = sweep_phase(s, 0, 0)};
+  const size_t in = s->source_c, out = s->dest_c, panel = call->kernels->panel;
+  PointwiseBackward job = {.kernels = call->kernels,
+                           .forward = *s,
+                           .backward = sweep_phase(s, 0, 0),
+                           .weights = data.weights};
   job.backward.source_norm_grad = data.dy_norm;
   job.blocking =
       nnacl_blocking(s, size_clamp(BLOCK_FLOATS / (in + out), FEWEST_PIXELS, MOST_PIXELS));
-  job.chunks = nnacl_pixel_chunks(1, size_min(job.blocking.blocks, sweep_pixels(s) / CHUNK_PIXELS));
-  job.data = nnacl_backward_chunks(call, s, job.chunks, data);
   job.packed_weights = nnacl_scratch(call, size_mul(out, round_up(in, call->kernels->lanes)));
-  if (running(call)) {
-    nnacl_pack_weights(call->kernels, &job.backward, data.weights, 0, (Span){0, out}, (Span){0, in},
-                       job.packed_weights);
-  }
-  size_t pixels = job.blocking.pixels, workspace = 0;
+  nnacl_parallel(call, (Job){pack_panels, &job, divide_up(in, panel), panel * out / 2, 0});
+  const size_t pixels = job.blocking.pixels, blocks = job.blocking.blocks;
+  const size_t longest = size_max(pixels, size_max(in, out));
+  size_t workspace = 0;
   job.x_at = workspace_floats(&workspace, nnacl_patch_floats(s, &job.blocking, in));
   job.dy_at = workspace_floats(&workspace, nnacl_patch_floats(&job.backward, &job.blocking, out));
   job.packed_at =
       workspace_floats(&workspace, size_mul(pixels, round_up(out, call->kernels->lanes)));
-  job.x_rows_at = workspace_table(&workspace, pixels);
-  job.dy_rows_at = workspace_table(&workspace, size_max(pixels, in));
-  job.steps_at = workspace_table(&workspace, size_max(in, out));
-  size_t cycles = size_mul3(sweep_pixels(s) / job.chunks, in + 8, out + 8) / 8;
-  nnacl_parallel(call, (Job){run_chunks, &job, job.chunks, cycles, workspace});
-  nnacl_add_backward_chunks(call, s, job.chunks, job.data, data);
+  job.a_rows_at = workspace_table(&workspace, longest);
+  job.c_rows_at = workspace_table(&workspace, longest);
+  job.steps_at = workspace_table(&workspace, longest);
+  const double reading = (double)pixels / 2;
+  const Blockwise pass = {.run_block = run_block,
+                          .context = &job,
+                          .groups = 1,
+                          .blocks = blocks,
+                          .chunks = nnacl_pixel_chunks(1, blocks, sweep_pixels(s) / CHUNK_PIXELS),
+                          .workspace = workspace,
+                          .x = {in, in, panel, reading},
+                          .dy = {out, out, panel, reading},
+                          .product_cycles = reading / (double)call->kernels->lanes,
+                          .dx_cycles = reading};
+  nnacl_blockwise_backward(call, s, &pass, data);
 }

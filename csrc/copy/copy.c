@@ -56,6 +56,11 @@ void nnacl_copy(Call *call, const float *source, float *destination, size_t leng
   }
 }
 
+void nnacl_copy_now(const float *source, float *destination, size_t length) {
+  Call call = nnacl_running_call(NULL, 0);
+  nnacl_copy(&call, source, destination, length);
+}
+
 typedef struct {
   const Copy *copy;
   Rectangle tile;

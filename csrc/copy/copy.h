@@ -7,3 +7,6 @@ void nnacl_copy(Call *call, const float *source, float *destination, size_t leng
 
 // Fills with the bits of one float or integer.
 void nnacl_repeat(Call *call, const float *word, float *destination, size_t length);
+
+// Outside any program.
+void nnacl_copy_now(const float *source, float *destination, size_t length);

@@ -1,6 +1,7 @@
 // A depthwise convolution's whole backward pass, in one trip over its input.
 #include <string.h>
 
+#include "conv/blockwise.h"
 #include "conv/patch.h"
 #include "depthwise/kernels.h"
 
@@ -13,9 +14,8 @@ enum {
 typedef struct {
   const Kernels *kernels;
   Sweep forward, hull;
-  BackwardData data;
   Blocking blocking;
-  size_t chunks, patch_at, x_offsets_at, dy_offsets_at;
+  size_t patch_at, x_offsets_at, dy_offsets_at;
 } DepthwiseBackwardJob;
 
 // The window over dy that holds the windows of all the stride phases.
@@ -32,20 +32,15 @@ static Axis hull_of_phases(const Axis *forward) {
   return hull;
 }
 
-static Span within(Span positions, size_t count) {
-  return (Span){positions.first,
-                size_min(positions.count, count - size_min(count, positions.first))};
-}
-
 // Large kernels go a few taps at a time, each adding to the dx of those before.
 static void run_taps(const DepthwiseBackwardJob *job, const Sweep *phase, DepthwiseBackward all) {
   for (size_t r = 0; r < phase->h.taps; r += DEPTHWISE_TAPS) {
     for (size_t c = 0; c < phase->w.taps; c += DEPTHWISE_TAPS) {
       DepthwiseBackward some = all;
-      size_t tap = sweep_weight_tap(phase, r, c) * all.channels;
+      size_t tap = sweep_weight_tap(phase, r, c) * phase->dest_c;
       some.taps_h = size_min(DEPTHWISE_TAPS, phase->h.taps - r);
       some.taps_w = size_min(DEPTHWISE_TAPS, phase->w.taps - c);
-      some.dy += r * all.dy_row + c * all.channels;
+      some.dy += r * all.dy_row + c * all.dy_pixel;
       some.w += tap, some.dw += tap;
       if (r + c > 0) some.addend = all.dx, some.ahead_step = 0;
       if (r + some.taps_h < phase->h.taps || c + some.taps_w < phase->w.taps) some.norm_sums = NULL;
@@ -55,9 +50,9 @@ static void run_taps(const DepthwiseBackwardJob *job, const Sweep *phase, Depthw
 }
 
 static void run_phase(const DepthwiseBackwardJob *job, const Sweep *phase, Block block,
-                      const Patch *dy, BackwardData data, size_t *ahead, float *workspace) {
-  block.rows = within(block.rows, phase->h.count);
-  block.columns = within(block.columns, phase->w.count);
+                      const Patch *dy, const BackwardTask *task, size_t *ahead, float *workspace) {
+  block.rows = span_below(block.rows, phase->h.count);
+  block.columns = span_below(block.columns, phase->w.count);
   block.pixels = block.images.count * block.rows.count * block.columns.count;
   if (block.pixels == 0) return;
   size_t *x_offsets = (size_t *)(workspace + job->x_offsets_at),
@@ -65,21 +60,27 @@ static void run_phase(const DepthwiseBackwardJob *job, const Sweep *phase, Block
   nnacl_dest_offsets(phase, &block, x_offsets);
   nnacl_window_offsets(phase, &block, dy, dy_offsets);
   const size_t channels = phase->dest_c, piece = even_piece(block.pixels, PIECE_PIXELS, 1);
+  const BackwardData *data = &task->data;
+  const size_t c = task->x.first;
+  const Affine norm =
+      job->forward.source_norm ? affine_from(job->forward.source_norm, c) : (Affine){0};
   DepthwiseBackward run = {
-      .x = data.x,
+      .x = data->x + c,
       .dy = dy->data + (size_t)(phase->h.origin - job->hull.h.origin) * dy->row +
-            (size_t)(phase->w.origin - job->hull.w.origin) * channels,
-      .w = data.weights,
-      .addend = data.addend,
-      .dx = data.dx,
-      .dw = data.dw,
-      .norm_sums = data.norm_sums,
-      .norm = job->forward.source_norm,
-      .channels = channels,
+            (size_t)(phase->w.origin - job->hull.w.origin) * dy->pixel,
+      .w = data->weights + c,
+      .addend = data->addend ? data->addend + c : NULL,
+      .dx = data->dx + c,
+      .dw = data->dw + c,
+      .norm_sums = data->norm_sums ? data->norm_sums + c : NULL,
+      .norm = job->forward.source_norm ? &norm : NULL,
+      .channels = task->x.count,
       .dy_row = dy->row,
+      .dy_pixel = dy->pixel,
+      .sums_apart = channels,
       .w_tap_h = (ptrdiff_t)((size_t)phase->h.weight_step * phase->kernel_w * channels),
       .w_tap_w = (ptrdiff_t)((size_t)phase->w.weight_step * channels),
-      .ahead_step = job->kernels->lanes};
+      .ahead_step = task->x.count == channels ? job->kernels->lanes : 0};
   for (size_t first = 0; first < block.pixels; first += piece) {
     run.x_offsets = x_offsets + first, run.dy_offsets = dy_offsets + first;
     run.pixels = size_min(piece, block.pixels - first);
@@ -98,28 +99,21 @@ static size_t first_upcoming(const Sweep *s, const Block *block) {
   return (row * s->w.source + block->columns.first * s->w.stride + distance) * s->source_c;
 }
 
-static void run_block(const DepthwiseBackwardJob *job, size_t index, BackwardData data,
+static void run_block(const void *context, const BackwardTask *task, size_t index,
                       float *workspace) {
+  const DepthwiseBackwardJob *job = context;
   const Sweep *s = &job->forward;
+  for (size_t tap = 0; !task->adds && tap < sweep_depth(s); tap++)
+    memset(task->data.dw + tap * s->dest_c + task->x.first, 0, task->x.count * sizeof(float));
   const Block block = nnacl_nth_block(&job->hull, &job->blocking, index);
-  const Patch dy = nnacl_patch(job->kernels, &job->hull, &block, data.dy, (Span){0, s->dest_c},
+  const Patch dy = nnacl_patch(job->kernels, &job->hull, &block, task->data.dy, task->x,
                                workspace + job->patch_at);
   size_t ahead = first_upcoming(s, &block);
   for (size_t r = 0; r < s->h.stride; r++) {
     for (size_t c = 0; c < s->w.stride; c++) {
       Sweep phase = sweep_phase(s, r, c);
-      run_phase(job, &phase, block, &dy, data, &ahead, workspace);
+      run_phase(job, &phase, block, &dy, task, &ahead, workspace);
     }
-  }
-}
-
-static void run_chunks(const void *context, size_t begin, size_t end, float *workspace) {
-  const DepthwiseBackwardJob *job = context;
-  for (size_t chunk = begin; chunk < end; chunk++) {
-    BackwardData data = nnacl_backward_chunk(&job->forward, job->data, chunk);
-    memset(data.dw, 0, weights_length(&job->forward) * sizeof(float));
-    Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
-    for (size_t i = 0; i < blocks.count; i++) run_block(job, blocks.first + i, data, workspace);
   }
 }
 
@@ -131,13 +125,21 @@ void nnacl_depthwise_backward(Call *call, const Sweep *s, BackwardData data) {
   job.hull.source_norm_grad = data.dy_norm;
   size_t pixels = BLOCK_FLOATS / size_mul3(s->dest_c, s->h.stride, s->w.stride), workspace = 0;
   job.blocking = nnacl_blocking(&job.hull, size_max(pixels, FEWEST_PIXELS));
-  job.chunks = nnacl_pixel_chunks(1, job.blocking.blocks);
-  job.data = nnacl_backward_chunks(call, s, job.chunks, data);
   job.patch_at =
       workspace_floats(&workspace, nnacl_patch_floats(&job.hull, &job.blocking, s->dest_c));
   job.x_offsets_at = workspace_table(&workspace, job.blocking.pixels);
   job.dy_offsets_at = workspace_table(&workspace, job.blocking.pixels);
-  size_t cycles = size_mul3(sweep_pixels(s) / job.chunks, sweep_depth(s), s->dest_c) / 4;
-  nnacl_parallel(call, (Job){run_chunks, &job, job.chunks, cycles, workspace});
-  nnacl_add_backward_chunks(call, s, job.chunks, job.data, data);
+  const size_t blocks = job.blocking.blocks;
+  const double cycles =
+      (double)job.blocking.pixels * (double)(sweep_depth(s) + 4 * s->h.stride * s->w.stride) / 4;
+  // dy's channels go with x's. Cutting them costs about as much as a cache line more of each pixel.
+  const Blockwise pass = {.run_block = run_block,
+                          .context = &job,
+                          .groups = 1,
+                          .blocks = blocks,
+                          .chunks = nnacl_pixel_chunks(1, blocks, blocks),
+                          .workspace = workspace,
+                          .x = {s->dest_c, s->dest_c, NARROWEST_CHANNELS, cycles},
+                          .dy = {1, 1, 1, NARROWEST_CHANNELS * cycles}};
+  nnacl_blockwise_backward(call, s, &pass, data);
 }

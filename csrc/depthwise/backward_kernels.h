@@ -41,7 +41,7 @@ INLINE void depthwise_backward_strip(const bool normed, const size_t taps_h, con
     EACH_WEIGHT({
       if (r > 0 && s == 0) dy += p->dy_row;
       if (s == 0) PIN_POINTER(dy);
-      vec gradient = vec_load_n(dy + s * p->channels, n);
+      vec gradient = vec_load_n(dy + s * p->dy_pixel, n);
       PIN_VECTOR(gradient);
       dw[r][s] = vec_fma(gradient, x, dw[r][s]);
       rows[r] = s ? vec_fma(gradient, weights[r][s], rows[r]) : gradient * weights[r][s];
@@ -59,7 +59,7 @@ INLINE void depthwise_backward_strip(const bool normed, const size_t taps_h, con
   if (!normed || !p->norm_sums) return;
   float *sums = p->norm_sums + c;
   vec_store_n(sums, vec_load_n(sums, n) + total, n);
-  vec_store_n(sums + p->channels, vec_load_n(sums + p->channels, n) + moment, n);
+  vec_store_n(sums + p->sums_apart, vec_load_n(sums + p->sums_apart, n) + moment, n);
 }
 
 #define DEFINE_BACKWARD(H, W)                                                         \

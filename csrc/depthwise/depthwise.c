@@ -2,6 +2,7 @@
 // the output's.
 #include <string.h>
 
+#include "base/split.h"
 #include "conv/patch.h"
 #include "copy/copy.h"
 #include "depthwise/kernels.h"
@@ -35,14 +36,14 @@ static Patch whole_source(size_t height, size_t width, size_t channels, const fl
 
 // One block as a sweep of its own. Moves `source` to the block's first image or, if there is a
 // norm, to a normalised copy. Returns the offset of the first image's results.
-static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Patch *source,
-                              float *copy) {
+static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Span channels,
+                              Patch *source, float *copy) {
   if (s->source_norm) {
-    *source = nnacl_patch(kernels, s, &block, source->data, (Span){0, s->source_c}, copy);
+    *source = nnacl_patch(kernels, s, &block, source->data, channels, copy);
   } else {
-    source->data += block.images.first * source->image;
+    source->data += block.images.first * source->image + channels.first;
   }
-  size_t offset = sweep_dest_offset(s, block.images.first, 0, 0);
+  size_t offset = sweep_dest_offset(s, block.images.first, 0, 0) + channels.first;
   s->batch = block.images.count;
   narrow_axis(&s->h, block.rows, s->source_norm);
   narrow_axis(&s->w, block.columns, s->source_norm);
@@ -56,18 +57,28 @@ typedef struct {
   Blocking blocking;
   Patch source;
   MomentParts moments;
+  Split split;
+  size_t channels;  // of a task
 } Depthwise;
+
+// The arrays then start at the task's first channel. `offset` is that of its results.
+static void narrow_to_channels(Depthwise *job, Span channels, size_t offset) {
+  job->channels = channels.count;
+  job->data.weights += channels.first;
+  job->data.dest += offset;
+  job->data.epilogue = epilogue_at(job->data.epilogue, channels.first, offset);
+}
 
 static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t row,
                       Span columns) {
-  size_t channels = s->dest_c, source_row = job->source.row;
+  size_t channels = s->dest_c, source_row = job->source.row, source_pixel = job->source.pixel;
   size_t end = size_min(columns.first + columns.count, s->w.count);
   AxisRun down = axis_run(&s->h, row);
-  DepthwiseRun run = {.channels = channels,
+  DepthwiseRun run = {.channels = job->channels,
                       .taps_h = down.taps.count,
-                      .x_pixel = s->w.stride * channels,
+                      .x_pixel = s->w.stride * source_pixel,
                       .x_tap_h = s->h.spacing * source_row,
-                      .x_tap_w = s->w.spacing * channels,
+                      .x_tap_w = s->w.spacing * source_pixel,
                       .y_pixel = s->w.dest_step * channels,
                       .w_tap_h = (ptrdiff_t)((size_t)s->h.weight_step * s->kernel_w * channels),
                       .w_tap_w = (ptrdiff_t)((size_t)s->w.weight_step * channels)};
@@ -77,7 +88,7 @@ static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t
     run.pixels = size_min(across.positions, end - column);
     run.taps_w = across.taps.count;
     run.x = job->source.data + image * job->source.image + down.source_first * source_row +
-            across.source_first * channels;
+            across.source_first * source_pixel;
     run.w = job->data.weights + sweep_weight_tap(s, down.taps.first, across.taps.first) * channels;
     run.y = job->data.dest + at;
     run.epilogue = epilogue_at(job->data.epilogue, 0, at);
@@ -87,19 +98,20 @@ static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t
 
 static void forward_blocks(const void *context, size_t begin, size_t end, float *workspace) {
   const Depthwise *all = context;
-  for (size_t index = begin; index < end; index++) {
+  for (size_t task = begin; task < end; task++) {
     Depthwise job = *all;
-    Block block = nnacl_nth_block(&job.sweep, &job.blocking, index);
-    size_t offset = narrow_to_block(job.kernels, &job.sweep, block, &job.source, workspace);
-    job.data.dest += offset;
-    job.data.epilogue = epilogue_at(job.data.epilogue, 0, offset);
+    const Part part = nth_part(&job.split, task);
+    const Block block = nnacl_nth_block(&job.sweep, &job.blocking, part.grid);
+    narrow_to_channels(
+        &job, part.rows,
+        narrow_to_block(job.kernels, &job.sweep, block, part.rows, &job.source, workspace));
     for (size_t image = 0; image < block.images.count; image++) {
       for (size_t row = 0; row < block.rows.count; row++)
         sweep_row(&job, &job.sweep, image, row, (Span){0, block.columns.count});
     }
     if (all->moments.data) {
-      take_moment_part(all->kernels, &all->moments, index, all->data.dest,
-                       block_pixels(&all->sweep, &block), (Span){0, all->sweep.dest_c});
+      take_moment_part(all->kernels, &all->moments, part.grid, all->data.dest,
+                       block_pixels(&all->sweep, &block), part.rows);
     }
   }
 }
@@ -115,21 +127,32 @@ static Sweep fullest_phase(const Sweep *forward) {
 // A block runs all the phases, which interleave in memory.
 static void backward_blocks(const void *context, size_t begin, size_t end,
                             float *workspace UNUSED) {
-  const Depthwise *job = context;
-  const Sweep fullest = fullest_phase(&job->sweep);
-  const size_t column_phases = axis_phases(&job->sweep.w),
-               phases = axis_phases(&job->sweep.h) * column_phases;
-  for (size_t index = begin; index < end; index++) {
-    Block b = nnacl_nth_block(&fullest, &job->blocking, index);
+  const Depthwise *all = context;
+  const Sweep fullest = fullest_phase(&all->sweep);
+  const size_t column_phases = axis_phases(&all->sweep.w),
+               phases = axis_phases(&all->sweep.h) * column_phases;
+  for (size_t task = begin; task < end; task++) {
+    Depthwise job = *all;
+    const Part part = nth_part(&job.split, task);
+    const Block b = nnacl_nth_block(&fullest, &job.blocking, part.grid);
+    narrow_to_channels(&job, part.rows, part.rows.first);
+    job.source.data += part.rows.first;
     for (size_t phase = 0; phase < phases; phase++) {
-      Sweep s = sweep_phase(&job->sweep, phase / column_phases, phase % column_phases);
+      Sweep s = sweep_phase(&job.sweep, phase / column_phases, phase % column_phases);
       for (size_t image = b.images.first; image < b.images.first + b.images.count; image++) {
         for (size_t row = b.rows.first; row < size_min(b.rows.first + b.rows.count, s.h.count);
              row++)
-          sweep_row(job, &s, image, row, b.columns);
+          sweep_row(&job, &s, image, row, b.columns);
       }
     }
   }
+}
+
+// Cutting the channels costs about as much as a cache line more of each pixel.
+static Split split_channels(const Call *call, const Sweep *s, size_t grids, size_t pixels) {
+  const double cycles = (double)pixels * (double)(sweep_depth(s) + 6) / 8;
+  return split_side(call, grids, (Side){s->dest_c, s->dest_c, NARROWEST_CHANNELS, cycles},
+                    NARROWEST_CHANNELS * cycles);
 }
 
 static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {
@@ -137,11 +160,15 @@ static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward)
   const Sweep positions = backward ? fullest_phase(s) : *s;
   const Patch source = backward ? whole_source(s->h.count, s->w.count, s->dest_c, data.source)
                                 : whole_source(s->h.source, s->w.source, s->dest_c, data.source);
-  Depthwise job = {call->kernels, *s, data, source_blocking(&positions), source, {0}};
+  Depthwise job = {.kernels = call->kernels,
+                   .sweep = *s,
+                   .data = data,
+                   .blocking = source_blocking(&positions),
+                   .source = source};
   if (data.moments) job.moments = nnacl_moment_parts(call, job.blocking.blocks, s->dest_c);
-  size_t cycles = size_mul3(job.blocking.pixels, sweep_depth(s), s->dest_c) / 8;
-  nnacl_parallel(call, (Job){backward ? backward_blocks : forward_blocks, &job, job.blocking.blocks,
-                             cycles, normalized_floats(s, &job.blocking)});
+  job.split = split_channels(call, s, job.blocking.blocks, job.blocking.pixels);
+  nnacl_parallel(call, split_job(backward ? backward_blocks : forward_blocks, &job, &job.split,
+                                 normalized_floats(s, &job.blocking)));
   if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
 }
 
@@ -213,7 +240,8 @@ typedef struct {
   WeightsGradData data;
   Blocking blocking;
   Patch x;
-  size_t chunks;
+  size_t chunks, channels;  // of a task
+  Split split;
 } DepthwiseWeights;
 
 // The positions among `positions` at which a tap lies inside the source.
@@ -229,12 +257,12 @@ static void sum_taps(const DepthwiseWeights *job, size_t image, size_t r, Span t
   size_t channels = s->dest_c, source_row = job->x.row;
   size_t top = (size_t)axis_start(&s->h, rows.first) + r * s->h.spacing;
   size_t left = (size_t)axis_start(&s->w, columns.first) + taps.first * s->w.spacing;
-  job->kernels->depthwise->depthwise_taps_grad(
-      &(DepthwiseTaps){job->x.data + image * job->x.image + top * source_row + left * channels,
-                       job->data.dy + sweep_dest_offset(s, image, rows.first, columns.first),
-                       dw + (r * s->w.taps + taps.first) * channels, channels, taps.count,
-                       rows.count, columns.count, s->h.stride * source_row, s->w.stride * channels,
-                       s->w.spacing * channels, s->w.dest * channels});
+  job->kernels->depthwise->depthwise_taps_grad(&(DepthwiseTaps){
+      job->x.data + image * job->x.image + top * source_row + left * job->x.pixel,
+      job->data.dy + sweep_dest_offset(s, image, rows.first, columns.first),
+      dw + (r * s->w.taps + taps.first) * channels, job->channels, channels, taps.count, rows.count,
+      columns.count, s->h.stride * source_row, s->w.stride * job->x.pixel,
+      s->w.spacing * job->x.pixel, s->w.dest * channels});
 }
 
 // Taps go in threes over the columns that hold all three, and in smaller groups at the edges.
@@ -259,10 +287,12 @@ static void sum_rectangle(const DepthwiseWeights *job, size_t image, Span rows, 
   }
 }
 
-static void sum_block(DepthwiseWeights job, size_t index, float *dw, float *workspace) {
+static void sum_block(DepthwiseWeights job, size_t index, Span channels, float *dw,
+                      float *workspace) {
   Sweep *s = &job.sweep;
-  job.data.dy +=
-      narrow_to_block(job.kernels, s, nnacl_nth_block(s, &job.blocking, index), &job.x, workspace);
+  const Block block = nnacl_nth_block(s, &job.blocking, index);
+  job.channels = channels.count;
+  job.data.dy += narrow_to_block(job.kernels, s, block, channels, &job.x, workspace);
   Blocking pieces = nnacl_blocking(s, size_max(PIECE_FLOATS / s->dest_c, FEWEST_PIECE_PIXELS));
   for (size_t i = 0; i < pieces.blocks; i++) {
     Block piece = nnacl_nth_block(s, &pieces, i);
@@ -273,11 +303,15 @@ static void sum_block(DepthwiseWeights job, size_t index, float *dw, float *work
 
 static void sum_chunks(const void *context, size_t begin, size_t end, float *workspace) {
   const DepthwiseWeights *job = context;
-  size_t length = sweep_depth(&job->sweep) * job->sweep.dest_c;
-  for (size_t chunk = begin; chunk < end; chunk++) {
-    float *dw = memset(job->data.dw + chunk * length, 0, length * sizeof(float));
-    Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
-    for (size_t i = 0; i < blocks.count; i++) sum_block(*job, blocks.first + i, dw, workspace);
+  const size_t taps = sweep_depth(&job->sweep), channels = job->sweep.dest_c;
+  for (size_t task = begin; task < end; task++) {
+    const Part part = nth_part(&job->split, task);
+    float *dw = job->data.dw + part.grid * taps * channels + part.rows.first;
+    for (size_t tap = 0; tap < taps; tap++)
+      memset(dw + tap * channels, 0, part.rows.count * sizeof(float));
+    const Span blocks = nth_share(job->blocking.blocks, job->chunks, part.grid);
+    for (size_t i = 0; i < blocks.count; i++)
+      sum_block(*job, blocks.first + i, part.rows, dw, workspace);
   }
 }
 
@@ -286,11 +320,11 @@ void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradD
       .kernels = call->kernels, .sweep = without_multiplier(forward), .data = data};
   const Sweep *s = &job.sweep;
   job.blocking = source_blocking(s);
-  job.chunks = nnacl_pixel_chunks(1, job.blocking.blocks);
+  job.chunks = nnacl_pixel_chunks(1, job.blocking.blocks, job.blocking.blocks);
   job.x = whole_source(s->h.source, s->w.source, s->dest_c, repeated_input(call, forward, data.x));
   job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
-  size_t cycles = size_mul3(sweep_pixels(s) / job.chunks, sweep_depth(s), s->dest_c) / 6;
+  job.split = split_channels(call, s, job.chunks, sweep_pixels(s) / job.chunks);
   nnacl_parallel(call,
-                 (Job){sum_chunks, &job, job.chunks, cycles, normalized_floats(s, &job.blocking)});
+                 split_job(sum_chunks, &job, &job.split, normalized_floats(s, &job.blocking)));
   nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw);
 }

@@ -81,14 +81,15 @@ INLINE void depthwise_pixels(const bool triple, const size_t pixels, const size_
               depthwise_tile(false, pixels, 1, run, pixel, c + rest, n, plain));
 }
 
-// Where the taps lie as far apart as the pixels do, one load serves a tap of several pixels.
-INLINE void sliding_tile(const size_t taps, const size_t pixels, const DepthwiseRun *run,
-                         size_t pixel, size_t channel, size_t n, bool plain) {
+// Where the pixels lie a whole number of taps apart, one load serves a tap of several pixels.
+INLINE void sliding_tile(const size_t taps, const size_t stride, const size_t pixels,
+                         const DepthwiseRun *run, size_t pixel, size_t channel, size_t n,
+                         bool plain) {
   Sums sums;
   UNROLL for (size_t i = 0; i < pixels; i++) sums[i][0] = vec_zero();
-  const size_t step = run->x_pixel;
+  const size_t step = run->x_tap_w;
   for (size_t r = 0; r < run->taps_h; r++) {
-    const float *x = run->x + r * run->x_tap_h + pixel * step + channel;
+    const float *x = run->x + r * run->x_tap_h + pixel * stride * step + channel;
     const float *w = run->w + (ptrdiff_t)r * run->w_tap_h + channel;
     vec weights[MOST_SLIDING_TAPS];
     UNROLL for (size_t s = 0; s < taps; s++) {
@@ -96,13 +97,16 @@ INLINE void sliding_tile(const size_t taps, const size_t pixels, const Depthwise
       PIN_POINTER(w);
       weights[s] = vec_load_n(w, n);
     }
-    UNROLL for (size_t at = 0; at < pixels + taps - 1; at++) {
+    PRAGMA(GCC unroll 24)
+    for (size_t at = 0; at < (pixels - 1) * stride + taps; at++) {
       if (at) x += step;
       PIN_POINTER(x);
       vec value = vec_load_n(x, n);
       PIN_VECTOR(value);
       UNROLL for (size_t s = 0; s < taps; s++) {
-        if (at - s < pixels) sums[at - s][0] = vec_fma(value, weights[s], sums[at - s][0]);
+        const size_t i = (at - s) / stride;
+        if (i < pixels && (at - s) % stride == 0)
+          sums[i][0] = vec_fma(value, weights[s], sums[i][0]);
       }
     }
   }
@@ -110,21 +114,30 @@ INLINE void sliding_tile(const size_t taps, const size_t pixels, const Depthwise
 }
 
 // Returns how many pixels it has done.
-INLINE size_t slide(const size_t taps, const DepthwiseRun *run, bool plain) {
+INLINE size_t slide(const size_t taps, const size_t stride, const DepthwiseRun *run, bool plain) {
   size_t pixel = 0;
-  for (; pixel + SLIDING_PIXELS <= run->pixels; pixel += SLIDING_PIXELS)
-    EACH_VECTOR(c, n, run->channels, sliding_tile(taps, SLIDING_PIXELS, run, pixel, c, n, plain));
+  for (; pixel + SLIDING_PIXELS <= run->pixels; pixel += SLIDING_PIXELS) {
+    EACH_VECTOR(c, n, run->channels,
+                sliding_tile(taps, stride, SLIDING_PIXELS, run, pixel, c, n, plain));
+  }
   if (pixel + SLIDING_PIXELS / 2 > run->pixels) return pixel;
-  EACH_VECTOR(c, n, run->channels, sliding_tile(taps, SLIDING_PIXELS / 2, run, pixel, c, n, plain));
+  EACH_VECTOR(c, n, run->channels,
+              sliding_tile(taps, stride, SLIDING_PIXELS / 2, run, pixel, c, n, plain));
   return pixel + SLIDING_PIXELS / 2;
 }
 
+// Four taps are a phase of seven at stride 2.
 NOINLINE size_t slide_if_possible(const DepthwiseRun *run, bool plain) {
-  if (run->x_pixel != run->x_tap_w) return 0;
-  return run->taps_w == 3   ? slide(3, run, plain)
-         : run->taps_w == 5 ? slide(5, run, plain)
-         : run->taps_w == 7 ? slide(7, run, plain)
-                            : 0;
+#define TRY_SLIDING(TAPS, STRIDE)                                   \
+  if (run->taps_w == TAPS && run->x_pixel == STRIDE * run->x_tap_w) \
+  return slide(TAPS, STRIDE, run, plain)
+  TRY_SLIDING(3, 1);
+  TRY_SLIDING(4, 1);
+  TRY_SLIDING(5, 1);
+  TRY_SLIDING(7, 1);
+  TRY_SLIDING(5, 2);
+  TRY_SLIDING(7, 2);
+  return 0;
 }
 
 INLINE void depthwise_run(const bool triple, const DepthwiseRun *run, size_t pixel, bool plain) {
@@ -157,7 +170,7 @@ INLINE void depthwise_taps_strip(const size_t taps, const size_t vectors, const 
     const float *x = p->x + row * p->x_row + channel, *dy = p->dy + row * p->dy_row + channel;
     for (size_t i = 0; i < p->pixels; i++) {
       UNROLL for (size_t j = 0; j < vectors; j++) {
-        vec gradient = vec_load_n(dy + i * p->channels + j * LANES, n);
+        vec gradient = vec_load_n(dy + i * p->stride + j * LANES, n);
         UNROLL for (size_t t = 0; t < taps; t++) {
           sums[t][j] = vec_fma(vec_load_n(x + i * p->x_pixel + t * p->x_tap + j * LANES, n),
                                gradient, sums[t][j]);
@@ -167,7 +180,7 @@ INLINE void depthwise_taps_strip(const size_t taps, const size_t vectors, const 
   }
   UNROLL for (size_t t = 0; t < taps; t++) {
     UNROLL for (size_t j = 0; j < vectors; j++) {
-      float *dw = p->dw + t * p->channels + channel + j * LANES;
+      float *dw = p->dw + t * p->stride + channel + j * LANES;
       vec_store_n(dw, vec_load_n(dw, n) + sums[t][j], n);
     }
   }

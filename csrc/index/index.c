@@ -1,16 +1,17 @@
 // Takes rows by index from each of `outer` tables of `size` rows and `inner` columns.
 #include "index/index.h"
 
+#include "base/split.h"
 #include "net/operations.h"
 
-enum { WIDEST_STRIP = 4096, NARROWEST_STRIP = 512, CYCLES_TO_SKIP_INDEX = 4 };
+enum { NARROWEST_STRIP = 64, CYCLES_TO_SKIP_INDEX = 4 };
 
 typedef struct {
   const Kernels *kernels;
   Lookup lookup;
   const float *source, *addend;
   float *destination;
-  size_t strips, strip_length, shares;  // of a table's columns, and of its rows
+  Split split;
 } Taking;
 
 bool nnacl_check_indices(Call *call, const Lookup *lookup, bool refuses_negative) {
@@ -27,18 +28,13 @@ bool nnacl_check_indices(Call *call, const Lookup *lookup, bool refuses_negative
   return false;
 }
 
-static void cut_columns(Taking *job, size_t most) {
-  job->strip_length = even_piece(job->lookup.inner, most, 16);
-  job->strips = divide_up(job->lookup.inner, job->strip_length);
-}
-
 static void take_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
   const Taking *job = context;
-  size_t together = job->strips == 1 ? end - begin : 1;
+  const size_t together = job->split.rows.pieces == 1 ? end - begin : 1;
   for (size_t task = begin; task < end; task += together) {
-    Span columns = nth_piece(job->lookup.inner, job->strip_length, task % job->strips);
+    const Part part = nth_part(&job->split, task);
     job->kernels->index->take(&job->lookup, job->source, job->destination,
-                              (Span){task / job->strips, together}, columns);
+                              (Span){part.grid, together}, part.rows);
   }
 }
 
@@ -62,27 +58,23 @@ OPERATION(take, TAKE) {
                 .destination = BUFFER(y, size_mul3(outer, count, inner))};
   if (!nnacl_check_indices(call, &job.lookup, args->refuses_negative) || args->y.length == 0)
     return;
-  cut_columns(&job, WIDEST_STRIP);
-  size_t cycles = 2 + size_min(inner, job.strip_length) / 2;
-  nnacl_parallel(call, (Job){take_tasks, &job, outer * count * job.strips, cycles, 0});
+  const Side columns = {inner, inner, NARROWEST_STRIP, 0.5};
+  job.split = split_side(call, outer * count, columns, 2);
+  nnacl_parallel(call, split_job(take_tasks, &job, &job.split, 0));
 }
 
 static void take_grad_tasks(const void *context, size_t begin, size_t end,
                             float *workspace UNUSED) {
   const Taking *job = context;
   const Lookup *lookup = &job->lookup;
-  size_t pieces = job->shares * job->strips;
-  for (size_t table = begin / pieces, piece = begin % pieces; begin < end; begin++) {
-    Span rows = {0, lookup->size}, columns = {0, lookup->inner};
-    if (pieces > 1) {
-      rows = nth_share(lookup->size, job->shares, piece / job->strips);
-      columns = nth_piece(lookup->inner, job->strip_length, piece % job->strips);
-    }
-    const size_t at = table * lookup->size * lookup->inner;
-    job->kernels->index->take_grad(lookup, job->source + table * lookup->count * lookup->inner,
+  const bool is_cut = job->split.rows.pieces * job->split.columns.pieces > 1;
+  for (size_t task = begin; task < end; task++) {
+    const Part part =
+        is_cut ? nth_part(&job->split, task) : (Part){task, {0, lookup->size}, {0, lookup->inner}};
+    const size_t at = part.grid * lookup->size * lookup->inner;
+    job->kernels->index->take_grad(lookup, job->source + part.grid * lookup->count * lookup->inner,
                                    job->addend ? job->addend + at : NULL, job->destination + at,
-                                   rows, columns);
-    if (++piece == pieces) piece = 0, table++;
+                                   part.rows, part.columns);
   }
 }
 
@@ -101,11 +93,12 @@ OPERATION(take_grad, TAKE_GRAD) {
                 .addend = BUFFER(addend, args->dx.length),
                 .destination = BUFFER(dx, size_mul3(outer, size, inner))};
   if (!nnacl_check_indices(call, &job.lookup, false) || args->dx.length == 0) return;
-  size_t cycles = 10 + size * inner / 4 + count * (2 + inner / 2);
-  size_t pieces = size_clamp(cycles / (1 + count * CYCLES_TO_SKIP_INDEX), 1,
-                             divide_up(wanted_tasks(call), outer));
-  job.shares = size_min(pieces, size);
-  cut_columns(&job, size_max(NARROWEST_STRIP, divide_up(inner, pieces / job.shares)));
-  pieces = job.shares * job.strips;
-  nnacl_parallel(call, (Job){take_grad_tasks, &job, outer * pieces, cycles / pieces, 0});
+  // The indices may all be one, so the columns are the surer side to cut.
+  const double adding = (double)count / 2;
+  job.split = nnacl_split(call, (Work){outer,
+                                       {size, size, 1, 0},
+                                       {inner, inner, NARROWEST_STRIP, adding / 8},
+                                       0.25 + adding / (double)size,
+                                       10 + (double)count * CYCLES_TO_SKIP_INDEX});
+  nnacl_parallel(call, split_job(take_grad_tasks, &job, &job.split, 0));
 }

@@ -1,6 +1,7 @@
 // Cuts a product into tasks. Each packs its own blocks of b, so tasks share nothing and never wait.
 #include "matmul/gemm.h"
 
+#include "base/split.h"
 #include "matmul/kernels.h"
 #include "matmul/narrow_kernels.h"
 
@@ -27,15 +28,14 @@ enum {
 
   // Costs.
   TASK_CYCLES = 300,
-  THREAD_CYCLES = 8000,  // less work does not repay another thread
-  PACKING_ROWS = 24,     // are multiplied by a block in the time that it takes to pack it
+  PACKING_ROWS = 24,  // are multiplied by a block in the time that it takes to pack it
 };
 
 typedef struct {
   const Kernels *kernels;
   Gemm all;
-  size_t chunks, row_piece, column_piece, row_pieces, column_pieces;
-  size_t block_depth, block_columns;
+  Split split;
+  size_t chunks, block_depth, block_columns;
   bool packs_a, fetches_a, fetches_b, fetches_y;
   float *chunk_sums;  // a y for each chunk of the depth, if there are several
   size_t strips_at, widened_at;
@@ -71,13 +71,11 @@ static size_t result_length(const Gemm *all) { return all->items * all->rows * a
 
 static Task nth_task(const Tasks *job, size_t index) {
   const Gemm *all = &job->all;
-  const size_t row = index / job->column_pieces, chunk = row / job->row_pieces;
-  const size_t item = chunk / job->chunks;
+  const Part part = nth_part(&job->split, index);
+  const size_t item = part.grid / job->chunks;
   const Place place = nth_place(&all->batch, item);
-  Task task = {.b = all->b,
-               .chunk = chunk % job->chunks,
-               .rows = nth_piece(all->rows, job->row_piece, row % job->row_pieces),
-               .columns = nth_piece(all->columns, job->column_piece, index % job->column_pieces)};
+  Task task = {
+      .b = all->b, .chunk = part.grid % job->chunks, .rows = part.rows, .columns = part.columns};
   if (task.b.data) task.b.data += place.offsets[1];
   task.a = all->a.data + place.offsets[0] + task.rows.first * all->a.down;
   task.at = (item * all->rows + task.rows.first) * all->columns;
@@ -242,16 +240,12 @@ static void multiply_task(const Tasks *job, const Task *task, const Task *next, 
   }
 }
 
-static size_t task_count(const Tasks *job) {
-  return job->all.items * job->chunks * job->row_pieces * job->column_pieces;
-}
-
 static void multiply_tasks(const void *context, size_t begin, size_t end, float *workspace) {
   const Tasks *job = context;
   Task task = nth_task(job, begin);
   for (size_t index = begin; index < end; index++) {
     // A thread mostly goes on to the next task, even after the end of its range.
-    const Task next = index + 1 < task_count(job) ? nth_task(job, index + 1) : (Task){0};
+    const Task next = index + 1 < job->split.tasks ? nth_task(job, index + 1) : (Task){0};
     multiply_task(job, &task, &next, workspace);
     task = next;
   }
@@ -296,39 +290,16 @@ static void fold_batch_into_rows(Gemm *all) {
 
 // A vector of sums takes half a cycle for each step. Reading a costs as much as half a vector more,
 // and copying it as much as four.
-static size_t task_cycles(const Tasks *job) {
-  const size_t half_vectors = 2 * job->column_piece / job->kernels->lanes + (job->packs_a ? 8 : 1);
-  return TASK_CYCLES +
-         size_mul3(job->row_piece + PACKING_ROWS, job->all.depth / job->chunks + 8, half_vectors) /
-             4;
-}
-
-static void cut(Tasks *job, size_t row_pieces, size_t column_piece) {
-  job->row_piece =
-      size_min(job->all.rows, round_up(divide_up(job->all.rows, row_pieces), STRIP_ROWS));
-  job->row_pieces = divide_up(job->all.rows, job->row_piece);
-  job->column_piece = column_piece;
-  job->column_pieces = divide_up(job->all.columns, column_piece);
-}
-
-// Tries cuts that give each thread about 1, 2, 4 and 8 tasks. Small tasks repeat more work; large
-// ones leave threads idle for longer at the end.
-static void cut_for_threads(Tasks *job, size_t threads) {
-  const size_t panel = job->kernels->panel, fewest_rows = job->row_pieces;
-  size_t best_rows = fewest_rows, best_columns = job->column_piece, least = SIZE_MAX;
-  for (size_t columns = job->column_piece;; columns = round_up(columns / 2, panel)) {
-    const size_t others = job->all.items * job->chunks * divide_up(job->all.columns, columns);
-    for (size_t each = 1, tried = 0; each <= 8; each *= 2) {
-      const size_t row_pieces = size_max(each * threads / others, fewest_rows);
-      if (row_pieces == tried) continue;
-      cut(job, tried = row_pieces, columns);
-      // In eighths of a task, one of which stands for that idling.
-      const size_t time = size_mul(8 * divide_up(task_count(job), threads) + 1, task_cycles(job));
-      if (time < least) least = time, best_rows = row_pieces, best_columns = columns;
-    }
-    if (columns <= panel) break;
-  }
-  cut(job, best_rows, best_columns);
+static Work work_of(const Tasks *job, size_t most_rows, size_t most_columns) {
+  const Gemm *all = &job->all;
+  const double steps = (double)(all->depth / job->chunks + 8);
+  const double cell = steps / 2 / (double)job->kernels->lanes,
+               row = steps * (job->packs_a ? 2 : .25);
+  return (Work){all->items * job->chunks,
+                {all->rows, most_rows, STRIP_ROWS, row},
+                {all->columns, most_columns, job->kernels->panel, PACKING_ROWS * cell},
+                cell,
+                TASK_CYCLES + PACKING_ROWS * row};
 }
 
 static size_t even_columns(const Tasks *job, size_t most) {
@@ -336,8 +307,8 @@ static size_t even_columns(const Tasks *job, size_t most) {
   return size_min(all, even_piece(all, most, job->kernels->panel));
 }
 
-// Chooses the blocks and the largest tasks, and gives the workspace that those need.
-static size_t cut_for_caches(Tasks *job) {
+// Chooses the blocks and the tasks, and gives the workspace that the largest tasks would need.
+static size_t cut(const Call *call, Tasks *job) {
   const Gemm *all = &job->all;
   job->packs_a = all->a.across != 1 && all->columns > NARROW_COLUMNS;
   const size_t vectors = job->packs_a ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
@@ -349,14 +320,13 @@ static size_t cut_for_caches(Tasks *job) {
         size_max(WIDENED_ROWS * job->block_columns, job->kernels->panel * job->block_depth);
     job->widened_at = workspace_floats(&workspace, widened);
   }
+  size_t most_rows = all->rows, most_columns = job->block_columns;
   if (job->packs_a) {
-    cut(job, divide_up(all->rows, PACKED_A_FLOATS / job->block_depth),
-        even_columns(job, PACKED_A_COLUMNS));
-    job->strips_at =
-        workspace_floats(&workspace, job->block_depth * round_up(job->row_piece, STRIP_ROWS));
-  } else {
-    cut(job, 1, job->block_columns);
+    most_rows = even_piece(all->rows, PACKED_A_FLOATS / job->block_depth, STRIP_ROWS);
+    most_columns = even_columns(job, PACKED_A_COLUMNS);
+    job->strips_at = workspace_floats(&workspace, job->block_depth * most_rows);
   }
+  job->split = nnacl_split(call, work_of(job, most_rows, most_columns));
   return workspace;
 }
 
@@ -365,8 +335,8 @@ static void choose_prefetches(Tasks *job) {
   const Gemm *all = &job->all;
   if (job->block_depth < SHALLOW_DEPTH) return;
   job->fetches_a = !job->packs_a && all->items * all->rows * all->depth > CACHED_FLOATS;
-  job->fetches_b =
-      job->row_piece > FEW_ROWS && size_mul3(all->items, all->depth, all->columns) > CACHED_FLOATS;
+  job->fetches_b = job->split.rows.piece > FEW_ROWS &&
+                   size_mul3(all->items, all->depth, all->columns) > CACHED_FLOATS;
   job->fetches_y = result_length(all) > CACHED_FLOATS;
 }
 
@@ -379,12 +349,9 @@ static void multiply_chunks(Call *call, Tasks *job) {
   if (job->chunks > 1)
     job->chunk_sums = nnacl_scratch(call, job->chunks * result_length(&job->all));
   fold_batch_into_rows(&job->all);
-  const size_t workspace = cut_for_caches(job);
-  const size_t threads = size_min(size_mul(task_count(job), task_cycles(job)) / THREAD_CYCLES,
-                                  call->planning ? 1 : (size_t)nnacl_get_num_threads());
-  if (threads > 1) cut_for_threads(job, threads);
+  const size_t workspace = cut(call, job);
   choose_prefetches(job);
-  nnacl_parallel(call, (Job){multiply_tasks, job, task_count(job), task_cycles(job), workspace});
+  nnacl_parallel(call, split_job(multiply_tasks, job, &job->split, workspace));
 }
 
 void nnacl_gemm(Call *call, const Gemm *product) {

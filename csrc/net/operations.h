@@ -62,6 +62,7 @@
   X(adam)                    \
   X(blend)                   \
   X(sum_squares)             \
+  X(add_up)                  \
   X(clip)                    \
   X(stop_unless_finite)      \
   X(stop_unless_within)

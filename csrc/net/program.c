@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/float_mode.h"
+#include "base/task_log.h"
 #include "net/operations.h"
 
 const Operation *nnacl_find_operation(const char *name) {
@@ -23,15 +24,23 @@ int nnacl_plan_instruction(const Instruction *instruction, size_t *scratch_bytes
 Outcome nnacl_run_program(const Instruction *program, size_t count, void *scratch,
                           size_t scratch_bytes, double *seconds) {
   Call call = nnacl_running_call(scratch, scratch_bytes);
+  Backlog backlog;
+  backlog.count = 0;
+  call.backlog = &backlog;
   FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
   size_t i = 0;
   for (; i < count; i++) {
     double start = seconds ? clock_seconds() : 0;
     call.used = 0;
-    program[i].operation->run(&call, program[i].args);
+    const Operation *operation = program[i].operation;
+    nnacl_log_operation(operation->name);
+    operation->run(&call, program[i].args);
+    if (call.status != NNACL_OK || i + 1 == count || program[i + 1].operation != operation)
+      nnacl_clear_backlog(&call);
     if (seconds) seconds[i] = clock_seconds() - start;
     if (call.status != NNACL_OK) break;
   }
+  nnacl_log_operation(NULL);
   swap_float_mode(mode);
   return (Outcome){call.status, i, call.bad_index, call.index_limit};
 }

@@ -79,56 +79,54 @@ static void sum_columns(const ColumnTerms *matrix, float *sums, size_t part_stri
 
 // For a block that is in the cache: zeroes dy outside the clamp, and adds its SUM_NORM_GRAD.
 __attribute__((nonnull)) static void mask_and_sum(const Affine *affine, const float *x, float *dy,
-                                                  size_t rows, size_t channels, float *sums) {
-  const ColumnTerms terms = {SUM_NORM_GRAD, x, dy, rows, channels, channels, *affine};
-  EACH_ROW_GROUP(rows, add_rows(SUM_NORM_GRAD, true, &terms, row, count, sums, channels, dy));
+                                                  Extent e, float *sums) {
+  const ColumnTerms terms = {SUM_NORM_GRAD, x, dy, e.rows, e.channels, e.stride, *affine};
+  EACH_ROW_GROUP(e.rows, add_rows(SUM_NORM_GRAD, true, &terms, row, count, sums, e.stride, dy));
 }
 
 INLINE void normalize_rows(const Affine *affine, const float *x, const float *addend, float *y,
-                           size_t row, const size_t count, size_t channels) {
-  EACH_VECTOR(c, n, channels, {
+                           size_t row, const size_t count, Extent e) {
+  EACH_VECTOR(c, n, e.channels, {
     AffineVectors a = load_affine(affine, c, n);
     UNROLL for (size_t i = 0; i < count; i++) {
-      const size_t at = (row + i) * channels + c;
-      prefetch_ahead(x + at, prefetch_distance(channels));
-      prefetch_ahead(y + at, prefetch_distance(channels));
-      vec value = vec_fma(vec_load_n(x + at, n) - a.mean, a.scale, a.shift);
+      const size_t from = (row + i) * e.stride + c, at = (row + i) * e.channels + c;
+      prefetch_ahead(x + from, prefetch_distance(e.stride));
+      prefetch_ahead(y + at, prefetch_distance(e.stride));
+      vec value = vec_fma(vec_load_n(x + from, n) - a.mean, a.scale, a.shift);
       if (addend) value += vec_load_n(addend + at, n);
       vec_store_n(y + at, vec_clamp(value, affine->clamp.low, affine->clamp.high), n);
     }
   });
 }
 
-static void normalize(const Affine *map, const float *x, const float *addend, float *y, size_t rows,
-                      size_t channels) {
+static void normalize(const Affine *map, const float *x, const float *addend, float *y, Extent e) {
   const Affine affine = *map;
-  EACH_ROW_GROUP(rows, normalize_rows(&affine, x, addend, y, row, count, channels));
+  EACH_ROW_GROUP(e.rows, normalize_rows(&affine, x, addend, y, row, count, e));
 }
 
 // The clamp's mask is recomputed from x, which spares a read of y.
 INLINE void normalize_grad_rows(const bool masked, const NormGrad *norm, const float *dy, float *dx,
-                                size_t row, const size_t count, size_t channels) {
-  EACH_VECTOR(c, n, channels, {
+                                size_t row, const size_t count, Extent e) {
+  EACH_VECTOR(c, n, e.channels, {
     AffineVectors a = load_affine(&norm->affine, c, n);
     vec slope = vec_load_n(norm->slope + c, n), offset = vec_load_n(norm->offset + c, n);
     UNROLL for (size_t i = 0; i < count; i++) {
-      const size_t at = (row + i) * channels + c;
-      prefetch_ahead(norm->x + at, prefetch_distance(channels));
-      prefetch_ahead(dy + at, prefetch_distance(channels));
-      vec centred = vec_load_n(norm->x + at, n) - a.mean, g = vec_load_n(dy + at, n);
+      const size_t from = (row + i) * e.stride + c, at = (row + i) * e.channels + c;
+      prefetch_ahead(norm->x + from, prefetch_distance(e.stride));
+      prefetch_ahead(dy + from, prefetch_distance(e.stride));
+      vec centred = vec_load_n(norm->x + from, n) - a.mean, g = vec_load_n(dy + from, n);
       if (masked) g = clamp_grad(norm->affine.clamp, g, vec_fma(centred, a.scale, a.shift));
       vec_store_n(dx + at, vec_fma(g, a.scale, vec_fma(centred, slope, offset)), n);
     }
   });
 }
 
-static void normalize_grad(const NormGrad *map, const float *dy, float *dx, size_t rows,
-                           size_t channels) {
+static void normalize_grad(const NormGrad *map, const float *dy, float *dx, Extent e) {
   const NormGrad norm = *map;
   if (clamps(norm.affine.clamp)) {
-    EACH_ROW_GROUP(rows, normalize_grad_rows(true, &norm, dy, dx, row, count, channels));
+    EACH_ROW_GROUP(e.rows, normalize_grad_rows(true, &norm, dy, dx, row, count, e));
   } else {
-    EACH_ROW_GROUP(rows, normalize_grad_rows(false, &norm, dy, dx, row, count, channels));
+    EACH_ROW_GROUP(e.rows, normalize_grad_rows(false, &norm, dy, dx, row, count, e));
   }
 }
 

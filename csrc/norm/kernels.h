@@ -32,16 +32,23 @@ typedef struct {
   const float *slope, *offset, *x;
 } NormGrad;
 
+// Some of the channels of an array whose rows are `stride` apart.
+typedef struct {
+  size_t rows, channels, stride;
+} Extent;
+
+static inline Affine affine_from(const Affine *all, size_t channel) {
+  return (Affine){all->mean + channel, all->scale + channel, all->shift + channel, all->clamp};
+}
+
 enum { MOMENT_ROWS = 4 };
 
 struct norm_kernels {
   void (*sum_columns)(const ColumnTerms *, float *sums, size_t part_stride);
-  void (*mask_and_sum)(const Affine *, const float *x, float *dy, size_t rows, size_t channels,
-                       float *sums);
+  void (*mask_and_sum)(const Affine *, const float *x, float *dy, Extent, float *sums);
   void (*take_moments)(const float *x, size_t rows, size_t columns, size_t stride, float *moments);
-  void (*merge_moments)(const float *parts, size_t count, size_t columns, float *moments);
-  void (*normalize)(const Affine *, const float *x, const float *addend, float *y, size_t rows,
-                    size_t channels);
-  void (*normalize_grad)(const NormGrad *, const float *dy, float *dx, size_t rows,
-                         size_t channels);
+  void (*merge_moments)(const float *parts, Extent, float *moments);
+  // The rows of the results, and of the addend, follow on.
+  void (*normalize)(const Affine *, const float *x, const float *addend, float *y, Extent);
+  void (*normalize_grad)(const NormGrad *, const float *dy, float *dx, Extent);
 };

@@ -60,8 +60,9 @@ static void take_moments(const float *x, size_t rows, size_t columns, size_t str
 }
 
 // The pilot moves to the mean of all the parts, where the squares do not cancel.
-static void merge_moments(const float *parts, size_t count, size_t columns, float *moments) {
-  const float *end = parts + count * MOMENT_ROWS * columns;
+static void merge_moments(const float *parts, Extent extent, float *moments) {
+  const size_t columns = extent.stride;
+  const float *end = parts + extent.rows * MOMENT_ROWS * columns;
 #define EACH_PART(...)                                                         \
   for (const float *part = parts; part < end; part += MOMENT_ROWS * columns) { \
     const vec shift = vec_load_n(part + c, n) - mean,                          \
@@ -70,7 +71,7 @@ static void merge_moments(const float *parts, size_t count, size_t columns, floa
               moved = vec_fma(shift, rows, part_sum);                          \
     __VA_ARGS__;                                                               \
   }
-  EACH_VECTOR(c, n, columns, {
+  EACH_VECTOR(c, n, extent.channels, {
     vec mean = vec_load_n(parts + c, n), total = vec_zero(), sum = total, square = total;
     EACH_PART(sum += moved, total += rows)
     mean += sum / vec_max(vec_splat(1), total);

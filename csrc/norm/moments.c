@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/split.h"
 #include "norm/layout.h"
 
 enum { PARTS_AT_ONCE = 32 };
@@ -14,23 +15,28 @@ MomentParts nnacl_moment_parts(Call *call, size_t count, size_t channels) {
 typedef struct {
   const Kernels *kernels;
   MomentParts from, to;
+  Split split;
 } Merge;
 
 static void merge_some(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
   const Merge *job = context;
   const size_t channels = job->from.channels, floats = MOMENT_ROWS * channels;
-  for (size_t i = begin; i < end; i++) {
-    const Span parts = nth_piece(job->from.count, PARTS_AT_ONCE, i);
-    job->kernels->norm->merge_moments(job->from.data + parts.first * floats, parts.count, channels,
-                                      job->to.data + i * floats);
+  for (size_t task = begin; task < end; task++) {
+    const Part part = nth_part(&job->split, task);
+    const Span parts = nth_piece(job->from.count, PARTS_AT_ONCE, part.grid);
+    job->kernels->norm->merge_moments(job->from.data + parts.first * floats + part.rows.first,
+                                      (Extent){parts.count, part.rows.count, channels},
+                                      job->to.data + part.grid * floats + part.rows.first);
   }
 }
 
 void nnacl_merge_moments(Call *call, MomentParts parts, float *moments) {
   do {
-    Merge job = {call->kernels, parts,
-                 nnacl_moment_parts(call, divide_up(parts.count, PARTS_AT_ONCE), parts.channels)};
-    nnacl_parallel(call, (Job){merge_some, &job, job.to.count, PARTS_AT_ONCE * parts.channels, 0});
+    const size_t merged = divide_up(parts.count, PARTS_AT_ONCE), channels = parts.channels;
+    const double cycles = 1.5 * (double)size_min(parts.count, PARTS_AT_ONCE);
+    Merge job = {call->kernels, parts, nnacl_moment_parts(call, merged, channels),
+                 split_side(call, merged, (Side){channels, channels, 16, cycles}, 100)};
+    nnacl_parallel(call, split_job(merge_some, &job, &job.split, 0));
     parts = job.to;
   } while (parts.count > 1);
   if (running(call)) memcpy(moments, parts.data, NORM_MOMENT_ROWS * parts.channels * sizeof(float));

@@ -17,12 +17,13 @@ static void map_rows(const void *context, size_t begin, size_t end, float *works
     size_t sample = row / n->rows, entry = sample * n->channels, at = row * n->channels;
     count = size_min(end, (sample + 1) * n->rows) - row;
     Affine affine = saved_affine(job->saved + entry, n->entries, job->bias, job->clamp);
+    const Extent rows = {count, n->channels, n->channels};
     if (job->dy) {
       NormGrad grad = {affine, job->line + entry, job->line + n->entries + entry, job->x + at};
-      job->kernels->norm->normalize_grad(&grad, job->dy + at, job->result + at, count, n->channels);
+      job->kernels->norm->normalize_grad(&grad, job->dy + at, job->result + at, rows);
     } else {
       job->kernels->norm->normalize(&affine, job->x + at, job->addend ? job->addend + at : NULL,
-                                    job->result + at, count, n->channels);
+                                    job->result + at, rows);
     }
   }
 }

@@ -1,28 +1,32 @@
 #include "norm/sum.h"
 
+#include "base/split.h"
 #include "norm/kernels.h"
 
 enum {
-  WANTED_TASKS = 32,
+  WANTED_TASKS = 64,
   FEWEST_ROWS = 64,  // in a chunk: fewer would cost as much to combine as to sum
   MOST_ROWS = 4096,  // more would let rounding errors grow
   FEWEST_TERMS = 8192,
+  WIDEST_STRIP = 2048,
+  NARROWEST_STRIP = 32,
 };
 
 typedef struct {
   const Kernels *kernels;
   ColumnTerms terms;
   float *sums;
-  size_t chunks, strips, strip_length;
+  size_t chunks;
+  Split split;
 } Summation;
 
 static void sum_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
   const Summation *job = context;
   const ColumnTerms *all = &job->terms;
   for (size_t task = begin; task < end; task++) {
-    size_t chunk = task / job->strips, sample = chunk / job->chunks;
-    Span rows = nth_share(all->rows, job->chunks, chunk % job->chunks);
-    Span columns = nth_piece(all->columns, job->strip_length, task % job->strips);
+    const Part part = nth_part(&job->split, task);
+    size_t chunk = part.grid, sample = chunk / job->chunks;
+    Span rows = nth_share(all->rows, job->chunks, chunk % job->chunks), columns = part.rows;
     size_t at = (sample * all->rows + rows.first) * all->columns + columns.first;
     size_t channel = sample * all->columns + columns.first;
     ColumnTerms terms = *all;
@@ -45,12 +49,14 @@ void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sum
   size_t fewest_rows = size_max(FEWEST_ROWS, FEWEST_TERMS / terms.columns);
   size_t chunks = size_clamp(terms.rows / fewest_rows, 1, divide_up(WANTED_TASKS, samples));
   chunks = size_max(chunks, terms.rows / MOST_ROWS);
-  size_t strip_length = even_piece(terms.columns, samples * chunks >= 8 ? 2048 : 256, 16);
-  Summation job = {call->kernels, terms, sums, chunks, divide_up(terms.columns, strip_length),
-                   strip_length};
+  const double rows = (double)(terms.rows / chunks);
+  const Side columns = {terms.columns, even_piece(terms.columns, WIDEST_STRIP, 16), NARROWEST_STRIP,
+                        (rows + 2) * (double)(1 + sum_parts(terms.kind)) / 6};
+  // Each row of a strip starts with a miss.
+  Summation job = {call->kernels, terms, sums, chunks,
+                   split_side(call, samples * chunks, columns, 100 + 8 * rows)};
   if (chunks > 1) job.sums = nnacl_scratch(call, size_mul3(samples, chunks, width));
-  size_t cycles = 40 + terms.rows / chunks * strip_length / 8 * (1 + sum_parts(terms.kind));
-  nnacl_parallel(call, (Job){sum_tasks, &job, samples * chunks * job.strips, cycles, 0});
+  nnacl_parallel(call, split_job(sum_tasks, &job, &job.split, 0));
   if (chunks == 1) return;
   nnacl_sum_columns(call, (ColumnTerms){.x = job.sums, .rows = chunks, .columns = width}, samples,
                     sums);

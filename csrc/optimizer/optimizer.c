@@ -1,17 +1,17 @@
 // Updates of one parameter array. Each setting is a buffer of one double, since it may change
-// between steps.
+// between steps. The calls for all of a model's arrays run as one job.
 #include "net/operations.h"
 #include "optimizer/kernels.h"
-
-enum { SQUARES_PIECE = 4096 };
 
 typedef struct {
   const Kernels *kernels;
   size_t length;
   const float *g;
   float *w, *m, *v;
-  SgdStep sgd;
-  AdamStep adam;
+  union {
+    SgdStep sgd;
+    AdamStep adam;
+  };
 } Update;
 
 // Zero until the operation runs.
@@ -46,7 +46,7 @@ OPERATION(sgd, SGD) {
                            .momentum = (float)setting(call, args->momentum),
                            .weight_decay = (float)setting(call, args->weight_decay),
                            .nesterov = setting(call, args->nesterov) != 0}};
-  nnacl_parallel(call, strip_job(sgd_strips, &update, update.length, 6));
+  PARALLEL_LATER(call, strip_job(sgd_strips, &update, update.length, 6), Update);
 }
 
 static void adam_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
@@ -91,7 +91,7 @@ OPERATION(adam, ADAM) {
                            .eps = (float)eps,
                            .weight_decay = (float)weight_decay,
                            .shrink = (float)(1 - lr * decoupled_decay)};
-  nnacl_parallel(call, strip_job(adam_strips, &update, update.length, 12));
+  PARALLEL_LATER(call, strip_job(adam_strips, &update, update.length, 12), Update);
 }
 
 typedef struct {
@@ -122,12 +122,12 @@ OPERATION(blend, BLEND) {
                .b = (float)setting(call, args->b),
                .x = BUFFER(x, args->length),
                .y = BUFFER(y, args->length)};
-  nnacl_parallel(call, strip_job(blend_strips, &job, job.length, 4));
+  PARALLEL_LATER(call, strip_job(blend_strips, &job, job.length, 4), Blend);
 }
 
 typedef struct {
   const Kernels *kernels;
-  size_t length;
+  size_t length, piece;
   const float *x;
   double *sums;
 } Squares;
@@ -135,26 +135,36 @@ typedef struct {
 static void square_pieces(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
   const Squares *job = context;
   for (size_t piece = begin; piece < end; piece++) {
-    Span s = nth_piece(job->length, SQUARES_PIECE, piece);
+    Span s = nth_piece(job->length, job->piece, piece);
     job->sums[piece] = job->kernels->optimizer->sum_squares(job->x + s.first, s.count);
   }
 }
 
-// The first array overwrites the total, and the others add to it.
+// A sum for each piece of x.
 #define SUM_SQUARES(X) \
   X(size_t, length)    \
-  X(Flag, first)       \
+  X(size_t, piece)     \
   X(Floats, x)         \
-  X(DoublesOut, total)
+  X(DoublesOut, sums)
 OPERATION(sum_squares, SUM_SQUARES) {
-  const size_t pieces = divide_up(args->length, SQUARES_PIECE);
-  double *total = BUFFER(total, 1);
-  Squares job = {call->kernels, args->length, BUFFER(x, args->length),
-                 (double *)nnacl_scratch(call, pieces * sizeof(double) / sizeof(float))};
-  nnacl_parallel(call, (Job){square_pieces, &job, pieces, SQUARES_PIECE / 2, 0});
+  if (!require(call, args->piece > 0 && args->piece <= SIZE_LIMIT)) return;
+  const size_t pieces = divide_up(args->length, args->piece);
+  Squares job = {call->kernels, args->length, args->piece, BUFFER(x, args->length),
+                 BUFFER(sums, pieces)};
+  const size_t cycles = 20 + size_min(args->piece, args->length) / 2;
+  PARALLEL_LATER(call, ((Job){square_pieces, &job, pieces, cycles, 0}), Squares);
+}
+
+#define ADD_UP(X)   \
+  X(size_t, length) \
+  X(Doubles, terms) \
+  X(DoublesOut, total)
+OPERATION(add_up, ADD_UP) {
+  const double *terms = BUFFER(terms, args->length);
+  double *total = BUFFER(total, 1), sum = 0;
   if (!running(call)) return;
-  if (args->first) *total = 0;
-  for (size_t piece = 0; piece < pieces; piece++) *total += job.sums[piece];
+  for (size_t i = 0; i < args->length; i++) sum += terms[i];
+  *total = sum;
 }
 
 // `squares` is the sum over all gradients, and `limit` bounds their norm.
@@ -167,5 +177,5 @@ OPERATION(clip, CLIP) {
   float *grad = BUFFER(grad, args->length);
   const double factor = setting(call, args->limit) / (sqrt(setting(call, args->squares)) + 1e-6);
   Blend job = {call->kernels, args->length, (float)factor, 0, grad, grad};
-  if (factor < 1) nnacl_parallel(call, strip_job(blend_strips, &job, job.length, 4));
+  if (factor < 1) PARALLEL_LATER(call, strip_job(blend_strips, &job, job.length, 4), Blend);
 }

@@ -19,7 +19,8 @@ typedef struct {
   SweepData data;
   Planes u, v, m;  // with data where all threads share them
   MomentParts moments;
-  size_t depth_piece, column_piece, source_pieces, column_pieces;
+  size_t depth_piece;
+  Split split;  // of the channels, in each group of each block
   size_t operand_at, m_at, places_at, transform_at;
 } Winograd;
 
@@ -32,12 +33,12 @@ static void transform_source(const void *context, size_t begin, size_t end, floa
   const Winograd *job = context;
   const Tiling *t = &job->tiling;
   for (size_t task = begin; task < end; task++) {
-    const size_t rest = task / job->source_pieces, groups = t->pixels.groups;
-    const Block block = nnacl_nth_block(&t->windows, &t->blocking, rest / groups);
-    const Span piece = nth_piece(t->source_c, SHARED_CHANNELS, task % job->source_pieces);
-    nnacl_transform_tiles(t, &t->windows, &block, job->data.source,
-                          (Span){rest % groups * t->source_c + piece.first, piece.count},
-                          shared_tiles(job, rest, piece.first), workspace);
+    const Part part = nth_part(&job->split, task);
+    const size_t groups = t->pixels.groups;
+    const Block block = nnacl_nth_block(&t->windows, &t->blocking, part.grid / groups);
+    const Span channels = {part.grid % groups * t->source_c + part.rows.first, part.rows.count};
+    nnacl_transform_tiles(t, &t->windows, &block, job->data.source, channels,
+                          shared_tiles(job, part.grid, part.rows.first), workspace);
   }
 }
 
@@ -62,6 +63,8 @@ static void convolve_block(const Winograd *job, size_t index, size_t group, Span
       p.b = planes_at(job->u, job->u.data + group * planes_floats(t, job->u), 0, columns.first);
       nnacl_transform_tiles(t, &t->windows, &block, job->data.source,
                             (Span){group * t->source_c, p.depth}, p.a, transform);
+    }
+    if (!job->v.data && columns.count == t->dest_c) {
       p.upcoming[0] = upcoming_share(
           nnacl_upcoming_source(&t->windows, &t->blocking, index + 1, job->data.source),
           t->pixels.groups, group);
@@ -82,11 +85,15 @@ static void convolve_tasks(const void *context, size_t begin, size_t end, float 
   const Winograd *job = context;
   const size_t groups = job->tiling.pixels.groups;
   for (size_t task = begin; task < end; task++) {
-    const size_t rest = task / job->column_pieces;
-    convolve_block(job, rest / groups, rest % groups,
-                   nth_piece(job->tiling.dest_c, job->column_piece, task % job->column_pieces),
-                   workspace);
+    const Part part = nth_part(&job->split, task);
+    convolve_block(job, part.grid / groups, part.grid % groups, part.rows, workspace);
   }
+}
+
+static Side result_channels(const Tiling *t, size_t most) {
+  const TilingCycles cycles = nnacl_tiling_cycles(t);
+  return (Side){t->dest_c, most, STRIP_CHANNELS,
+                (double)t->source_c * cycles.product + cycles.output};
 }
 
 static void share_weights(Call *call, Winograd *job, size_t *workspace) {
@@ -95,28 +102,33 @@ static void share_weights(Call *call, Winograd *job, size_t *workspace) {
       t->planes * (round_up(t->source_c, STRIP_CHANNELS) + round_up(t->dest_c, STRIP_CHANNELS));
   t->blocking = nnacl_blocking(&t->windows, size_max(BLOCK_FLOATS / tile_floats, FEWEST_TILES));
   job->depth_piece = t->source_c;
-  job->column_piece = piece_for_threads(call, t->dest_c, t->blocking.blocks * t->pixels.groups);
   job->u = nnacl_transformed_weights(call, t, job->data.weights);
   job->v = nnacl_strips(t->blocking.pixels, t->source_c);
   job->operand_at = workspace_floats(workspace, planes_floats(t, job->v));
   job->transform_at =
       workspace_floats(workspace, nnacl_tiles_workspace(t, &t->windows, t->source_c));
+  job->split =
+      split_side(call, t->blocking.blocks * t->pixels.groups, result_channels(t, t->dest_c),
+                 (double)t->source_c * nnacl_tiling_cycles(t).window);
 }
 
 static void share_source(Call *call, Winograd *job, size_t *workspace) {
   Tiling *t = &job->tiling;
   t->blocking = nnacl_blocking(&t->windows, SHARED_BLOCK_TILES);
-  job->depth_piece = DEPTH_PIECE, job->column_piece = COLUMN_PIECE;
-  job->source_pieces = divide_up(t->source_c, SHARED_CHANNELS);
+  job->depth_piece = DEPTH_PIECE;
   job->v = nnacl_strips(t->blocking.pixels, t->source_c);
   const size_t parts = t->blocking.blocks * t->pixels.groups;
+  const TilingCycles cycles = nnacl_tiling_cycles(t);
   job->v.data = nnacl_scratch(call, size_mul(parts, planes_floats(t, job->v)));
-  nnacl_parallel(call, (Job){transform_source, job, parts * job->source_pieces,
-                             t->blocking.pixels * t->planes * SHARED_CHANNELS / 4,
-                             nnacl_tiles_workspace(t, &t->windows, SHARED_CHANNELS)});
+  job->split = split_side(
+      call, parts, (Side){t->source_c, SHARED_CHANNELS, STRIP_CHANNELS, cycles.window}, 1000);
+  nnacl_parallel(call, split_job(transform_source, job, &job->split,
+                                 nnacl_tiles_workspace(t, &t->windows, SHARED_CHANNELS)));
   job->u = nnacl_strips(DEPTH_PIECE, COLUMN_PIECE);
   job->operand_at = workspace_floats(workspace, planes_floats(t, job->u));
   job->transform_at = workspace_floats(workspace, nnacl_taps_workspace(t));
+  job->split = split_side(call, parts, result_channels(t, COLUMN_PIECE),
+                          (double)t->source_c * cycles.window / 2);
 }
 
 void nnacl_winograd(Call *call, const Sweep *s, SweepData data) {
@@ -125,16 +137,11 @@ void nnacl_winograd(Call *call, const Sweep *s, SweepData data) {
   size_t workspace = 0;
   const bool few_tiles = sweep_pixels(&t->windows) <= t->dest_c && t->dest_c > COLUMN_PIECE;
   (few_tiles ? share_source : share_weights)(call, &job, &workspace);
-  job.column_pieces = divide_up(t->dest_c, job.column_piece);
-  job.m = nnacl_strips(t->blocking.pixels, job.column_piece);
+  job.m = nnacl_strips(t->blocking.pixels, job.split.rows.piece);
   job.m_at = workspace_floats(&workspace, planes_floats(t, job.m));
   job.places_at = places_workspace(&workspace, t->blocking.pixels);
   if (data.moments)
     job.moments = nnacl_moment_parts(call, t->blocking.blocks * runs_per_block(t), s->dest_c);
-  const size_t cycles =
-      size_mul4(t->blocking.pixels, t->planes, t->source_c + 16, job.column_piece + 16) / 24;
-  nnacl_parallel(
-      call, (Job){convolve_tasks, &job, t->blocking.blocks * s->groups * job.column_pieces, cycles,
-                  workspace});
+  nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
   if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
 }

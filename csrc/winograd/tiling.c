@@ -67,6 +67,11 @@ Tiling nnacl_tiling(const Kernels *kernels, const Sweep *s) {
   return t;
 }
 
+TilingCycles nnacl_tiling_cycles(const Tiling *t) {
+  const double product = (double)(t->blocking.pixels * t->planes) / 2 / (double)t->kernels->lanes;
+  return (TilingCycles){WINDOW_COST * product, OUTPUT_COST * product, product};
+}
+
 // An odd number of cache lines apart, so that planes and strips fall into different cache sets.
 Planes nnacl_strips(size_t tiles, size_t channels) {
   const size_t strip = round_up(tiles, 2) + (channels > STRIP_CHANNELS);
@@ -129,30 +134,29 @@ typedef struct {
   const Tiling *tiling;
   const float *weights;
   Planes u;
-  size_t row_pieces, column_pieces;
+  Split split;
 } AllTaps;
 
 static void transform_pieces(const void *context, size_t begin, size_t end, float *workspace) {
   const AllTaps *job = context;
   const Tiling *t = job->tiling;
   for (size_t task = begin; task < end; task++) {
-    const size_t rest = task / job->row_pieces, group = rest / job->column_pieces;
-    const Span rows = nth_piece(t->source_c, TAP_ROWS, task % job->row_pieces),
-               columns = nth_piece(t->dest_c, TAP_COLUMNS, rest % job->column_pieces);
-    float *u = job->u.data + group * planes_floats(t, job->u);
-    nnacl_transform_taps(t, job->weights, group, rows, columns,
-                         planes_at(job->u, u, rows.first, columns.first), workspace);
+    const Part part = nth_part(&job->split, task);
+    float *u = job->u.data + part.grid * planes_floats(t, job->u);
+    nnacl_transform_taps(t, job->weights, part.grid, part.rows, part.columns,
+                         planes_at(job->u, u, part.rows.first, part.columns.first), workspace);
   }
 }
 
 Planes nnacl_transformed_weights(Call *call, const Tiling *t, const float *weights) {
-  AllTaps job = {t, weights, nnacl_strips(t->source_c, t->dest_c), divide_up(t->source_c, TAP_ROWS),
-                 divide_up(t->dest_c, TAP_COLUMNS)};
+  const Work work = {t->pixels.groups,
+                     {t->source_c, TAP_ROWS, STRIP_CHANNELS, 0},
+                     {t->dest_c, TAP_COLUMNS, STRIP_CHANNELS, 0},
+                     (double)t->planes * TAP_COST / 2 / (double)t->kernels->lanes,
+                     500};
+  AllTaps job = {t, weights, nnacl_strips(t->source_c, t->dest_c), nnacl_split(call, work)};
   job.u.data = nnacl_scratch(call, size_mul(t->pixels.groups, planes_floats(t, job.u)));
-  const size_t floats = size_min(t->source_c, TAP_ROWS) * size_min(t->dest_c, TAP_COLUMNS);
-  nnacl_parallel(
-      call, (Job){transform_pieces, &job, t->pixels.groups * job.row_pieces * job.column_pieces,
-                  floats * t->planes / 4, nnacl_taps_workspace(t)});
+  nnacl_parallel(call, split_job(transform_pieces, &job, &job.split, nnacl_taps_workspace(t)));
   return job.u;
 }
 

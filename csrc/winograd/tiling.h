@@ -2,6 +2,7 @@
 // block of tiles through transform, products and back while they are in its cache.
 #pragma once
 
+#include "base/split.h"
 #include "conv/patch.h"
 #include "winograd/kernels.h"
 
@@ -30,13 +31,13 @@ static inline Planes planes_at(Planes planes, float *data, size_t tile, size_t c
   return planes;
 }
 
-// Narrows a piece of the result's channels, if that gives idle threads a task. It changes no bits.
-static inline size_t piece_for_threads(const Call *call, size_t piece, size_t tasks) {
-  const size_t threads = call->planning ? 1 : (size_t)nnacl_get_num_threads();
-  const size_t narrowest = 2 * STRIP_CHANNELS,
-               splits = size_min(threads / tasks, piece / narrowest);
-  return splits > 1 ? round_up(divide_up(piece, splits), STRIP_CHANNELS) : piece;
-}
+// For each channel of a block: of a transform to the points, and back; and of its product with one
+// other channel.
+typedef struct {
+  double window, output, product;
+} TilingCycles;
+
+TilingCycles nnacl_tiling_cycles(const Tiling *t);
 
 // The workspace that the two transforms below need.
 size_t nnacl_tiles_workspace(const Tiling *t, const Sweep *tiles, size_t channels);

@@ -18,6 +18,7 @@ from .._compiler.heads import FEWEST_CLASSES
 from .._compiler.inlining import Label, first_site
 from .._compiler.passes import before_gradients
 from .._compiler.plan import Execution, Plan, Section
+from .._core import fill
 from .._graph.node import placed
 from .._graph.sizes import Size
 from .._graph.tensor import FLOAT, INT, Tensor, Type
@@ -32,11 +33,6 @@ from .ports import Free, Ports
 MOST_PREDICTION_FLOATS = 32 << 20
 GAUGE_ROWS = 2
 LIMIT_BYTES_PER_FLOAT = 8  # under a memory limit, which leaves half of it for scratch
-
-
-def fill(ports: Sequence[Array], arrays: Sequence[Any]) -> None:
-    for port, array in zip(ports, arrays):
-        port[...] = array
 
 
 class Runner:

@@ -11,6 +11,7 @@ from .._base.arrays import Array
 # Limits on the gradients' norm that leave a little room below float32's largest value.
 LARGEST_NORM = 1e38
 LARGEST_NORM_TO_SQUARE = 1e19
+SQUARES_PIECE = 4096  # are summed as float32
 
 
 class Blend:
@@ -41,11 +42,16 @@ class GlobalNorm:
         self._largest_squares: Any = largest_squares.data
         self._passed = passed.data
         self.measure, self._check, self._clip = (_core.Program() for _ in range(3))
-        for i, grad in enumerate(grads):
-            self.measure.add("sum_squares", length=grad.size, first=i == 0, x=grad, total=squares)
+        ends = np.cumsum([0, *(-(-grad.size // SQUARES_PIECE) for grad in grads)])
+        pieces = np.zeros(ends[-1])
+        for grad, sums in zip(grads, np.split(pieces, ends[1:])):
+            self.measure.add(
+                "sum_squares", length=grad.size, piece=SQUARES_PIECE, x=grad, sums=sums
+            )
             self._clip.add(
                 "clip", length=grad.size, grad=grad, squares=squares, limit=self._clip_norm
             )
+        self.measure.add("add_up", length=pieces.size, terms=pieces, total=squares)
         self._check.add("stop_unless_within", value=squares, limit=largest_squares, passed=passed)
 
     def check(self, limit: float) -> _core.Program:

@@ -14,12 +14,12 @@ from .._compiler.gradients import gradients
 from .._compiler.inlining import first_site
 from .._compiler.passes import before_gradients
 from .._compiler.plan import Section
+from .._core import fill
 from .._graph.composite import blaming
 from .._graph.graph import Graph
 from .._graph.sizes import BATCH, Size, Sizes
 from .._graph.tensor import BOOL, FLOAT, INT, Tensor, Type
 from .._model.network import Network
-from .._model.running import fill
 from .._operations.elementwise import ONE
 from .._operations.shaping import reshape
 from ..functional import astype

@@ -145,8 +145,7 @@ class Objective:
         plan = self._model._runner.plan(
             purpose, free, lambda sizes: self._record(batch, weighs, sizes)
         )
-        for port, array in zip(plan.inputs["step"], arrays):
-            port[...] = array
+        _core.fill(plan.inputs["step"], arrays)
         return plan
 
     def run(

@@ -10,9 +10,9 @@ from .._base.arrays import Array
 from .._compiler import heads
 from .._compiler.passes import before_gradients
 from .._compiler.plan import Section
+from .._core import fill
 from .._graph.sizes import Size
 from .._model.model import Model
-from .._model.running import fill
 from .losses import Score, SoftmaxCrossEntropy, _Loss, counted_labels, label_hits
 from .objective import Batch, Objective
 from .terms import KernelTerm, Target, Term

@@ -212,8 +212,9 @@ static const char *const CASES[] = {
     " decoupled_decay=1:0.1 value=r*c:updated grad=r*c mean=r*c:updated square=r*c:positive"
     " steps=1:2",
     "blend length=r*c a=1 b=1 x=r*c y=r*c:updated",
-    "sum_squares length=r*c first=0 x=r*c total=1:0.0625",
-    "sum_squares length=r*c first=1 x=r*c total=1",
+    "sum_squares length=r*c piece=c x=r*c sums=r",
+    "sum_squares length=r*c piece=1000000 x=r*c sums=1",
+    "add_up length=r terms=r:0.0625 total=1",
     "clip length=r*c grad=r*c:updated squares=1:0.0625 limit=1:0.1",
     "stop_unless_finite length=r*c x=r*c",
     "stop_unless_within value=1:0.0625 limit=1:0.1 passed=1",

@@ -34,7 +34,7 @@ static bool counts_once(size_t items) {
 
 void test_pool_runs_each_item_once(void) {
   for (size_t trial = 0; trial < 1500; trial++) {
-    nnacl_set_num_threads((int)random_size(1, 9));
+    nnacl_set_num_threads((int)random_size(1, trial % 8 ? 9 : 40));
     CHECK(counts_once(random_size(1, MOST_ITEMS)));
     if (trial % 100 == 0) usleep(2000);  // lets the workers fall asleep
   }

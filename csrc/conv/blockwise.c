@@ -1,0 +1,107 @@
+#include "conv/blockwise.h"
+
+#include <string.h>
+
+#include "norm/sum.h"
+
+enum { WANTED_SECTIONS = 64, BLOCK_CYCLES = 500 };
+
+// Each chunk has a dw of its own, and each of a chunk's sections has norm sums of its own.
+typedef struct {
+  const Sweep *forward;
+  const Blockwise *pass;
+  BackwardData data;
+  size_t sections;  // in a chunk
+  Split split;
+} Tasks;
+
+static void run_section(const Tasks *job, BackwardTask *task, size_t section, float *workspace) {
+  const Blockwise *pass = job->pass;
+  const Span chunk = nth_share(pass->blocks, pass->chunks, section / job->sections);
+  const Span blocks = nth_share(chunk.count, job->sections, section % job->sections);
+  const size_t channels = job->forward->source_c;
+  if (job->data.norm_sums) {
+    task->data.norm_sums = job->data.norm_sums + section * 2 * channels;
+    for (size_t row = 0; row < 2; row++)
+      memset(task->data.norm_sums + row * channels + task->x.first, 0,
+             task->x.count * sizeof(float));
+  }
+  for (size_t i = 0; i < blocks.count; i++, task->adds = true)
+    pass->run_block(pass->context, task, chunk.first + blocks.first + i, workspace);
+}
+
+static void run_tasks(const void *context, size_t begin, size_t end, float *workspace) {
+  const Tasks *job = context;
+  const Blockwise *pass = job->pass;
+  for (size_t index = begin; index < end; index++) {
+    const Part part = nth_part(&job->split, index);
+    const size_t group = part.grid % pass->groups, place = part.grid / pass->groups;
+    BackwardTask task = {group, part.rows, part.columns, job->data, false};
+    task.x.first += group * pass->x.length, task.dy.first += group * pass->dy.length;
+    if (!task.data.dw) {
+      run_section(job, &task, place, workspace);
+      continue;
+    }
+    task.data.dw += place * weights_length(job->forward);
+    for (size_t i = 0; i < job->sections; i++)
+      run_section(job, &task, place * job->sections + i, workspace);
+    if (pass->store_dw) pass->store_dw(pass->context, &task, workspace);
+  }
+}
+
+static Split split_for(const Call *call, const Tasks *job, bool has_dx, bool has_dw) {
+  const Blockwise *pass = job->pass;
+  const size_t places = pass->chunks * (has_dw ? 1 : job->sections);
+  const double blocks = (double)divide_up(pass->blocks, places);
+  Work work = {places * pass->groups, pass->x, pass->dy,
+               blocks * pass->product_cycles * (has_dx + has_dw), blocks * BLOCK_CYCLES};
+  work.rows.cycles = blocks * (has_dw * pass->x.cycles + has_dx * pass->dx_cycles);
+  work.columns.cycles *= blocks;
+  if (has_dx) work.columns.unit = work.columns.most;
+  return nnacl_split(call, work);
+}
+
+static void run_job(Call *call, Tasks job, Split split) {
+  job.split = split;
+  nnacl_parallel(call, split_job(run_tasks, &job, &split, job.pass->workspace));
+}
+
+// dx needs all of dy's channels and dw all of a chunk's pixels, so a task of both is large. Apart,
+// they read everything twice, but there are more of them.
+static bool runs_apart(Call *call, Tasks job, const Split *together) {
+  if (!job.data.dx || job.pass->dy.length == 1 || together->tasks < 2) return false;
+  const Split for_dw = split_for(call, &job, false, true),
+              for_dx = split_for(call, &job, true, false);
+  if (for_dw.cycles + for_dx.cycles + CYCLES_PER_THREAD >= together->cycles) return false;
+  Tasks dw_alone = job;
+  dw_alone.data.dx = dw_alone.data.norm_sums = job.data.dw = NULL;
+  run_job(call, dw_alone, for_dw);
+  run_job(call, job, for_dx);
+  return true;
+}
+
+void nnacl_blockwise_backward(Call *call, const Sweep *forward, const Blockwise *pass,
+                              BackwardData data) {
+  Tasks job = {.forward = forward, .pass = pass, .data = data};
+  job.sections = size_clamp(WANTED_SECTIONS / pass->chunks, 1, pass->blocks / pass->chunks);
+  job.data.dw = nnacl_chunk_gradients(call, forward, pass->chunks, data.dw);
+  ColumnTerms sums = {.rows = pass->chunks * job.sections, .columns = 2 * forward->source_c};
+  // Taking them is what applies the norm's clamp to dx, so they are taken even if nobody wants
+  // them.
+  if (forward->source_norm && data.dx)
+    sums.x = job.data.norm_sums = nnacl_scratch(call, size_mul(sums.rows, sums.columns));
+  const Split together = split_for(call, &job, data.dx, true);
+  if (!running(call) || !runs_apart(call, job, &together)) run_job(call, job, together);
+  nnacl_add_chunk_gradients(call, forward, pass->chunks, job.data.dw, data.dw);
+  if (data.norm_sums) nnacl_sum_columns(call, sums, 1, data.norm_sums);
+}
+
+void nnacl_take_norm_sums(const Kernels *kernels, const Sweep *forward, const BackwardTask *task,
+                          Span pixels) {
+  if (!task->data.norm_sums) return;
+  const size_t c = task->x.first, at = pixels.first * forward->source_c + c;
+  const Affine norm = affine_from(forward->source_norm, c);
+  kernels->norm->mask_and_sum(&norm, task->data.x + at, task->data.dx + at,
+                              (Extent){pixels.count, task->x.count, forward->source_c},
+                              task->data.norm_sums + c);
+}
