@@ -92,7 +92,7 @@ def window_count(size, kernel, stride, dilation, padding):
 
 
 def fill(ports, arrays):
-    """``port[...] = array`` for each pair. Plain floats are copied by the threads that read them."""
+    """``port[...] = array`` for each pair. The threads that read plain floats copy them."""
     cdef const float *source
     cdef float *destination
     cdef size_t length

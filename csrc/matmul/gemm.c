@@ -311,7 +311,8 @@ static size_t even_columns(const Tasks *job, size_t most) {
 static size_t cut(const Call *call, Tasks *job) {
   const Gemm *all = &job->all;
   job->packs_a = all->a.across != 1 && all->columns > NARROW_COLUMNS;
-  const size_t vectors = job->packs_a ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
+  size_t vectors = job->packs_a ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
+  if (all->precision == PRECISION_ROUNDED) vectors += vectors / 2;  // each block rounds a again
   const size_t columns = all->rows <= FEW_ROWS ? NARROW_COLUMNS : vectors * job->kernels->lanes;
   job->block_columns = even_columns(job, size_max(columns, SMALL_BLOCK_FLOATS / job->block_depth));
   size_t workspace = all->b_is_packed ? 0 : job->block_depth * job->block_columns;

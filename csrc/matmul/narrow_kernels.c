@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "simd/bfloat16.h"
+#include "simd/prefetch.h"
 
 typedef uint16_t halves __attribute__((vector_size(LANES * sizeof(uint16_t))));
 typedef int16_t shorts __attribute__((vector_size(LANES * sizeof(int16_t))));
@@ -35,8 +36,16 @@ static void widen(const Compact *matrix, Span rows, Span columns, float *y) {
 INLINE void round_rows(Precision precision, const float *x, size_t apart, size_t rows, size_t width,
                        float *y, size_t y_apart) {
   if (precision != PRECISION_PAIRS) {
-    for (size_t row = 0; row < rows; row++, x += apart, y += y_apart)
-      EACH_VECTOR(i, n, width, vec_store_n(y + i, vec_round_bfloat16(vec_load_n(x + i, n)), n));
+    for (size_t row = 0; row < rows; row++, x += apart, y += y_apart) {
+      size_t at = 0;
+      for (; at + 2 * LINE_FLOATS <= width; at += 2 * LINE_FLOATS) {
+        prefetch_ahead(x + at, 2 * apart), prefetch_ahead(x + at + LINE_FLOATS, 2 * apart);
+        UNROLL for (size_t i = 0; i < 2 * LINE_FLOATS; i += LANES)
+            vec_store(y + at + i, vec_round_bfloat16(vec_load(x + at + i)));
+      }
+      EACH_VECTOR(i, n, width - at,
+                  vec_store_n(y + at + i, vec_round_bfloat16(vec_load_n(x + at + i, n)), n));
+    }
     return;
   }
   for (size_t row = 0; row < rows; row += 2, y += y_apart) {

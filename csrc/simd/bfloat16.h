@@ -5,8 +5,11 @@
 
 // To the nearest, ties to even. NaN stays NaN.
 INLINE vec vec_round_bfloat16(vec x) {
+  PIN_VECTOR(x);
   const uvec bits = (uvec)x, nearest = bits + 0x7fff + (bits >> 16 & 1);
-  return (vec)((uvec)vec_select(x == x, (vec)nearest, (vec)(bits | 0x400000)) & 0xffff0000);
+  ivec is_nan = x != x;
+  PIN_VECTOR(is_nan);
+  return (vec)((nearest | (uvec)is_nan) & 0xffff0000);
 }
 
 INLINE vec vec_pair_up(vec first, vec second) {
