@@ -88,6 +88,11 @@ INLINE void sliding_tile(const size_t taps, const size_t stride, const size_t pi
   Sums sums;
   UNROLL for (size_t i = 0; i < pixels; i++) sums[i][0] = vec_zero();
   const size_t step = run->x_tap_w;
+  // Only the last row is new to the cache. It is asked for in order, a share for each vector.
+  const size_t tile = pixels * stride;
+  const size_t ahead =
+      (run->taps_h - 1) * run->x_tap_h + (pixel * stride + 2 * tile) * step + channel * tile;
+  UNROLL for (size_t i = 0; i < tile * LANES; i += LINE_FLOATS) prefetch_ahead(run->x, ahead + i);
   for (size_t r = 0; r < run->taps_h; r++) {
     const float *x = run->x + r * run->x_tap_h + pixel * stride * step + channel;
     const float *w = run->w + (ptrdiff_t)r * run->w_tap_h + channel;
