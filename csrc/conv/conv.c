@@ -1,7 +1,10 @@
-// Checks a convolution's shape and picks its algorithm. A dense layer is a 1x1 convolution.
+// Checks a convolution's shape and picks its algorithm.
 #include "conv/conv.h"
 
 #include "copy/copy.h"
+#include "matmul/gemm.h"
+
+enum { FEWEST_PRODUCT_CHANNELS = 64 };
 
 static bool checked_axis(size_t size, size_t kernel, size_t stride, size_t dilation, size_t before,
                          size_t after, Axis *axis) {
@@ -78,6 +81,24 @@ void nnacl_conv_grad_input(Call *call, const Sweep *given, SweepData data) {
   }
 }
 
+// The matrix product packs x too, which pays where each pixel has many channels.
+static bool is_wide_product(const Sweep *s) {
+  return s->groups == 1 && is_pointwise(&s->h) && is_pointwise(&s->w) && !s->source_norm &&
+         size_min(s->source_c, s->dest_c) >= FEWEST_PRODUCT_CHANNELS;
+}
+
+static void grad_weights_as_product(Call *call, const Sweep *s, WeightsGradData data) {
+  nnacl_gemm(call, &(Gemm){.batch = single_step_walk(),
+                           .items = 1,
+                           .rows = s->source_c,
+                           .depth = sweep_pixels(s),
+                           .columns = s->dest_c,
+                           .a = {data.x, 1, s->source_c},
+                           .b = {data.dy, s->dest_c, 1},
+                           .epilogue.clamp = NO_CLAMP,
+                           .y = data.dw});
+}
+
 void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData data) {
   const Sweep joined = nnacl_joined_groups(call->kernels, forward);
   if (forward->batch == 0) {
@@ -86,6 +107,8 @@ void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData d
     nnacl_depthwise_grad_weights(call, forward, data);
   } else if (joined.groups < forward->groups) {
     nnacl_joined_grad_weights(call, forward, &joined, data);
+  } else if (is_wide_product(forward)) {
+    grad_weights_as_product(call, forward, data);
   } else if (nnacl_winograd_pays(call->kernels, forward)) {
     nnacl_winograd_backward(call, forward,
                             (BackwardData){.dy = data.dy, .x = data.x, .dw = data.dw});
