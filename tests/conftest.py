@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py._base.runtime import ISAS
-from nnacl_py._compiler import norm_fusion
+from nnacl_py._compiler import norm_fusion, pool_fusion
 
 # NNACL_TEST_EFFORT=100 runs a hundred times the random cases.
 EFFORT = int(os.environ.get("NNACL_TEST_EFFORT", "1"))
@@ -49,9 +49,10 @@ def restored_thread_count():
 
 
 @pytest.fixture
-def norms_fused_at_any_size(monkeypatch):
+def fused_at_any_size(monkeypatch):
     monkeypatch.setattr(norm_fusion, "LARGE_INPUT_FLOATS", 0)
     monkeypatch.setattr(norm_fusion, "FEWEST_JOINT_PIXELS", 1)
+    monkeypatch.setattr(pool_fusion, "LARGE_OUTPUT_FLOATS", 0)
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ READERS = {
 
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("shape", [(2, 5, 4, 6), (3, 31, 30, 70), (2, 1, 900, 50)], ids=str)
-@pytest.mark.usefixtures("norms_fused_at_any_size")
+@pytest.mark.usefixtures("fused_at_any_size")
 def test_a_norm_that_its_reader_applies(reader, shape, rng):
     model = randomized(
         nn.Sequential([nn.BatchNorm(activation="relu"), READERS[reader]()], shape[1:]), rng
@@ -104,7 +104,7 @@ JOINT = {
 
 @pytest.mark.parametrize("layer", JOINT)
 @pytest.mark.parametrize("shape", [(2, 5, 4, 6), (3, 31, 29, 70), (2, 1, 900, 50)], ids=str)
-@pytest.mark.usefixtures("norms_fused_at_any_size")
+@pytest.mark.usefixtures("fused_at_any_size")
 def test_a_convolution_that_does_the_work_of_the_norms_around_it(layer, shape, rng):
     layers = [nn.BatchNorm(activation="relu6"), JOINT[layer](), nn.BatchNorm(activation="relu")]
     model = randomized(nn.Sequential(layers, shape[1:]), rng)
@@ -112,6 +112,41 @@ def test_a_convolution_that_does_the_work_of_the_norms_around_it(layer, shape, r
         check_against_twin(model, clear_of_kinks(model, shape, rng), rng)
     joint = [call.arguments for call in calls if call.action == "conv_backward"]
     assert joint and all({"norm_saved", "norm_sums", "next_line"} <= set(names) for names in joint)
+
+
+POOLED = {
+    "first layer": ((3, 29, 31, 1), 32, 3, {"padding": 1}, 2),
+    "strided": ((2, 23, 18, 5), 13, (5, 3), {"stride": 2, "padding": "same"}, 2),
+    "dilated and deep": ((2, 12, 11, 70), 9, 3, {"dilation": 2}, (2, 1)),
+    "wider than a block": ((1, 5, 831, 2), 40, 3, {"use_bias": False}, 2),
+    "many filters": ((5, 5, 6, 3), 300, 2, {}, 2),
+    "signal": ((2, 1, 901, 7), 20, (1, 5), {}, (1, 2)),
+    "winograd": ((3, 27, 22, 20), 35, 3, {"padding": 1}, 2),
+    "winograd, wider than a block": ((1, 7, 333, 24), 24, 3, {}, 2),
+    "winograd with few tiles": ((2, 7, 6, 40), 150, 3, {"padding": 1}, (1, 2)),
+    "winograd of five taps": ((2, 17, 18, 16), 24, 5, {}, 2),
+}
+
+
+@pytest.mark.parametrize("name", POOLED)
+@pytest.mark.parametrize("activation", [None, "relu6"])
+@pytest.mark.usefixtures("fused_at_any_size")
+def test_a_convolution_that_does_the_work_of_its_max_pool(name, activation, rng):
+    shape, filters, kernel, window, size = POOLED[name]
+    layers = [nn.Conv2D(filters, kernel, activation=activation, **window), nn.MaxPool2D(size)]
+    model = randomized(nn.Sequential(layers, shape[1:]), rng)
+    x = clear_of_kinks(model, shape, rng)
+    with compiled_calls() as calls:
+        check_against_twin(model, x, rng)
+    assert "max_pool" not in {call.action for call in calls}
+
+    trainer, y = nn.Trainer(model, nn.MeanSquaredError()), model.forward(x) + 1
+    _, gradients = Twin(model).gradients(x, np.full_like(y, -2 / y.size))
+    with compiled_calls() as calls:
+        trainer.step(x, y)
+    assert "max_pool_grad" not in {call.action for call in calls}
+    for key, gradient in model.grads.items():
+        assert_close(gradient, gradients[key])
 
 
 @pytest.mark.parametrize(

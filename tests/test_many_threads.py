@@ -80,7 +80,7 @@ NETWORKS = {
 }
 
 
-@pytest.mark.usefixtures("isa", "norms_fused_at_any_size")
+@pytest.mark.usefixtures("isa", "fused_at_any_size")
 @pytest.mark.parametrize("name", NETWORKS)
 def test_convolutions_between_norms(name, rng):
     shape, convolutions = NETWORKS[name]
@@ -90,6 +90,19 @@ def test_convolutions_between_norms(name, rng):
         threads for operation, threads in jobs if str(operation).startswith(("conv_b", "conv_g"))
     ]
     assert max(backward) >= 8
+
+
+@pytest.mark.usefixtures("isa", "fused_at_any_size")
+@pytest.mark.parametrize("kernel", [3, 4])
+def test_convolutions_with_max_pools(kernel, rng):
+    layers = [
+        layer
+        for filters in (70, 50, 99)
+        for layer in (nn.Conv2D(filters, kernel, padding=1, activation="relu"), nn.MaxPool2D(2))
+    ]
+    model = randomized(nn.Sequential(layers, (35, 30, 3)), rng)
+    jobs = assert_same_bits(model, rng.standard_normal((3, 35, 30, 3), np.float32), rng)
+    assert max(threads for operation, threads in jobs if operation == "conv_forward") >= 8
 
 
 @pytest.mark.usefixtures("isa")

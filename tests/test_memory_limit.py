@@ -70,7 +70,7 @@ def test_running_statistics_count_a_batch_once_and_dropout_keeps_its_mask():
     assert trainer.model.layers[0].state["running_mean"] == np.float32(0.1)
 
 
-def test_a_residual_network_with_fused_norms(norms_fused_at_any_size, rng):
+def test_a_residual_network_with_fused_norms(fused_at_any_size, rng):
     x, y = rng.random((8, 16, 16, 3), np.float32), rng.integers(10, size=8)
     check_limits(lambda: nn.Trainer(nn.models.resnet20(x.shape[1:], 10)), [(x, y)] * 2, [0])
 

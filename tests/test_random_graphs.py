@@ -19,7 +19,7 @@ from .layer_cases import randomized
 from .numpy_reference import ACTIVATIONS
 from .support import Scale, assert_close, assert_same_arrays, uses
 
-pytestmark = pytest.mark.usefixtures("isa", "norms_fused_at_any_size")
+pytestmark = pytest.mark.usefixtures("isa", "fused_at_any_size")
 
 activations = st.sampled_from([None, None, "relu", "relu", "relu6", *ACTIVATIONS])
 widths = st.sampled_from([2, 3, 8, 10, 17])

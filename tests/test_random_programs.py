@@ -18,7 +18,7 @@ USUAL_SEEDS = range(50)
 NO_OPERATORS = ("__init__", "__repr__", "__bool__", "__hash__")
 
 pytestmark = [
-    pytest.mark.usefixtures("norms_fused_at_any_size"),
+    pytest.mark.usefixtures("fused_at_any_size"),
     pytest.mark.filterwarnings("ignore:.*(channels|NCHW)"),
 ]
 

@@ -59,7 +59,7 @@ OPTIMIZERS = {
 AIDS = [{}, {"clip_norm": 0.5}, {"accumulate": 2}, {"accumulate": 3, "clip_norm": 0.5}]
 
 
-@pytest.mark.usefixtures("isa", "norms_fused_at_any_size")
+@pytest.mark.usefixtures("isa", "fused_at_any_size")
 @pytest.mark.parametrize("model", [small_model, fused_model, custom_model])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("aids", AIDS)
@@ -130,7 +130,7 @@ def test_accumulated_sums_do_not_overflow(tmp_path):
     assert all(np.isfinite(array).all() for array in model.params.values())
 
 
-@pytest.mark.usefixtures("norms_fused_at_any_size")
+@pytest.mark.usefixtures("fused_at_any_size")
 @pytest.mark.parametrize("make", [small_model, fused_model])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_a_loop_written_by_hand_survives_a_nan_pixel(make, optimizer):

@@ -6,6 +6,8 @@
 #include "matmul/kernels.h"
 #include "norm/kernels.h"
 
+typedef struct Pooled Pooled;
+
 // A window sliding over a batch of images. The forward pass is one sweep, and the input gradient
 // one for each stride phase.
 typedef struct {
@@ -16,6 +18,8 @@ typedef struct {
   const Affine *source_norm;
   // Likewise for a source that is the gradient of a batch norm's output, and should be its input's.
   const NormGrad *source_norm_grad;
+  // Unless NULL, the result is stored only after this pool; or the source is that one's gradient.
+  const Pooled *dest_pool, *source_pool;
 } Sweep;
 
 typedef struct {
@@ -82,7 +86,9 @@ static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t c
                  axis_phase(&forward->h, row_phase),
                  axis_phase(&forward->w, column_phase),
                  NULL,
-                 NULL};
+                 NULL,
+                 NULL,
+                 forward->dest_pool};
 }
 
 // The one validator. Returns false, and sets the call's status, for a shape that is impossible.

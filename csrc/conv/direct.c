@@ -1,7 +1,7 @@
 // Direct convolution, forward and for dx: pixels are the product's rows, taps and source channels
 // its depth, and result channels its columns.
 #include "base/split.h"
-#include "conv/patch.h"
+#include "conv/pooled.h"
 #include "norm/moments.h"
 
 enum {
@@ -26,7 +26,7 @@ typedef struct {
   // just before use, which spares a trip through memory.
   float *packed;
   MomentParts moments;
-  size_t patch_at, weights_at, a_rows_at, c_rows_at, a_steps_at;
+  size_t patch_at, weights_at, unpooled_at, a_rows_at, c_rows_at, a_steps_at;
 } Direct;
 
 static float *packed_weights(const Direct *job, size_t group, Span steps, Span columns) {
@@ -74,7 +74,12 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
                             (Span){groups.first * channels, groups.count * channels},
                             workspace + job->patch_at);
   nnacl_window_offsets(s, &block, &patch, a_rows);
-  nnacl_dest_offsets(s, &block, c_rows);
+  float *unpooled = workspace + job->unpooled_at;
+  if (s->dest_pool) {
+    strided_offsets(0, columns.count, block.pixels, c_rows);
+  } else {
+    nnacl_dest_offsets(s, &block, c_rows);
+  }
   for (size_t piece = 0; piece < job->depth_pieces; piece++) {
     Span steps = nth_piece(job->depth, job->depth_piece, piece);
     nnacl_tap_offsets(s, &patch, steps, a_steps);
@@ -88,7 +93,7 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
       Product product = {
           patch.data + g * channels,
           b,
-          job->data.dest + channel,
+          s->dest_pool ? unpooled : job->data.dest + channel,
           a_rows + pixels.first,
           a_steps,
           c_rows + pixels.first,
@@ -102,6 +107,8 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
       job->kernels->matmul->multiply(&product);
     }
   }
+  if (s->dest_pool)
+    nnacl_pool_block(job->kernels, s->dest_pool, &block, columns, unpooled, job->data.dest);
   if (!job->moments.data || cuts_blocks(job)) return;
   const size_t together = columns.count == job->columns ? groups.count : 1;
   for (size_t g = groups.first; g < groups.first + groups.count; g += together) {
@@ -141,7 +148,7 @@ static Work work_of(const Call *call, const Direct *job) {
   const bool is_ample = job->blocking.blocks * divide_up(job->columns, panel) >= call_threads(call);
   columns.cycles = column;
   return (Work){job->blocking.blocks,
-                {pixels, pixels, is_ample ? pixels : PIXEL_MULTIPLE, pixel},
+                {pixels, pixels, is_ample || s->dest_pool ? pixels : PIXEL_MULTIPLE, pixel},
                 columns,
                 product,
                 start + copying};
@@ -173,6 +180,7 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
                 .columns = s->dest_c / s->groups};
   size_t pixels = size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS);
   job.blocking = nnacl_blocking(s, sweep_pixels(s) <= ONE_BLOCK_PIXELS ? ONE_BLOCK_PIXELS : pixels);
+  if (s->dest_pool) job.blocking = nnacl_whole_windows(s, job.blocking);
   job.depth_piece = even_piece(job.depth, DEPTH_PIECE, 16);
   job.depth_pieces = divide_up(job.depth, job.depth_piece);
   if (data.moments) job.moments = nnacl_moment_parts(call, job.blocking.blocks, s->dest_c);
@@ -183,6 +191,8 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   } else {
     job.weights_at = workspace_floats(&workspace, job.depth_piece * work.columns.most);
   }
+  if (s->dest_pool)
+    job.unpooled_at = workspace_floats(&workspace, job.blocking.pixels * work.columns.most);
   job.patch_at = workspace_floats(&workspace, nnacl_patch_floats(s, &job.blocking, s->source_c));
   job.a_rows_at = workspace_table(&workspace, job.blocking.pixels);
   job.c_rows_at = workspace_table(&workspace, job.blocking.pixels);

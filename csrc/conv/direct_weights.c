@@ -15,13 +15,13 @@ enum {
 
 typedef struct {
   const Kernels *kernels;
-  Sweep sweep;
+  Sweep sweep, dy;  // the second reads dy, pixel by pixel
   WeightsGradData data;
   Blocking blocking;
   size_t rows, columns;  // of one group
   size_t group_piece, group_pieces, chunks;
   Split split;
-  size_t patch_at, packed_at, a_rows_at, c_rows_at, a_steps_at;
+  size_t patch_at, dy_at, packed_at, a_rows_at, c_rows_at, a_steps_at;
 } DirectWeights;
 
 static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span rows, Span columns,
@@ -41,7 +41,6 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
                               workspace + job->patch_at);
     nnacl_tap_offsets(s, &patch, rows, a_rows);
     nnacl_window_offsets(s, &block, &patch, a_steps);
-    const float *dy = job->data.dy + block_dest_offset(s, &block);
     Upcoming next_x = {0}, next_dy = {0};
     if (i + 1 < blocks.count && job->group_pieces == 1) {
       if (2 * rows.count > channels)
@@ -51,8 +50,10 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
     }
     for (size_t g = 0; g < groups.count; g++) {
       size_t channel = (groups.first + g) * job->columns + columns.first;
-      job->kernels->matmul->pack(&(Packing){dy + channel, packed, s->dest_c, 0, block.pixels,
-                                            block.pixels, columns.count});
+      const Patch dy = nnacl_patch(job->kernels, &job->dy, &block, job->data.dy,
+                                   (Span){channel, columns.count}, workspace + job->dy_at);
+      job->kernels->matmul->pack(
+          &(Packing){dy.data, packed, dy.pixel, 0, block.pixels, block.pixels, columns.count});
       Epilogue add_to_earlier = {NULL, i > 0 ? dw + channel : NULL, NO_CLAMP};
       job->kernels->matmul->multiply(&(Product){
           patch.data + g * channels,
@@ -107,9 +108,18 @@ static Work cut_into_chunks(const Call *call, DirectWeights *job) {
                 300 + 4 * pixels + blocks * (double)copied / 4};
 }
 
+static Sweep over_dy(const Sweep *s) {
+  return (Sweep){.batch = s->batch,
+                 .source_c = s->dest_c,
+                 .h = forward_axis(s->h.count, s->h.count, 1, 1, 1, 0),
+                 .w = forward_axis(s->w.count, s->w.count, 1, 1, 1, 0),
+                 .source_pool = s->dest_pool};
+}
+
 void nnacl_direct_grad_weights(Call *call, const Sweep *s, WeightsGradData data) {
   DirectWeights job = {.kernels = call->kernels,
                        .sweep = *s,
+                       .dy = over_dy(s),
                        .data = data,
                        .rows = sweep_depth(s),
                        .columns = s->dest_c / s->groups};
@@ -120,6 +130,8 @@ void nnacl_direct_grad_weights(Call *call, const Sweep *s, WeightsGradData data)
   job.patch_at = workspace_floats(
       &workspace,
       nnacl_patch_floats(s, &job.blocking, job.group_piece * (s->source_c / s->groups)));
+  job.dy_at =
+      workspace_floats(&workspace, nnacl_patch_floats(&job.dy, &job.blocking, work.columns.most));
   job.packed_at = workspace_floats(&workspace, job.blocking.pixels * work.columns.most);
   job.a_rows_at = workspace_table(&workspace, work.rows.most);
   job.c_rows_at = workspace_table(&workspace, work.rows.most);

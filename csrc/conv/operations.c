@@ -1,7 +1,7 @@
 // Convolution as operations of a program.
 #include "net/operations.h"
 
-#include "conv/conv.h"
+#include "conv/pooled.h"
 #include "norm/layout.h"
 
 #define CONV(X)         \
@@ -46,16 +46,42 @@ static bool add_source_norm(Call *call, const SourceNorm *args, Sweep *s, Affine
   return true;
 }
 
+// A max pool after the convolution. y and dy are then the pool's.
+#define POOL(X)             \
+  X(OptionalFlag, halves_h) \
+  X(OptionalFlag, halves_w)
+
+typedef struct {
+  POOL(DECLARE_ARGUMENT)
+} Halving;
+
+// The sweep will point to `pool`. Returns the length of y.
+static size_t add_pool(Call *call, Halving halving, Sweep *s, Pooled *pool) {
+  if (!halving.halves_h && !halving.halves_w) return dest_length(s, s->batch);
+  require(call, s->groups == 1 && s->h.taps * s->w.taps > 1);
+  *pool = (Pooled){1 + halving.halves_h,
+                   1 + halving.halves_w,
+                   s->h.count,
+                   s->w.count,
+                   s->dest_c,
+                   NO_CLAMP,
+                   NULL};
+  s->dest_pool = pool;
+  return pooled_length(pool, s->batch);
+}
+
 // The moments are y's, for a batch norm after it.
-#define CONV_FORWARD(X)     \
-  CONV(X)                   \
-  SOURCE_NORM(X)            \
-  X(Clamp, clamp)           \
-  X(Floats, x)              \
-  X(Floats, weight)         \
-  X(OptionalFloats, bias)   \
-  X(OptionalFloats, addend) \
-  X(FloatsOut, y)           \
+#define CONV_FORWARD(X)           \
+  CONV(X)                         \
+  SOURCE_NORM(X)                  \
+  POOL(X)                         \
+  X(Clamp, clamp)                 \
+  X(Floats, x)                    \
+  X(Floats, weight)               \
+  X(OptionalFloats, bias)         \
+  X(OptionalFloats, addend)       \
+  X(FloatsOut, y)                 \
+  X(OptionalIntegersOut, winners) \
   X(OptionalFloatsOut, moments)
 OPERATION(conv_forward, CONV_FORWARD) {
   Sweep s;
@@ -63,13 +89,17 @@ OPERATION(conv_forward, CONV_FORWARD) {
   if (!nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s) ||
       !add_source_norm(call, &GATHER(SourceNorm, SOURCE_NORM), &s, &norm))
     return;
-  const size_t length = dest_length(&s, s.batch);
+  Pooled pool;
+  const size_t length = add_pool(call, GATHER(Halving, POOL), &s, &pool);
   SweepData data = {.source = BUFFER(x, source_length(&s, s.batch)),
                     .weights = BUFFER(weight, weights_length(&s)),
                     .dest = BUFFER(y, length),
                     .epilogue = {BUFFER(bias, s.dest_c), BUFFER(addend, length), args->clamp},
                     .moments = BUFFER(moments, NORM_MOMENT_ROWS * s.dest_c)};
-  nnacl_conv_forward(call, &s, data);
+  pool.winners = (float *)BUFFER(winners, length);
+  if (s.dest_pool) pool.clamp = args->clamp, data.epilogue.clamp = NO_CLAMP;
+  if (require(call, s.dest_pool ? !data.epilogue.addend && !data.moments : !pool.winners))
+    nnacl_conv_forward(call, &s, data);
 }
 
 #define CONV_GRAD_INPUT(X)  \
@@ -89,11 +119,13 @@ OPERATION(conv_grad_input, CONV_GRAD_INPUT) {
   nnacl_conv_grad_input(call, &s, data);
 }
 
-#define CONV_GRAD_WEIGHTS(X) \
-  CONV(X)                    \
-  SOURCE_NORM(X)             \
-  X(Floats, dy)              \
-  X(Floats, x)               \
+#define CONV_GRAD_WEIGHTS(X)   \
+  CONV(X)                      \
+  SOURCE_NORM(X)               \
+  POOL(X)                      \
+  X(Floats, dy)                \
+  X(OptionalIntegers, winners) \
+  X(Floats, x)                 \
   X(FloatsOut, dweight)
 OPERATION(conv_grad_weights, CONV_GRAD_WEIGHTS) {
   Sweep s;
@@ -101,10 +133,13 @@ OPERATION(conv_grad_weights, CONV_GRAD_WEIGHTS) {
   if (!nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s) ||
       !add_source_norm(call, &GATHER(SourceNorm, SOURCE_NORM), &s, &norm))
     return;
-  WeightsGradData data = {.dy = BUFFER(dy, dest_length(&s, s.batch)),
+  Pooled pool;
+  const size_t length = add_pool(call, GATHER(Halving, POOL), &s, &pool);
+  pool.winners = (float *)BUFFER(winners, length);
+  WeightsGradData data = {.dy = BUFFER(dy, length),
                           .x = BUFFER(x, source_length(&s, s.batch)),
                           .dw = BUFFER(dweight, weights_length(&s))};
-  nnacl_conv_grad_weights(call, &s, data);
+  if (require(call, !s.dest_pool == !pool.winners)) nnacl_conv_grad_weights(call, &s, data);
 }
 
 static bool every_pixel_has_taps(const Axis *axis) {
@@ -128,8 +163,10 @@ static JointBackward *joint_backward(const Sweep *s) {
 #define CONV_BACKWARD(X)        \
   CONV(X)                       \
   SOURCE_NORM(X)                \
+  POOL(X)                       \
   X(Clamp, next_clamp)          \
   X(Floats, dy)                 \
+  X(OptionalIntegers, winners)  \
   X(Floats, x)                  \
   X(Floats, weight)             \
   X(OptionalFloats, addend)     \
@@ -146,7 +183,10 @@ OPERATION(conv_backward, CONV_BACKWARD) {
   if (!nnacl_conv_sweep(call, &GATHER(NnaclConv2d, CONV), &s) ||
       !add_source_norm(call, &GATHER(SourceNorm, SOURCE_NORM), &s, &norm))
     return;
-  const size_t x_length = source_length(&s, s.batch), y_length = dest_length(&s, s.batch);
+  Pooled pool;
+  const size_t x_length = source_length(&s, s.batch),
+               y_length = add_pool(call, GATHER(Halving, POOL), &s, &pool);
+  pool.winners = (float *)BUFFER(winners, y_length);
   BackwardData data = {.dy = BUFFER(dy, y_length),
                        .x = BUFFER(x, x_length),
                        .weights = BUFFER(weight, weights_length(&s)),
@@ -159,6 +199,7 @@ OPERATION(conv_backward, CONV_BACKWARD) {
               *line = BUFFER(next_line, NORM_LINE_ROWS * s.dest_c);
   JointBackward *backward = joint_backward(&s);
   require(call, y ? saved && bias && line : !saved && !bias && !line);
+  require(call, s.dest_pool ? pool.winners && !y : !pool.winners);
   if (!require(call, backward && (s.source_norm || !data.norm_sums))) return;
   NormGrad next;
   if (y) {

@@ -2,9 +2,17 @@
 
 #include <string.h>
 
+#include "conv/pooled.h"
 #include "copy/kernels.h"
 
 enum { TILE_ROWS_MULTIPLE = 24 };  // of every tile height
+
+static Blocking counted(const Sweep *s, Blocking b) {
+  b.pixels = b.images * b.rows * b.columns;
+  b.blocks = divide_up(s->batch, b.images) * divide_up(s->h.count, b.rows) *
+             divide_up(s->w.count, b.columns);
+  return b;
+}
 
 Blocking nnacl_blocking(const Sweep *s, size_t wanted) {
   size_t height = s->h.count, width = s->w.count;
@@ -17,10 +25,12 @@ Blocking nnacl_blocking(const Sweep *s, size_t wanted) {
     b.rows = height;
     b.images = even_piece(s->batch, divide_up(wanted, height * width), 1);
   }
-  b.pixels = b.images * b.rows * b.columns;
-  b.blocks =
-      divide_up(s->batch, b.images) * divide_up(height, b.rows) * divide_up(width, b.columns);
-  return b;
+  return counted(s, b);
+}
+
+Blocking nnacl_whole_windows(const Sweep *s, Blocking b) {
+  b.rows = size_min(round_up(b.rows, s->dest_pool->window_h), s->h.count);
+  return counted(s, b);
 }
 
 Block nnacl_nth_block(const Sweep *s, const Blocking *b, size_t index) {
@@ -37,7 +47,9 @@ static bool stays_inside(const Axis *axis, Span positions) {
   return start >= 0 && (size_t)start + axis_reach(axis, positions.count) <= axis->source;
 }
 
-static bool is_stored(const Sweep *s) { return !s->source_norm && !s->source_norm_grad; }
+static bool is_stored(const Sweep *s) {
+  return !s->source_norm && !s->source_norm_grad && !s->source_pool;
+}
 
 size_t nnacl_patch_floats(const Sweep *s, const Blocking *b, size_t channels) {
   if (is_stored(s) && stays_inside(&s->h, (Span){0, s->h.count}) &&
@@ -58,6 +70,9 @@ static void copy_pixels(const Kernels *kernels, const Sweep *s, const float *sou
     const NormGrad part = {affine_from(&grad->affine, c), grad->slope + c, grad->offset + c,
                            grad->x + at};
     kernels->norm->normalize_grad(&part, source + at, copy, extent);
+  } else if (s->source_pool) {
+    nnacl_unpool_pixels(kernels, s->source_pool, source, (Span){at / s->source_c, pixels}, channels,
+                        copy);
   } else if (channels.count == s->source_c) {
     memcpy(copy, source + at, pixels * channels.count * sizeof(float));
   } else {
@@ -124,7 +139,8 @@ static size_t source_end(const Sweep *s, const Blocking *blocking, size_t index)
 
 Upcoming nnacl_upcoming_source(const Sweep *s, const Blocking *blocking, size_t block,
                                const float *source) {
-  if (block >= blocking->blocks || s->h.taps < s->h.stride || s->w.taps < s->w.stride)
+  if (block >= blocking->blocks || s->h.taps < s->h.stride || s->w.taps < s->w.stride ||
+      s->source_pool)
     return (Upcoming){0};
   size_t first = source_end(s, blocking, block - 1), end = source_end(s, blocking, block);
   return (Upcoming){source + first, end > first ? end - first : 0};
@@ -132,7 +148,8 @@ Upcoming nnacl_upcoming_source(const Sweep *s, const Blocking *blocking, size_t 
 
 Upcoming nnacl_upcoming_dest(const Sweep *s, const Blocking *blocking, size_t block,
                              const float *dest) {
-  if (block >= blocking->blocks || s->h.dest_step > 1 || s->w.dest_step > 1) return (Upcoming){0};
+  if (block >= blocking->blocks || s->h.dest_step > 1 || s->w.dest_step > 1 || s->dest_pool)
+    return (Upcoming){0};
   Block b = nnacl_nth_block(s, blocking, block);
   return (Upcoming){dest + block_dest_offset(s, &b), b.pixels * s->dest_c};
 }

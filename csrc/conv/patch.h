@@ -1,6 +1,6 @@
 // Direct convolution works on one block of output pixels at a time. It reads the source under the
 // block in place, or from a small zero-bordered copy where the block touches the padding or
-// the source has a norm, or a norm's gradient, to apply.
+// the source has a norm, or a norm's or a pool's gradient, to apply.
 #pragma once
 
 #include "conv/conv.h"
@@ -22,6 +22,8 @@ typedef struct {
 } Patch;
 
 Blocking nnacl_blocking(const Sweep *sweep, size_t wanted_pixels);
+// Taller if need be, so that no window of the sweep's pool lies in two blocks.
+Blocking nnacl_whole_windows(const Sweep *sweep, Blocking blocking);
 Block nnacl_nth_block(const Sweep *sweep, const Blocking *blocking, size_t index);
 
 static inline size_t block_dest_offset(const Sweep *sweep, const Block *block) {

@@ -5,7 +5,7 @@
 // A row of pooling windows that all hold the same rectangle of input. A tap's number is its place
 // in the whole window, in row order.
 typedef struct {
-  size_t channels, pixels, taps_h, taps_w, x_pixel, x_row;
+  size_t channels, pixels, taps_h, taps_w, x_pixel, x_row, y_pixel;
   size_t first_tap, window_w;
   bool alone;   // no other window covers these pixels
   float scale;  // of an average

@@ -42,6 +42,7 @@ static void pool_row(const Pool *pool, bool backward, size_t image, size_t row, 
                  .taps_h = taps.count,
                  .x_pixel = pool->w.stride * channels,
                  .x_row = x_row,
+                 .y_pixel = channels,
                  .window_w = pool->w.taps,
                  .alone = windows_tile(pool),
                  .clamp = pool->clamp};

@@ -21,7 +21,7 @@ typedef struct {
   MomentParts moments;
   size_t depth_piece;
   Split split;  // of the channels, in each group of each block
-  size_t operand_at, m_at, places_at, transform_at;
+  size_t operand_at, m_at, places_at, transform_at, unpooled_at;
 } Winograd;
 
 static Planes shared_tiles(const Winograd *job, size_t block_and_group, size_t channel) {
@@ -73,8 +73,12 @@ static void convolve_block(const Winograd *job, size_t index, size_t group, Span
     t->kernels->winograd->multiply_tiles(&p);
   }
   const Span channels = {group * t->dest_c + columns.first, columns.count};
-  nnacl_store_tiles(t, &block, p.c, channels, job->data.dest, job->data.epilogue,
-                    (TilePlace *)(workspace + job->places_at));
+  TilePlace *places = (TilePlace *)(workspace + job->places_at);
+  if (t->pixels.dest_pool) {
+    nnacl_pool_tiles(t, &block, p.c, channels, job->data, places, workspace + job->unpooled_at);
+    return;
+  }
+  nnacl_store_tiles(t, &block, p.c, channels, job->data.dest, job->data.epilogue, places);
   for (size_t run = 0; job->moments.data && run < runs_per_block(t); run++) {
     take_moment_part(t->kernels, &job->moments, index * runs_per_block(t) + run, job->data.dest,
                      nnacl_nth_run(t, &block, run), channels);
@@ -140,6 +144,9 @@ void nnacl_winograd(Call *call, const Sweep *s, SweepData data) {
   job.m = nnacl_strips(t->blocking.pixels, job.split.rows.piece);
   job.m_at = workspace_floats(&workspace, planes_floats(t, job.m));
   job.places_at = places_workspace(&workspace, t->blocking.pixels);
+  const size_t pixels = t->blocking.pixels * t->form.outputs * t->form.outputs;
+  if (s->dest_pool)
+    job.unpooled_at = workspace_floats(&workspace, size_mul(pixels, job.split.rows.piece));
   if (data.moments)
     job.moments = nnacl_moment_parts(call, t->blocking.blocks * runs_per_block(t), s->dest_c);
   nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));

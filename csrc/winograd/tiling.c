@@ -1,5 +1,7 @@
 #include "winograd/tiling.h"
 
+#include "conv/pooled.h"
+
 enum { FEWEST_CHANNELS = 8, TAP_ROWS = 32, TAP_COLUMNS = 64 };
 
 static bool is_dense(const Axis *axis) {
@@ -160,36 +162,67 @@ Planes nnacl_transformed_weights(Call *call, const Tiling *t, const float *weigh
   return job.u;
 }
 
-void nnacl_store_tiles(const Tiling *t, const Block *block, Planes m, Span channels, float *dest,
-                       Epilogue epilogue, TilePlace *places) {
-  const Sweep *s = &t->pixels;
-  const size_t side = t->form.outputs;
-  TilePlace *place = places;
-  for (size_t image = 0; image < block->images.count; image++) {
-    for (size_t row = 0; row < block->rows.count; row++) {
-      const Span down = nth_piece(s->h.count, side, block->rows.first + row);
-      const size_t start = sweep_dest_offset(s, block->images.first + image, down.first, 0);
-      for (size_t column = 0; column < block->columns.count; column++) {
-        const Span across = nth_piece(s->w.count, side, block->columns.first + column);
-        *place++ = (TilePlace){start + across.first * s->dest_c, down.count, across.count};
-      }
-    }
-  }
-  t->kernels->winograd->to_outputs(
-      t->form, m,
-      &(TileResults){dest + channels.first, places, block->pixels, channels.count,
-                     s->w.count * s->dest_c, s->dest_c,
-                     epilogue_at(epilogue, channels.first, channels.first)});
-}
-
 static Span pixels_of_tiles(Span tiles, size_t side, size_t extent) {
   return (Span){tiles.first * side, size_min(tiles.count * side, extent - tiles.first * side)};
 }
 
+static Block pixels_of_block(const Tiling *t, const Block *tiles) {
+  const Span rows = pixels_of_tiles(tiles->rows, t->form.outputs, t->pixels.h.count),
+             columns = pixels_of_tiles(tiles->columns, t->form.outputs, t->pixels.w.count);
+  return (Block){tiles->images, rows, columns, tiles->images.count * rows.count * columns.count};
+}
+
+// `to` points at the block's first pixel, and its images lie `apart`.
+static void store_block(const Tiling *t, const Block *pixels, Planes m, TileResults to,
+                        size_t apart, TilePlace *places) {
+  const size_t side = t->form.outputs, height = pixels->rows.count, width = pixels->columns.count;
+  for (size_t image = 0; image < pixels->images.count; image++) {
+    for (size_t row = 0; row < height; row += side) {
+      for (size_t column = 0; column < width; column += side) {
+        places[to.count++] =
+            (TilePlace){image * apart + row * to.row + column * to.pixel,
+                        size_min(side, height - row), size_min(side, width - column)};
+      }
+    }
+  }
+  to.places = places;
+  t->kernels->winograd->to_outputs(t->form, m, &to);
+}
+
+void nnacl_store_tiles(const Tiling *t, const Block *block, Planes m, Span channels, float *dest,
+                       Epilogue epilogue, TilePlace *places) {
+  const Sweep *s = &t->pixels;
+  const Block pixels = pixels_of_block(t, block);
+  const size_t at = block_dest_offset(s, &pixels) + channels.first, row = s->w.count * s->dest_c;
+  const TileResults to = {dest + at,
+                          NULL,
+                          0,
+                          channels.count,
+                          row,
+                          s->dest_c,
+                          epilogue_at(epilogue, channels.first, at)};
+  store_block(t, &pixels, m, to, s->h.count * row, places);
+}
+
+void nnacl_pool_tiles(const Tiling *t, const Block *block, Planes m, Span channels, SweepData data,
+                      TilePlace *places, float *unpooled) {
+  const Block pixels = pixels_of_block(t, block);
+  const size_t row = pixels.columns.count * channels.count;
+  const TileResults to = {unpooled,
+                          NULL,
+                          0,
+                          channels.count,
+                          row,
+                          channels.count,
+                          epilogue_at(data.epilogue, channels.first, 0)};
+  store_block(t, &pixels, m, to, pixels.rows.count * row, places);
+  nnacl_pool_block(t->kernels, t->pixels.dest_pool, &pixels, channels, unpooled, data.dest);
+}
+
 Span nnacl_nth_run(const Tiling *t, const Block *block, size_t index) {
   const Sweep *s = &t->pixels;
-  const Span rows = pixels_of_tiles(block->rows, t->form.outputs, s->h.count),
-             columns = pixels_of_tiles(block->columns, t->form.outputs, s->w.count);
+  const Block pixels = pixels_of_block(t, block);
+  const Span rows = pixels.rows, columns = pixels.columns;
   if (index >= rows.count) return (Span){0, 0};
   return (Span){
       (block->images.first * s->h.count + rows.first + index) * s->w.count + columns.first,
@@ -197,7 +230,8 @@ Span nnacl_nth_run(const Tiling *t, const Block *block, size_t index) {
 }
 
 Upcoming nnacl_upcoming_outputs(const Tiling *t, size_t index, const float *dest) {
-  if (index >= t->blocking.blocks || runs_per_block(t) > 1) return (Upcoming){0};
+  if (index >= t->blocking.blocks || runs_per_block(t) > 1 || t->pixels.dest_pool)
+    return (Upcoming){0};
   const Block block = nnacl_nth_block(&t->windows, &t->blocking, index);
   const Span run = nnacl_nth_run(t, &block, 0);
   return (Upcoming){dest + run.first * t->pixels.dest_c, run.count * t->pixels.dest_c};

@@ -59,6 +59,10 @@ static inline size_t places_workspace(size_t *total, size_t tiles) {
 void nnacl_store_tiles(const Tiling *t, const Block *block, Planes m, Span channels, float *dest,
                        Epilogue epilogue, TilePlace *places);
 
+// The same, by way of `unpooled` and the sweep's pool.
+void nnacl_pool_tiles(const Tiling *t, const Block *block, Planes m, Span channels, SweepData data,
+                      TilePlace *places, float *unpooled);
+
 // A block's outputs are one run of consecutive pixels, unless it is narrower than the image.
 static inline size_t runs_per_block(const Tiling *t) {
   return t->blocking.columns < t->windows.w.count ? t->form.outputs : 1;

@@ -25,7 +25,7 @@ TAKE_ADDEND = (
 )
 
 
-def _private_maker(tensor: Tensor, graph: Graph) -> Node | None:
+def private_maker(tensor: Tensor, graph: Graph) -> Node | None:
     """The node whose first output this is, if nothing else reads it and it has no clamp yet."""
     node: Node | None = tensor._node
     if node is None or node.result is not tensor or not graph.is_read_once(tensor):
@@ -52,7 +52,7 @@ def _sum_into_maker(node: Node, graph: Graph) -> Substitutes | None:
     # The later one, by when the other exists.
     a, b = sorted(node.inputs.values(), key=lambda t: t._node.order if t._node else ())
     for own, other in ((b, a), (a, b)):
-        maker = _private_maker(own, graph)
+        maker = private_maker(own, graph)
         if maker is None or not isinstance(maker.op, TAKE_ADDEND):
             continue
         if _follows_side_results(other, maker, graph):
@@ -75,7 +75,7 @@ def _clamp_into_neighbour(node: Node, graph: Graph) -> Substitutes | None:
     if reader and isinstance(reader.op, MaxPool) and reader.op.clamp == NO_CLAMP and not others:
         # A clamp commutes with a maximum, and is less work after it.
         return outputs_of(reader, reader.changed(reader.op.changed(clamp=clamp), x=node["x"]))
-    maker = _private_maker(node["x"], graph)
+    maker = private_maker(node["x"], graph)
     if maker is None or not isinstance(maker.op, Clamping):
         return None
     fused = maker.changed(maker.op.changed(clamp=clamp))
@@ -87,7 +87,7 @@ def _gate_into_product(node: Node, graph: Graph) -> Substitutes | None:
     if node.op.kind != "multiply" or node.op.clamp != NO_CLAMP:
         return None
     for opened, x in ((a, b), (b, a)):
-        maker = _private_maker(opened, graph)
+        maker = private_maker(opened, graph)
         if maker is None or type(maker.op) is not Activate or differ(a._sizes, b._sizes):
             continue
         if not maker.op.function.output_tells_gradient:

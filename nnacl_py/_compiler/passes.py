@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .._graph.graph import Graph, rewritten
 from .._graph.tensor import Tensor
-from . import compact, epilogues, heads, joining, norm_fusion, transposes
+from . import compact, epilogues, heads, joining, norm_fusion, pool_fusion, transposes
 from .packing import with_packed_weights
 from .padding import without_padding
 from .precision import POINTWISE_CONVOLUTIONS, in_bfloat16
@@ -15,7 +15,8 @@ def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> l
     graph = Graph(outputs)
     if precision == "bfloat16":
         graph = rewritten(graph, POINTWISE_CONVOLUTIONS)
-    return rewritten(without_padding(graph), epilogues.ALL | heads.RULES).outputs
+    graph = rewritten(without_padding(graph), epilogues.ALL | heads.RULES)
+    return rewritten(graph, pool_fusion.FORWARD).outputs
 
 
 def after_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> Graph:
@@ -24,6 +25,7 @@ def after_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> Gr
         norm_fusion.SPLITS | transposes.RULES | joining.RULES,
         epilogues.SUMS,
         *norm_fusion.STAGES,
+        pool_fusion.BACKWARD,
     ]
     for rules in (*stages, transposes.NARROW_GRADIENTS, compact.RULES):
         graph = rewritten(graph, rules)

@@ -6,8 +6,9 @@ from typing import Any
 from .. import _core
 from .._graph.node import Gradients, Node, Op
 from .._graph.sizes import Dim, volume
-from .._graph.tensor import Tensor, Type
+from .._graph.tensor import INT, Tensor, Type
 from .activation import NO_CLAMP, Clamp, Clamping
+from .pooling import MaxPoolGrad, Windows
 from .summing import sum_to
 from .window import Convolution
 
@@ -35,20 +36,54 @@ class Convolve(_Pass, Clamping):
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         dy = self.before_clamp(node, dy)
-        dbias = sum_to(dy, dy._sizes[-1:])
-        back = Node(
-            ConvolveBackward(self.conv), {"dy": dy, "x": node["x"], "weight": node["weight"]}
-        )
-        return {"addend": dy, "bias": dbias, "weight": back["dweight"], "x": back["dx"]}
+        return {"addend": dy, "bias": sum_to(dy, dy._sizes[-1:]), **_gradients(node, dy)}
 
 
-class ConvolveBackward(_Pass):
+class ConvolveAndPool(_Pass, Clamping):
+    """The pool takes the maximum of windows that tile the image, and halves one side or both."""
+
+    windows: Windows
+    clamp: Clamp = NO_CLAMP
+    kernel = "conv_forward"
+
+    @property
+    def halving(self) -> dict[str, bool]:
+        h, w = self.windows.axes
+        return {"halves_h": h.kernel == 2, "halves_w": w.kernel == 2}
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        return {**self.conv.arguments, **self.halving, "clamp": self.clamp}
+
+    def types(self, node: Node) -> dict[str, Type]:
+        sizes = self.windows.output_shape
+        return {"y": Type(sizes), "winners": Type(sizes, INT)}
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        dy = self.before_clamp(node, dy)
+        unpooled = MaxPoolGrad(self.windows)(dy=dy, winners=node["winners"])
+        return {"bias": sum_to(dy, dy._sizes[-1:]), **_gradients(node, unpooled)}
+
+
+def _gradients(node: Node, dy: Tensor) -> Gradients:
+    inputs = {"dy": dy, "x": node["x"], "weight": node["weight"]}
+    back = Node(ConvolveBackward(node.op.conv), inputs)
+    return {"weight": back["dweight"], "x": back["dx"]}
+
+
+class _WeightsPass(_Pass):
+    """With winners, dy is the gradient of a `ConvolveAndPool` that halves those sides."""
+
+    norm_clamp: Clamp = NO_CLAMP
+    halves_h: bool = False
+    halves_w: bool = False
+
+
+class ConvolveBackward(_WeightsPass):
     """Both gradients in one trip. It may also apply the next norm's gradient to dy as it reads.
 
     The norm's sums, if a node reads them, are for x's norm; dx then has that norm's clamp applied.
     """
 
-    norm_clamp: Clamp = NO_CLAMP
     next_clamp: Clamp = NO_CLAMP
     kernel, reuses = "conv_backward", ("addend",)
 
@@ -80,8 +115,7 @@ class ConvolveGradInput(_Pass):
         }
 
 
-class ConvolveGradWeights(_Pass):
-    norm_clamp: Clamp = NO_CLAMP
+class ConvolveGradWeights(_WeightsPass):
     kernel = "conv_grad_weights"
 
     def types(self, node: Node) -> dict[str, Type]:

@@ -8,6 +8,7 @@
   " dilation_h=1 dilation_w=1 pad_top=0 pad_bottom=0 pad_left=0 pad_right=0 "
 #define SQUARE_3 POINTWISE "kernel_h=3 kernel_w=3 pad_top=1 pad_bottom=1 pad_left=1 pad_right=1 "
 #define SQUARE_5 POINTWISE "kernel_h=5 kernel_w=5 pad_top=2 pad_bottom=2 pad_left=2 pad_right=2 "
+#define POOLED " in_h=3 in_w=5 halves_h=1 halves_w=1 "
 #define SOURCE_NORM " norm_clamp=0,6 norm_saved=3*c norm_bias=c "
 // Channels enough for Winograd, with a norm on either side.
 #define BETWEEN_NORMS                                                                    \
@@ -69,6 +70,13 @@ static const char *const CASES[] = {
     "weight=153*c+2448 dweight=153*c+2448:rounded norm_sums=2*c+32:rounded",
     "conv_backward" SQUARE_5 BETWEEN_NORMS
     "weight=425*c+6800 dweight=425*c+6800:rounded addend=5*r*c+80*r",
+    "conv_forward" SQUARE_3 POOLED "in_c=2 x=30*r weight=18*c bias=c clamp=0,6 y=2*r*c",
+    "conv_forward" SQUARE_3 POOLED "in_c=2 x=30*r:0 weight=18*c y=2*r*c winners=2*r*c",
+    "conv_grad_weights" SQUARE_3 POOLED
+    "in_c=2 x=30*r dy=2*r*c winners=2*r*c:<5 dweight=18*c:rounded",
+    "conv_backward" SQUARE_3 POOLED
+    "in_c=16 out_c=c+8 x=240*r weight=144*c+1152 dy=2*r*c+16*r winners=2*r*c+16*r:<5"
+    " dx=240*r:rounded dweight=144*c+1152:rounded",
     "conv_has_joint_backward" POINTWISE,
     "conv_reads_norm" POINTWISE "groups=c",
 
