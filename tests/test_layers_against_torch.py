@@ -114,6 +114,16 @@ def test_a_convolution_that_does_the_work_of_the_norms_around_it(layer, shape, r
     assert joint and all({"norm_saved", "norm_sums", "next_line"} <= set(names) for names in joint)
 
 
+@pytest.mark.parametrize("activation", ["hswish", "silu", "gelu", "elu", "leaky_relu"])
+@pytest.mark.parametrize("norm", [nn.BatchNorm, lambda: nn.GroupNorm(3)], ids=["batch", "group"])
+@pytest.mark.parametrize("shape", [(3, 41, 30, 21), (2, 3, 3, 1500)], ids=str)
+def test_a_norm_that_applies_its_activation(activation, norm, shape, rng):
+    model = randomized(nn.Sequential([norm(), nn.Activation(activation)], shape[1:]), rng)
+    with compiled_calls() as calls:
+        check_against_twin(model, clear_of_kinks(model, shape, rng), rng)
+    assert not {"activation", "activation_grad"} & {call.action for call in calls}
+
+
 POOLED = {
     "first layer": ((3, 29, 31, 1), 32, 3, {"padding": 1}, 2),
     "strided": ((2, 23, 18, 5), 13, (5, 3), {"stride": 2, "padding": "same"}, 2),

@@ -33,6 +33,8 @@
   X(normalize)               \
   X(norm_grad_sums)          \
   X(norm_grad_terms)         \
+  X(norm_activation)         \
+  X(norm_activation_grad)    \
   X(normalize_grad)          \
   X(layer_norm)              \
   X(layer_norm_grad)         \

@@ -43,12 +43,16 @@ static void sum_tasks(const void *context, size_t begin, size_t end, float *work
   }
 }
 
+size_t nnacl_row_chunks(size_t samples, size_t rows, size_t columns) {
+  const size_t fewest_rows = size_max(FEWEST_ROWS, FEWEST_TERMS / columns);
+  return size_max(size_clamp(rows / fewest_rows, 1, divide_up(WANTED_TASKS, samples)),
+                  rows / MOST_ROWS);
+}
+
 void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sums) {
   if (samples == 0 || terms.columns == 0 || call->status != NNACL_OK) return;
   size_t width = sum_parts(terms.kind) * terms.columns;
-  size_t fewest_rows = size_max(FEWEST_ROWS, FEWEST_TERMS / terms.columns);
-  size_t chunks = size_clamp(terms.rows / fewest_rows, 1, divide_up(WANTED_TASKS, samples));
-  chunks = size_max(chunks, terms.rows / MOST_ROWS);
+  const size_t chunks = nnacl_row_chunks(samples, terms.rows, terms.columns);
   const double rows = (double)(terms.rows / chunks);
   const Side columns = {terms.columns, even_piece(terms.columns, WIDEST_STRIP, 16), NARROWEST_STRIP,
                         (rows + 2) * (double)(1 + sum_parts(terms.kind)) / 6};

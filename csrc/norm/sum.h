@@ -6,3 +6,6 @@
 // Sums down the columns of `samples` dense matrices into sums[sample][part][column], in an order
 // that depends on the shapes alone. The affine's mean and scale have a row for each sample.
 void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sums);
+
+// Into how many chunks that cuts each sample's rows.
+size_t nnacl_row_chunks(size_t samples, size_t rows, size_t columns);

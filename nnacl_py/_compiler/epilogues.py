@@ -1,4 +1,4 @@
-"""Rules that give a sum, a clamp or a gate to its neighbour, which spares a trip through memory."""
+"""Rules that give a sum, an activation or a gate to its neighbour, to spare a trip to memory."""
 
 from .._graph.graph import Graph, Rule, Substitutes, outputs_of
 from .._graph.node import Node
@@ -9,7 +9,7 @@ from .._operations.convolution import Convolve, ConvolveBackward, ConvolveGradIn
 from .._operations.elementwise import Binary
 from .._operations.gated import Gate
 from .._operations.gathering import TakeGrad
-from .._operations.normalization import Normalize
+from .._operations.normalization import Normalize, NormalizeAndActivate
 from .._operations.pooling import MaxPool
 from .._operations.product import Product
 from .._operations.rows import LayerNormalizeGrad
@@ -82,6 +82,15 @@ def _clamp_into_neighbour(node: Node, graph: Graph) -> Substitutes | None:
     return outputs_of(maker, fused) | {node["y"]: fused.result}
 
 
+def _activation_into_norm(node: Node, graph: Graph) -> Substitutes | None:
+    function, maker = node.op.function, private_maker(node["x"], graph)
+    if maker is None or type(maker.op) is not Normalize or "addend" in maker.inputs:
+        return None
+    if function.output_tells_gradient and function.kind != "leaky_relu":
+        return None
+    return {node["y"]: maker.changed(NormalizeAndActivate(maker.op.grouping, function)).result}
+
+
 def _gate_into_product(node: Node, graph: Graph) -> Substitutes | None:
     a, b = node["a"], node["b"]
     if node.op.kind != "multiply" or node.op.clamp != NO_CLAMP:
@@ -98,5 +107,5 @@ def _gate_into_product(node: Node, graph: Graph) -> Substitutes | None:
 SUMS: dict[type, list[Rule]] = {Binary: [_sum_into_maker]}
 ALL: dict[type, list[Rule]] = {
     Binary: [_sum_into_maker, _gate_into_product],
-    Activate: [_clamp_into_neighbour],
+    Activate: [_clamp_into_neighbour, _activation_into_norm],
 }

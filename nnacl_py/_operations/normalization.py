@@ -11,7 +11,7 @@ from .. import _core
 from .._graph.node import Gradients, Node, Op
 from .._graph.sizes import Dim
 from .._graph.tensor import Tensor, Type
-from .activation import NO_CLAMP, Clamp, Clamping
+from .activation import NO_CLAMP, Clamp, Clamping, Function
 from .shaping import Fill
 
 
@@ -51,37 +51,70 @@ class Statistics(_Stage):
         return {"saved": self.grouping.table(_core.NORM_SAVED_ROWS)}
 
 
-class Normalize(_Stage, Clamping):
+class _Map(_Stage):
     """Its gradient covers the statistics' part too, which is why it has the weight as an input."""
-
-    clamp: Clamp = NO_CLAMP
-    kernel, reuses = "normalize", ("x", "addend")
 
     def types(self, node: Node) -> dict[str, Type]:
         return {"y": node["x"]._type}
-
-    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        grouping, clamp, gradients = self.grouping, self.clamp, {}
-        if "addend" in node.inputs:  # otherwise x tells where the clamp is, and y need not be read
-            dy = gradients["addend"] = self.before_clamp(node, dy)
-            clamp = NO_CLAMP
-        inputs = {"x": node["x"], "saved": node["saved"], "bias": node["bias"], "dy": dy}
-        if "moments" in node["saved"]._node.inputs:
-            sums = GradSums(grouping, clamp)(**inputs)
-            terms = Node(
-                GradTerms(grouping),
-                {"sums": sums, "saved": node["saved"], "weight": node["weight"]},
-            )
-            line = terms["line"]
-            gradients |= {"weight": terms["dweight"], "bias": terms["dbias"]}
-        else:
-            line = Fill(grouping.table(_core.NORM_LINE_ROWS))()
-        return gradients | {"x": NormalizeGrad(grouping, clamp)(**inputs, line=line)}
 
     def calls(self, node: Node) -> Any:
         (call,) = super().calls(node)
         del call.arguments["weight"]
         return [call]
+
+    def _gradients(self, node: Node, dy: Tensor, sums: Tensor, clamp: Clamp) -> dict[str, Tensor]:
+        grouping, gradients = self.grouping, {}
+        if "moments" in node["saved"]._node.inputs:
+            terms = Node(
+                GradTerms(grouping),
+                {"sums": sums, "saved": node["saved"], "weight": node["weight"]},
+            )
+            line = terms["line"]
+            gradients = {"weight": terms["dweight"], "bias": terms["dbias"]}
+        else:
+            line = Fill(grouping.table(_core.NORM_LINE_ROWS))()
+        return gradients | {"x": NormalizeGrad(grouping, clamp)(**_kept(node), dy=dy, line=line)}
+
+
+def _kept(node: Node) -> dict[str, Tensor]:
+    return {name: node[name] for name in ("x", "saved", "bias")}
+
+
+class Normalize(_Map, Clamping):
+    clamp: Clamp = NO_CLAMP
+    kernel, reuses = "normalize", ("x", "addend")
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        clamp, gradients = self.clamp, {}
+        if "addend" in node.inputs:  # otherwise x tells where the clamp is, and y need not be read
+            dy = gradients["addend"] = self.before_clamp(node, dy)
+            clamp = NO_CLAMP
+        sums = GradSums(self.grouping, clamp)(**_kept(node), dy=dy)
+        return gradients | self._gradients(node, dy, sums, clamp)
+
+
+class _Activating(_Stage):
+    function: Function
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        return self.grouping._asdict() | self.function._asdict()
+
+
+class NormalizeAndActivate(_Activating, _Map):
+    """The gradient normalises x again, so the activation's input is never stored."""
+
+    kernel, reuses = "norm_activation", ("x",)
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        back = Node(NormActivationGrad(self.grouping, self.function), {**_kept(node), "dy": dy})
+        return self._gradients(node, back["dnormalized"], back["sums"], NO_CLAMP)
+
+
+class NormActivationGrad(_Activating):
+    kernel, reuses = "norm_activation_grad", ("dy",)
+
+    def types(self, node: Node) -> dict[str, Type]:
+        return {"dnormalized": node["x"]._type, "sums": self.grouping.table(_core.NORM_SUM_ROWS)}
 
 
 class GradSums(_Stage):

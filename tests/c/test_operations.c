@@ -118,6 +118,11 @@ static const char *const CASES[] = {
     "norm_grad_terms" BATCH_NORM "sums=2*c saved=3*c weight=c dbias=c",
     "norm_grad_terms" GROUP_NORM "sums=4*c saved=6*c weight=c dweight=c line=4*c",
     "norm_grad_terms" EMPTY_NORM "sums=2*c saved=3*c weight=c dweight=c dbias=c line=2*c",
+    "norm_activation" BATCH_NORM "kind=silu alpha=0 beta=0 x=2*r*c saved=3*c bias=c y=2*r*c",
+    "norm_activation_grad" GROUP_NORM
+    "kind=gelu alpha=0 beta=0 x=2*r*c saved=6*c bias=c dy=2*r*c dnormalized=2*r*c sums=4*c",
+    "norm_activation_grad" EMPTY_NORM
+    "kind=silu alpha=0 beta=0 x=0 saved=3*c bias=c dy=0 dnormalized=0 sums=2*c",
     "normalize_grad" BATCH_NORM "clamp=0,6 x=2*r*c saved=3*c bias=c line=2*c dy=2*r*c dx=2*r*c",
     "normalize_grad" GROUP_NORM "x=2*r*c saved=6*c bias=c line=4*c dy=2*r*c dx=2*r*c",
 
