@@ -21,12 +21,12 @@ static Split costed(const Work *work, Cut rows, Cut columns, size_t threads) {
 
 // Tries cuts that give each thread about 1, 2, 4 and 8 tasks. Small tasks repeat more work; large
 // ones leave threads idle for longer at the end.
-Split nnacl_split(const Call *call, Work work) {
+Split nnacl_split_among(size_t most_threads, Work work) {
   const Cut tallest = cut_into(work.rows, 1);
   Cut columns = cut_into(work.columns, 1);
   Split best = costed(&work, tallest, columns, 1);
   const size_t threads =
-      size_min(call_threads(call), size_mul(best.tasks, best.task_cycles) / CYCLES_PER_THREAD);
+      size_min(most_threads, size_mul(best.tasks, best.task_cycles) / CYCLES_PER_THREAD);
   if (threads <= 1) return best;
   best = costed(&work, tallest, columns, threads);
   for (;; columns = cut_into(work.columns, 2 * columns.pieces)) {

@@ -41,7 +41,11 @@ static inline size_t call_threads(const Call *call) {
   return call->planning ? 1 : (size_t)nnacl_get_num_threads();
 }
 
-Split nnacl_split(const Call *call, Work work);
+Split nnacl_split_among(size_t most_threads, Work work);
+
+static inline Split nnacl_split(const Call *call, Work work) {
+  return nnacl_split_among(call_threads(call), work);
+}
 
 // Work with one side to cut.
 static inline Split split_side(const Call *call, size_t grids, Side side, double task_cycles) {

@@ -1,5 +1,6 @@
 #include "conv/blockwise.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "norm/sum.h"
@@ -49,7 +50,7 @@ static void run_tasks(const void *context, size_t begin, size_t end, float *work
   }
 }
 
-static Split split_for(const Call *call, const Tasks *job, bool has_dx, bool has_dw) {
+static Split split_for(size_t threads, const Tasks *job, bool has_dx, bool has_dw) {
   const Blockwise *pass = job->pass;
   const size_t places = pass->chunks * (has_dw ? 1 : job->sections);
   const double blocks = (double)divide_up(pass->blocks, places);
@@ -58,25 +59,39 @@ static Split split_for(const Call *call, const Tasks *job, bool has_dx, bool has
   work.rows.cycles = blocks * (has_dw * pass->x.cycles + has_dx * pass->dx_cycles);
   work.columns.cycles *= blocks;
   if (has_dx) work.columns.unit = work.columns.most;
-  return nnacl_split(call, work);
+  return nnacl_split_among(threads, work);
 }
 
-static void run_job(Call *call, Tasks job, Split split) {
-  job.split = split;
-  nnacl_parallel(call, split_job(run_tasks, &job, &split, job.pass->workspace));
+typedef struct {
+  Tasks dx, dw;
+} Apart;
+
+// The two kinds alternate evenly, so that a thread that runs out finds either kind nearby.
+static void run_either(const void *context, size_t begin, size_t end, float *workspace) {
+  const Apart *job = context;
+  const size_t dxs = job->dx.split.tasks, all = dxs + job->dw.split.tasks;
+  for (size_t i = begin; i < end; i++) {
+    const size_t done = divide_up(i * dxs, all);
+    const bool is_dx = divide_up((i + 1) * dxs, all) > done;
+    const size_t task = is_dx ? done : i - done;
+    run_tasks(is_dx ? &job->dx : &job->dw, task, task + 1, workspace);
+  }
 }
 
 // dx needs all of dy's channels and dw all of a chunk's pixels, so a task of both is large. Apart,
-// they read everything twice, but there are more of them.
-static bool runs_apart(Call *call, Tasks job, const Split *together) {
-  if (!job.data.dx || job.pass->dy.length == 1 || together->tasks < 2) return false;
-  const Split for_dw = split_for(call, &job, false, true),
-              for_dx = split_for(call, &job, true, false);
-  if (for_dw.cycles + for_dx.cycles + CYCLES_PER_THREAD >= together->cycles) return false;
-  Tasks dw_alone = job;
-  dw_alone.data.dx = dw_alone.data.norm_sums = job.data.dw = NULL;
-  run_job(call, dw_alone, for_dw);
-  run_job(call, job, for_dx);
+// they read everything twice, but there are more of them, and each fills the other's gaps.
+static bool runs_apart(Call *call, const Tasks *both) {
+  const size_t half = call_threads(call) / 2;
+  if (!both->data.dx || both->pass->dy.length == 1 || both->split.tasks < 2 || half == 0)
+    return false;
+  Apart job = {*both, *both};
+  job.dx.split = split_for(half, both, true, false);
+  job.dw.split = split_for(half, both, false, true);
+  if (fmax(job.dx.split.cycles, job.dw.split.cycles) >= both->split.cycles) return false;
+  job.dw.data.dx = job.dw.data.norm_sums = job.dx.data.dw = NULL;
+  const size_t cycles = size_max(job.dx.split.task_cycles, job.dw.split.task_cycles);
+  nnacl_parallel(call, (Job){run_either, &job, job.dx.split.tasks + job.dw.split.tasks, cycles,
+                             both->pass->workspace});
   return true;
 }
 
@@ -90,8 +105,9 @@ void nnacl_blockwise_backward(Call *call, const Sweep *forward, const Blockwise 
   // them.
   if (forward->source_norm && data.dx)
     sums.x = job.data.norm_sums = nnacl_scratch(call, size_mul(sums.rows, sums.columns));
-  const Split together = split_for(call, &job, data.dx, true);
-  if (!running(call) || !runs_apart(call, job, &together)) run_job(call, job, together);
+  job.split = split_for(call_threads(call), &job, data.dx, true);
+  if (!runs_apart(call, &job))
+    nnacl_parallel(call, split_job(run_tasks, &job, &job.split, pass->workspace));
   nnacl_add_chunk_gradients(call, forward, pass->chunks, job.data.dw, data.dw);
   if (data.norm_sums) nnacl_sum_columns(call, sums, 1, data.norm_sums);
 }
