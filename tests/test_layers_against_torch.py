@@ -49,7 +49,7 @@ CHANNELWISE = {
 @pytest.mark.parametrize("name", CHANNELWISE)
 def test_every_channel_tail_and_large_inputs(name, rng):
     for shape in [
-        *((3, 3, 3, channels) for channels in range(2, 35)),
+        *((3, 5, 5, channels) for channels in range(2, 35)),
         (5, 40, 41, 6),
         (3, 7, 7, 2100),
     ]:

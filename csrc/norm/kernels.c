@@ -3,6 +3,7 @@
 #include "norm/kernels.h"
 
 #include "norm/affine.h"
+#include "norm/fold_kernels.h"
 #include "norm/moment_kernels.h"
 #include "simd/prefetch.h"
 
@@ -55,7 +56,7 @@ INLINE void add_rows(const SumKind kind, const bool masked, const ColumnTerms *t
   });
 }
 
-static void sum_columns(const ColumnTerms *matrix, float *sums, size_t part_stride) {
+NOINLINE void sum_rows(const ColumnTerms *matrix, float *sums, size_t part_stride) {
   const ColumnTerms terms = *matrix;
   for (size_t part = 0; part < sum_parts(terms.kind); part++) {
     EACH_VECTOR(c, n, terms.columns, vec_store_n(sums + part * part_stride + c, vec_zero(), n));
@@ -77,11 +78,43 @@ static void sum_columns(const ColumnTerms *matrix, float *sums, size_t part_stri
   }
 }
 
-// For a block that is in the cache: zeroes dy outside the clamp, and adds its SUM_NORM_GRAD.
-__attribute__((nonnull)) static void mask_and_sum(const Affine *affine, const float *x, float *dy,
-                                                  Extent e, float *sums) {
+static void sum_columns(const ColumnTerms *matrix, float *sums, size_t part_stride) {
+  ColumnTerms terms = *matrix;
+  const Fold f = fold_rows((Extent){terms.rows, terms.columns, terms.stride}, MOST_SUMMED_CHANNELS);
+  if (f.floats == 0 || (terms.kind == SUM_VALUES && terms.stride == 1)) {
+    sum_rows(matrix, sums, part_stride);
+    return;
+  }
+  float room[3][FOLDED_FLOATS], folded[2 * FOLDED_FLOATS];
+  const size_t width = f.folded.channels;
+  sum_rows(&(ColumnTerms){terms.kind, terms.x, terms.dy, f.folded.rows, width, width,
+                          repeated_affine(&f, &terms.affine, room)},
+           folded, width);
+  terms.x += f.floats, terms.rows = f.rest.rows;
+  if (terms.dy) terms.dy += f.floats;
+  sum_rows(&terms, sums, part_stride);
+  for (size_t part = 0; part < sum_parts(terms.kind); part++)
+    add_folded_sums(&f, folded + part * width, sums + part * part_stride);
+}
+
+__attribute__((nonnull)) NOINLINE void mask_and_sum_rows(const Affine *affine, const float *x,
+                                                         float *dy, Extent e, float *sums) {
   const ColumnTerms terms = {SUM_NORM_GRAD, x, dy, e.rows, e.channels, e.stride, *affine};
   EACH_ROW_GROUP(e.rows, add_rows(SUM_NORM_GRAD, true, &terms, row, count, sums, e.stride, dy));
+}
+
+// For a block that is in the cache: zeroes dy outside the clamp, and adds its SUM_NORM_GRAD.
+static void mask_and_sum(const Affine *affine, const float *x, float *dy, Extent e, float *sums) {
+  const Fold f = fold_rows(e, MOST_SUMMED_CHANNELS);
+  if (f.floats) {
+    float room[3][FOLDED_FLOATS], folded[2 * FOLDED_FLOATS];
+    const Affine wide = repeated_affine(&f, affine, room);
+    for (size_t i = 0; i < 2 * f.folded.channels; i += LANES) vec_store(folded + i, vec_zero());
+    mask_and_sum_rows(&wide, x, dy, f.folded, folded);
+    add_folded_sums(&f, folded, sums);
+    add_folded_sums(&f, folded + f.folded.channels, sums + e.stride);
+  }
+  mask_and_sum_rows(affine, x + f.floats, dy + f.floats, f.rest, sums);
 }
 
 INLINE void normalize_rows(const Affine *affine, const float *x, const float *addend, float *y,
@@ -99,9 +132,20 @@ INLINE void normalize_rows(const Affine *affine, const float *x, const float *ad
   });
 }
 
-static void normalize(const Affine *map, const float *x, const float *addend, float *y, Extent e) {
+NOINLINE void normalize_all(const Affine *map, const float *x, const float *addend, float *y,
+                            Extent e) {
   const Affine affine = *map;
   EACH_ROW_GROUP(e.rows, normalize_rows(&affine, x, addend, y, row, count, e));
+}
+
+static void normalize(const Affine *map, const float *x, const float *addend, float *y, Extent e) {
+  const Fold f = fold_rows(e, MOST_MAPPED_CHANNELS);
+  if (f.floats) {
+    float room[3][FOLDED_FLOATS];
+    const Affine wide = repeated_affine(&f, map, room);
+    normalize_all(&wide, x, addend, y, f.folded);
+  }
+  normalize_all(map, x + f.floats, addend ? addend + f.floats : NULL, y + f.floats, f.rest);
 }
 
 // The clamp's mask is recomputed from x, which spares a read of y.
@@ -121,13 +165,27 @@ INLINE void normalize_grad_rows(const bool masked, const NormGrad *norm, const f
   });
 }
 
-static void normalize_grad(const NormGrad *map, const float *dy, float *dx, Extent e) {
+NOINLINE void normalize_grad_all(const NormGrad *map, const float *dy, float *dx, Extent e) {
   const NormGrad norm = *map;
   if (clamps(norm.affine.clamp)) {
     EACH_ROW_GROUP(e.rows, normalize_grad_rows(true, &norm, dy, dx, row, count, e));
   } else {
     EACH_ROW_GROUP(e.rows, normalize_grad_rows(false, &norm, dy, dx, row, count, e));
   }
+}
+
+static void normalize_grad(const NormGrad *map, const float *dy, float *dx, Extent e) {
+  const Fold f = fold_rows(e, MOST_MAPPED_CHANNELS);
+  if (f.floats) {
+    float room[5][FOLDED_FLOATS];
+    const NormGrad wide = {repeated_affine(&f, &map->affine, room),
+                           repeated(&f, map->slope, room[3]), repeated(&f, map->offset, room[4]),
+                           map->x};
+    normalize_grad_all(&wide, dy, dx, f.folded);
+  }
+  NormGrad rest = *map;
+  rest.x += f.floats;
+  normalize_grad_all(&rest, dy + f.floats, dx + f.floats, f.rest);
 }
 
 DEFINE_KERNELS(norm) = {sum_columns,   mask_and_sum, take_moments,
