@@ -109,6 +109,19 @@ def test_random_winograd_shapes(kernel, sizes, channels, groups, pads):
     )
 
 
+@settings(max_examples=200 * EFFORT)
+@given(st.data(), pairs(1, 5), pairs(1, 3), pairs(3, 14), pairs(1, 25), pairs(1, 20), pairs(1, 3))
+def test_random_wide_dilations(data, kernel, stride, dilation, sizes, channels, batch_and_groups):
+    padding = []
+    for size, k, d in zip(sizes, kernel, dilation):
+        reach = (k - 1) * d + 1
+        before = data.draw(st.integers(0, reach))
+        padding.append((before, max(data.draw(st.integers(0, reach)), reach - size - before)))
+    batch, groups = batch_and_groups
+    shape = (batch, *sizes, groups * channels[0])
+    check_exactly(shape, groups * channels[1], kernel, stride, padding, dilation, groups)
+
+
 def test_every_tail_of_the_tile():
     for size in range(1, 131):
         check_exactly((1 + size % 27, 1, 1, 1 + size * 7 % 33), size, (1, 1))

@@ -271,7 +271,7 @@ def test_the_largest_settings_that_pass_the_checks():
         "True",
         "memory",
         "True",
-        "memory",
+        "True",
         "True",
         "memory",
         "memory",

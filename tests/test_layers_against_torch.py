@@ -165,8 +165,9 @@ def test_a_convolution_that_does_the_work_of_its_max_pool(name, activation, rng)
         lambda: nn.Conv2D(300, 1),
         lambda: nn.Conv2D(12, 5, stride=2, groups=2),
         lambda: nn.DepthwiseConv2D(3, depth_multiplier=2),
+        lambda: nn.Conv2D(12, 3, dilation=20, padding="same"),
     ],
-    ids=["pointwise", "grouped", "depthwise"],
+    ids=["pointwise", "grouped", "depthwise", "dilated"],
 )
 def test_statistics_taken_by_a_convolution_survive_a_large_mean(layer, rng):
     conv, norm = layer(), nn.BatchNorm(momentum=1)

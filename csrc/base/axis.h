@@ -34,6 +34,13 @@ static inline size_t axis_reach(const Axis *axis, size_t positions) {
   return (positions - 1) * axis->stride + (axis->taps - 1) * axis->spacing + 1;
 }
 
+// The positions among `positions` at which a tap lies inside the source.
+static inline Span positions_among(const Axis *axis, Span positions, size_t tap) {
+  ptrdiff_t start = axis_start(axis, positions.first) + (ptrdiff_t)(tap * axis->spacing);
+  Span inside = span_inside(start, axis->stride, positions.count, axis->source);
+  return (Span){positions.first + inside.first, inside.count};
+}
+
 // Neighbouring positions that see the same taps.
 typedef struct {
   size_t positions, source_first;

@@ -46,7 +46,11 @@ bool nnacl_conv_sweep(Call *call, const NnaclConv2d *p, Sweep *s) {
 static void run_sweep(Call *call, const Sweep *sweep, SweepData data) {
   if (sweep_pixels(sweep) == 0) return;
   size_t used = call->used;
-  (nnacl_winograd_pays(call->kernels, sweep) ? nnacl_winograd : nnacl_direct)(call, sweep, data);
+  if (nnacl_is_widely_dilated(sweep)) {
+    nnacl_dilated(call, sweep, data);
+  } else {
+    (nnacl_winograd_pays(call->kernels, sweep) ? nnacl_winograd : nnacl_direct)(call, sweep, data);
+  }
   call->used = used;
 }
 
@@ -107,6 +111,8 @@ void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData d
     nnacl_depthwise_grad_weights(call, forward, data);
   } else if (joined.groups < forward->groups) {
     nnacl_joined_grad_weights(call, forward, &joined, data);
+  } else if (nnacl_has_sparse_taps(forward)) {
+    nnacl_dilated_grad_weights(call, forward, data);
   } else if (is_wide_product(forward)) {
     grad_weights_as_product(call, forward, data);
   } else if (nnacl_winograd_pays(call->kernels, forward)) {

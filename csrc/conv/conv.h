@@ -116,6 +116,11 @@ void nnacl_depthwise_backward(Call *call, const Sweep *forward, BackwardData dat
 void nnacl_direct(Call *call, const Sweep *sweep, SweepData data);
 void nnacl_direct_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
 
+bool nnacl_is_widely_dilated(const Sweep *sweep);
+void nnacl_dilated(Call *call, const Sweep *sweep, SweepData data);
+bool nnacl_has_sparse_taps(const Sweep *forward);
+void nnacl_dilated_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
+
 bool nnacl_winograd_fits(const Sweep *sweep);
 bool nnacl_winograd_pays(const Kernels *kernels, const Sweep *sweep);
 void nnacl_winograd(Call *call, const Sweep *sweep, SweepData data);

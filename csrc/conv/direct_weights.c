@@ -24,6 +24,21 @@ typedef struct {
   size_t patch_at, dy_at, packed_at, a_rows_at, c_rows_at, a_steps_at;
 } DirectWeights;
 
+// In one go if the block's pixels follow on, and else row by row.
+static void pack_dy(const DirectWeights *job, const Block *block, Span channels, float *workspace) {
+  const Patch dy =
+      nnacl_patch(job->kernels, &job->dy, block, job->data.dy, channels, workspace + job->dy_at);
+  const Axis *h = &job->sweep.h, *w = &job->sweep.w;
+  const size_t run =
+      h->count == h->dest && w->count == w->dest ? block->pixels : block->columns.count;
+  for (size_t pixel = 0, line = 0; pixel < block->pixels; pixel += run, line++) {
+    const float *first =
+        dy.data + line / block->rows.count * dy.image + line % block->rows.count * dy.row;
+    job->kernels->matmul->pack(&(Packing){first, workspace + job->packed_at, dy.pixel, pixel, run,
+                                          block->pixels, channels.count});
+  }
+}
+
 static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span rows, Span columns,
                      float *workspace) {
   const Sweep *s = &job->sweep;
@@ -50,10 +65,7 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
     }
     for (size_t g = 0; g < groups.count; g++) {
       size_t channel = (groups.first + g) * job->columns + columns.first;
-      const Patch dy = nnacl_patch(job->kernels, &job->dy, &block, job->data.dy,
-                                   (Span){channel, columns.count}, workspace + job->dy_at);
-      job->kernels->matmul->pack(
-          &(Packing){dy.data, packed, dy.pixel, 0, block.pixels, block.pixels, columns.count});
+      pack_dy(job, &block, (Span){channel, columns.count}, workspace);
       Epilogue add_to_earlier = {NULL, i > 0 ? dw + channel : NULL, NO_CLAMP};
       job->kernels->matmul->multiply(&(Product){
           patch.data + g * channels,
@@ -108,11 +120,17 @@ static Work cut_into_chunks(const Call *call, DirectWeights *job) {
                 300 + 4 * pixels + blocks * (double)copied / 4};
 }
 
+static Axis over_results(const Axis *axis) {
+  Axis results = forward_axis(axis->dest, axis->count, 1, 1, 1, 0);
+  results.origin = (ptrdiff_t)axis->dest_first;
+  return results;
+}
+
 static Sweep over_dy(const Sweep *s) {
   return (Sweep){.batch = s->batch,
                  .source_c = s->dest_c,
-                 .h = forward_axis(s->h.count, s->h.count, 1, 1, 1, 0),
-                 .w = forward_axis(s->w.count, s->w.count, 1, 1, 1, 0),
+                 .h = over_results(&s->h),
+                 .w = over_results(&s->w),
                  .source_pool = s->dest_pool};
 }
 

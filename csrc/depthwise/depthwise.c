@@ -244,13 +244,6 @@ typedef struct {
   Split split;
 } DepthwiseWeights;
 
-// The positions among `positions` at which a tap lies inside the source.
-static Span positions_of_tap(const Axis *axis, Span positions, size_t tap) {
-  ptrdiff_t start = axis_start(axis, positions.first) + (ptrdiff_t)(tap * axis->spacing);
-  Span inside = span_inside(start, axis->stride, positions.count, axis->source);
-  return (Span){positions.first + inside.first, inside.count};
-}
-
 static void sum_taps(const DepthwiseWeights *job, size_t image, size_t r, Span taps, Span rows,
                      Span columns, float *dw) {
   const Sweep *s = &job->sweep;
@@ -277,7 +270,7 @@ static void sum_rectangle(const DepthwiseWeights *job, size_t image, Span rows, 
     for (size_t column = columns.first; column < group.count;) {
       AxisRun run = axis_run(&group, column);
       for (size_t r = 0; r < s->h.taps && run.taps.count; r++) {
-        Span down = positions_of_tap(&s->h, rows, r);
+        Span down = positions_among(&s->h, rows, r);
         if (down.count)
           sum_taps(job, image, r, (Span){first + run.taps.first, run.taps.count}, down,
                    (Span){column, run.positions}, dw);

@@ -1,7 +1,7 @@
 """Rules that give a max pool to the convolution before it, whose output is then never stored."""
 
 from .._graph.graph import Graph, Rule, Substitutes, outputs_of
-from .._graph.node import Node
+from .._graph.node import Node, placed
 from .._graph.sizes import differ, volume
 from .._operations.convolution import (
     Convolve,
@@ -35,7 +35,8 @@ def _pool_while_writing(node: Node, graph: Graph) -> Substitutes | None:
     if not _gains(maker.op.conv, node.op.windows):
         return None
     op = ConvolveAndPool(maker.op.conv, node.op.windows, node.op.clamp)
-    return outputs_of(node, Node(op, maker.inputs))
+    with placed(maker.scope, maker.order[0]):
+        return outputs_of(node, Node(op, maker.inputs))
 
 
 def _unpool_while_reading(node: Node, graph: Graph) -> Substitutes | None:

@@ -9,6 +9,9 @@
 #define SQUARE_3 POINTWISE "kernel_h=3 kernel_w=3 pad_top=1 pad_bottom=1 pad_left=1 pad_right=1 "
 #define SQUARE_5 POINTWISE "kernel_h=5 kernel_w=5 pad_top=2 pad_bottom=2 pad_left=2 pad_right=2 "
 #define POOLED " in_h=3 in_w=5 halves_h=1 halves_w=1 "
+#define DILATED                                                                               \
+  " in_h=6 in_w=7 in_c=2 x=84*r dilation_h=4 dilation_w=9 pad_top=4 pad_bottom=4 pad_left=9 " \
+  "pad_right=9 "
 #define SOURCE_NORM " norm_clamp=0,6 norm_saved=3*c norm_bias=c "
 // Channels enough for Winograd, with a norm on either side.
 #define BETWEEN_NORMS                                                                    \
@@ -77,6 +80,8 @@ static const char *const CASES[] = {
     "conv_backward" SQUARE_3 POOLED
     "in_c=16 out_c=c+8 x=240*r weight=144*c+1152 dy=2*r*c+16*r winners=2*r*c+16*r:<5"
     " dx=240*r:rounded dweight=144*c+1152:rounded",
+    "conv_forward" SQUARE_3 DILATED "out_c=c weight=18*c y=42*r*c moments=3*c",
+    "conv_grad_weights" SQUARE_3 DILATED "out_c=c dy=42*r*c dweight=18*c:rounded",
     "conv_has_joint_backward" POINTWISE,
     "conv_reads_norm" POINTWISE "groups=c",
 
