@@ -131,6 +131,11 @@ static void supply_a(const Tasks *job, const Task *task, Span steps, float *work
   job->kernels->gemm->pack_strips(product->a, product->rows, steps.count, strips);
   product->a = (Matrix){strips, 1, STRIP_ROWS};
   product->strips_apart = STRIP_ROWS * steps.count;
+  if (job->all.precision != PRECISION_ROUNDED) return;
+  const size_t floats =
+      round_up(round_up(product->rows, STRIP_ROWS) * steps.count, job->kernels->lanes);
+  job->kernels->narrow->round_b(PRECISION_ROUNDED, strips, 1, floats, 0, strips);
+  product->precision = PRECISION_FLOAT32;  // both sides are rounded now
 }
 
 // `first_row` and `depth` place the block among the rows of the packed panels.
@@ -312,7 +317,8 @@ static size_t cut(const Call *call, Tasks *job) {
   const Gemm *all = &job->all;
   job->packs_a = all->a.across != 1 && all->columns > NARROW_COLUMNS;
   size_t vectors = job->packs_a ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
-  if (all->precision == PRECISION_ROUNDED) vectors += vectors / 2;  // each block rounds a again
+  // Each block rounds a again, unless it is packed.
+  if (all->precision == PRECISION_ROUNDED && !job->packs_a) vectors += vectors / 2;
   const size_t columns = all->rows <= FEW_ROWS ? NARROW_COLUMNS : vectors * job->kernels->lanes;
   job->block_columns = even_columns(job, size_max(columns, SMALL_BLOCK_FLOATS / job->block_depth));
   size_t workspace = all->b_is_packed ? 0 : job->block_depth * job->block_columns;

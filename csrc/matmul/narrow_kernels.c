@@ -63,10 +63,6 @@ static void round_b(Precision precision, const float *b, size_t rows, size_t wid
 }
 
 static Matrix round_a(Precision precision, Matrix a, size_t rows, size_t depth, float *strip) {
-  if (a.across == STRIP_ROWS && a.down == 1 && rows == STRIP_ROWS && precision != PRECISION_PAIRS) {
-    round_rows(precision, a.data, 0, 1, depth * STRIP_ROWS, strip, 0);
-    return (Matrix){strip, 1, STRIP_ROWS};
-  }
   if (a.across != 1) {
     round_rows(precision, a.data, a.across, depth, rows, strip, STRIP_ROWS);
     return (Matrix){strip, 1, STRIP_ROWS};
