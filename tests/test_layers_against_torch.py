@@ -77,12 +77,12 @@ def test_a_norm_that_its_reader_applies(reader, shape, rng):
     assert "normalize" not in {call.action for call in calls}
 
 
-def clear_of_kinks(model, shape, rng):
-    """An input for which rounding cannot flip a ReLU."""
+def clear_of_kinks(model, shape, rng, margin=1e-6):
+    """An input for which rounding cannot flip a ReLU, or a pool's winner."""
     while True:
         x, twin = rng.standard_normal(shape, np.float32), Twin(model)
         twin(tensor(x), training=True)
-        if twin.nearest_kink > 1e-6:
+        if twin.nearest_kink > margin:
             return x
 
 
@@ -145,7 +145,7 @@ def test_a_convolution_that_does_the_work_of_its_max_pool(name, activation, rng)
     shape, filters, kernel, window, size = POOLED[name]
     layers = [nn.Conv2D(filters, kernel, activation=activation, **window), nn.MaxPool2D(size)]
     model = randomized(nn.Sequential(layers, shape[1:]), rng)
-    x = clear_of_kinks(model, shape, rng)
+    x = clear_of_kinks(model, shape, rng, 1e-5)  # allows for Winograd
     with compiled_calls() as calls:
         check_against_twin(model, x, rng)
     assert "max_pool" not in {call.action for call in calls}

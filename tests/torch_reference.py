@@ -170,6 +170,13 @@ def before_activation(layer, xs, p, training):
     return y + p["bias"] if getattr(layer, "use_bias", False) else y
 
 
+def leads_of_winners(pool, x, y, own):
+    """How far each maximum falls once all the winners are gone."""
+    x = x.detach().requires_grad_()
+    (wins,) = torch.autograd.grad(before_activation(pool, [x], own, False).sum(), x)
+    return y - before_activation(pool, [x.masked_fill(wins > 0, -np.inf)], own, False)
+
+
 class Twin:
     """``arrays`` are its own copies of the model's weights and statistics."""
 
@@ -188,11 +195,12 @@ class Twin:
             own = {key: self.arrays[f"{node.name}.{key}"] for key in (*layer.params, *layer.state)}
             y = before_activation(layer, [values[i] for i in node.inputs], own, training)
             name = getattr(layer, "activation", None)
-            for kink in KINKS.get(name, (0,) if isinstance(layer, nn.PReLU) else ()):
-                distances = (y.detach() - kink).abs()
-                self.nearest_kink = distances.numpy().min(
-                    where=distances.numpy() > 0, initial=self.nearest_kink
-                )
+            kinks = KINKS.get(name, (0,) if isinstance(layer, nn.PReLU) else ())
+            gaps = [y - kink for kink in kinks]
+            if isinstance(layer, nn.MaxPool2D):
+                gaps.append(leads_of_winners(layer, values[node.inputs[0]], y, own))
+            for distances in (gap.detach().abs().numpy() for gap in gaps):
+                self.nearest_kink = distances.min(where=distances > 0, initial=self.nearest_kink)
             values.append(ACTIVATIONS[name](y))
         return values[-1]
 
