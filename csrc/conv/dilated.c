@@ -5,7 +5,7 @@
 #include "copy/copy.h"
 #include "norm/moments.h"
 
-enum { NARROWEST_SPACING = 4, MOST_TAPS = 7, MOMENT_PIXELS = 128 };
+enum { NARROWEST_SPACING = 4, MOST_TAPS = 7 };
 static const double MOST_SHARE_INSIDE = 0.8;  // of the taps, for it to pay to read dy once for each
 
 static bool is_cut(const Axis *axis) {
@@ -52,21 +52,6 @@ bool nnacl_is_widely_dilated(const Sweep *s) {
          every_position_has_taps(&s->w);
 }
 
-typedef struct {
-  const Kernels *kernels;
-  MomentParts parts;
-  const float *y;
-  size_t pixels;
-} Moments;
-
-static void take_moments(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
-  const Moments *job = context;
-  for (size_t i = begin; i < end; i++) {
-    take_moment_part(job->kernels, &job->parts, i, job->y, nth_piece(job->pixels, MOMENT_PIXELS, i),
-                     (Span){0, job->parts.channels});
-  }
-}
-
 void nnacl_dilated(Call *call, const Sweep *s, SweepData data) {
   const size_t used = call->used;
   Sweep part = *s;
@@ -80,11 +65,9 @@ void nnacl_dilated(Call *call, const Sweep *s, SweepData data) {
     }
   }
   if (!data.moments) return;
-  const size_t parts = divide_up(sweep_pixels(s), MOMENT_PIXELS);
-  const Moments job = {call->kernels, nnacl_moment_parts(call, parts, s->dest_c), data.dest,
-                       sweep_pixels(s)};
-  nnacl_parallel(call, (Job){take_moments, &job, parts, MOMENT_PIXELS * s->dest_c / 4, 0});
-  nnacl_merge_moments(call, job.parts, data.moments);
+  const Norm norm = {
+      .samples = 1, .rows = sweep_pixels(s), .channels = s->dest_c, .groups = s->dest_c};
+  nnacl_take_moments(call, checked_norm(call, norm), data.dest, data.moments);
 }
 
 static double share_inside(const Axis *axis) {

@@ -71,6 +71,7 @@ static void run(Call *call, Activated job, float *sums) {
   if (call->status != NNACL_OK || n->samples == 0) return;
   const size_t width = NORM_SUM_ROWS * n->channels;
   job.piece = round_up(divide_up(PIECE_FLOATS, n->channels), ROW_MULTIPLE);
+  // Without sums to add up, finer chunks cost nothing, and serve more threads.
   job.chunks = sums ? nnacl_row_chunks(n->samples, n->rows, n->channels)
                     : size_max(1, n->rows / job.piece / 4);
   if (sums) job.sums = nnacl_scratch(call, size_mul3(n->samples, job.chunks, width));

@@ -4,6 +4,7 @@
 
 #include "base/call.h"
 #include "norm/kernels.h"
+#include "norm/shape.h"
 
 // A part's pilot may be an outlier, and the digits that its squares then lose grow with its rows.
 enum { MOST_PART_ROWS = 1024 };
@@ -25,3 +26,6 @@ static inline void take_moment_part(const Kernels *kernels, const MomentParts *p
 
 // Writes all but the row of counts.
 void nnacl_merge_moments(Call *call, MomentParts parts, float *moments);
+
+// In a pass of their own, for a result that is not written in parts.
+void nnacl_take_moments(Call *call, Norm norm, const float *x, float *moments);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "net/operations.h"
+#include "norm/moments.h"
 #include "norm/shape.h"
 #include "norm/sum.h"
 #include "optimizer/kernels.h"
@@ -40,14 +41,7 @@ static bool correct_pilots(const Norm *n, const float *sums, float *pilots) {
   return far;
 }
 
-#define NORM_MOMENTS(X) \
-  NORM(X)               \
-  X(Floats, x)          \
-  X(FloatsOut, moments)
-OPERATION(norm_moments, NORM_MOMENTS) {
-  const Norm n = checked_norm(call, GATHER(Norm, NORM));
-  const float *x = BUFFER(x, n.length);
-  float *pilots = BUFFER(moments, NORM_MOMENT_ROWS * n.entries);
+void nnacl_take_moments(Call *call, Norm n, const float *x, float *pilots) {
   if (call->status != NNACL_OK || n.length == 0) return;
   float *sums = pilots + n.entries;
   if (running(call)) take_pilots(call->kernels, &n, x, pilots);
@@ -58,6 +52,16 @@ OPERATION(norm_moments, NORM_MOMENTS) {
   call->used = used;
   if (running(call) && correct_pilots(&n, sums, pilots))
     nnacl_sum_columns(call, terms, n.samples, sums);
+}
+
+#define NORM_MOMENTS(X) \
+  NORM(X)               \
+  X(Floats, x)          \
+  X(FloatsOut, moments)
+OPERATION(norm_moments, NORM_MOMENTS) {
+  const Norm n = checked_norm(call, GATHER(Norm, NORM));
+  const float *x = BUFFER(x, n.length);
+  nnacl_take_moments(call, n, x, BUFFER(moments, NORM_MOMENT_ROWS * n.entries));
 }
 
 typedef struct {
