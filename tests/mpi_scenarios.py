@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest.mock import PropertyMock, patch
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from mpi4py import MPI
 
 import nnacl_py as nn
 from nnacl_py import functional as F
+from nnacl_py._graph.compact import CompactParameter
 from nnacl_py.distributed import DataParallel
 
+from .pretrained_folders import VOCABULARY, write_folder
 from .support import assert_close, assert_same_arrays, small_data, small_model
 
 WORLD, FOLDER = MPI.COMM_WORLD, Path(sys.argv[2])
@@ -79,6 +82,24 @@ def graphs():
     for key, values in alone.fit(*everything, 2, **settings).items():
         assert_close(history[key], values)
     check_ranks_agree(parallel.trainer.model, alone.model)
+
+
+def compact_weights(storage):
+    folder = write_folder(FOLDER / f"rank{WORLD.rank}", "llama", num_hidden_layers=1)
+    alone, ours = (
+        nn.Trainer(
+            nn.lora.add(nn.from_pretrained(folder, "generate", weights=storage), 2),
+            optimizer=nn.SGD(0.1),
+        )
+        for _ in range(2)
+    )
+    ids = np.random.default_rng(0).integers(2, VOCABULARY, (10, 9))
+    settings = {"epochs": 2, "batch_size": 6, "progress": False}
+    widened = PropertyMock(side_effect=AssertionError("a whole matrix was made float32"))
+    with patch.object(CompactParameter, "value", widened):
+        history = DataParallel(ours).fit(ids, ids, checkpoint=FOLDER / "run", **settings)
+    assert_close(history["loss"], alone.fit(ids, ids, **settings)["loss"])
+    check_ranks_agree(ours.model, alone.model)
 
 
 def batch_norm_and_resume():

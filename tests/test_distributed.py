@@ -37,6 +37,11 @@ def test_dicts_free_axes_noise_and_a_graph_loss_match_one_process(tmp_path):
     assert scenario("graphs", 3, tmp_path).returncode == 0
 
 
+@pytest.mark.parametrize("storage", ["bfloat16", "int8"])
+def test_adapters_on_compact_weights_match_one_process_and_widen_none(storage, tmp_path):
+    assert scenario(f"compact_weights {storage}", 2, tmp_path).returncode == 0
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_statistics_agree_and_only_rank_0_saves(ranks, tmp_path):
     scenario("batch_norm_and_resume", ranks, tmp_path)

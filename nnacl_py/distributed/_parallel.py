@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import _core
 from .._base import checks
-from .._base.arrays import Array, allocate
+from .._base.arrays import Array, allocate, checksum
 from .._base.batches import dataset
 from .._base.runtime import get_num_threads, isa, set_num_threads
 from .._files.container import PathLike
@@ -21,6 +21,7 @@ from .._training.fitting import Callback, DivergenceError, Fit, asks_to_stop
 from .._training.gradients import Blend
 from .._training.objective import Batch
 from .._training.trainer import Trainer
+from ..layers._storage import stored_arrays
 from . import _ranks
 from ._ranks import mpi
 
@@ -302,8 +303,6 @@ class _ShardedFit(Fit):
         if self.parallel._on_any_rank(diverged):
             return True
         # Code of the user's own may have changed one rank's weights.
-        checksum = 0
-        for array in self.trainer.model.params.values():
-            checksum = zlib.crc32(array.data, checksum)
-        self.parallel._check_alike({"weights' checksum": checksum})
+        weights = stored_arrays(self.trainer.model._network.parameters(frozen=True))
+        self.parallel._check_alike({"weights' checksum": checksum(weights.values())})
         return False
