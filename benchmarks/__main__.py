@@ -1,6 +1,7 @@
 """Prints the tables, and writes results.json and chart.png."""
 
 import argparse
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -112,10 +113,12 @@ def main() -> None:
     print(f"{results['machine']}. FMA peak {peak:.0f} GFLOP/s.", flush=True)
     nn.set_num_threads(args.threads)
     duel: Duel = Duel(args.threads, args.rounds)
-    for name in args.only:
-        measure, show = parts[name]
-        results[name] = measure()
-        print(f"\n### {name.replace('-', ' ').capitalize()}\n\n{show(results[name])}", flush=True)
+    with contextlib.closing(duel):
+        for name in args.only:
+            measure, show = parts[name]
+            results[name] = measure()
+            title = name.replace("-", " ").capitalize()
+            print(f"\n### {title}\n\n{show(results[name])}", flush=True)
     (args.out / "results.json").write_text(json.dumps(results, indent=1))
     if "steps" in results:
         report.draw_chart(results, args.out / "chart.png")

@@ -65,6 +65,10 @@ class Duel:
         self.threads, self.rounds = threads, rounds
         self.ours, self.peer = fresh_process(), fresh_process(KEEP_MEMORY)
 
+    def close(self) -> None:
+        self.ours.shutdown()
+        self.peer.shutdown()
+
     def __call__(
         self, kind: str, case: Any, budget: float, between: Callable[[], Any] = int
     ) -> dict[str, float]:
