@@ -1,4 +1,4 @@
-// Runs every test on every instruction set that the CPU has.
+// Runs every test on every instruction set that the CPU has, or with ONE_ISA on the default one.
 #include "harness.h"
 
 #include <stdint.h>
@@ -72,11 +72,12 @@ int main(void) {
                                  test_float_mode_is_restored,
                                  test_cgroup_quota};
   const char *const isas[] = {ISA_NAMES}, *expected = getenv("EXPECTED_ISA");
+  const char *only = getenv("ONE_ISA") ? nnacl_isa() : NULL;
   int passed = 0, failed = expected && strcmp(expected, nnacl_isa()) != 0;
   printf("C tests, by default on %s, running on:", nnacl_isa());
   for (size_t i = 0; i < sizeof isas / sizeof *isas; i++) {
     nnacl_cap_isa(isas[i]);
-    if (strcmp(nnacl_isa(), isas[i]) != 0) continue;
+    if (strcmp(nnacl_isa(), isas[i]) != 0 || (only && strcmp(only, isas[i]) != 0)) continue;
     printf(" %s", isas[i]);
     for (size_t t = 0; t < sizeof tests / sizeof *tests; t++) {
       fflush(stdout);
