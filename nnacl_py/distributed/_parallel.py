@@ -5,7 +5,6 @@ import functools
 import math
 import os
 import traceback
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -254,7 +253,7 @@ class DataParallel:
 
     def _check_alike(self, values: dict[str, Any]) -> None:
         """A checksum travels, and the values only if it differs."""
-        checksums = self._channel.roll_call(zlib.crc32(repr(values).encode()))
+        checksums = self._channel.roll_call(checksum([], values))
         if (checksums == checksums[0]).all():
             return
         first, *others = self._comm.allgather(values)
