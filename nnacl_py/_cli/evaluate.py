@@ -20,9 +20,10 @@ from .._training.report import Report
 from .._training.trainer import Trainer
 from .arguments import refuse
 from .job import say, settings_of
+from .language_job import examples_in, language_data
 from .scores import remarks
 from .sources import read_test_set
-from .text_job import cut_note, examples_in, language_data
+from .text_notes import cut_note
 from .texts import (
     Columns,
     TextFile,

@@ -1,24 +1,22 @@
-"""Training a text classifier, or tuning a language model."""
+"""Training on text: a classifier, unless the data is for a language model."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from .._base import checks
 from .._model.model import Model
 from .._predicting.carried import context_of, generates, length_of, tokenizer_of
-from .._text.batches import PaddedRows, TokenBatches
-from .._text.examples import IGNORED, Example, blocks, examples, running_text
+from .._text.batches import TokenBatches
 from .._text.tokenizer import Tokenizer
 from .._training.trainer import Trainer
 from .arguments import refuse
 from .dataset import Dataset
 from .job import Job
+from .language_job import language_job
 from .recipe import new_trainer
 from .splits import every_fifth
 from .starting import adapted, with_trained_part
+from .text_notes import cut_note, split_note
 from .texts import (
     Columns,
     TextFile,
@@ -31,21 +29,9 @@ from .texts import (
 )
 
 
-def cut_note(cut: int, rows: int, model: Model, advise: bool = True) -> str:
-    length = length_of(model)
-    advice = "; --max-length allows more" if advise and cut and length < context_of(model) else ""
-    return f"{cut} of {rows} rows were cut short, at {length} tokens{advice}"
-
-
-def _split_note(train: TextFile, test: TextFile | None, held_out: str = "every fifth row") -> str:
-    if test is None:
-        return f"training on {train.path}, with {held_out} held out for testing"
-    return f"training on {train.path}, testing on {test.path}"
-
-
 def _labelled(train: TextFile, test: TextFile | None, columns: Columns) -> Dataset:
     texts, labels = labelled_texts(train, columns)
-    names, notes = class_names(labels), [_split_note(train, test)]
+    names, notes = class_names(labels), [split_note(train, test)]
     if len(labels) >= 20 and len(names) > len(labels) / 2:
         checks.warn(f"{len(labels)} rows have {len(names)} labels; is {columns.label!r} the class?")
     y = numbered(labels, names)
@@ -68,51 +54,6 @@ def _classifying(trainer: Trainer, tokenizer: Tokenizer, dataset: Dataset) -> Jo
     model.metadata["classes"] = dataset.class_names
     notes = [*dataset.summary(), cut_note(cut, sum(len(labels) for _, labels in sets), model)]
     return Job(trainer, sets[0], sets[1], notes)
-
-
-def examples_in(
-    file: TextFile, model: Model, tokenizer: Tokenizer, columns: Columns
-) -> list[Example]:
-    if not file.records:
-        return blocks(running_text(file.text, tokenizer), length_of(model))
-    return examples(file.records, columns.text, tokenizer, length_of(model))
-
-
-def language_data(
-    rows: Sequence[Example], model: Model, name: str, notes: list[str]
-) -> tuple[TokenBatches, PaddedRows]:
-    useful = [row for row in rows if (row.targets != IGNORED).any()]
-    if not useful:
-        raise ValueError(f"{name} has no token to predict within {length_of(model)} tokens a row")
-    tokens = sum(len(row.ids) for row in useful)
-    counted = sum(int((row.targets != IGNORED).sum()) for row in useful)
-    notes.append(f"{name}: {len(useful)} rows and {tokens:,} tokens, of which {counted:,} count")
-    if left_out := len(rows) - len(useful):
-        checks.warn(f"{left_out} rows of {name} are left out: no token in them, as cut, counts")
-    x = TokenBatches([row.ids for row in useful], model.input)
-    return x, PaddedRows([row.targets for row in useful], IGNORED)
-
-
-def _generating(
-    trainer: Trainer, tokenizer: Tokenizer, train: TextFile, test: TextFile | None, columns: Columns
-) -> Job:
-    model = trainer.model
-    notes = [_split_note(train, test, "every fifth row" if train.records else "its last fifth")]
-    if test is not None:
-        parts = [examples_in(file, model, tokenizer, columns) for file in (train, test)]
-    elif train.records:
-        rows = examples_in(train, model, tokenizer, columns)
-        split = every_fifth(np.zeros(len(rows)), train.path, "rows")
-        parts = [[rows[number] for number in numbers] for numbers in split]
-    else:
-        ids = running_text(train.text, tokenizer)
-        parts = [blocks(part, length_of(model)) for part in np.split(ids, [len(ids) * 4 // 5])]
-    training = language_data(parts[0], model, "the training part", notes)
-    testing = language_data(parts[1], model, "the test part", notes)
-    if train.records:
-        cut = [row.was_cut for part in parts for row in part]
-        notes.append(cut_note(sum(cut), len(cut), model))
-    return Job(trainer, training, testing, notes)
 
 
 def read_training_texts(path: str | None, columns: Columns) -> tuple[TextFile, TextFile | None]:
@@ -150,5 +91,5 @@ def text_job(
         trainer.model.metadata["max_length"] = checks.integer("--max-length", length, 1, longest)
     tokenizer = tokenizer_of(trainer.model, args.checkpoint if resumed else args.model)
     if dataset is None:
-        return _generating(trainer, tokenizer, train, test, columns)
+        return language_job(trainer, tokenizer, train, test, columns)
     return _classifying(trainer, tokenizer, dataset)
