@@ -105,7 +105,7 @@ def test_custom_layers_are_named_by_the_caller(tmp_path):
 @pytest.mark.parametrize(
     ("message", "change"),
     [
-        ("format version 3.*newer", lambda d, t: d.update(version=3)),
+        ("format version 4.*newer", lambda d, t: d.update(version=4)),
         ("no trainer", lambda d, t: d.pop("trainer")),
         ("dense.bias is missing", lambda d, t: t.pop("dense.bias")),
         ("dense.bias is F64", lambda d, t: t.update({"dense.bias": np.zeros(3)})),

@@ -6,11 +6,11 @@ from argparse import Namespace
 from .. import lora, onnx
 from .._base.extras import needs_extra
 from .._files.formats import SAFETENSORS
-from .._files.json_files import json_bytes
-from .._files.replacing import check_replaceable, replace_file
+from .._files.replacing import check_replaceable
+from .._model.meaning_files import SETTINGS_FILE, folder_files
 from .._model.model import Model
 from .._model.origin import COMPANIONS, CONFIG
-from .._predicting.opening import SETTINGS_FILE, is_onnx
+from .._predicting.opening import is_onnx
 from .._predicting.pixels import PREPROCESSOR, normalization_of, preprocessor_file, size_of
 from .arguments import flag
 
@@ -58,10 +58,8 @@ def _write_folder(model: Model, folder: str) -> str:
         preprocessor = preprocessor_file(size, normalization_of(model))
         model._origin = origin = origin._replace(files={**origin.files, PREPROCESSOR: preprocessor})
     model.save_pretrained(folder)
-    settings = {key: value for key, value in model.metadata.items() if key != "classes"}
-    replace_file(os.path.join(folder, SETTINGS_FILE), [json_bytes(settings)])
     # An earlier run's files would pass for this model's.
-    stale = [name for name in COMPANIONS if name not in origin.files]
+    stale = list(set(COMPANIONS) - set(folder_files(model, model.output_shape[-1])))
     stale += [os.path.join(ADAPTER_FOLDER, name) for name in ADAPTER_FILES]
     for path in filter(os.path.isfile, (os.path.join(folder, name) for name in stale)):
         os.remove(path)

@@ -8,6 +8,7 @@ from .. import lora
 from .._base import checks
 from .._files.json_files import json_bytes
 from .._graph.tensor import Tensor
+from .._model.meaning import inherit, meaning_of, record
 from .._model.model import Model
 from .._model.origin import CONFIG
 from .._predicting.opening import is_pretrained
@@ -22,6 +23,11 @@ from .job import REMEMBERED, say
 IMAGENET_MODELS = ("resnet18", "resnet50", "mobilenet_v2")
 BUILT_IN = ("cnn", "mlp", "resnet20", *IMAGENET_MODELS)
 OF_A_RUN = (*REMEMBERED, "epochs")  # in metadata, and nothing to a new run
+
+
+def _forget_run(model: Model) -> None:
+    record(model, text_column=None, label_column=None, max_length=None)
+    model.metadata = {k: v for k, v in model.metadata.items() if k not in OF_A_RUN}
 
 
 def _last_layer(model: Model) -> tuple[TrainableFunction | None, Tensor]:
@@ -60,7 +66,7 @@ def _pretrained(model: Model, args: Namespace, classes: list[str] | int | None) 
         assert fresh._origin is not None
         fresh._origin = fresh._origin._replace(source=args.model)
     fresh._counter[0] = args.seed
-    fresh.metadata = {k: v for k, v in fresh.metadata.items() if k not in OF_A_RUN}
+    _forget_run(fresh)
     return fresh
 
 
@@ -73,17 +79,21 @@ def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> M
     if "batch_size" in model.metadata:  # then it was --freeze or --lora that froze its layers
         model = model if model._adapters is None else lora.merge(model)
         model.trainable = True
-    metadata = {k: v for k, v in model.metadata.items() if k not in OF_A_RUN}
+    opened = model
     last, features = _last_layer(model)
     if isinstance(last, Softmax):
         model = Model(model.input, features, seed=args.seed)
     head, features = _last_layer(model)
     count = len(classes) if isinstance(classes, list) else classes
-    is_renamed = isinstance(classes, list) and metadata.get("classes") not in (None, classes)
+    is_renamed = isinstance(classes, list) and meaning_of(opened).classes not in (
+        None,
+        tuple(classes),
+    )
     if count and (model.output_shape != (count,) or is_renamed) and isinstance(head, Dense):
         say(f"{head.name} gets {count} new outputs")
         model = Model(model.input, Dense(count, name=head.name)(features), seed=args.seed)
-    model.metadata = metadata
+    inherit(model, opened)
+    _forget_run(model)
     return model
 
 

@@ -18,7 +18,7 @@ from .tensors import TensorReader, encode, starts_like_safetensors
 PathLike = str | os.PathLike[str]
 
 METADATA_KEY = "nnacl_py"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def checked_path(path: PathLike) -> str:
@@ -27,14 +27,14 @@ def checked_path(path: PathLike) -> str:
     return os.fspath(path)
 
 
-def _plain(value: Any) -> Any:
+def plain_json(value: Any) -> Any:
     if isinstance(value, (np.generic, np.ndarray)):
         return value.tolist()
     raise TypeError(f"the metadata or a layer's get_config() holds {value!r}, which JSON cannot")
 
 
 def _encoded(description: dict[str, Any]) -> str:
-    return json.dumps({"version": FORMAT_VERSION, **description}, default=_plain)
+    return json.dumps({"version": FORMAT_VERSION, **description}, default=plain_json)
 
 
 def check_saveable(path: PathLike, description: dict[str, Any]) -> None:

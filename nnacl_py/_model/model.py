@@ -27,6 +27,8 @@ from . import weights as named_weights
 from .adapters import Adapters
 from .describing import Description, described
 from .leniency import Rule, completed_tensors, rule_of, set_rule
+from .meaning import Meaning
+from .meaning_files import described_meaning
 from .naming import find_layer
 from .network import Network, has_rows
 from .origin import Origin
@@ -52,6 +54,7 @@ class Model:
 
     _origin: Origin | None = None  # of a pretrained model
     _adapters: Adapters | None = None
+    _meaning = Meaning()  # what was recorded; meaning_of() has all that is known
 
     def __init__(self, input: Tensors, output: Tensors, *, seed: int = 0) -> None:
         inputs, xs = flattened("input", input)
@@ -223,7 +226,7 @@ class Model:
     def _described(self) -> Description:
         entries, arrays = described(self._network, *self._structures)
         seed, step, _ = self._counter.tolist()
-        entries |= {"metadata": self.metadata, "seed": seed, "dropout_step": step}
+        entries |= described_meaning(self) | {"seed": seed, "dropout_step": step}
         if self._origin:
             entries["origin"], files = self._origin.described()
             arrays |= files
@@ -242,7 +245,7 @@ class Model:
         LoRA's adapters are merged into the weights that are written.
         """
         with self._lock:
-            write_pretrained(folder, self._network, self._origin, self._adapters, self.metadata)
+            write_pretrained(folder, self, self._network, self._adapters)
 
     def summary(
         self,

@@ -26,6 +26,7 @@ from .adapters import Adapters
 from .compacting import FILE_TYPES, channel_axis, read_compact
 from .describing import SIZE_FUNCTIONS, check_counts, check_depth, count_size_step
 from .leniency import Rule, set_rule
+from .meaning_files import restore_from_description
 from .model import Model
 from .network import Network
 from .origin import Origin
@@ -293,7 +294,7 @@ def restore_model(file: SavedFile, custom: Classes) -> Model:
         model._adapters = Adapters.restored(description["adapters"], model._network)
     if unknown := sorted(name for name in file.unread if not name.startswith(TRAINERS_TENSORS)):
         raise ValueError(f"no layer takes the tensors {checks.listing(unknown)}")
-    model.metadata = dict(description["metadata"])
+    restore_from_description(model, file.description)
     model._counter[1] = checks.integer("dropout_step", description["dropout_step"], 0, 2**62)
     return model
 

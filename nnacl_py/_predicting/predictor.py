@@ -10,6 +10,7 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.batches import batch_ranges
 from .._files.container import PathLike, checked_path
+from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._text.batches import TokenBatches
 from .._text.files import checked_text
@@ -26,7 +27,7 @@ def _class_names(model: Model, source: str) -> list[str]:
     if not isinstance(shape := model.output_shape, tuple) or len(shape) != 1 or None in shape:
         advice = "use generate" if generates(model) else "train one from it"
         raise ValueError(f"{source} is not a classifier, but gives rows of shape {shape}; {advice}")
-    count, names = max(shape[0], 2), model.metadata.get("classes")
+    count, names = max(shape[0], 2), meaning_of(model).classes
     names = [str(name) for name in names] if names is not None and checks.is_sequence(names) else []
     if len(names) > count:
         checks.warn(f"{source} names {len(names)} classes but has {count}, so they get numbers")

@@ -18,6 +18,7 @@ from .._graph.graph import Graph
 from .._graph.tensor import Input, Parameter, Tensor
 from .._model.compacting import channel_axis
 from .._model.leniency import Rule, set_rule
+from .._model.meaning_files import MOST_SETTINGS_BYTES, SETTINGS_FILE, restore_from_folder
 from .._model.model import Model
 from .._model.naming import Layers, named_layers
 from .._model.origin import CONFIG, TASKS, Origin, stored_axes
@@ -221,4 +222,9 @@ def from_pretrained(
         spare={},
     )
     with opened_shards(folders.weight_files(source, found.folder)) as shards, blamed(source):
-        return _loaded(found, origin, Checkpoint(shards, family.plain_name), asked, weights, seed)
+        model = _loaded(found, origin, Checkpoint(shards, family.plain_name), asked, weights, seed)
+    if (path := found.folder / SETTINGS_FILE).exists():
+        saved = read_json(path, MOST_SETTINGS_BYTES)
+        with blamed(path):
+            restore_from_folder(model, saved)
+    return model

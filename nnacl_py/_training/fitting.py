@@ -14,6 +14,7 @@ from .._files.container import PathLike, check_saveable
 from . import advice, classes
 from .features import Features, frozen_features
 from .interrupts import Interrupts
+from .meaning import note_data
 from .progress import progress_report, say
 from .record import Fitter
 from .watching import Watcher, trained_arrays
@@ -150,6 +151,7 @@ class Fit:
             return history
         self._check_schedule(epochs)
         trainer._classes = self.classes
+        note_data(trainer.model, self.x, self.classes)
         with self.interrupts.watched():
             with trainer.model._lock, self.interrupts:
                 self.watcher.begin()

@@ -20,6 +20,7 @@ from .._model.model import Model
 from . import advice, classes
 from .gradients import LARGEST_NORM, GradientPrograms
 from .losses import SoftmaxCrossEntropy
+from .meaning import note_loss
 from .objective import Batch, Losses, Objective
 from .optimizers import Adam, _Optimizer
 from .position import LatestStep, Position
@@ -61,6 +62,7 @@ class Stepper:
         self._programs: tuple[Any, GradientPrograms] | None = None
         self._latest = LatestStep()
         self._warned_schedule: object = None
+        self._noted_token: object = None  # of the objective that the model's meaning knows
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "model" and not isinstance(value, Model):
@@ -168,6 +170,9 @@ class Stepper:
         If that is finite it runs the programs ``then``, in one call so that no signal parts them.
         """
         position, model = self._position, self.model
+        if self._noted_token is not self._objective.token:
+            self._noted_token = self._objective.token
+            note_loss(model, self.loss)
         programs, pending = self._gradient_programs(), position.pending_steps
         accumulates, updates = self.accumulate > 1 or pending > 0, pending + 1 >= self.accumulate
         norm = programs.norm

@@ -7,6 +7,7 @@ from .._graph.compact import CompactParameter
 from .._graph.composite import Composite, replayed
 from .._graph.node import Node, placed
 from .._graph.tensor import Parameter, Tensor
+from .._model.meaning import inherit
 from .._model.model import Model
 from .._model.naming import Layers
 from .._model.restoring import SavedLayer
@@ -63,5 +64,6 @@ def rebuilt(model: Model, twins: Layers, change: Change, seed: int) -> Model:
 
     outputs = model._structures[1].build(replayed(graph, graph.inputs, visit))
     result = Model(model.input, outputs, seed=seed)
-    result.metadata, result._origin = copy.deepcopy(model.metadata), model._origin
+    inherit(result, model)
+    result._origin = model._origin
     return result

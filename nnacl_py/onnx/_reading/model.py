@@ -1,7 +1,6 @@
 """From a path to a model, with one kind of error for whatever is wrong with the file."""
 
 import contextlib
-import json
 import os
 from typing import Any
 
@@ -9,12 +8,13 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from ..._files.container import METADATA_KEY, PathLike, checked_path
+from ..._files.container import PathLike, checked_path
 from ..._files.formats import ONNX, advice
 from ..._graph.graph import Graph
 from ..._graph.sizes import BATCH, Dim
 from ..._graph.tensor import Tensor
 from ..._model.describing import MAX_NODES
+from ..._model.meaning_files import restore_from_onnx
 from ..._model.model import Model
 from .batch import AnyBatch, RowsMixError
 from .node import Context
@@ -62,14 +62,6 @@ def _converted(proto: onnx.ModelProto, folder: str, layout: str | None) -> Model
     return _built(survey, ports, AnyBatch(None), ports.rows)
 
 
-def _metadata(proto: onnx.ModelProto) -> dict[str, Any]:
-    text = {entry.key: entry.value for entry in proto.metadata_props}.get(METADATA_KEY, "{}")
-    with contextlib.suppress(ValueError):
-        if isinstance(metadata := json.loads(text), dict):
-            return metadata
-    raise ValueError(f"its metadata {METADATA_KEY!r} is not a JSON object")
-
-
 def read_model(path: PathLike, layout: str | None) -> Model:
     path = checked_path(path)
     if layout is not None and not (isinstance(layout, str) and layout in LAYOUTS):
@@ -78,7 +70,8 @@ def read_model(path: PathLike, layout: str | None) -> Model:
         with np.errstate(all="ignore"):
             proto = onnx.load(path, "protobuf", load_external_data=False)
             model = _converted(proto, os.path.dirname(path), layout)
-            model.metadata = _metadata(proto)
+            properties = {entry.key: entry.value for entry in proto.metadata_props}
+            restore_from_onnx(model, properties, proto.producer_name)
             return model
     except DecodeError:
         cause = f"it is truncated, or not an ONNX model{advice(path, besides=ONNX)}"

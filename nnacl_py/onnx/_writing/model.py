@@ -1,6 +1,5 @@
 """A whole model as an ONNX file."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -12,14 +11,14 @@ from ..._base.structure import Structure
 from ..._base.version import __version__
 from ..._compiler.inlining import first_site
 from ..._files import formats
-from ..._files.container import METADATA_KEY, PathLike, _plain, checked_path
+from ..._files.container import PathLike, checked_path
 from ..._files.replacing import replace_file
 from ..._graph.composite import Site
 from ..._graph.graph import Graph
 from ..._graph.node import Node
 from ..._graph.sizes import BATCH, Size
 from ..._graph.tensor import FLOAT, Stored, Tensor
-from ..._model.carrying import travelling_metadata
+from ..._model.meaning_files import onnx_properties
 from ..._model.model import Model
 from ..._model.network import Network
 from ...layers._bare import CompiledLayer
@@ -106,18 +105,6 @@ def _written_graph(model: Model) -> Any:
     return helper.make_graph(b.nodes, "model", sides[0], sides[1], b.initializers)
 
 
-def _metadata(model: Model) -> dict[str, str]:
-    entries = {}
-    for key, value in travelling_metadata(model).items():
-        try:
-            json.dumps({key: value}, default=_plain)
-        except (TypeError, ValueError):
-            checks.warn(f"metadata[{key!r}] is left out of the ONNX file: JSON cannot hold it")
-        else:
-            entries[key] = value
-    return {METADATA_KEY: json.dumps(entries, default=_plain)} if entries else {}
-
-
 def write_model(model: Model, path: PathLike) -> None:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, not {model!r}")
@@ -136,6 +123,6 @@ def write_model(model: Model, path: PathLike) -> None:
         producer_name="nnacl_py",
         producer_version=__version__,
     )
-    helper.set_model_props(proto, _metadata(model))
+    helper.set_model_props(proto, onnx_properties(model))
     replace_file(path, [proto.SerializeToString()])
     formats.warn_of_misleading_suffix(path, formats.ONNX)

@@ -1,0 +1,139 @@
+"""What a model means: the one record of its task, its preprocessing and its outputs' names."""
+
+# ruff: noqa: RUF009 (_fact gives a dataclass field)
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from .._base import checks
+from .._base.checks import Pair
+from .origin import Origin
+
+# Each kind of task, with the `problem_type` that transformers has for it.
+TASKS = {
+    "classify": "single_label_classification",
+    "multilabel": "multi_label_classification",
+    "regress": "regression",
+    "generate": None,
+    "features": None,
+}
+
+
+def _task(name: str, value: Any) -> str:
+    if not isinstance(value, str) or value not in TASKS:
+        raise ValueError(f"{name} must be one of {', '.join(TASKS)}, not {value!r:.60}")
+    return value
+
+
+def _of_type(*kinds: type) -> Callable[[str, Any], Any]:
+    def check(name: str, value: Any) -> Any:
+        if not isinstance(value, kinds):
+            raise TypeError(f"{name} must be a {kinds[0].__name__}, not {value!r:.60}")
+        return value
+
+    return check
+
+
+def _tuple_of(item: Callable[[str, Any], Any]) -> Callable[[str, Any], tuple[Any, ...]]:
+    def check(name: str, values: Any) -> tuple[Any, ...]:
+        if not checks.is_sequence(values):
+            raise TypeError(f"{name} must be a list, not {values!r:.60}")
+        return tuple(item(name, value) for value in values)
+
+    return check
+
+
+def _fact(check: Callable[[str, Any], Any], *, stated: bool = False) -> Any:
+    """``stated`` facts are also keys of ``metadata``, where users read and set them."""
+    return dataclasses.field(default=None, metadata={"check": check, "stated": stated})
+
+
+@dataclasses.dataclass(frozen=True)
+class Meaning:
+    """None is a fact that nobody has recorded. A new fact needs only a line here to be saved."""
+
+    task: str | None = _fact(_task, stated=True)
+    classes: tuple[str, ...] | None = _fact(_tuple_of(lambda _, name: str(name)), stated=True)
+
+    # Images and features.
+    normalize: Any = _fact(_of_type(str, dict), stated=True)
+    white: float | None = _fact(checks.positive, stated=True)  # what arrays are divided by
+    size: Pair | None = _fact(checks.pair, stated=True)
+    framing: Mapping[str, Any] | None = _fact(_of_type(dict))  # how photos are resized and cropped
+
+    # Text.
+    text_column: str | None = _fact(_of_type(str), stated=True)
+    label_column: str | None = _fact(_of_type(str), stated=True)
+    max_length: int | None = _fact(checks.integer, stated=True)  # where training cut rows short
+    longest: int | None = _fact(checks.integer)  # the most tokens that a row can have
+    stop_ids: tuple[int, ...] | None = _fact(_tuple_of(lambda n, id: checks.integer(n, id, 0)))
+
+    # The fingerprint of the training rows, and how they were split, as plain JSON values.
+    split: Mapping[str, Any] | None = _fact(_of_type(dict))
+
+    def with_facts(self, facts: Mapping[str, Any]) -> "Meaning":
+        """A copy that has these facts, checked. None forgets one."""
+        if unknown := sorted(facts.keys() - FACTS.keys()):
+            raise ValueError(f"it records {checks.listing(unknown)}; it needs a newer nnacl_py")
+        checked = {
+            name: None if value is None else FACTS[name]["check"](name, value)
+            for name, value in facts.items()
+        }
+        return dataclasses.replace(self, **checked)
+
+    def facts(self) -> dict[str, Any]:
+        """Those that are known, as JSON values."""
+        known = {name: value for name in FACTS if (value := getattr(self, name)) is not None}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in known.items()}
+
+
+FACTS = {field.name: field.metadata for field in dataclasses.fields(Meaning)}
+STATED = tuple(name for name, traits in FACTS.items() if traits["stated"])
+
+
+class Meaningful(Protocol):
+    """The part of a ``Model`` that this module needs."""
+
+    metadata: dict[str, Any]
+    _meaning: Meaning
+    _origin: Origin | None
+
+
+def _checkpoint_facts(origin: Origin) -> dict[str, Any]:
+    task = origin.task
+    if task == "classify" and (problem := origin.config.get("problem_type")):
+        task = next((name for name, own in TASKS.items() if own == problem), task)
+    return {"task": task, "longest": origin.longest, "stop_ids": origin.end_ids or None}
+
+
+def stated_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """A value that cannot be the fact is the user's own, which happens to have the same key."""
+    facts = {}
+    for name in STATED:
+        try:
+            facts |= Meaning().with_facts({name: metadata.get(name)}).facts()
+        except (TypeError, ValueError):
+            continue
+    return facts
+
+
+def meaning_of(model: Meaningful) -> Meaning:
+    """What the checkpoint says, then what was recorded, then what ``metadata`` states."""
+    inherited = _checkpoint_facts(model._origin) if model._origin else {}
+    return Meaning().with_facts(inherited | model._meaning.facts() | stated_facts(model.metadata))
+
+
+def record(model: Meaningful, **facts: Any) -> None:
+    """Note facts where they become known. Every format then saves them with the model."""
+    model._meaning = model._meaning.with_facts(facts)
+    if "task" in facts and "task" in stated_facts(model.metadata):
+        del model.metadata["task"]  # a key that users often have for their own ends, so not set
+    known = model._meaning.facts()
+    model.metadata |= {name: known.get(name) for name in facts if name in STATED and name != "task"}
+
+
+def inherit(model: Meaningful, source: Meaningful) -> None:
+    """Give a model that was made from another one that one's record and ``metadata``."""
+    model._meaning, model.metadata = source._meaning, copy.deepcopy(source.metadata)

@@ -1,0 +1,43 @@
+"""The meaning of models that were saved before format version 3, which recorded none.
+
+Each function gives the metadata and the facts. Those releases took every model for a classifier,
+so it stays one unless its file tells better.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+Migrated = tuple[dict[str, Any], dict[str, Any]]
+
+TASKS_OF_LOSSES = {
+    "BinaryCrossEntropy": "multilabel",
+    **dict.fromkeys(("MeanSquaredError", "MeanAbsoluteError", "Huber"), "regress"),
+}
+
+
+def _without_marks(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in dict(metadata).items() if key != "whole_pixels"}
+
+
+def of_own_file(description: Mapping[str, Any]) -> Migrated:
+    model, trainer = description["model"], description.get("trainer") or {}
+    loss = trainer.get("loss")
+    loss_name = loss.get("class") if isinstance(loss, dict) else None
+    origin_task = model["origin"]["task"] if "origin" in model else None
+    metadata, facts = (of_folder if origin_task else of_onnx_file)(model["metadata"])
+    if origin_task in (None, "classify") and loss_name in TASKS_OF_LOSSES:
+        facts["task"] = TASKS_OF_LOSSES[loss_name]
+    return metadata, facts | {"classes": trainer.get("classes")}
+
+
+def of_onnx_file(metadata: Mapping[str, Any]) -> Migrated:
+    """A pretrained model's facts lay among its metadata, beside its ``files``."""
+    kept, facts = _without_marks(metadata), dict[str, Any](task="classify")
+    if isinstance(kept.get("files"), dict) and "task" in kept:
+        for old, new in (("task", "task"), ("longest", "longest"), ("end_ids", "stop_ids")):
+            facts[new] = kept.pop(old, None)
+    return kept, facts
+
+
+def of_folder(settings: Mapping[str, Any]) -> Migrated:
+    return _without_marks(settings), {}

@@ -1,0 +1,38 @@
+"""What training reveals of a model's meaning: its task by the loss, and the rest by the data."""
+
+from typing import Any
+
+from .._graph.tensor import Tensor
+from .._model.meaning import record, stated_facts
+from .._model.model import Model
+from .losses import BinaryCrossEntropy, SoftmaxCrossEntropy, _PointwiseLoss
+
+
+def _width(model: Model) -> int | None:
+    """How many numbers it gives for each row, if it has one flat output."""
+    is_flat = isinstance(model.output, Tensor) and len(model.output_shape) <= 1
+    return (*model.output_shape, 1)[0] if is_flat else None
+
+
+def _task_of(loss: Any, outputs: int) -> str | None:
+    if isinstance(loss, SoftmaxCrossEntropy):
+        return "classify"
+    if isinstance(loss, BinaryCrossEntropy):
+        return "classify" if outputs == 1 else "multilabel"
+    return "regress" if isinstance(loss, _PointwiseLoss) else None
+
+
+def note_loss(model: Model, loss: Any) -> None:
+    """A loss of the user's own tells nothing, and a task that the user has stated stays."""
+    task = _task_of(loss, width) if (width := _width(model)) else None
+    if task and "task" not in stated_facts(model.metadata):
+        record(model, task=task)
+
+
+def note_data(model: Model, x: Any, classes: list[str] | None) -> None:
+    """``classes`` are those of ``x``'s folder. Names that the user gave them instead stay."""
+    known, stated = model._meaning.classes, stated_facts(model.metadata).get("classes")
+    are_the_users = stated and tuple(stated) != known and not stated[0].startswith("LABEL_")
+    if classes and not are_the_users:
+        unused = range(len(classes), _width(model) or 0)
+        record(model, classes=[*classes, *map(str, unused)])
