@@ -4,7 +4,7 @@ import filecmp
 import itertools
 import os
 
-from .._files.replacing import _copy_rights, replace_file
+from .._files.replacing import copy_rights, replace_file
 
 COPY_BYTES = 1 << 20
 
@@ -26,5 +26,5 @@ def keep_previous(path: str) -> str:
         message += f", and the one before as {older}"
     with open(path, "rb") as file:
         replace_file(previous, iter(lambda: file.read(COPY_BYTES), b""))
-    _copy_rights(path, previous)
+    copy_rights(path, previous)
     return message

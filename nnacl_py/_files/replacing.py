@@ -4,9 +4,12 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+
+Pieces = Iterable[bytes | memoryview]
 
 WRITE_BITS = 0o222
+COPY_BYTES = 1 << 20
 
 
 def _denied(path: str) -> PermissionError:
@@ -30,31 +33,66 @@ def check_replaceable(path: str) -> None:
         raise _denied(path)
 
 
-def _copy_rights(source: str, target: str) -> None:
-    """As far as the user and the file system allow: only root may give a file away."""
+def copy_rights(source: str, target: str) -> None:
+    """Do so as far as the user and the file system allow: only root may give a file away."""
     with contextlib.suppress(OSError):
+        times = os.stat(target)
         shutil.copystat(source, target)  # the mode and access control lists
+        os.utime(target, ns=(times.st_atime_ns, times.st_mtime_ns))
     with contextlib.suppress(OSError):
         status = os.stat(source)
         os.chown(target, -1, status.st_gid)
         os.chown(target, status.st_uid, -1)
 
 
-def replace_file(path: str, pieces: Iterable[bytes | memoryview]) -> None:
+def sync_folder(folder: str) -> None:
+    """Make its renames outlast a power cut, where the file system can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _naming(path: str, temporary: str) -> Iterator[None]:
+    """Let an error name the user's file: that of a full disk names none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, temporary):
+            raise
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def replace_file(path: str, pieces: Pieces) -> None:
     """After a kill, a power cut or a full disk, the file is either the old one or the new one."""
     check_replaceable(path)
-    target = os.path.realpath(path)
-    temporary = os.path.join(os.path.dirname(target), f".nnacl_py-{os.urandom(6).hex()}.tmp")
+    folder = os.path.dirname(target := os.path.realpath(path))
+    temporary = os.path.join(folder, f".nnacl_py-{os.urandom(6).hex()}.tmp")
     try:
-        with open(temporary, "xb") as file:
-            _copy_rights(target, temporary)
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+        with _naming(path, temporary):
+            with open(temporary, "xb") as file:
+                copy_rights(target, temporary)
+                file.writelines(pieces)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, target)
     finally:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
             os.unlink(temporary)
+    sync_folder(folder)
+
+
+def link_or_copy(source: str, target: str) -> None:
+    """Give a file a second name, which costs no space where there are hard links."""
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        with open(source, "rb") as file:
+            replace_file(target, iter(lambda: file.read(COPY_BYTES), b""))
+        copy_rights(source, target)
 
 
 def replace_files(folder: str, files: Mapping[str, Iterable[bytes | memoryview]]) -> None:

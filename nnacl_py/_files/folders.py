@@ -1,0 +1,179 @@
+"""Replacing several files of a folder at one stroke, and leaving all its others alone.
+
+The new files are written to ``new`` in a hidden folder, the stage, and the old ones are linked into
+``old`` there. Each name then becomes a symbolic link through ``current``, which points to ``old``.
+One rename turns that to ``new``, and last the files take the places of the links. So whenever the
+process dies, the names show either all the old files or all the new ones.
+
+Exchanging two folders would take fewer steps, but fails on NFS and for a mounted folder, and would
+pull the folder from under any program that works in it.
+"""
+
+import contextlib
+import errno
+import fcntl
+import glob
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+
+from .replacing import (
+    Pieces,
+    check_replaceable,
+    copy_rights,
+    link_or_copy,
+    replace_file,
+    sync_folder,
+)
+
+STAGE_PREFIX, STAGE_SUFFIX = ".nnacl_py-", ".stage"
+OLD, NEW, CURRENT, LOCK = "old", "new", "current", "lock"
+NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)  # from FAT, and some network drives
+
+
+def files_under(folder: str) -> list[str]:
+    """List the files at any depth, by their paths from the folder."""
+    paths = (os.path.join(inner, name) for inner, _, names in os.walk(folder) for name in names)
+    return sorted(os.path.relpath(path, folder) for path in paths)
+
+
+def placed(folder: str, name: str) -> str:
+    """Give the path of a file in the folder, and make any subfolder that it needs."""
+    os.makedirs(os.path.dirname(path := os.path.join(folder, name)), exist_ok=True)
+    return path
+
+
+def _turn_link(stage: str, path: str, target: str) -> None:
+    os.symlink(target, link := os.path.join(stage, "link"))
+    os.replace(link, path)
+
+
+def _remove(folder: str, name: str) -> None:
+    """Remove a file, with the subfolders that this leaves empty."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(os.path.join(folder, name))
+    with contextlib.suppress(OSError):
+        while name := os.path.dirname(name):
+            os.rmdir(os.path.join(folder, name))
+
+
+def _clear(stage: str) -> None:
+    """Put the current files in the places of their links, and remove the stage."""
+    folder, own_name = os.path.split(stage)
+    for name in {name for side in (OLD, NEW) for name in files_under(os.path.join(stage, side))}:
+        path, source = os.path.join(folder, name), os.path.join(stage, CURRENT, name)
+        if os.path.islink(path) and own_name in os.readlink(path):
+            if os.path.lexists(source):
+                os.replace(source, path)
+            else:
+                _remove(folder, name)
+    sync_folder(folder)
+    shutil.rmtree(stage, ignore_errors=True)
+
+
+def _clear_abandoned(folder: str) -> None:
+    """Clear the stages of killed processes. A live one locks its stage before it makes ``new``."""
+    for name in glob.glob(f"{STAGE_PREFIX}*{STAGE_SUFFIX}/{NEW}", root_dir=folder):
+        stage = os.path.join(folder, os.path.dirname(name))
+        with contextlib.suppress(OSError), open(os.path.join(stage, LOCK), "ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _clear(stage)
+
+
+@contextlib.contextmanager
+def _stage_in(folder: str) -> Iterator[str]:
+    _clear_abandoned(folder)
+    stage = os.path.join(folder, f"{STAGE_PREFIX}{os.urandom(6).hex()}{STAGE_SUFFIX}")
+    with contextlib.ExitStack() as stack:
+        try:
+            os.mkdir(stage)
+            lock = stack.enter_context(open(os.path.join(stage, LOCK), "xb"))
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            os.mkdir(os.path.join(stage, NEW))
+            yield stage
+        finally:
+            # If this fails the links stay, and show whole files until the next save clears them.
+            with contextlib.suppress(OSError):
+                _clear(stage)
+
+
+def _move_one_by_one(folder: str, new: str, names: list[str]) -> None:
+    """Without links a kill may leave some files missing, but never old ones beside new ones."""
+    for name in names:
+        _remove(folder, name)
+    for name in files_under(new):
+        os.replace(os.path.join(new, name), placed(folder, name))
+
+
+def _switch(stage: str, stale: Iterable[str]) -> None:
+    folder, new = os.path.dirname(stage), os.path.join(stage, NEW)
+    old, current = os.path.join(stage, OLD), os.path.join(stage, CURRENT)
+    present = [name for name in stale if os.path.isfile(os.path.join(folder, name))]
+    names = list(dict.fromkeys([*files_under(new), *present]))
+    for name in names:
+        if os.path.exists(path := os.path.join(folder, name)):
+            check_replaceable(path)
+            copy_rights(path, os.path.join(new, name))
+    try:
+        os.symlink(OLD, current)
+    except OSError as error:
+        if error.errno not in NO_LINKS:
+            raise
+        _move_one_by_one(folder, new, names)
+        return
+    for name in names:
+        if os.path.islink(path := os.path.join(folder, name)):
+            os.symlink(os.path.realpath(path), placed(old, name))
+        elif os.path.exists(path):
+            link_or_copy(path, placed(old, name))
+    for name in names:
+        start = os.path.realpath(os.path.dirname(path := placed(folder, name)))
+        _turn_link(stage, path, os.path.relpath(os.path.join(current, name), start))
+    _turn_link(stage, current, NEW)
+    sync_folder(stage)
+
+
+@contextlib.contextmanager
+def replacing_in(folder: str, stale: Iterable[str] = ()) -> Iterator[str]:
+    """Give an empty folder, whose files all go to ``folder`` at once when the block ends.
+
+    The files that ``stale`` names go at that moment, unless they were written anew. A folder that
+    does not exist appears whole.
+    """
+    real = os.path.realpath(folder)
+    if os.path.exists(real) and not os.path.isdir(real):
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder)
+    home = real if os.path.exists(real) else os.path.dirname(real)
+    os.makedirs(home, exist_ok=True)
+    try:
+        with _stage_in(home) as stage:
+            yield (new := os.path.join(stage, NEW))
+            if home == real:
+                _switch(stage, stale)
+            else:
+                _rename_folder(new, real, stale)
+    except OSError as error:  # the stage means nothing to the user
+        if STAGE_SUFFIX not in (path := f"{error.filename2} {error.filename}"):
+            raise
+        name = path.partition(f"{STAGE_SUFFIX}/{NEW}/")[2]
+        raise OSError(error.errno, error.strerror, os.path.join(folder, name)) from None
+
+
+def _rename_folder(new: str, folder: str, stale: Iterable[str]) -> None:
+    try:
+        os.rename(new, folder)
+    except OSError:
+        if not os.path.isdir(folder):
+            raise
+        # Another process has made it meanwhile, as when each of several ranks saves.
+        with replacing_in(folder, stale) as inner:
+            for name in files_under(new):
+                os.rename(os.path.join(new, name), placed(inner, name))
+
+
+def replace_files(folder: str, files: Mapping[str, Pieces], stale: Iterable[str] = ()) -> None:
+    """Write the files and remove the ``stale`` ones, all or none. A name may have a subfolder."""
+    with replacing_in(folder, stale) as new:
+        for name, pieces in files.items():
+            replace_file(placed(new, name), pieces)
