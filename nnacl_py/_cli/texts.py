@@ -10,13 +10,12 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
-from .._text.files import SPREADSHEET_SUFFIXES, Record, read_json_records, read_text
-from .._text.tables import read_table
+from .._text.files import Record, read_text
+from ..data._rows.formats import DOCUMENTS, ROW_SUFFIXES, read_rows
+from ..data._rows.lines import Lines
 from .splits import HELD_OUT, TRAINING, ranked
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", *SPREADSHEET_SUFFIXES)
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-TEXT_SUFFIXES = (*TABLE_SUFFIXES, *JSON_SUFFIXES, ".txt")
+TEXT_SUFFIXES = ROW_SUFFIXES + DOCUMENTS
 WHOLE_NUMBER = re.compile(r"-?\d{1,18}")
 
 
@@ -53,13 +52,12 @@ def text_files(path: str | None) -> tuple[str | None, str | None]:
 
 def read_records(path: str, choices: Sequence[Sequence[str]]) -> list[Record] | None:
     """None for plain text. ``choices`` are the columns that a table may have."""
-    if path.lower().endswith(JSON_SUFFIXES):
-        return read_json_records(path)
-    return read_table(path, choices) if path.lower().endswith(TABLE_SUFFIXES) else None
+    rows = read_rows(path, choices)
+    return None if isinstance(rows, Lines) else list(rows)
 
 
 def read_text_file(path: str, columns: Columns) -> TextFile:
-    records = read_records(path, [columns, ("prompt", "completion")])
+    records = read_records(path, [columns, ("prompt", "completion"), ("messages",)])
     file = TextFile(path, [], read_text(path)) if records is None else TextFile(path, records)
     if not (file.records or file.text.strip()):
         raise ValueError(f"{path} has no rows")

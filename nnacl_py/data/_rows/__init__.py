@@ -1,0 +1,1 @@
+"""The rows of a file, whatever its format: one module for each, and ``formats`` to choose."""
