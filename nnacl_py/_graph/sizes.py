@@ -85,6 +85,13 @@ class Size:
 BATCH = Size()  # all inputs have the same rows
 
 
+class _Count:
+    """Makes a :func:`counted` size. Each has its own, as two with the same bound may differ."""
+
+    def __call__(self, most: int) -> int:
+        return most
+
+
 def _applied(function: Function, operands: Sequence[Any]) -> Any:
     try:
         value = function(*operands)
@@ -152,11 +159,11 @@ class Trace:
         return values
 
     def recounted(self, values: list[Any], counted: int, count: int) -> list[Any]:
-        """The values once the :func:`counted` size at that place is known."""
+        """The values once the :func:`counted` size at that place is known. Other counts stay."""
         values = values.copy()
         values[counted] = count
         for index, function, operands, assumed in self._steps:
-            if index > counted and not assumed:
+            if index > counted and not assumed and not isinstance(function, _Count):
                 values[index] = function(*map(values.__getitem__, operands))
         return values
 
@@ -189,7 +196,7 @@ def derive(function: Function, *operands: Dim) -> Dim:
 
 def counted(most: Size) -> Size:
     """A size that only the data will settle. Until then, and in all comparisons, it is ``most``."""
-    return derive(lambda size: size, most)
+    return derive(_Count(), most)
 
 
 def holds(condition: Function, *operands: Dim) -> bool:
