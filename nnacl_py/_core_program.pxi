@@ -14,6 +14,8 @@ from libc.stdint cimport SIZE_MAX
 cdef extern from "net/program.h" nogil:
     enum:
         NNACL_OK
+        NNACL_ERR
+        NNACL_PARAM_INVALID
         CALL_STOPPED
         CALL_BAD_INDEX
     ctypedef struct Instruction:
@@ -150,17 +152,29 @@ cdef int apply(const Patch *patch, list values, list places, cnp.ndarray arena) 
     return 0
 
 
+cdef str described(const Instruction *instruction, str fault):
+    cdef Signature signature = signature_of(instruction.operation.name.decode())
+    return f"{signature.name} {fault} with {signature.shown(<const char *>instruction.args)}"
+
+
+cdef str failure(const Instruction *instruction, int status):
+    """What a status means, and the call that gave it."""
+    if status == NNACL_PARAM_INVALID:
+        return described(instruction, "cannot run")
+    if status == NNACL_ERR:
+        return described(instruction, "needs more scratch than was planned")
+    return described(instruction, f"ended in the unknown status {status}")
+
+
 cdef size_t plan(const Instruction *instruction) except? 0:
     """The scratch that an instruction needs."""
     cdef size_t needed
     cdef int status = nnacl_plan_instruction(instruction, &needed)
     if status == NNACL_OK and needed != SIZE_MAX:
         return needed
-    cdef Signature signature = signature_of(instruction.operation.name.decode())
-    shown = signature.shown(<const char *>instruction.args)
     if status != NNACL_OK:
-        raise ValueError(f"{signature.name} cannot run with {shown}")
-    raise MemoryError(f"{signature.name} needs too much memory with {shown}")
+        raise ValueError(failure(instruction, status))
+    raise MemoryError(described(instruction, "needs too much memory"))
 
 
 @cython.final
@@ -174,9 +188,10 @@ cdef class Program:
     cdef list held_arena  # None unless settled
     cdef size_t early_scratch_bytes  # of the instructions that have no patches
     cdef readonly size_t scratch_bytes
+    cdef const char *isa  # the instruction set that it was made for
 
     def __cinit__(self):
-        self.held = []
+        self.held, self.isa = [], nnacl_isa()
 
     def __dealloc__(self):
         self.truncate(0, 0)
@@ -348,5 +363,9 @@ cdef int execute(tuple programs, double *seconds) except -1:
     if outcome.status == CALL_BAD_INDEX:
         raise BadIndex(programs[i], outcome.instruction, outcome.bad_index, outcome.index_limit)
     if outcome.status != NNACL_OK and outcome.status != CALL_STOPPED:
-        raise RuntimeError("the instruction set has changed since this program was planned")
+        program = programs[i]
+        message = failure(&program.code[outcome.instruction], outcome.status)
+        if program.isa != nnacl_isa():
+            message += f": it was planned for {program.isa.decode()}, and now runs on {isa()}"
+        raise RuntimeError(message)
     return 0

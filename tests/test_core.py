@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from nnacl_py import _core
 from nnacl_py._core import Late, Program, Region
 
+from .conftest import DEFAULT_ISA
+
 CONV = {
     **dict.fromkeys(["batch", "kernel_h", "kernel_w", "stride_h", "stride_w", "groups"], 1),
     **dict.fromkeys(["dilation_h", "dilation_w"], 1),
@@ -302,3 +304,21 @@ def test_a_bad_index_says_where_it_was_met() -> None:
     error = caught.value
     assert (error.program, error.instruction, error.index, error.size) == (second, 1, 7, 3)
     assert after["y"].tolist() == [0, 0]
+
+
+def test_a_failed_run_names_the_call_and_the_cause():
+    """A program that was planned for narrow vectors lacks the scratch for wide ones."""
+    if DEFAULT_ISA == "portable":
+        pytest.skip("there is no other instruction set")
+    sizes = CONV | {"in_c": 256}
+    _core.cap_isa("portable")
+    try:
+        program = Program()
+        program.add("conv_forward", **sizes, x=zeros(4096), weight=zeros(1024), y=zeros(64))
+    finally:
+        _core.cap_isa(DEFAULT_ISA)
+    cause = (
+        f"conv_forward needs more scratch .* in_c=256.* planned for portable, .* on {DEFAULT_ISA}"
+    )
+    with pytest.raises(RuntimeError, match=cause):
+        program.run()
