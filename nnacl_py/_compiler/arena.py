@@ -10,7 +10,8 @@ from .._graph.tensor import Tensor
 from .plan import Plan, Section
 
 MOST_PURPOSES = 16
-MOST_VARIANTS = 8  # of one purpose, for sizes that call for other fusions
+# Of one purpose, for sizes that call for other fusions. A large network's plan takes about 0.3 MB.
+MOST_VARIANTS = 256
 
 # Builds the sections, given the free sizes.
 Recorder = Callable[[Sequence[Size]], Mapping[str, Section]]
@@ -24,8 +25,15 @@ def compiled(record: Recorder, free: Sequence[int]) -> Plan:
     return plan
 
 
+def _added(plans: list[Plan], free: Sequence[int], record: Recorder) -> Plan:
+    """Compiles one more variant. Those that recompute the least are tried first."""
+    plans[:] = [plan := compiled(record, free), *plans[: MOST_VARIANTS - 1]]
+    plans.sort(key=lambda plan: plan.repeated_steps)
+    return plan
+
+
 class Arena:
-    """As large as the largest plan needs."""
+    """Keeps a model's plans, and memory as large as the largest of them needs."""
 
     def __init__(self) -> None:
         self.memory = allocate((0,))
@@ -33,8 +41,7 @@ class Arena:
 
     def plan(self, purpose: Hashable, free: tuple[int, ...], record: Recorder) -> Plan:
         """Ready to run. Whatever another plan has left in the memory is lost."""
-        plans = self._plans.pop(purpose, [])
-        self._plans[purpose] = plans  # now the most recently used
+        plans = self._variants(purpose)
         for plan in plans:
             if plan.settled_for == free and self.memory.size <= plan.most_floats:
                 break
@@ -42,18 +49,26 @@ class Arena:
             plan = self._settled(plans, free, record)
         return plan
 
+    def floats_needed(self, purpose: Hashable, free: tuple[int, ...], record: Recorder) -> int:
+        """Returns the memory that a plan would take for these sizes, without allocating it."""
+        plans = self._variants(purpose)
+        plan = next((plan for plan in plans if plan.adopt(free, tightly=True)), None)
+        return (plan or _added(plans, free, record)).layout.size
+
+    def _variants(self, purpose: Hashable) -> list[Plan]:
+        plans = self._plans[purpose] = self._plans.pop(purpose, [])  # now the most recently used
+        if len(self._plans) > MOST_PURPOSES:
+            del self._plans[next(iter(self._plans))]
+        return plans
+
     def _settled(self, plans: list[Plan], free: tuple[int, ...], record: Recorder) -> Plan:
         plan = next((plan for plan in plans if plan.adopt(free)), None)
         if plan is not None and plan.layout.size > self.memory.size:
             plan.adopt(free, tightly=True)  # its layout may be from a batch that did not fit
         # Lengths that creep up would otherwise need new memory at every step. Pages that are never
         # touched cost nothing.
-        headroom = plan.layout.size // 8 if plan and free[1:] else 0
-        if len(self._plans) > MOST_PURPOSES:
-            del self._plans[next(iter(self._plans))]
-        if plan is None:
-            plans[:] = [plan := compiled(record, free), *plans[: MOST_VARIANTS - 1]]
-            plans.sort(key=lambda plan: plan.repeated_steps)
+        headroom = plan.layout.size // 8 if plan and free[1:] and self.memory.size else 0
+        plan = plan or _added(plans, free, record)
         if not plan.layout.size <= self.memory.size <= plan.most_floats:
             for variants in self._plans.values():
                 for other in variants:

@@ -12,7 +12,7 @@ import numpy as np
 from .._base.arrays import Array, real_array
 from .._base.backup import Backup
 from .._base.layout_hints import check_batch_shape
-from .._compiler.arena import Arena, Recorder, compiled
+from .._compiler.arena import Arena, Recorder
 from .._compiler.gradients import gradients
 from .._compiler.heads import FEWEST_CLASSES
 from .._compiler.inlining import Label, first_site
@@ -43,9 +43,11 @@ class Runner:
         self.arena = Arena()
         self.backup = Backup([counter, *state_of(network.weighted)])  # what a forward pass changes
         self._splits = network.keeps_rows_apart() and all(map(has_rows, network.graph.outputs))
-        self._gauge: tuple[Plan, Free, int] | None = None
+        self._gauge: tuple[Hashable, int] | None = None  # the latest question and its answer
         self._awaiting_backward: tuple[Plan, tuple[bool, ...], Free] | None = None
         self._gave_input_grad = False
+        self._unanswered_forwards = 0  # training passes since the latest backward()
+        self._lost_a_forward = False  # whether that backward() came after several
 
     def plan(self, purpose: Hashable, free: Free, record: Recorder) -> Plan:
         self._awaiting_backward = None  # all plans share the memory
@@ -95,17 +97,19 @@ class Runner:
         return itertools.pairwise(start + (end - start) * i // count for i in range(count + 1))
 
     def _gauged_floats(self, free: Free) -> int:
-        if self._gauge is None or self._gauge[1] != free:
-            plan = self._gauge and self._gauge[0]
-            if not (plan and plan.adopt(free, tightly=True)):
-                plan = compiled(self.record_prediction, free)
-            self._gauge = plan, free, plan.layout.size
-        return self._gauge[2]
+        purpose = self._prediction_purpose()
+        if self._gauge is None or self._gauge[0] != (purpose, free):
+            floats = self.arena.floats_needed(purpose, free, self.record_prediction)
+            self._gauge = (purpose, free), floats
+        return self._gauge[1]
+
+    def _prediction_purpose(self) -> Hashable:
+        return "predict", self.network.trainable_flags()
 
     def predict(
         self, xs: Sequence[Array], free: Free, first_row: int = 0, memory_limit: int | None = None
     ) -> list[Array]:
-        pieces, purpose = [], ("predict", self.network.trainable_flags())
+        pieces, purpose = [], self._prediction_purpose()
         for start, end in self.parts(0, free[0], free[1:], memory_limit):
             plan = self.plan(purpose, (end - start, *free[1:]), self.record_prediction)
             fill(plan.inputs["forward"], [x[start:end] for x in xs])
@@ -136,11 +140,18 @@ class Runner:
             self.backup.restore()
             raise
         self._awaiting_backward = plan, flags, free
+        self._unanswered_forwards += 1
         return self.ports.results(plan.outputs["forward"])
 
     def backward(self, dy: Any, input_grad: bool) -> list[Array | None]:
         if self._awaiting_backward is None:
             raise RuntimeError("backward() must directly follow forward(training=True)")
+        if self._lost_a_forward and not self._unanswered_forwards:
+            raise RuntimeError(
+                "backward() has already run for the latest forward(training=True), and the pass "
+                "before that was overwritten. Call backward() after each forward(), and add up "
+                "the gradients, or join the batches into one"
+            )
         plan, flags, free = self._awaiting_backward
         if flags != self.network.trainable_flags():
             raise RuntimeError("trainable has changed since forward()")
@@ -151,6 +162,7 @@ class Runner:
             self._awaiting_backward = plan, flags, free
         fill(plan.inputs[section], dys)
         plan.run(section)
+        self._lost_a_forward, self._unanswered_forwards = self._unanswered_forwards > 1, 0
         dxs = iter(plan.outputs[section])
         inputs = self.network.graph.inputs if input_grad else []
         return [next(dxs).copy() if x.dtype == FLOAT else None for x in inputs]
