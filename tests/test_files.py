@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-import warnings
 import zipfile
 
 import numpy as np
@@ -212,23 +211,26 @@ def test_another_users_file_needs_permission_and_keeps_its_group():
 
 @pytest.mark.parametrize("writer", ["model", "trainer", "fit"])
 @pytest.mark.parametrize("suffix", [".onnx", ".pt", ".PTH", ".npz", ".h5", ".keras"])
-def test_another_formats_suffix_is_a_warning(suffix, writer, tmp_path):
-    with pytest.warns(UserWarning, match=r"end its name with \.safetensors") as caught:
-        WRITERS[writer](tmp_path / f"m{suffix}")
-    assert [warning.filename for warning in caught] == [__file__]
-    assert ("onnx.export" in str(caught[0].message)) == (suffix == ".onnx")
-    assert nn.load_model(tmp_path / f"m{suffix}").output_shape == (3,)
+def test_another_formats_suffix_is_refused_and_nothing_is_lost(suffix, writer, tmp_path):
+    (path := tmp_path / f"m{suffix}").write_text("kept")
+    with pytest.raises(ValueError, match=r"end its name with \.safetensors") as caught:
+        WRITERS[writer](path)
+    assert ("onnx.export" in str(caught.value)) == (suffix == ".onnx")
+    assert path.read_text() == "kept"
+    if writer == "fit":  # which has not trained yet
+        assert os.listdir(tmp_path) == [path.name]
+    else:
+        assert nn.load_model(str(caught.value).split()[-1]).output_shape == (3,)
 
 
-def test_only_misleading_suffixes_warn(tmp_path):
-    with pytest.warns(UserWarning, match=r"end its name with \.onnx, or use save"):
+def test_only_misleading_suffixes_are_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"end its name with \.onnx, or use save"):
         WRITERS["onnx"](tmp_path / "m.safetensors")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        WRITERS["onnx"](tmp_path / "m.onnx")
-        for name in ("m.safetensors", "m.ckpt", "m.onnx.safetensors", "lr0.1", "m"):
-            WRITERS["model"](tmp_path / name)
-    assert [warning for warning in caught if warning.category is UserWarning] == []
+    with pytest.raises(ValueError, match=r"end its name with \.safetensors"):
+        small_model().save_torch_weights(tmp_path / "m.pt")
+    for name in (names := {"m.safetensors", "m.ckpt", "m.onnx.safetensors", "lr0.1", "m"}):
+        WRITERS["model"](tmp_path / name)
+    assert set(os.listdir(tmp_path)) == names
 
 
 LOADERS = {

@@ -75,7 +75,7 @@ def test_progress_in_a_log_is_a_line_for_each_epoch(capsys):
 def test_progress_on_a_terminal_is_a_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     nn.Trainer(small_model()).fit(X, Y)
-    assert re.search(r"\repoch 1/1: 100%.*loss", capsys.readouterr().err)
+    assert re.search(r"\repoch 1/1: +0%.*\repoch 1/1: loss", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])

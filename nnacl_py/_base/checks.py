@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._core import MAX_RANK
+from .tables import printable
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
@@ -108,7 +109,7 @@ def image_shape(name: str, sizes: Sequence[int]) -> None:
 
 def listing(names: Sequence[str], most: int = 8) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    return printable(", ".join(names[:most])) + more
 
 
 def warn(message: str) -> None:
@@ -116,4 +117,4 @@ def warn(message: str) -> None:
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("nnacl_py."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(printable(message), stacklevel=level)

@@ -46,10 +46,14 @@ class Table(NamedTuple):
         )
 
 
-def printable(text: str) -> str:
+def printable(text: str, kept: str = "") -> str:
     """A folder's name may hold line breaks, a terminal's codes, or bytes that are no UTF-8."""
     unsafe = ("Cc", "Cs", "Zl", "Zp")
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe else c for c in text)
+    if text.rstrip(kept).isprintable():  # as nearly all is
+        return text
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in unsafe and c not in kept else c for c in text
+    )
 
 
 class Tabular:

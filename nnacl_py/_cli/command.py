@@ -2,25 +2,26 @@
 
 import os
 import signal
-import sys
 import warnings
 from collections.abc import Sequence
 
 from .. import _core
 from .._base.runtime import get_num_threads, isa
 from .._base.version import __version__
+from .._training.progress import say
 from .arguments import _parser, check_numbers
 from .evaluate import evaluate
 from .export import export
 from .generate import generate
 from .predict import predict
+from .terminal import plain_stdout
 from .train import train
 
 COMMANDS = {command.__name__: command for command in (train, predict, evaluate, export, generate)}
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
-    print("nnacl_py: warning:", message, file=sys.stderr)
+    say(f"nnacl_py: warning: {message}")
 
 
 def _info() -> None:
@@ -37,7 +38,7 @@ def _run(arguments: Sequence[str] | None) -> int:
         return 0
     try:
         check_numbers(args)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), plain_stdout():
             warnings.showwarning = _show_warning
             COMMANDS[args.command](args)
     except KeyboardInterrupt:
@@ -45,7 +46,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     except BrokenPipeError:
         raise
     except (ValueError, OSError, ImportError, MemoryError) as error:
-        print("nnacl_py: error:", *(str(error) or "out of memory").split(), file=sys.stderr)
+        say(" ".join(["nnacl_py: error:", *(str(error) or "out of memory").split()]))
         return 1
     return 0
 

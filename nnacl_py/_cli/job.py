@@ -1,10 +1,10 @@
 """What ``train`` needs, whatever the model and the data."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .._training.progress import say as say
 from .._training.trainer import Trainer
 
 # Flags that a model's metadata keeps, so that --resume needs none of them again.
@@ -16,11 +16,6 @@ class Job(NamedTuple):
     train: tuple[Any, Any]
     test: tuple[Any, Any]
     notes: list[str]  # what was decided, for the user to check
-
-
-def say(*lines: str) -> None:
-    for line in lines:
-        print(line, file=sys.stderr)
 
 
 def settings_of(args: Namespace, saved: Mapping[str, Any]) -> dict[str, Any]:

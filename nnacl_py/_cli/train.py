@@ -19,7 +19,6 @@ from .arguments import refuse
 from .image_job import image_job
 from .job import Job, say, settings_of
 from .output import check_distinct, check_output, write_output
-from .previous import keep_previous
 from .scores import remarks
 from .starting import BUILT_IN
 from .text_job import text_job
@@ -85,8 +84,6 @@ def _fit(job: Job, args: Namespace, epochs: int) -> None:
     say(*job.notes, recipe.described(trainer))
     if epochs and not (args.output or args.checkpoint):
         say("there is no --output, so the model will not be saved")
-    if epochs and args.checkpoint and not args.resume and os.path.exists(args.checkpoint):
-        say(keep_previous(args.checkpoint))
     start = time.perf_counter()
     try:
         done = len(fit(epochs=epochs)["loss"])

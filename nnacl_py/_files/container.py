@@ -12,6 +12,7 @@ import numpy as np
 from .._base.arrays import Array
 from .._base.checks import Shape
 from . import formats
+from .previous import keep_previous
 from .replacing import check_replaceable, replace_file
 from .tensors import TensorReader, encode, starts_like_safetensors
 
@@ -39,15 +40,22 @@ def _encoded(description: dict[str, Any]) -> str:
 
 def check_saveable(path: PathLike, description: dict[str, Any]) -> None:
     """Fail now rather than after an epoch."""
+    formats.check_suffix(checked_path(path), formats.SAFETENSORS)
     check_replaceable(checked_path(path))
     _encoded(description)
 
 
 def write_file(path: PathLike, description: dict[str, Any], arrays: dict[str, Array]) -> None:
-    path = checked_path(path)
-    replace_file(path, encode(arrays, {METADATA_KEY: _encoded(description)}))
-    # Afterwards, so that no work is lost where warnings are errors.
-    formats.warn_of_misleading_suffix(path, formats.SAFETENSORS)
+    path, pieces = checked_path(path), encode(arrays, {METADATA_KEY: _encoded(description)})
+    try:
+        formats.check_suffix(path, formats.SAFETENSORS)
+    except ValueError as error:
+        # This is often a script's last line, where a refusal alone would cost the whole run.
+        if os.path.isfile(path := path + formats.SAFETENSORS):
+            keep_previous(path)
+        replace_file(path, pieces)
+        raise ValueError(f"{error}. So that nothing is lost, it was saved as {path}") from None
+    replace_file(path, pieces)
 
 
 class SavedFile:

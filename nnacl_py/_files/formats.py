@@ -2,7 +2,6 @@
 
 import os
 
-from .._base import checks
 from .tensors import starts_like_safetensors
 
 FROM_PYTORCH = (
@@ -24,12 +23,12 @@ def _suffix(path: str) -> str:
     return os.path.splitext(os.fsdecode(path))[1].lower()
 
 
-def warn_of_misleading_suffix(path: str, written: str) -> None:
-    """``written`` is the suffix of the format that the file will have."""
+def check_suffix(path: str, written: str) -> None:
+    """Refuse a name that promises another format than the one with the suffix ``written``."""
     if (suffix := _suffix(path)) in FORMAT_SUFFIXES - {written}:
         writer = {ONNX: "nnacl_py.onnx.export(model, path)", SAFETENSORS: "save()"}.get(suffix)
-        checks.warn(
-            f"{path} is written as {written[1:]}, which programs that read {suffix} files cannot "
+        raise ValueError(
+            f"{path} would hold {written[1:]}, which programs that read {suffix} files cannot "
             f"open; end its name with {written}" + (f", or use {writer}" if writer else "")
         )
 

@@ -159,5 +159,5 @@ def to_torch(network: Network, pack_attention: bool) -> dict[str, Array]:
 
 
 def write_for_torch(path: PathLike, state: Mapping[str, Array]) -> None:
-    replace_file(path := checked_path(path), encode(state, {"format": "pt"}))
-    formats.warn_of_misleading_suffix(path, formats.SAFETENSORS)
+    formats.check_suffix(path := checked_path(path), formats.SAFETENSORS)
+    replace_file(path, encode(state, {"format": "pt"}))

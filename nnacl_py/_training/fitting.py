@@ -1,7 +1,8 @@
-"""The loop over epochs: shuffling, progress, validation, checkpoints and Ctrl-C."""
+"""The loop over epochs: shuffling, progress, validation, checkpoints and signals."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.batches import batch_ranges, is_cheap_to_read, shuffled_rows
 from .._base.reading import batches_of, gains_by_reading_ahead, is_random, read_rows, reading_for
-from .._files.container import PathLike, check_saveable
+from .._files.container import PathLike
 from . import advice, classes
+from .autosave import Autosave, first_not_finite
 from .features import Features, frozen_features
-from .interrupts import Interrupts
+from .interrupts import Interrupts, stopping_in_order
 from .meaning import note_data
 from .progress import progress_report, say
 from .record import Fitter
-from .watching import Watcher, trained_arrays
+from .watching import Watcher
 
 Callback = Callable[[int, dict[str, float]], object]
 
@@ -46,6 +48,8 @@ def _check_labels_move_along(x: Any, y: Any) -> None:
 class Fit:
     """One call of ``fit``. Everything that can be checked is checked before the first step."""
 
+    is_alone = True  # rather than one of several ranks, which meet only at agreed points
+
     def __init__(
         self,
         trainer: Fitter,
@@ -54,7 +58,7 @@ class Fit:
         batch_size: int,
         shuffle: bool,
         validation: tuple[Any, Any] | None,
-        checkpoint: PathLike | None,
+        checkpoint: PathLike | Autosave | None,
         progress: bool,
         callback: Callback | None,
         patience: int | None = None,
@@ -80,9 +84,9 @@ class Fit:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (epoch, metrics), not {callback!r}")
         self.callback = callback
-        if checkpoint is not None:
-            check_saveable(checkpoint, trainer._described().entries)
-        self.checkpoint = checkpoint
+        if checkpoint is not None and not isinstance(checkpoint, Autosave):
+            checkpoint = Autosave(trainer, checkpoint, self.progress)
+        self.autosave = checkpoint
         self.interrupts = Interrupts()
         self.last_batch: tuple[Any, Any] | None = None
         self.features: Features | None = None
@@ -152,7 +156,7 @@ class Fit:
         self._check_schedule(epochs)
         trainer._classes = self.classes
         note_data(trainer.model, self.x, self.classes)
-        with self.interrupts.watched():
+        with self._saving_when_stopped(), self.interrupts.watched():
             with trainer.model._lock, self.interrupts:
                 self.watcher.begin()
             if self.watcher.is_out_of_patience:
@@ -170,6 +174,25 @@ class Fit:
             if self.watcher.is_active:
                 self._end_watch()
         return history
+
+    @contextlib.contextmanager
+    def _saving_when_stopped(self) -> Iterator[None]:
+        if self.autosave:
+            self.autosave.begin()
+        if not (self.autosave and self.is_alone):
+            yield
+            return
+        with stopping_in_order():
+            try:
+                yield
+            except KeyboardInterrupt:
+                self.autosave.on_stop()
+                raise
+
+    def _save_if_due(self) -> None:
+        if self.autosave and self.is_alone and self.autosave.is_due:
+            self._check_last_update()
+            self.autosave.save()
 
     def _compute_features(self) -> None:
         self.features = None
@@ -190,8 +213,8 @@ class Fit:
         trainer, watcher = self.trainer, self.watcher
         with trainer.model._lock, self.interrupts:
             watcher.note_settings()
-            if watcher.end() and self.checkpoint is not None:
-                trainer.save(self.checkpoint)
+            if watcher.end() and self.autosave:
+                self.autosave.after_epoch()
         if self.progress and watcher.is_out_of_patience:
             say(f"stopped after epoch {trainer.epoch}: val_loss no longer falls")
         if self.progress and watcher.keep_best and trainer.best_epoch:
@@ -232,6 +255,7 @@ class Fit:
                     self._train_on(part, self.last_batch)
                     loss = position.loss_sum / trainer._divisor(position.weight_sum)
                     report.advance(len(part), {"loss": loss})
+                    self._save_if_due()
                     if position.rows_done < rows:
                         self.last_batch = None  # lets it go before the next is read
             metrics = self._finish_epoch()
@@ -259,16 +283,14 @@ class Fit:
             trainer._record = trainer._record.with_epoch(position.epoch, metrics)
             if watched is not None:
                 self.watcher.after_epoch(watched)
-            if self.checkpoint is not None:
-                trainer.save(self.checkpoint)
+            if self.autosave:
+                self.autosave.after_epoch()
         return metrics
 
     def _check_last_update(self) -> None:
         """It comes after the last loss, which therefore does not vouch for it."""
-        trainer = self.trainer
-        arrays = (trained_arrays(trainer) | trainer._own_arrays()).items()
-        broken = next((name for name, array in arrays if not np.isfinite(array).all()), None)
-        if broken is None and self.checkpoint is not None and self.last_batch is not None:
+        trainer, broken = self.trainer, first_not_finite(self.trainer)
+        if broken is None and self.autosave and self.last_batch is not None:
             # Weights may be finite and yet too large for any step to follow.
             stepper = self.features.stepper if self.features else trainer
             scores = stepper._scores(*stepper._datasets(*self.last_batch), self.batch_size)

@@ -1,43 +1,118 @@
-"""Ctrl-C takes effect between steps."""
+"""Ctrl-C, SIGTERM and SIGHUP stop training between steps, so that it can be saved."""
 
 import contextlib
+import os
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+Handler = Callable[[int, FrameType | None], object]
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Python drops an exception that is raised within a __del__. Nobody repeats a scheduler's signal, so
+# it is noted here and raised again after the next step.
+_terminations: list[int] = []
+
+
+class Terminated(KeyboardInterrupt):
+    """Is to SIGTERM and SIGHUP what KeyboardInterrupt is to SIGINT."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+def exit_status(stop: KeyboardInterrupt) -> int:
+    return 128 + (stop.number if isinstance(stop, Terminated) else signal.SIGINT)
+
+
+def _is_stopping() -> bool:
+    error = sys.exc_info()[1]
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+def _die_of(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def _handling(suits: Callable[[Any], bool], handler: Handler) -> Iterator[dict[int, Any]]:
+    """Take the place of the handlers that suit, and give them. Only the main thread has signals."""
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    replaced: dict[int, Any] = {n: h for n in numbers if suits(h := signal.getsignal(n))}
+    try:
+        for number in replaced:
+            signal.signal(number, handler)
+        yield replaced
+    finally:
+        for number, earlier in replaced.items():
+            signal.signal(number, earlier)
+
+
+@contextlib.contextmanager
+def stopping_in_order() -> Iterator[None]:
+    """Raise ``Terminated`` for a signal that would kill, and die of it if that leaves the block.
+
+    Further signals do not disturb the code that handles the first. One that is ignored, as under
+    ``nohup``, or that has a handler of the user's own, stays so.
+    """
+    process = os.getpid()
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        if number != signal.SIGINT and os.getpid() != process:  # a forked worker saves nothing
+            _die_of(number)
+        if _is_stopping():
+            return
+        if number == signal.SIGINT:
+            raise KeyboardInterrupt
+        _terminations.append(number)
+        raise Terminated(number)
+
+    with _handling((signal.SIG_DFL, signal.default_int_handler).__contains__, stop) as replaced:
+        try:
+            yield
+        except Terminated as termination:
+            if termination.number in replaced:
+                _die_of(termination.number)
+            raise
+        finally:
+            if replaced:
+                _terminations.clear()
+
 
 class Interrupts:
-    """Holds Ctrl-C back while the trainer's state is half changed."""
+    """Holds those signals back while the trainer's state is half changed."""
 
     def __init__(self) -> None:
         self._holding = False
-        self._held: list[FrameType | None] = []
-        self._handler: Any = signal.getsignal(signal.SIGINT)
+        self._held: list[tuple[int, FrameType | None]] = []
+        self._handlers: dict[int, Any] = {}
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread() or not callable(self._handler):
+        self._handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+        with _handling(callable, self._receive):
             yield
-            return
-        signal.signal(signal.SIGINT, self._receive)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, self._handler)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         if self._holding:
-            self._held.append(frame)
+            self._held.append((number, frame))
         else:
-            self._handler(number, frame)
+            self._handlers[number](number, frame)
 
     def __enter__(self) -> None:
         self._holding = True
 
     def __exit__(self, *exception: object) -> None:
         self._holding = False
-        if self._held:
-            frame, self._held = self._held[0], []
-            self._handler(signal.SIGINT, frame)
+        held, self._held = dict(self._held), []
+        for number, frame in held.items():
+            self._handlers[number](number, frame)
+        if _terminations and not _is_stopping():
+            raise Terminated(_terminations[0])

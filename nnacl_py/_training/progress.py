@@ -1,4 +1,4 @@
-"""An epoch's progress on stderr: a bar on a terminal, and one line anywhere else."""
+"""An epoch's progress on stderr: a line when it ends and, on a terminal, a bar until then."""
 
 import contextlib
 import sys
@@ -6,9 +6,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from .._base.tables import printable
 
-def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+BAR_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 def _listed(metrics: dict[str, float]) -> str:
@@ -32,8 +37,9 @@ class _Line(Silent):
         say(f"{self._title}: {_listed(metrics)}{', ' if metrics else ''}{seconds:.1f} s")
 
 
-class _Bar(Silent):
-    def __init__(self, bar: Any) -> None:
+class _Bar(_Line):
+    def __init__(self, title: str, bar: Any) -> None:
+        super().__init__(title)
         self._bar = bar
 
     def advance(self, rows: int, metrics: dict[str, float]) -> None:
@@ -41,7 +47,8 @@ class _Bar(Silent):
         self._bar.update(rows)
 
     def finish(self, metrics: dict[str, float]) -> None:
-        self._bar.set_postfix_str(_listed(metrics))
+        self._bar.close()  # a bar is cut to the terminal's width, where a line wraps
+        super().finish(metrics)
 
 
 @contextlib.contextmanager
@@ -52,5 +59,7 @@ def progress_report(shown: bool, title: str, rows: int, rows_done: int) -> Itera
     from tqdm import tqdm  # takes longer to import than all of nnacl_py
 
     # With disable=None, tqdm draws only on a terminal.
-    with tqdm(desc=title, total=rows, initial=rows_done, unit=" rows", disable=None) as bar:
-        yield _Line(title) if bar.disable else _Bar(bar)
+    with tqdm(
+        desc=title, total=rows, initial=rows_done, bar_format=BAR_FORMAT, leave=False, disable=None
+    ) as bar:
+        yield _Line(title) if bar.disable else _Bar(title, bar)

@@ -42,6 +42,7 @@ class Fitter(Stepper):
     """The part of a trainer that ``fit`` and checkpoints work on."""
 
     _record = Record()
+    _own_files: frozenset[object] = frozenset()  # the stamps of those it was saved to or read from
 
     @property
     def history(self) -> dict[str, list[float]]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import aligned_copy
-from .._files.container import PathLike, opened_file, write_file
+from .._files.container import PathLike, checked_path, opened_file, write_file
+from .._files.previous import file_stamp
 from .._model.describing import Description
 from .._model.restoring import custom_classes
 from ..layers import TrainableFunction
@@ -90,6 +91,9 @@ class Trainer(Fitter):
         ``callback(epoch, metrics)`` may return True to stop. Ctrl-C takes effect between steps. A
         step whose loss or gradients are not finite raises :class:`DivergenceError`.
 
+        ``checkpoint`` is also written every ten minutes, and on Ctrl-C, SIGTERM or SIGHUP. Another
+        run's file of that name is kept as ``<name>.previous``.
+
         It also stops once ``patience`` epochs in a row have not lowered the validation loss.
         ``keep_best`` leaves the model with the weights of the epoch where that was lowest. A
         further call with the same arguments goes on as if training had never stopped.
@@ -151,7 +155,9 @@ class Trainer(Fitter):
     def save(self, path: PathLike) -> None:
         """Write all that an exact resume needs to one safetensors file, atomically."""
         with self.model._lock:
+            replaced = file_stamp(checked_path(path))
             write_file(path, *self._described())
+            self._own_files = self._own_files - {replaced} | {file_stamp(path)}
 
     @classmethod
     def load(
@@ -160,7 +166,9 @@ class Trainer(Fitter):
         """Read what :meth:`save` wrote. ``custom_layers`` are the classes of your NumPy layers."""
         custom = custom_classes(custom_layers)
         with opened_file(path) as file:
-            return restore_trainer(cls, file, custom)
+            trainer = restore_trainer(cls, file, custom)
+        trainer._own_files = frozenset([file_stamp(path)])
+        return trainer
 
     def _described(self) -> Description:
         return describe_trainer(self)

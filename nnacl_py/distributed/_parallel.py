@@ -281,6 +281,7 @@ class DataParallel:
 
 class _ShardedFit(Fit):
     parallel: DataParallel
+    is_alone = False
 
     def rows_to_read(self, rows: Array) -> Array:
         return _shard(rows, self.parallel.rank, self.parallel.size)

@@ -113,7 +113,7 @@ def write_model(model: Model, path: PathLike) -> None:
         raise ValueError(
             f"only built-in layers and subclasses of Layer can be exported, not {', '.join(own)}"
         )
-    path = checked_path(path)
+    formats.check_suffix(path := checked_path(path), formats.ONNX)
     with model._lock:
         graph = _written_graph(model)
     proto = helper.make_model(
@@ -125,4 +125,3 @@ def write_model(model: Model, path: PathLike) -> None:
     )
     helper.set_model_props(proto, onnx_properties(model))
     replace_file(path, [proto.SerializeToString()])
-    formats.warn_of_misleading_suffix(path, formats.ONNX)
