@@ -89,16 +89,26 @@ def test_links_and_paths_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def documented_names(text):
+    """Those that begin a piece of code, or a line of signatures. Prose and arguments are none."""
+    signatures = re.findall(r"^```text\n(.*?)^```", text, re.M | re.S)
+    pieces = re.findall(r"`([^`]+)`", re.sub(r"^```.*?^```", "", text, flags=re.M | re.S))
+    pieces += "".join(signatures).splitlines()
+    return {name for piece in pieces for name in re.match(r"[\w.]*", piece)[0].split(".")}
+
+
+def test_a_word_in_prose_or_an_argument_documents_nothing():
+    text = 'The sum of `clip(x, max=1)` and `F.mean`, or `"min"`.\n```python\nabs(x)\n```'
+    assert documented_names(text) - {""} == {"clip", "F", "mean"}
+
+
 def test_the_docs_name_everything():
-    reference = "".join(page.read_text() for page in PAGES)
-    names = [
-        *nn.__all__,
-        *nn.ops.__all__,
-        *nn.functional.__all__,
-        *nn.data.__all__,
-        *nn.models.__all__,
-        *nn.primitives.__all__,
-    ]
-    assert [name for name in names if name not in reference] == []
+    anywhere = documented_names("".join(page.read_text() for page in PAGES))
+    for module in (nn, nn.models, nn.primitives):
+        assert sorted(set(module.__all__) - anywhere) == []
+    reference = (ROOT / "docs/reference.md").read_text()
+    for name in ("ops", "functional", "data"):  # these share names, so each needs its own section
+        section = reference.split(f"\n## `{name}`\n")[1].split("\n## ")[0]
+        assert sorted(set(getattr(nn, name).__all__) - documented_names(section)) == []
     manual = (ROOT / "docs/onnx.md").read_text()
     assert [name for name in OPERATORS if not re.search(rf"\b{name}\b", manual)] == []

@@ -53,9 +53,10 @@ def check_against_whole_rows(model, batches):
 @pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
 def test_two_towers_with_a_mask_each(order, rng):
     side, ids = nn.Input((3,)), [nn.Input((None,), "int32") for _ in range(2)]
-    terms = [masked_mean(nn.Dense(WIDTH)(nn.Embedding(9, WIDTH)(x)), x != 0) for x in ids]
-    terms.append(nn.Dense(WIDTH)(side))
-    model = nn.Model([side, *ids], sum(terms[i] for i in order))
+    terms = [nn.Dense(WIDTH)(side)]  # it takes in a sum, and so draws that tower forward
+    terms += [masked_mean(nn.Dense(WIDTH)(nn.Embedding(9, WIDTH)(x)), x != 0) for x in ids]
+    a, b, c = (terms[i] for i in order)
+    model = nn.Model([side, *ids], a + b + c)
     batches = [
         [rng.random((3, 3)), *(rng.integers(9, size=(3, n)) * (np.arange(n) % 2) for n in lengths)]
         for lengths in [(7, 5), (7, 5), (6, 6)]

@@ -76,16 +76,8 @@ class Tensor:
     _node: Any = None  # the Node that makes it
     _name = ""  # among that node's outputs
 
-    def __init__(
-        self,
-        row_shape: Sequence[int | None],
-        layer: Any = None,
-        inputs: Sequence["Tensor"] = (),
-        listed: bool = False,
-    ) -> None:
-        self._type = Type((BATCH, *[Size() if size is None else size for size in row_shape]))
-        if layer is not None:
-            vars(self).update(vars(layer(list(inputs) if listed else inputs[0])))
+    def __init__(self) -> None:
+        raise TypeError("a graph starts from Input(shape); layers and functions give the rest")
 
     @staticmethod
     def _of(kind: Type, node: Any = None, name: str = "") -> "Tensor":
@@ -174,8 +166,8 @@ class Input(Tensor):
             [1 if size is None else size for size in shape] if checks.is_sequence(shape) else shape
         )
         sizes = checks.shape("input_shape", known, batched=False)
-        super().__init__([None if given is None else size for given, size in zip(shape, sizes)])
-        self._type = Type(self._sizes, checked_dtype(dtype))
+        row = [Size() if given is None else size for given, size in zip(shape, sizes)]
+        self._type = Type((BATCH, *row), checked_dtype(dtype))
 
 
 class Stored(Tensor):

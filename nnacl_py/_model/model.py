@@ -79,7 +79,7 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _counter=state["_counter"].copy())
-        rules: list[Rule] = vars(self).pop("_rules", [])  # a copied graph has new inputs
+        rules: list[Rule] = vars(self).pop("_rules")  # a copied graph has new inputs
         for x, rule in zip(self._network.graph.inputs, rules):
             set_rule(x, rule)
         self._start_afresh()

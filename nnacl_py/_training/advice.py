@@ -45,7 +45,7 @@ def _last_function(network: Network, output: Tensor) -> tuple[str | None, str]:
             name = getattr(layer, "activation", None)
             part = "" if isinstance(layer, Activation) else f"activation={name!r} from "
             return name, f"{part}the layer {names[node]!r}"
-        output = next(iter(node.inputs.values()), Tensor(()))
+        output = next(iter(node.inputs.values()), output)
     return None, ""
 
 

@@ -53,7 +53,6 @@ class Trainer(Fitter):
             return kept | {"_late_steps": LateSteps(self)}  # must come last
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(precision="float32", memory_limit=None)  # which older pickles lack
         vars(self).update(state, _sums={key: aligned_copy(a) for key, a in state["_sums"].items()})
         self._start_afresh()
         self._objective = Objective(self.model, self.loss)
