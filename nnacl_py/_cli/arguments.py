@@ -5,6 +5,7 @@ import re
 from typing import Any, NoReturn
 
 from .._base import checks
+from .._base.version import __version__
 from .._compiler.precision import PRECISIONS
 from .._graph.compact import STORAGES
 from .starting import BUILT_IN
@@ -19,6 +20,10 @@ UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "g
 
 class Default(int):
     """A number that the user did not give."""
+
+
+class DefaultName(str):
+    """A name that the user did not give."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,7 +56,12 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         help="a folder of images by class, a folder of IDX files or an .npz; for a text model, "
         "CSV, TSV, JSON Lines or plain text (default: the embedded digits)",
     )
-    add("--model", metavar="NAME", default="cnn", help=f"{', '.join(BUILT_IN)}; or {SAVED}")
+    add(
+        "--model",
+        metavar="NAME",
+        default=DefaultName("cnn"),
+        help=f"{', '.join(BUILT_IN)}; or {SAVED}",
+    )
     add(
         "--weights",
         metavar="FILE",
@@ -62,11 +72,12 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add(
         "--output",
         metavar="PATH",
-        help="save the model: as .safetensors, as .onnx or, if it is pretrained, as a folder",
+        help="a .safetensors or .onnx file or, for a pretrained model, a folder "
+        "(default: a fresh name in runs/)",
     )
     add("--plot", metavar="FILE.png", help="draw the curves and the confusion matrix")
-    add("--checkpoint", metavar="FILE", help="save here after each epoch, and on Ctrl-C")
-    add("--resume", action="store_true", help="go on from --checkpoint")
+    add("--checkpoint", metavar="FILE", help="also keep the whole trainer here, after each epoch")
+    add("--resume", action="store_true", help="go on from where the same command was stopped")
 
     add = parser.add_argument_group("recipe").add_argument
     add(
@@ -78,7 +89,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     )
     add("--batch-size", metavar="N", type=int, help="default: 64, or less for a transformer")
     add("--lr", metavar="X", type=float, help="default: 0.001, or less for a transformer")
-    add("--seed", metavar="N", type=int, default=0, help="default: 0")
+    add("--seed", metavar="N", type=int, default=Default(0), help="default: 0")
     add("--freeze", action="store_true", help="train only the head")
     add("--lora", metavar="RANK", type=int, help="train only low-rank adapters, and the head")
     add("--balance", action="store_true", help="let each class weigh the same in the loss")
@@ -150,9 +161,10 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     add("--raw", action="store_true", help="continue the prompt, even if the model can chat")
 
 
-def _parser() -> argparse.ArgumentParser:
+def new_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="nnacl", description="Train neural networks on the CPU.")
-    commands = parser.add_subparsers(dest="command", required=True)
+    parser.add_argument("--version", action="version", version=f"nnacl_py {__version__}")
+    commands = parser.add_subparsers(dest="command")
     commands.add_parser("info", help="show the version, instruction set and thread count")
     _add_train(commands.add_parser("train", help="train a classifier, or tune a language model"))
     for name, add_arguments, help in (
@@ -169,6 +181,16 @@ def _parser() -> argparse.ArgumentParser:
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def given_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """Give those that the user has typed, in the order of their names."""
+    defaults = vars(new_parser().parse_args([args.command]))
+    return {
+        name: value
+        for name, value in sorted(vars(args).items())
+        if (type(value), value) != (type(defaults[name]), defaults[name])
+    }
 
 
 def check_numbers(args: argparse.Namespace) -> None:

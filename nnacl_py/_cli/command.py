@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from .. import _core
 from .._base.runtime import get_num_threads, isa
 from .._base.version import __version__
+from .._training.interrupts import exit_status, stopping_in_order
 from .._training.progress import say
-from .arguments import _parser, check_numbers
+from .arguments import check_numbers, new_parser
 from .evaluate import evaluate
 from .export import export
 from .generate import generate
@@ -32,7 +33,10 @@ def _info() -> None:
 
 
 def _run(arguments: Sequence[str] | None) -> int:
-    args = _parser().parse_args(arguments)
+    args = (parser := new_parser()).parse_args(arguments)
+    if args.command is None:
+        parser.print_help()
+        return 0
     if args.command == "info":
         _info()
         return 0
@@ -41,8 +45,8 @@ def _run(arguments: Sequence[str] | None) -> int:
         with warnings.catch_warnings(), plain_stdout():
             warnings.showwarning = _show_warning
             COMMANDS[args.command](args)
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as stop:
+        return exit_status(stop)
     except BrokenPipeError:
         raise
     except (ValueError, OSError, ImportError, MemoryError) as error:
@@ -54,7 +58,8 @@ def _run(arguments: Sequence[str] | None) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         try:
-            return _run(arguments)
+            with stopping_in_order():
+                return _run(arguments)
         finally:
             print(end="", flush=True)
     except BrokenPipeError:

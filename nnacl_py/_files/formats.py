@@ -15,6 +15,7 @@ FORMAT_SUFFIXES = {
     ONNX,
     *(".pt", ".pth", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
     *(".h5", ".hdf5", ".keras", ".pb", ".tflite", ".gguf", ".json"),
+    *(".csv", ".tsv", ".jsonl", ".txt", ".xlsx", ".parquet", ".png", ".jpg", ".zip"),
 }
 START_BYTES = 64
 

@@ -45,9 +45,8 @@ def keep_previous(path: str) -> str:
     return words
 
 
-def keep_previous_files(folder: str, names: Iterable[str]) -> str:
-    """Do as ``keep_previous`` does, for those of these files that the folder has."""
-    previous = folder + PREVIOUS
+def keep_previous_files(folder: str, names: Iterable[str], previous: str) -> str:
+    """Do likewise for those of these files that the folder has, in the folder ``previous``."""
     paths = {name: path for name in names if os.path.isfile(path := os.path.join(folder, name))}
     if all(_is_copy(path, os.path.join(previous, name)) for name, path in paths.items()):
         return f"is kept as {previous}"

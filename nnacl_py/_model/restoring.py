@@ -275,6 +275,11 @@ class GraphReader:
 
 
 def restore_model(file: SavedFile, custom: Classes) -> Model:
+    if "changes" in file.description:
+        raise ValueError(
+            "it holds only what a stopped run had changed; that run's command with --resume "
+            "finishes the model"
+        )
     description = file.description["model"]
     if file.description["version"] == 1:
         description = _from_version_1(description)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._base import checks
-from .._base.arrays import Array, aligned_copy
+from .._base.arrays import Array, aligned_copy, checksum
 from .._base.structure import LONE
 from .._files.container import SavedFile
 from .._model.describing import Description, described, keys_of
@@ -19,6 +19,7 @@ from . import losses, optimizers, schedules
 from .graph_loss import MOST_TRACES, GraphLoss, LossGraph
 from .position import Position
 from .record import MOST_EPOCHS_KEPT, Fitter, Record, Watch
+from .watching import trained_arrays
 
 _Trainer = TypeVar("_Trainer", bound=Fitter)
 
@@ -216,11 +217,17 @@ def restore_trainer(kind: type[_Trainer], file: SavedFile, custom: Classes) -> _
     trainer.loss_weights = weights
     trainer.precision = description.get("precision", "float32")
     trainer.memory_limit = description.get("memory_limit")
+    if (classes := description.get("classes")) is not None:
+        trainer._classes = [str(name) for name in classes]
+    _restore_progress(trainer, description, file)
+    return trainer
+
+
+def _restore_progress(trainer: Fitter, description: dict[str, Any], file: SavedFile) -> None:
+    model = trainer.model
     trainer._position = _restore_position(description["position"])
     if (record := description.get("fit")) is not None:
         trainer._record = _restore_record(record, file, model)
-    if (classes := description.get("classes")) is not None:
-        trainer._classes = [str(name) for name in classes]
     for key, parameter in model._network.parameters(frozen=True).items():
         names = (
             ["velocity"]
@@ -245,4 +252,33 @@ def restore_trainer(kind: type[_Trainer], file: SavedFile, custom: Classes) -> _
             )
     if file.unread:
         raise ValueError(f"no parameter takes the tensors {checks.listing(sorted(file.unread))}")
-    return trainer
+
+
+def _frozen_checksum(trainer: Fitter) -> int:
+    arrays, trained = trainer.model._network.live_arrays(), trained_arrays(trainer)
+    return checksum(array for key, array in arrays.items() if key not in trained)
+
+
+def describe_changes(trainer: Fitter) -> Description:
+    """Describe only what training has changed, for a program that can build the trainer again."""
+    arrays = trained_arrays(trainer) | trainer._own_arrays()
+    changes = {
+        "frozen": _frozen_checksum(trainer),
+        "dropout_step": int(trainer.model._counter[1]),
+        "meaning": trainer.model._meaning.facts(),
+        "position": dataclasses.asdict(trainer._position),
+        "fit": _describe_record(trainer._record, arrays),
+    }
+    return Description({"changes": changes}, arrays)
+
+
+def restore_changes(trainer: Fitter, file: SavedFile) -> None:
+    """Bring a trainer that has not trained yet to where ``describe_changes`` left off."""
+    changes, model = file.description["changes"], trainer.model
+    if changes["frozen"] != _frozen_checksum(trainer):
+        raise ValueError("it was trained with other frozen weights")
+    for key, array in trained_arrays(trainer).items():
+        array[...] = file.read(key, array.shape)
+    model._counter[1] = checks.integer("dropout_step", changes["dropout_step"], 0, 2**62)
+    model._meaning = model._meaning.with_facts(changes["meaning"])
+    _restore_progress(trainer, changes, file)
