@@ -159,7 +159,7 @@ def test_names_of_classes_are_printed_and_saved(npz, run, tmp_path):
         (PIXELS * 1.0, "pixels are divided by 255"),
         (PIXELS / 255 * 1.0001, "values are used as they are"),
         (PIXELS.reshape(12, -1) / 30, "values are used as they are"),
-        (PIXELS * 0.9, "warning: x_train reaches 229.5, but only whole numbers count as pixels"),
+        (PIXELS * 0.9, "pixels are divided by 255"),
         (np.stack([PIXELS] * 3, 1), "is NCHW, and is read as x_train.transpose(0, 2, 3, 1)"),
         (np.stack([PIXELS] * 4, 1), "if it is NCHW, save x_train.transpose(0, 2, 3, 1)"),
     ],

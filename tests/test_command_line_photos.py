@@ -117,7 +117,7 @@ def test_a_checkpoint_from_python_knows_its_folders_classes(nnacl, photos):
     trainer = nn.Trainer(nn.models.mlp((4, 4, 3), 3))
     trainer.fit(nn.data.Normalized(folder), folder.labels, 40, checkpoint="run", progress=False)
     result = nnacl("predict --model run photos/rust/0.jpg")
-    assert rows_of(result)[0][1] == "rust" and "0..1 is assumed" in result.err
+    assert rows_of(result)[0][1] == "rust" and result.err == ""
     assert nnacl("predict --model run photos/rust/0.jpg --normalize unit") == (result.out, "")
 
 
@@ -235,7 +235,9 @@ def test_adapters_on_a_model_of_ours(nnacl, tmp_path):
     Path("weights").mkdir()
     write_torch_weights(base := nn.models.mlp((8, 8, 1), 10), "weights/model.safetensors")
     write_idx_folder(tmp_path / "digits", rows=100)
-    nnacl("train --data digits --model mlp --weights weights --lora 2 --epochs 2 --output m")
+    command = "train --data digits --model mlp --weights weights --lora 2 --epochs 2 --output m"
+    assert "--normalize" in refusal(nnacl, command)
+    nnacl(f"{command} --normalize unit")
     assert np.array_equal(nn.load_model("m").params["dense.weight"], base.params["dense.weight"])
     nnacl("export --model m m.onnx")
     assert nnacl("evaluate --model m --data digits") == nnacl(
@@ -246,8 +248,11 @@ def test_adapters_on_a_model_of_ours(nnacl, tmp_path):
 def test_metadata_goes_into_onnx_and_back(tmp_path):
     model, path = nn.models.mlp((4,), 2), tmp_path / "m.onnx"
     model.metadata |= {"classes": np.array(["é", "b"]), "other": object()}
-    with pytest.warns(UserWarning, match="'other'.* is left out"):
+    with pytest.raises(TypeError, match=r"'other'.* JSON cannot"):
         nn.onnx.export(model, path)
+    assert not path.exists()
+    del model.metadata["other"]
+    nn.onnx.export(model, path)
     assert nn.onnx.load(path).metadata == {"classes": ["é", "b"]}
     onnx.helper.set_model_props(proto := onnx.load(path), {"nnacl_py": "[]"})
     onnx.save(proto, path)
@@ -279,7 +284,7 @@ def test_mistakes_are_refused_before_any_work(nnacl, trained):
         "predict --model rows photos": "rows is not a classifier",
         "predict --model flat photos": "not photos",
         "evaluate --model m.safetensors": "needs --data",
-        "evaluate --model flat --data photos": "holds photos",
+        "evaluate --model flat --data photos": "not photos",
         "export --model m.safetensors m.safetensors": "must end in .onnx",
         "generate --model m.safetensors hello": "not a language model",
     }.items():

@@ -8,6 +8,7 @@ from .._base import checks
 from .._base.version import __version__
 from .._compiler.precision import PRECISIONS
 from .._graph.compact import STORAGES
+from .meaning_flags import add_pixel_flags, add_task_flag
 from .starting import BUILT_IN
 
 SAVED = "what train saved, an .onnx file, a pretrained folder or a name on the hub"
@@ -36,11 +37,6 @@ def _bytes(text: str) -> int:
     if not match or not (count := round(float(match[1]) * UNITS[match[2]])):
         raise argparse.ArgumentTypeError(f"must be a size such as 200MB or 1.5GiB, not {text!r}")
     return count
-
-
-def _add_normalize(group: Any, default: str) -> None:
-    help = f"0..1, or ImageNet's statistics (default: {default})"
-    group.add_argument("--normalize", choices=("unit", "imagenet"), help=help)
 
 
 def _add_columns(group: Any, *names: str) -> None:
@@ -116,13 +112,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
 
     images = parser.add_argument_group("images")
     images.add_argument("--augment", action="store_true", help="shift and flip them at random")
-    images.add_argument(
-        "--size",
-        metavar="N",
-        type=int,
-        help="resize them to N×N (default for photos: 224 or 32, by model)",
-    )
-    _add_normalize(images, "as the weights expect")
+    add_pixel_flags(images, "the model's own, or for photos 224 or 32")
 
     text = parser.add_argument_group("text")
     _add_columns(text, "text", "label")
@@ -136,7 +126,8 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="*", help="photos, tables or text files, or their folders")
     add("--text", metavar="STRING", action="append", help="a text to classify; may be repeated")
     _add_columns(parser, "text")
-    _add_normalize(parser, "as in training")
+    add_task_flag(parser)
+    add_pixel_flags(parser)
 
 
 def _add_evaluate(parser: argparse.ArgumentParser) -> None:
@@ -144,7 +135,7 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     add("--data", metavar="PATH", help="as for train: its test part, or all of it if it has none")
     add("--plot", metavar="FILE.png", help="draw the confusion matrix")
     _add_columns(parser, "text", "label")
-    _add_normalize(parser, "as in training")
+    add_pixel_flags(parser)
 
 
 def _add_export(parser: argparse.ArgumentParser) -> None:

@@ -15,14 +15,14 @@ class TestSet(NamedTuple):
     x: Any
     labels: Array
     class_names: list[str] | None
-    white: float
+    white: float | None
     notes: Sequence[str] = ()
 
 
 class Dataset(NamedTuple):
     train: tuple[Any, Array]
     test: tuple[Any, Array]
-    white: float  # the value of a white pixel; 1 where there are none
+    white: float | None  # the value of a white pixel, where the format says it
     class_names: list[str] | None = None
     notes: Sequence[str] = ()  # what the reader decided, for the user to check
 

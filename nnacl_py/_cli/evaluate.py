@@ -9,17 +9,16 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array
 from .._model.model import Model
-from .._predicting.carried import generates, takes_text, tokenizer_of
+from .._predicting.carried import generates, tokenizer_of
 from .._predicting.opening import open_model
-from .._predicting.pixels import size_of
-from .._predicting.predictor import Predictor
+from .._predicting.pipeline import Pipeline
 from .._text.examples import IGNORED
 from .._training import plots
 from .._training.losses import SoftmaxCrossEntropy
 from .._training.report import Report
 from .._training.trainer import Trainer
 from .arguments import refuse
-from .job import say, settings_of
+from .job import pipeline_of, say, settings_of
 from .language_job import examples_in, language_data
 from .scores import remarks
 from .sources import read_test_set
@@ -57,43 +56,61 @@ def _models_numbers(found: Sequence[str], known: Sequence[str], path: str) -> Ar
 
 
 def _test_file(model: Model, args: Namespace) -> tuple[TextFile, Columns]:
-    refuse(args, ("normalize",), "is not for text models")
     columns = Columns.of(settings_of(args, model.metadata))
     train, test = text_files(args.data)
     return read_text_file(str(test or train), columns), columns
 
 
-def _text_results(predictor: Predictor, args: Namespace) -> tuple[Array, Array]:
-    """The true classes, and the probabilities."""
-    file, columns = _test_file(predictor.model, args)
+def _classes(pipeline: Pipeline, found: Sequence[str]) -> list[str]:
+    """A single logit may name only its own class. The data's other one is then its absence."""
+    if len(names := pipeline.answers.names) > 1:
+        return names
+    others = [name for name in found if name.casefold() != names[0].casefold()]
+    is_named = len(others) == 1 and not others[0].isdigit()
+    return [others[0] if is_named else f"not {names[0]}", *names]
+
+
+def _likeliest(answers: Array) -> Array:
+    return answers.argmax(1) if answers.shape[1] > 1 else (answers[:, 0] > 0.5).astype(int)
+
+
+def _text_results(pipeline: Pipeline, args: Namespace) -> tuple[Array, Array, list[str]]:
+    """The true and the predicted classes, and their names."""
+    file, columns = _test_file(pipeline.model, args)
     texts, labels = labelled_texts(file, columns)
-    names = class_names(labels)
-    truth = _models_numbers(names, predictor.classes, file.path)[numbered(labels, names)]
+    classes = _classes(pipeline, names := class_names(labels))
+    truth = _models_numbers(names, classes, file.path)[numbered(labels, names)]
     say(f"testing on all {len(texts)} rows of {file.path}")
-    probabilities, cut = predictor._of_texts(texts)
-    say(cut_note(cut, len(texts), predictor.model, advise=False))
-    return truth, probabilities
+    answers, cut = pipeline.of_texts(texts)
+    say(pipeline.cut_note(cut, len(texts)))
+    return truth, _likeliest(answers), classes
 
 
-def _pixel_results(predictor: Predictor, args: Namespace) -> tuple[Array, Array]:
+def _pixel_results(pipeline: Pipeline, args: Namespace) -> tuple[Array, Array, list[str]]:
     refuse(args, ("text_column", "label_column"), "is for text models")
-    if args.data is None and predictor.classes != list("0123456789"):
+    if args.data is None and pipeline.answers.names != list("0123456789"):
         raise ValueError("evaluate needs --data, but for a model of the digits")
-    test = read_test_set(args.data, size_of(predictor.model), predictor.model.metadata)
+    test = read_test_set(args.data, pipeline.framing)
     truth, data = test.labels, args.data or "the digits"
+    classes = _classes(pipeline, test.class_names or ())
     if test.class_names:
-        truth = _models_numbers(test.class_names, predictor.classes, data)[truth]
-    elif truth.max() >= len(predictor.classes):
+        truth = _models_numbers(test.class_names, classes, data)[truth]
+    elif truth.max() >= len(classes):
         raise ValueError(
-            f"{data} has class {truth.max()}, but the model has {len(predictor.classes)} classes"
+            f"{data} has class {truth.max()}, but the model has {len(classes)} classes"
         )
-    probabilities = predictor._of_pixels(test.x, test.white)
-    say(*test.notes, str(predictor._scaling(test.white)))
-    return truth, probabilities
+    scaling = pipeline.scaling(test.x, data, test.white)
+    predicted = np.concatenate([_likeliest(part) for part in pipeline.of_rows(test.x, scaling)])
+    say(*test.notes, str(scaling))
+    return truth, predicted, classes
 
 
 def _language_loss(model: Model, args: Namespace) -> float:
-    refuse(args, ("plot", "label_column"), f"is for classifiers, which {args.model} is not")
+    refuse(
+        args,
+        ("plot", "label_column", "normalize", "size", "white"),
+        f"is for classifiers, which {args.model} is not",
+    )
     (file, columns), notes = _test_file(model, args), list[str]()
     rows = examples_in(file, model, tokenizer_of(model, args.model), columns)
     x, y = language_data(rows, model, file.path, notes)
@@ -109,10 +126,11 @@ def evaluate(args: Namespace) -> None:
         loss = _language_loss(model, args)
         print(f"perplexity {math.exp(min(loss, 700)):.2f}\ntest loss {loss:.4f}")
         return
-    predictor = Predictor._of_opened(model, args.model, args.normalize)
-    results = _text_results if takes_text(model) else _pixel_results
-    truth, probabilities = results(predictor, args)
-    report = Report._of_labels(truth, probabilities.argmax(1), predictor.classes)
+    pipeline = pipeline_of(model, args, usual_task="classify")  # as the labels say
+    if pipeline.answers.task == "regress":
+        raise ValueError(f"{args.model} gives values, and evaluate scores only classes and text")
+    results = _text_results if pipeline.tokenizer else _pixel_results
+    report = Report._of_labels(*results(pipeline, args))
     say(*remarks(report))
     if args.plot:
         report.plot(args.plot)

@@ -3,10 +3,11 @@
 import os
 from argparse import Namespace
 
+from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._predicting.carried import takes_text
 from .._predicting.opening import is_onnx, open_model
-from .._predicting.pixels import Scaling, normalization_of, size_of
+from .._predicting.pixels import Scaling, fixed_size, takes_images
 from .job import say
 from .output import check_output, write_output
 
@@ -14,11 +15,14 @@ from .output import check_output, write_output
 def _how_to_feed(model: Model) -> list[str]:
     if takes_text(model):
         return [f"it takes {', '.join(model.input)}, each (batch, tokens)"]
-    if (size := size_of(model)) is None:
+    if not takes_images(model):
         return []
-    lines = [f"it takes float32 of shape (batch, {model.input_shape[2]}, {size[0]}, {size[1]})"]
-    if normalization := normalization_of(model):
-        mean, std = (part.round(3).tolist() for part in Scaling(normalization).statistics())
+    meaning, channels = meaning_of(model), model.input_shape[2]
+    framing = meaning.framing_for(model.input_shape)
+    height, width = fixed_size(model) or (framing.size if framing else ("height", "width"))
+    lines = [f"it takes float32 of shape (batch, {channels}, {height}, {width})"]
+    if meaning.normalize:
+        mean, std = (part.round(3).tolist() for part in Scaling(meaning.normalize).statistics())
         lines.append(f"give it (pixels - mean) / std, for pixels to 255, mean {mean} and std {std}")
     return lines
 

@@ -6,18 +6,23 @@ from typing import Any
 
 from .. import data, models
 from .._base import checks
+from .._base.framing import Framing
 from .._files.container import is_own_file
+from .._model.meaning import Meaning, meaning_of, record
 from .._model.model import Model, Sequential
 from .._model.restoring import load_model
-from .._predicting.pixels import Scaling, normalization_of, size_of
+from .._predicting.array_scales import Values, scaling_for
+from .._predicting.pixels import Scaling, fixed_size, framed, framing_of, takes_images
 from .._training.trainer import Trainer
 from ..layers import Reshape
 from .arguments import refuse
 from .dataset import Dataset
 from .job import Job
 from .recipe import new_trainer
-from .sources import read_dataset, takes_fractions_for_pixels
+from .sources import read_dataset
 from .starting import IMAGENET_MODELS, adapted, load_weights, weights_file, with_trained_part
+
+LARGE, SMALL = (224, 224), (32, 32)  # the photos of a model that does not say
 
 
 def _for_rows(model: Model, row_shape: checks.Shape, seed: int) -> Model:
@@ -27,17 +32,6 @@ def _for_rows(model: Model, row_shape: checks.Shape, seed: int) -> Model:
     if row_shape[-1] > 1:
         raise ValueError("the model takes flat rows, with colours in an unknown order; use an .npz")
     return Sequential([Reshape(shape), model], row_shape, seed=seed)
-
-
-def _size(args: Namespace, start: Model | None) -> checks.Pair | None:
-    given = args.size and checks.pair("--size", args.size)
-    if start is None or (own := size_of(start)) is None:
-        return given
-    if None in start.input_shape[:2]:
-        return given or own
-    if given not in (None, own):
-        checks.warn(f"--size is not used: the model takes images of {own[0]}×{own[1]}")
-    return own
 
 
 def _augmented(x: Any, notes: list[str]) -> data.Augmented:
@@ -54,6 +48,34 @@ def _new_model(args: Namespace, start: Model | None, dataset: Dataset, row: chec
     return _for_rows(adapted(start, args, dataset.class_names or dataset.classes), row, args.seed)
 
 
+def _inherited(args: Namespace, earlier: Model | None, has_weights: bool) -> Meaning | None:
+    """What the weights that training starts from expect of their input; None for new weights."""
+    if earlier is not None:
+        meaning = meaning_of(earlier)
+    elif has_weights:  # torchvision and timm publish theirs for ImageNet's statistics
+        meaning = Meaning(normalize="imagenet" if args.model in IMAGENET_MODELS else None)
+    else:
+        return None
+    if args.resume and args.normalize and meaning.normalize not in (None, args.normalize):
+        raise ValueError("--normalize cannot change on resuming; leave it out")
+    return meaning.with_facts({"normalize": args.normalize or meaning.normalize})
+
+
+def _scaling(args: Namespace, inherited: Meaning | None, dataset: Dataset) -> tuple[Scaling, Any]:
+    """Also the ``normalize`` to record: none for images that came scaled in an unknown way."""
+    x, name, source = dataset.train[0], args.data or "the digits", args.weights or args.model
+    if inherited is None:
+        inherited = Meaning(normalize=args.normalize or "unit")
+        if dataset.white is None:
+            values = Values.of(x)
+            scaling = Scaling(inherited.normalize, args.white or values.white())
+            is_unknown = values.are_images and scaling.white == 1 and not values.are_within_unit
+            return scaling, args.normalize if is_unknown else inherited.normalize
+    white = args.white or (inherited.white if args.resume and dataset.white is None else None)
+    source = args.checkpoint if args.resume else source
+    return scaling_for(x, name, source, inherited, dataset.white, white), inherited.normalize
+
+
 def image_job(
     args: Namespace, settings: dict[str, Any], resumed: Trainer | None, start: Model | None
 ) -> Job:
@@ -63,22 +85,24 @@ def image_job(
         raise ValueError("--model must have one input and one output")
     weights = weights_file(args.weights) if args.weights and not resumed else None
     source = load_model(weights) if weights and is_own_file(weights) else None
+    inherited = _inherited(args, source or start, bool(weights))
 
-    from_imagenet = weights and args.model in IMAGENET_MODELS and not source
-    saved = normalization_of(earlier) if (earlier := source or start) else None
-    chosen = (saved or args.normalize) if resumed else (args.normalize or saved)
-    normalization = chosen or ("imagenet" if from_imagenet else "unit")
-    size = _size(args, start)
-    fractional_pixels = bool(resumed and takes_fractions_for_pixels(resumed.model.metadata))
-    photo_size = size or ((224, 224) if args.model in IMAGENET_MODELS else (32, 32))
-    dataset = read_dataset(args.data, photo_size, fractional_pixels)
+    given_size = args.size and checks.pair("--size", args.size)
+    framing = (start and framing_of(start, given_size)) or (given_size and Framing(given_size))
+    is_large = args.model in IMAGENET_MODELS or (start is not None and takes_images(start))
+    dataset = read_dataset(args.data, framing or Framing(LARGE if is_large else SMALL))
+    if isinstance(dataset.train[0], data.ImageFolder):
+        framing = framing or Framing(dataset.train[0].size)
+    size = (start and fixed_size(start)) or (framing and framing.size)
 
     shapes = [model.input_shape[2:] for model in (start, source) if model is not None]
+    from_imagenet = weights and args.model in IMAGENET_MODELS and not source
     channels = 3 if from_imagenet or (3,) in shapes else 1 if (1,) in shapes else None
-    scaling, x = Scaling(normalization, dataset.white), dataset.train[0]
+    scaling, normalization = _scaling(args, inherited, dataset)
     notes = [*dataset.summary(), str(scaling)]
+    x, x_test = (framed(rows, framing, scaling) for rows, _ in (dataset.train, dataset.test))
     x = _augmented(x, notes) if settings.get("augment") else x
-    x, x_test = (scaling.applied(rows, size, channels) for rows in (x, dataset.test[0]))
+    x, x_test = (scaling.applied(rows, size, channels) for rows in (x, x_test))
 
     if resumed is None:
         model = _new_model(args, start, dataset, x.shape[1:])
@@ -88,10 +112,10 @@ def image_job(
     else:
         trainer = resumed
         dataset.check_resumable(resumed.model.metadata.get("classes"))
-    metadata = trainer.model.metadata
-    metadata |= {"normalize": normalization, "classes": dataset.class_names, "white": dataset.white}
-    if not fractional_pixels:
-        metadata["whole_pixels"] = True
-    if size and None in trainer.model.input_shape:
-        metadata["size"] = list(size)
+    model, classes = trainer.model, dataset.class_names
+    record(model, task="classify", classes=classes, normalize=normalization, white=scaling.white)
+    if fixed := fixed_size(model):
+        record(model, framing=framing or Framing(fixed))
+    elif framing and takes_images(model):
+        record(model, framing=framing, size=size)
     return Job(trainer, (x, dataset.train[1]), (x_test, dataset.test[1]), notes)

@@ -105,22 +105,6 @@ def _numbered(labels: dict[str, Array]) -> tuple[Array, Array, list[str] | None]
     return numbers, np.searchsorted(names, test), names.tolist()
 
 
-def _white(key: str, x: Array, fractional_pixels: bool) -> float:
-    """Floats count as pixels if they are whole numbers in 0..255; others are scaled already."""
-    if x.dtype.kind in "iu":
-        return 1 if x.max() <= 1 else max(255, float(x.max()))
-    if not (x.min() >= 0 and 1 < x.max() <= 255):
-        return 1
-    if fractional_pixels or _is_whole(x):
-        return 255
-    if x.ndim > 2 and x.max() >= UNSCALED_PEAK:
-        checks.warn(
-            f"{key} reaches {x.max():g}, but only whole numbers count as pixels; "
-            "if these are pixels, save them rounded or divided by 255"
-        )
-    return 1
-
-
 def _check_same_scale(rows: dict[str, Array]) -> None:
     (low, scaled), (high, pixels) = sorted(rows.items(), key=lambda item: float(item[1].max()))
     if (
@@ -156,31 +140,24 @@ def _rows_and_labels(
     return rows, labels
 
 
-def _dataset(arrays: Mapping[str, Array], fractional_pixels: bool) -> Dataset:
+def _dataset(arrays: Mapping[str, Array]) -> Dataset:
     pairs = [_pair_of_keys(_keys(arrays), splits) for splits in (TRAINING, HELD_OUT)]
     notes = [f"training on {', '.join(pairs[0])}, testing on {', '.join(pairs[1])}"]
     rows, labels = _rows_and_labels(arrays, pairs, notes)
     _check_same_scale(rows)
-    (train_key, x_train), (_, x_test) = rows.items()
+    x_train, x_test = rows.values()
     y_train, y_test, names = _numbered(labels)
-    white = _white(train_key, x_train, fractional_pixels)
-    return Dataset((x_train, y_train), (x_test, y_test), white, names, notes)
+    return Dataset((x_train, y_train), (x_test, y_test), None, names, notes)
 
 
-def _test_set(arrays: Mapping[str, Array], fractional_pixels: bool) -> TestSet:
-    keys = _keys(arrays)
-    x, y = _pair_of_keys(keys, (*HELD_OUT, "", *TRAINING))
+def _test_set(arrays: Mapping[str, Array]) -> TestSet:
+    x, y = _pair_of_keys(_keys(arrays), (*HELD_OUT, "", *TRAINING))
     notes = [f"testing on {x}, {y}"]
     rows, labels = _rows_and_labels(arrays, [(x, y)], notes)
-    # The training rows settled the scale.
-    scaled_as = next((k for split in TRAINING for k in _keys_for(keys, split, ROW_WORDS)), x)
-    white = _white(
-        scaled_as, _as_rows(scaled_as, _stored(arrays, scaled_as), []), fractional_pixels
-    )
     if labels[y].dtype.kind != "U":
-        return TestSet(rows[x], labels[y], None, white, notes)
+        return TestSet(rows[x], labels[y], None, None, notes)
     names, numbers = np.unique(labels[y], return_inverse=True)
-    return TestSet(rows[x], numbers, names.tolist(), white, notes)
+    return TestSet(rows[x], numbers, names.tolist(), None, notes)
 
 
 @contextlib.contextmanager
@@ -198,20 +175,19 @@ def _opened(path: str) -> Iterator[Mapping[str, Array]]:
             raise ValueError(f"cannot read {path}: {error}") from None
 
 
-def read_npz(path: str, fractional_pixels: bool) -> Dataset:
+def read_npz(path: str) -> Dataset:
     with _opened(path) as arrays:
-        return _dataset(arrays, fractional_pixels)
+        return _dataset(arrays)
 
 
-def read_test_npz(path: str, fractional_pixels: bool) -> TestSet:
+def read_test_npz(path: str) -> TestSet:
     with _opened(path) as arrays:
-        return _test_set(arrays, fractional_pixels)
+        return _test_set(arrays)
 
 
-def read_npy(path: str, fractional_pixels: bool) -> tuple[Array, float]:
-    """Rows without labels, and the value of a white pixel."""
+def read_npy(path: str) -> Array:
+    """Rows without labels. They stay on disk."""
     try:
-        rows = _as_rows("it", np.load(path, mmap_mode="r"), [])
+        return _as_rows("it", np.load(path, mmap_mode="r"), [])
     except (ValueError, TypeError, EOFError) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
-    return rows, _white(path, rows, fractional_pixels)

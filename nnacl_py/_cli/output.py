@@ -11,7 +11,6 @@ from .._model.meaning_files import SETTINGS_FILE, folder_files
 from .._model.model import Model
 from .._model.origin import COMPANIONS, CONFIG
 from .._predicting.opening import is_onnx
-from .._predicting.pixels import PREPROCESSOR, normalization_of, preprocessor_file, size_of
 from .arguments import flag
 
 ADAPTER_FOLDER = "adapter"
@@ -52,11 +51,6 @@ def check_output(model: Model, path: str) -> None:
 
 
 def _write_folder(model: Model, folder: str) -> str:
-    origin = model._origin
-    assert origin is not None
-    if size := size_of(model):
-        preprocessor = preprocessor_file(size, normalization_of(model))
-        model._origin = origin = origin._replace(files={**origin.files, PREPROCESSOR: preprocessor})
     model.save_pretrained(folder)
     # An earlier run's files would pass for this model's.
     stale = list(set(COMPANIONS) - set(folder_files(model, model.output_shape[-1])))

@@ -4,7 +4,7 @@ import os
 
 from .. import data
 from .._base import checks
-from .._base.checks import Pair
+from .._base.framing import Framing
 from ..data._image_folder import images_under, subfolders
 from .dataset import Dataset, TestSet
 from .splits import HELD_OUT, SPLITS, TRAINING, every_fifth, ranked
@@ -64,7 +64,7 @@ def _test_folder(candidates: list[str], classes: list[str]) -> str | None:
     return labelled[0]
 
 
-def _class_folders(folder: str, size: Pair) -> data.ImageFolder:
+def _class_folders(folder: str, size: Framing) -> data.ImageFolder:
     names = subfolders(folder)
     if len(names) > 1 and all(name.lower() in SPLITS for name in names):
         raise ValueError(
@@ -80,7 +80,7 @@ def _class_folders(folder: str, size: Pair) -> data.ImageFolder:
     return data.ImageFolder(folder, size)
 
 
-def read_photos(folder: str, size: Pair) -> Dataset:
+def read_photos(folder: str, size: Framing) -> Dataset:
     training = _training_folder(folder)
     candidates = _folders_for(HELD_OUT, folder) if training else []
     training = unwrapped(training) if training else folder
@@ -100,7 +100,7 @@ def read_photos(folder: str, size: Pair) -> Dataset:
     )
 
 
-def read_test_photos(folder: str, size: Pair) -> TestSet:
+def read_test_photos(folder: str, size: Framing) -> TestSet:
     """Any of the model's classes may be absent."""
     chosen, candidates = folder, _folders_for(HELD_OUT, folder)
     if training := _training_folder(folder):

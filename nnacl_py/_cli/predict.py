@@ -1,66 +1,52 @@
-"""``predict``."""
+"""``predict``: each answer is printed as it comes, so memory does not grow with the inputs."""
 
 import csv
 import itertools
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
 from .._base.batches import batch_ranges
-from .._predicting.carried import takes_text
-from .._predicting.predictor import ROWS_AT_ONCE, Predictor
-from .._text.files import read_text
-from .._text.tables import inert
-from ..data._image_folder import _visible, images_under
+from .._predicting.answers import Answers
+from .._predicting.opening import open_model
+from .._predicting.pipeline import ROWS_AT_ONCE, Pipeline
+from ..data._image_folder import images_under
+from ..data._rows.delimited import inert
+from ..data._texts import texts_to_classify
 from .arguments import refuse
-from .job import say, settings_of
+from .job import pipeline_of, say
 from .npz import read_npy
-from .sources import takes_fractions_for_pixels, white_for
-from .text_job import cut_note
-from .texts import Columns, read_records
 
-Results = Iterable[tuple[str, Array]]  # each input's name, and its probabilities
+Results = Iterator[tuple[str, Array]]  # each input's name, and its answer
 
-
-def _documents_under(folder: str) -> Iterator[str]:
-    for inner, folders, names in os.walk(folder):
-        folders[:] = sorted(filter(_visible, folders))
-        texts = [name for name in sorted(names) if _visible(name) and name.lower().endswith(".txt")]
-        yield from (os.path.join(inner, name) for name in texts)
+TEXTS_AT_ONCE = 1024  # which are sorted by length, so that a batch has little padding
 
 
-def _named_texts(path: str, column: str) -> list[tuple[str, str]]:
-    if os.path.isdir(path):
-        found = [(name, read_text(name).strip()) for name in _documents_under(path)]
-    elif (records := read_records(path, [[column]])) is not None:
-        found = [(record.text(column),) * 2 for record in records]
-    else:
-        found = [(line, line) for line in map(str.strip, read_text(path).split("\n")) if line]
-    if not found:
-        raise ValueError(f"{path} has no {'.txt files' if os.path.isdir(path) else 'texts'}")
-    return found
-
-
-def _text_results(predictor: Predictor, args: Namespace) -> Results:
-    refuse(args, ("normalize",), "is not for text models")
-    column = Columns.of(settings_of(args, predictor.model.metadata)).text
-    items = [item for path in args.inputs for item in _named_texts(path, column)]
-    names, texts = zip(*items, *((text, text) for text in args.text or ()))
-    probabilities, cut = predictor._of_texts(texts)
+def _text_results(pipeline: Pipeline, args: Namespace) -> Results:
+    column = args.text_column or pipeline.meaning.text_column or "text"
+    items = itertools.chain(
+        *(texts_to_classify(path, column, vars(args).get("encoding")) for path in args.inputs),
+        ((text, text) for text in args.text or ()),
+    )
+    count = cut = 0
+    while part := list(itertools.islice(items, TEXTS_AT_ONCE)):
+        names, texts = zip(*part)
+        answers, cut_here = pipeline.of_texts(texts)
+        count, cut = count + len(part), cut + cut_here
+        yield from zip(names, answers)
     if cut:
-        say(cut_note(cut, len(texts), predictor.model, advise=False))
-    return zip(names, probabilities)
+        say(pipeline.cut_note(cut, count))
 
 
-def _photo_results(predictor: Predictor, paths: Sequence[str], unread: list[str]) -> Results:
+def _photo_results(pipeline: Pipeline, paths: Sequence[str], unread: list[str]) -> Results:
     """One broken photo does not cost the answers for the others."""
     for start, end in batch_ranges(0, len(paths), ROWS_AT_ONCE):
-        photos, pixels = predictor._photos(paths[start:end]), {}
+        photos, pixels = pipeline.photos(paths[start:end]), {}
         try:
             pixels = dict(enumerate(photos[:]))
         except (ValueError, OSError):
@@ -68,35 +54,33 @@ def _photo_results(predictor: Predictor, paths: Sequence[str], unread: list[str]
                 try:
                     pixels[number] = photos[number]
                 except (ValueError, OSError) as error:
-                    checks.warn(str(error))
+                    say(str(error))
                     unread.append(path)
         if pixels:
-            probabilities = predictor._of_pixels(np.stack(list(pixels.values())))
-            yield from zip((photos.paths[number] for number in pixels), probabilities)
+            answers = pipeline.of_photos(np.stack(list(pixels.values())))
+            yield from zip((photos.paths[number] for number in pixels), itertools.chain(*answers))
 
 
-def _array_results(predictor: Predictor, path: str) -> Results:
-    metadata = predictor.model.metadata
-    rows, white = read_npy(path, takes_fractions_for_pixels(metadata))
-    probabilities = predictor._of_pixels(rows, white_for(metadata, white))
-    return ((f"{path}[{number}]", row) for number, row in enumerate(probabilities))
+def _array_results(pipeline: Pipeline, path: str) -> Results:
+    rows = read_npy(path)
+    answers = itertools.chain.from_iterable(pipeline.of_rows(rows, pipeline.scaling(rows, path)))
+    return ((f"{path}[{number}]", answer) for number, answer in enumerate(answers))
 
 
 def _files(path: str) -> list[str]:
-    os.stat(path)  # a mistyped name is an error before any result
     if not (files := list(images_under(path)) if os.path.isdir(path) else [path]):
         raise ValueError(f"{path} has no images")
     return files
 
 
-def _pixel_results(predictor: Predictor, args: Namespace, unread: list[str]) -> Results:
+def _pixel_results(pipeline: Pipeline, args: Namespace, unread: list[str]) -> Results:
     refuse(args, ("text", "text_column"), f"is for text models, which {args.model} is not")
     files = [file for path in args.inputs for file in _files(path)]
     for are_arrays, group in itertools.groupby(files, lambda file: file.lower().endswith(".npy")):
         if are_arrays:
-            yield from (result for path in group for result in _array_results(predictor, path))
+            yield from (result for path in group for result in _array_results(pipeline, path))
         else:
-            yield from _photo_results(predictor, list(group), unread)
+            yield from _photo_results(pipeline, list(group), unread)
 
 
 def _cell(text: str) -> str:
@@ -104,24 +88,32 @@ def _cell(text: str) -> str:
     return inert(text.encode(errors="backslashreplace").decode())
 
 
+def _print_row(texts: Sequence[str], numbers: Sequence[str] = ()) -> None:
+    cells = [_cell(text) for text in texts]
+    if set(";\t\r").isdisjoint("".join(cells)):
+        csv.writer(sys.stdout, lineterminator="\n").writerow((*cells, *numbers))
+    else:  # a spreadsheet that splits at semicolons or tabs would find a formula in a bare cell
+        quoting = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        quoting.writerow((*cells, *map(float, numbers)))
+
+
+def _print(results: Results, answers: Answers) -> None:
+    for number, (name, answer) in enumerate(results):
+        if number == 0:
+            _print_row(("input", *answers.header))
+        texts, numbers = answers.cells(answer)
+        _print_row((name, *texts), numbers)
+
+
 def predict(args: Namespace) -> None:
     if not (args.inputs or args.text):
         raise ValueError("predict needs files, folders or --text")
-    predictor, unread = Predictor(args.model, normalize=args.normalize), list[str]()
-    if takes_text(predictor.model):
-        results = _text_results(predictor, args)
+    for path in args.inputs:
+        os.stat(path)  # a mistyped name is an error before any result
+    pipeline, unread = pipeline_of(open_model(args.model), args), list[str]()
+    if pipeline.tokenizer:
+        _print(_text_results(pipeline, args), pipeline.answers)
     else:
-        results = _pixel_results(predictor, args, unread)
-    plain = csv.writer(sys.stdout, lineterminator="\n")
-    # A spreadsheet that splits at semicolons or tabs would find a formula within a bare cell.
-    quoting = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    for number, (name, probabilities) in enumerate(results):
-        if number == 0:
-            plain.writerow(("input", "label", "probability"))
-        cells = _cell(name), _cell(predictor.classes[probabilities.argmax()])
-        if set(";\t\r").isdisjoint("".join(cells)):
-            plain.writerow((*cells, f"{probabilities.max():.4f}"))
-        else:
-            quoting.writerow((*cells, round(float(probabilities.max()), 4)))
+        _print(_pixel_results(pipeline, args, unread), pipeline.answers)
     if unread:
         raise ValueError(f"these files could not be read: {checks.listing(unread)}")

@@ -2,11 +2,10 @@
 
 import os
 import zipfile
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
 
 from .. import data
-from .._base.checks import Pair
+from .._base.framing import Framing
 from ..data._idx import idx_files
 from ..data._image_folder import subfolders
 from .dataset import Dataset, TestSet
@@ -38,8 +37,7 @@ def _refuse_text(path: str) -> None:
         )
 
 
-def read_dataset(path: str | None, photo_size: Pair, fractional_pixels: bool = False) -> Dataset:
-    """With ``fractional_pixels``, floats in 0..255 need not be whole to count as pixels."""
+def read_dataset(path: str | None, photo_size: Framing) -> Dataset:
     if path is None:
         return Dataset(*data.load_digits(), DIGITS_WHITE)
     if os.path.isdir(path):
@@ -47,33 +45,18 @@ def read_dataset(path: str | None, photo_size: Pair, fractional_pixels: bool = F
     else:
         if not zipfile.is_zipfile(path):
             _refuse_text(path)
-        dataset = read_npz(path, fractional_pixels)
+        dataset = read_npz(path)
     dataset.check_classes(path)
     return dataset
 
 
-def read_test_set(
-    path: str | None, photo_size: Pair | None, metadata: Mapping[str, Any]
-) -> TestSet:
+def read_test_set(path: str | None, photo_size: Callable[[], Framing]) -> TestSet:
+    """``photo_size`` is called only for photos, since not every model has one."""
     if path is None:
         return TestSet(*data.load_digits()[1], None, DIGITS_WHITE, ["testing on the digits"])
     if not os.path.isdir(path):
         _refuse_text(path)
-        found = read_test_npz(path, takes_fractions_for_pixels(metadata))
-        return found._replace(white=white_for(metadata, found.white))
+        return read_test_npz(path)
     if dataset := _idx_dataset(path):
         return TestSet(*dataset.test, None, dataset.white)
-    if photo_size is None:
-        raise ValueError(f"{path} holds photos, which the model does not take")
-    return read_test_photos(unwrapped(path), photo_size)
-
-
-def takes_fractions_for_pixels(metadata: Mapping[str, Any]) -> bool:
-    """The command's files that lack the mark were trained with any floats in 0..255 as pixels."""
-    return "normalize" in metadata and "batch_size" in metadata and not metadata.get("whole_pixels")
-
-
-def white_for(metadata: Mapping[str, Any], found: float) -> float:
-    """Arrays are scaled as in training, unless only one of the two is scaled to 0..1 already."""
-    trained = metadata.get("white")
-    return trained if isinstance(trained, (int, float)) and 1 not in (trained, found) else found
+    return read_test_photos(unwrapped(path), photo_size())

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 from .._base import checks
 from .._base.checks import Pair
+from .._base.framing import COVER, Framing
+from .image_processor import usable_processor_facts
 from .origin import Origin
 
 # Each kind of task, with the `problem_type` that transformers has for it.
@@ -45,6 +47,19 @@ def _tuple_of(item: Callable[[str, Any], Any]) -> Callable[[str, Any], tuple[Any
     return check
 
 
+def _framing(name: str, value: Any) -> Framing:
+    entry = value._asdict() if isinstance(value, Framing) else value
+    if not isinstance(entry, dict) or entry.keys() != set(Framing._fields):
+        raise TypeError(f"{name} must have {', '.join(Framing._fields)}, unlike {value!r:.60}")
+    return Framing.checked(entry)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Framing):
+        return {key: _as_json(part) for key, part in value._asdict().items()}
+    return list(value) if isinstance(value, tuple) else value
+
+
 def _fact(check: Callable[[str, Any], Any], *, stated: bool = False) -> Any:
     """``stated`` facts are also keys of ``metadata``, where users read and set them."""
     return dataclasses.field(default=None, metadata={"check": check, "stated": stated})
@@ -61,7 +76,7 @@ class Meaning:
     normalize: Any = _fact(_of_type(str, dict), stated=True)
     white: float | None = _fact(checks.positive, stated=True)  # what arrays are divided by
     size: Pair | None = _fact(checks.pair, stated=True)
-    framing: Mapping[str, Any] | None = _fact(_of_type(dict))  # how photos are resized and cropped
+    framing: Framing | None = _fact(_framing)  # how photos are resized and cropped
 
     # Text.
     text_column: str | None = _fact(_of_type(str), stated=True)
@@ -86,7 +101,18 @@ class Meaning:
     def facts(self) -> dict[str, Any]:
         """Those that are known, as JSON values."""
         known = {name: value for name in FACTS if (value := getattr(self, name)) is not None}
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in known.items()}
+        return {name: _as_json(value) for name, value in known.items()}
+
+    def framing_for(self, input_shape: tuple[int | None, ...]) -> Framing | None:
+        """For a model of images with this input, or None if nothing says how large they are."""
+        height, width = input_shape[:2]
+        if height and width and self.framing and self.framing.scale_to == COVER:
+            return self.framing  # perhaps smaller, and then enlarged as ``Normalized`` does it
+        own = (height, width) if height and width else self.size
+        if not (size := own or (self.framing and self.framing.size)):
+            return None
+        size = height or size[0], width or size[1]
+        return self.framing.at(size) if self.framing else Framing(size)
 
 
 FACTS = {field.name: field.metadata for field in dataclasses.fields(Meaning)}
@@ -100,17 +126,21 @@ class Meaningful(Protocol):
     _meaning: Meaning
     _origin: Origin | None
 
+    @property
+    def input_shape(self) -> Any: ...
+
 
 def _checkpoint_facts(origin: Origin) -> dict[str, Any]:
     task = origin.task
     if task == "classify" and (problem := origin.config.get("problem_type")):
         task = next((name for name, own in TASKS.items() if own == problem), task)
-    return {"task": task, "longest": origin.longest, "stop_ids": origin.end_ids or None}
+    facts = {"task": task, "longest": origin.longest, "stop_ids": origin.end_ids or None}
+    return facts | usable_processor_facts(origin.files)
 
 
 def stated_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """A value that cannot be the fact is the user's own, which happens to have the same key."""
-    facts = {}
+    facts: dict[str, Any] = {}
     for name in STATED:
         try:
             facts |= Meaning().with_facts({name: metadata.get(name)}).facts()

@@ -5,23 +5,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._base import checks
+from .._base.framing import COVER
 from .._files.container import METADATA_KEY, plain_json
 from .._files.json_files import json_bytes, json_object
 from . import meaning_migration
-from .meaning import STATED, TASKS, Meaning, Meaningful, meaning_of
+from .image_processor import PREPROCESSOR, PROCESSOR, processor_file, usable_processor_facts
+from .meaning import TASKS, Meaning, Meaningful, meaning_of, stated_facts
 from .origin import CONFIG
 
 MEANING_PROPERTY = f"{METADATA_KEY}.meaning"
 PREPROCESSING_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.txt", "chat_template.jinja", "preprocessor_config.json"),
+    *("vocab.txt", "chat_template.jinja", PREPROCESSOR, PROCESSOR),
 )
+# Of the config: what chooses the class of the tokenizer or of the image processor.
+CLASS_KEYS = ("model_type", "tokenizer_class", "image_processor_type")
 GENERATION_CONFIG = "generation_config.json"
 # In a pretrained folder: all for which transformers' files have no place.
 SETTINGS_FILE, MEANING_KEY = "nnacl_py.json", "nnacl_py.meaning"
 MOST_SETTINGS_BYTES = 64 << 20
-# The facts that lie in transformers' files alone, so that editing those cannot be overruled.
-IN_TRANSFORMERS_FILES = ("task", "classes", "longest", "stop_ids")
 
 
 def files_of(model: Meaningful) -> dict[str, str]:
@@ -29,7 +31,7 @@ def files_of(model: Meaningful) -> dict[str, str]:
     if (origin := model._origin) is None:
         files = model.metadata.get("files")
         return {n: t for n, t in files.items() if type(t) is str} if isinstance(files, dict) else {}
-    files = {}
+    files = {CONFIG: json.dumps({k: v for k, v in origin.config.items() if k in CLASS_KEYS})}
     for name in (name for name in PREPROCESSING_FILES if name in origin.files):
         try:
             files[name] = origin.files[name].decode("utf-8-sig").replace("\r\n", "\n")
@@ -46,13 +48,13 @@ def _restore(model: Meaningful, metadata: Mapping[str, Any], facts: Any) -> None
     model.metadata = dict(metadata)
 
 
-def _savable_metadata(model: Meaningful, place: str) -> dict[str, Any]:
-    entries = {}
+def _savable_metadata(model: Meaningful) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
     for key, value in model.metadata.items():
         try:
             entries |= json.loads(json.dumps({key: value}, default=plain_json))
         except (TypeError, ValueError):
-            checks.warn(f"metadata[{key!r}] is left out of {place}: JSON cannot hold it")
+            raise TypeError(f"metadata[{key!r}] holds {value!r:.60}, which JSON cannot") from None
     return entries
 
 
@@ -65,6 +67,7 @@ def restore_from_description(model: Meaningful, description: Mapping[str, Any]) 
     """``description`` is that of a whole file of ours."""
     if description["version"] < 3:
         _restore(model, *meaning_migration.of_own_file(description))
+        meaning_migration.complete(model)
     else:
         _restore(model, description["model"]["metadata"], description["model"]["meaning"])
 
@@ -73,7 +76,7 @@ def onnx_properties(model: Meaningful) -> dict[str, str]:
     """An ONNX file has no checkpoint beside it, so it gets that one's facts and files too."""
     files = {"files": files_of(model)} if model._origin else {}
     return {
-        METADATA_KEY: json.dumps(files | _savable_metadata(model, "the ONNX file")),
+        METADATA_KEY: json.dumps(files | _savable_metadata(model)),
         MEANING_PROPERTY: json.dumps(meaning_of(model).facts(), default=plain_json),
     }
 
@@ -88,44 +91,70 @@ def restore_from_onnx(model: Meaningful, properties: Mapping[str, str], producer
     is_ours = producer == "nnacl_py" or METADATA_KEY in properties
     if is_ours and MEANING_PROPERTY not in properties:
         _restore(model, *meaning_migration.of_onnx_file(entry(METADATA_KEY)))
+        meaning_migration.complete(model)
     else:
         _restore(model, entry(METADATA_KEY), entry(MEANING_PROPERTY))
 
 
-def _head_settings(model: Meaningful, outputs: int) -> dict[str, Any]:
+def _head_settings(model: Meaningful, config: Mapping[str, Any], outputs: int) -> dict[str, Any]:
     meaning = meaning_of(model)
     names = model.metadata.get("classes", meaning.classes)
     names = [f"LABEL_{i}" for i in range(outputs)] if names is None else names
     if checks.is_sequence(names) and (outputs, len(names)) == (1, 2):
-        names = names[1:]  # of yes or no, transformers names the class that the logit is for
+        names = names[1:]  # of no and yes, transformers names the class that the logit is for
     if not checks.is_sequence(names) or len(names) != outputs:
         raise ValueError(
             f"metadata['classes'] must be a list of {outputs} names, not {names!r:.80}"
         )
-    # transformers refuses a single label among one class, and would train one logit as a number.
-    is_yes_or_no = outputs == 1 and meaning.task == "classify"
-    return {
+    settings: dict[str, Any] = {
         "id2label": {i: str(name) for i, name in enumerate(names)},
         "label2id": {str(name): i for i, name in enumerate(names)},
-        "problem_type": TASKS["multilabel" if is_yes_or_no else meaning.task or "classify"],
     }
+    is_usual = meaning.task == "classify" and outputs > 1 and not config.get("problem_type")
+    if (model._meaning.task or "task" in stated_facts(model.metadata)) and not is_usual:
+        # transformers refuses a single label among one class.
+        is_yes_or_no = (meaning.task, outputs) == ("classify", 1)
+        settings["problem_type"] = TASKS["multilabel" if is_yes_or_no else str(meaning.task)]
+    return settings
+
+
+def _write_pixel_facts(files: dict[str, bytes], meaning: Meaning, shape: Any) -> set[str]:
+    """Makes the image processor agree with the model, and gives the facts that it then holds."""
+    is_of_images = isinstance(shape, tuple) and len(shape) == 3
+    framing = meaning.framing_for(shape) if is_of_images else None
+    own = usable_processor_facts(files)
+    is_refused = PREPROCESSOR in files and not own and meaning.framing is None
+    if framing is None or meaning.normalize is None or is_refused:
+        return set()
+    framing = framing.at((shape[0] or framing.size[0], shape[1] or framing.size[1]))
+    if own != {"normalize": meaning.normalize, "framing": framing}:
+        files.pop(PROCESSOR, None)
+        files[PREPROCESSOR] = processor_file(framing, meaning.normalize, shape[2])
+    # transformers covers a size only to the nearest pixel, so our record keeps the exact way.
+    return {"normalize"} if framing.scale_to == COVER else {"normalize", "size", "framing"}
 
 
 def folder_files(model: Meaningful, outputs: int) -> dict[str, bytes]:
-    """All of a pretrained folder but the weights. ``outputs`` is the size of the last axis."""
-    origin = model._origin
+    """All of a pretrained folder but the weights. ``outputs`` is the size of the last axis.
+
+    A fact that transformers' files can hold lies only there, so that editing them has its effect.
+    """
+    origin, meaning = model._origin, meaning_of(model)
     assert origin is not None
     files, config = dict(origin.files), origin.config
     if origin.task == "classify":
-        config |= _head_settings(model, outputs)
+        config |= _head_settings(model, config, outputs)
     files[CONFIG] = json_bytes(config)
     if (stop_ids := model._meaning.stop_ids) and origin.task == "generate":
         generation = json_object(files.get(GENERATION_CONFIG, b"{}"))
         files[GENERATION_CONFIG] = json_bytes(generation | {"eos_token_id": list(stop_ids)})
-    facts = {n: v for n, v in model._meaning.facts().items() if n not in IN_TRANSFORMERS_FILES}
-    metadata = _savable_metadata(model, SETTINGS_FILE)
-    for name in meaning_of(model).facts().keys() & set(STATED) & set(IN_TRANSFORMERS_FILES):
-        metadata.pop(name, None)
+    held = {"task", "longest", "stop_ids"} | _write_pixel_facts(files, meaning, model.input_shape)
+    if (outputs, len(meaning.classes or ())) != (1, 2):
+        held.add("classes")
+    facts = {name: value for name, value in model._meaning.facts().items() if name not in held}
+    left_out = held & stated_facts(model.metadata).keys()
+    metadata = _savable_metadata(model)
+    metadata = {key: value for key, value in metadata.items() if key not in left_out}
     return files | {SETTINGS_FILE: json_bytes(metadata | {MEANING_KEY: facts})}
 
 
@@ -136,4 +165,11 @@ def restore_from_folder(model: Meaningful, settings: Mapping[str, Any]) -> None:
         facts = settings[MEANING_KEY]
     else:
         metadata, facts = meaning_migration.of_folder(metadata)
-    _restore(model, metadata | model.metadata, facts)
+    given = model.metadata
+    _restore(model, metadata | given, facts)
+    if MEANING_KEY not in settings:
+        meaning_migration.complete(model)
+    # Of a single logit's two classes, the config names only the second.
+    saved = stated_facts(metadata).get("classes", [])
+    if len(saved) == 2 and saved[1:] == given.get("classes"):
+        model.metadata["classes"] = saved

@@ -1,14 +1,20 @@
 """The meaning of models that were saved before format version 3, which recorded none.
 
-Each function gives the metadata and the facts. Those releases took every model for a classifier,
+Each ``of_`` function gives the metadata and the facts.
+ Those releases took every model for a classifier,
 so it stays one unless its file tells better.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
+from .._base.framing import Framing
+from .image_processor import usable_processor_facts
+from .meaning import Meaningful, meaning_of
+
 Migrated = tuple[dict[str, Any], dict[str, Any]]
 
+USUAL_LENGTH = 512
 TASKS_OF_LOSSES = {
     "BinaryCrossEntropy": "multilabel",
     **dict.fromkeys(("MeanSquaredError", "MeanAbsoluteError", "Huber"), "regress"),
@@ -41,3 +47,18 @@ def of_onnx_file(metadata: Mapping[str, Any]) -> Migrated:
 
 def of_folder(settings: Mapping[str, Any]) -> Migrated:
     return _without_marks(settings), {}
+
+
+def complete(model: Meaningful) -> None:
+    """Adds what those releases did to every input, as it is what ``train`` taught its models."""
+    files = model.metadata.get("files")
+    if isinstance(files, dict) and model._origin is None:
+        model._meaning = model._meaning.with_facts(usable_processor_facts(files))
+    if "batch_size" not in model.metadata:  # which only train wrote
+        return
+    meaning, shape, facts = meaning_of(model), model.input_shape, dict[str, Any]()
+    if meaning.longest and meaning.task != "generate":
+        facts["max_length"] = meaning.max_length or min(meaning.longest, USUAL_LENGTH)
+    if isinstance(shape, tuple) and len(shape) == 3 and (framing := meaning.framing_for(shape)):
+        facts["framing"] = Framing(framing.size)  # whatever the checkpoint's processor said
+    model._meaning = model._meaning.with_facts(facts)

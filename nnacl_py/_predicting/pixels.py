@@ -1,56 +1,69 @@
-"""How pixels become a model's input."""
+"""How photos, arrays of pixels and rows of features become a model's input."""
 
-import json
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import checks
-from .._base.arrays import Array, float_array
+from .._base.arrays import Array
 from .._base.checks import Pair
+from .._base.framing import COVER, Framing
+from .._base.normalization import statistics
+from .._model.image_processor import processor_facts
+from .._model.meaning import meaning_of
+from .._model.meaning_files import files_of
 from .._model.model import Model
-from .._text.files import parse_json
-from ..data import IMAGENET_MEAN, IMAGENET_STD, Normalized
+from ..data import Normalized
+from ..data._photos import Photos
 from ..data._view import View
-from .carried import files_of
 
-PREPROCESSOR = "preprocessor_config.json"
-USUAL_SIZE = 224
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow
 
 
-def _preprocessor(model: Model) -> dict[str, Any]:
-    settings = parse_json(files_of(model).get(PREPROCESSOR, "{}"), PREPROCESSOR)
-    if not isinstance(settings, dict):
-        raise ValueError(f"{PREPROCESSOR} must hold a JSON object")
-    return settings
+def takes_images(model: Model) -> bool:
+    return isinstance(model.input_shape, tuple) and len(model.input_shape) == 3
 
 
-def normalization_of(model: Model) -> Any:
-    """``"unit"``, ``"imagenet"``, a dict of ``"mean"`` and ``"std"``, or None if it is unknown."""
-    if "normalize" in model.metadata or not (settings := _preprocessor(model)):
-        return model.metadata.get("normalize")
-    if not settings.get("do_normalize", True):
-        return "unit"
-    return {"mean": settings.get("image_mean", 0.5), "std": settings.get("image_std", 0.5)}
+def fixed_size(model: Model) -> Pair | None:
+    """Of its images, if its graph allows only one."""
+    is_fixed = takes_images(model) and None not in model.input_shape[:2]
+    return model.input_shape[:2] if is_fixed else None
 
 
-def size_of(model: Model) -> Pair | None:
-    """Of the images that it takes, if it takes images."""
-    if not isinstance(shape := model.input_shape, tuple) or len(shape) != 3:
+def framing_of(model: Model, size: Pair | None = None) -> Framing | None:
+    """How it sees photos, if it takes images and their size is known. ``size`` is the user's."""
+    if size and fixed_size(model) not in (None, size):
+        height, width = model.input_shape[:2]
+        raise ValueError(f"--size must be left out: the model takes only {height}×{width} pixels")
+    if not takes_images(model):
         return None
-    if None not in shape[:2]:
-        return shape[:2]
-    settings = _preprocessor(model)
-    cropped = settings.get("do_center_crop") and settings.get("crop_size")
-    size = model.metadata.get("size") or cropped or settings.get("size") or USUAL_SIZE
-    if isinstance(size, dict):
-        size = size.get("shortest_edge") or (size.get("height"), size.get("width"))
-    try:
-        height, width = checks.pair("the size of its images", size)
-    except TypeError as error:
-        raise ValueError(error) from None
-    return shape[0] or height, shape[1] or width
+    if (meaning := meaning_of(model)).framing is None:
+        processor_facts(files_of(model))  # raises, if there is a processor that was refused
+    return meaning.with_facts({"size": size or meaning.size}).framing_for(model.input_shape)
+
+
+class _Framed(View):
+    """Arrays of images as an image processor would frame them, which it does in eight bits."""
+
+    def __init__(self, x: Any, framing: Framing, white: float) -> None:
+        super().__init__(x)
+        self._framing, self._step = framing, np.float32(white / 255)
+
+    def __getitem__(self, index: Any) -> Array:
+        from ..data._images import framed_array  # needs Pillow
+
+        levels = (self._x[index] / self._step).round().clip(0, 255).astype(np.uint8)
+        return np.stack([framed_array(image, self._framing) for image in levels]) * self._step
+
+
+def framed(x: Any, framing: Framing | None, scaling: "Scaling") -> Any:
+    """Photos are framed as they are read. Other images need it only for an image processor."""
+    if framing is None or framing.scale_to == COVER or isinstance(x, Photos) or len(x.shape) != 4:
+        return x
+    return x if scaling.normalization == "none" else _Framed(x, framing, scaling.white)
+
+
+class _Scaled(Normalized):
+    _preparation = None  # the commands record it themselves, and know more
 
 
 class _Grey(View):
@@ -60,52 +73,27 @@ class _Grey(View):
 
 
 class Scaling(NamedTuple):
-    normalization: Any
+    normalization: Any = "unit"
     white: float = 255  # the value of a white pixel
 
-    def statistics(self, channels: int = 1) -> tuple[Array, Array]:
+    def statistics(self) -> tuple[Array, Array]:
         """The mean and the standard deviation, on the scale of ``white``."""
-        if self.normalization == "unit":
-            return np.zeros(channels), np.full(channels, self.white)
-        if self.normalization == "imagenet":
-            mean, std = np.array([IMAGENET_MEAN, IMAGENET_STD]) * self.white / 255
-            return mean, std
-        try:
-            mean, std = (float_array(key, self.normalization[key]) for key in ("mean", "std"))
-        except (TypeError, LookupError):
-            raise ValueError(
-                "normalize must be 'unit', 'imagenet' or a dict of 'mean' and 'std' for pixels "
-                f"from 0 to 1, not {self.normalization!r:.60}"
-            ) from None
-        return np.ones(channels) * mean * self.white, np.ones(channels) * std * self.white
+        return statistics(self.normalization, self.white)
 
     def applied(self, x: Any, size: Pair | None, channels: int | None) -> Normalized:
         """``channels`` are the model's, where it is made already."""
         if channels == 1 and self.white > 1 and x[np.arange(1)].shape[-1] == 3:
             x = _Grey(x)
-        return Normalized(x, *self.statistics(3 if channels == 3 else 1), size=size)
+        mean, std = (np.ones(3 if channels == 3 else 1) * part for part in self.statistics())
+        return _Scaled(x, mean, std, size=size)
 
     def __str__(self) -> str:
-        divided = f"pixels are divided by {self.white:g}"
-        scaling = "values are used as they are" if self.white == 1 else divided
-        if self.normalization == "unit":
+        divisor = self.white / 255 if self.normalization == "none" else self.white
+        divided = f"pixels are divided by {divisor:g}"
+        scaling = "values are used as they are" if divisor == 1 else divided
+        if self.normalization in ("unit", "none"):
             return scaling
         if self.normalization == "imagenet":
             return f"{scaling}, then normalised by ImageNet's mean and std"
-        mean, std = (self.normalization[key] for key in ("mean", "std"))
+        mean, std = (np.round(self.normalization[key], 4).tolist() for key in ("mean", "std"))
         return f"{scaling}, then normalised by mean {mean} and std {std}"
-
-
-def preprocessor_file(size: Pair, normalization: Any) -> bytes:
-    """Makes transformers prepare a photo as we do: scaled to cover the size, and cropped."""
-    mean, std = Scaling(normalization, 1).statistics(3)
-    settings = {
-        "image_processor_type": "BitImageProcessor",
-        "size": {"shortest_edge": max(size)},
-        "resample": 2,  # bilinear
-        "do_center_crop": True,
-        "crop_size": {"height": size[0], "width": size[1]},
-        "image_mean": mean.round(7).tolist(),
-        "image_std": std.round(7).tolist(),
-    }
-    return json.dumps(settings, indent=2).encode()

@@ -23,10 +23,9 @@ def _task_of(loss: Any, outputs: int) -> str | None:
 
 
 def note_loss(model: Model, loss: Any) -> None:
-    """A loss of the user's own tells nothing, and a task that the user has stated stays."""
-    task = _task_of(loss, width) if (width := _width(model)) else None
-    if task and "task" not in stated_facts(model.metadata):
-        record(model, task=task)
+    """A loss of the user's own leaves the task unknown. One that the user has stated stays."""
+    if (width := _width(model)) and "task" not in stated_facts(model.metadata):
+        record(model, task=_task_of(loss, width))
 
 
 def note_data(model: Model, x: Any, classes: list[str] | None) -> None:
@@ -36,3 +35,7 @@ def note_data(model: Model, x: Any, classes: list[str] | None) -> None:
     if classes and not are_the_users:
         unused = range(len(classes), _width(model) or 0)
         record(model, classes=[*classes, *map(str, unused)])
+    # Only the package's own data sets tell how they prepare their rows.
+    if facts := dict(getattr(x, "_preparation", None) or {}):
+        size = facts.pop("size", None) or ("framing" in facts and facts["framing"].size)
+        record(model, **facts, **({"size": size} if size and None in model.input_shape else {}))

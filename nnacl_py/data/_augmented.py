@@ -63,6 +63,10 @@ class Augmented(View):
     def _is_random(self) -> bool:
         return self._flip or self._crop > 0
 
+    @property
+    def _preparation(self) -> Any:
+        return getattr(self._x, "_preparation", None)
+
     def _draws(self, purpose: tuple[int, int] | None, rows: Array) -> Array:
         if purpose is None:
             return self._rng.random((rows.size, 3))

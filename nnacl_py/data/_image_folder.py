@@ -10,6 +10,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
+from .._base.framing import Framing
 from .._files.container import PathLike, checked_path
 from ._photos import CACHE_BYTES, Photos
 
@@ -89,7 +90,7 @@ class ImageFolder(Photos):
     def __init__(
         self,
         folder: PathLike,
-        size: int | Sequence[int],
+        size: int | Sequence[int] | Framing,
         *,
         classes: Sequence[str] | None = None,
         cache_bytes: int = CACHE_BYTES,

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from .._base.arrays import Array
 from .._base.checks import Pair
+from .._base.framing import COVER, Framing
 
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -25,6 +26,7 @@ WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
 OVERSHOOT = 0.25
 # Fractions above 1 that stay below this are no picture in 0..255: it would be black.
 DIMMEST_PEAK = 16
+MOST_SCALED_PIXELS = 1 << 26
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error)
 
 
@@ -91,20 +93,47 @@ def _blaming(source: object) -> Iterator[None]:
         raise ValueError(f"cannot read the image {source}: {cause}") from error
 
 
-def _fitted(stored: Image.Image, size: Pair) -> Array:
+def _scaled_size(image: Image.Image, scale_to: Pair | int | str) -> Pair:
+    """The height and the width, rounded as transformers rounds them."""
+    if isinstance(scale_to, str):
+        return image.height, image.width
+    if isinstance(scale_to, tuple):
+        return scale_to
+    longer = int(scale_to * max(image.size) / min(image.size))
+    if longer * scale_to > MOST_SCALED_PIXELS:
+        raise ValueError(f"at {image.width}×{image.height} it is too narrow to scale")
+    return (longer, scale_to) if image.width <= image.height else (scale_to, longer)
+
+
+def _framed(image: Image.Image, framing: Framing) -> Array:
+    (height, width), resample = framing.size, Image.Resampling(framing.resample)
+    if framing.scale_to == COVER:
+        return np.asarray(ImageOps.fit(image, (width, height), resample))
+    image = image.resize(_scaled_size(image, framing.scale_to)[::-1], resample)
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return np.asarray(image.crop((left, top, left + width, top + height)))  # black beyond its edge
+
+
+def framed_array(pixels: Array, framing: Framing) -> Array:
+    """Of uint8 with the channels last."""
+    planes = [Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(pixels, -1, 0)]
+    return np.stack([_framed(plane, framing) for plane in planes], -1)
+
+
+def _upright(stored: Image.Image) -> Image.Image:
     stored.load()  # turns a TIFF and drops its tag, so the tag is read afterwards
     image, turn = _rgb(stored), _turn(stored)
-    if turn is not None:
-        image = image.transpose(turn)
-    return np.asarray(ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR))
+    return image if turn is None else image.transpose(turn)
 
 
-def read_image(source: str | os.PathLike[str] | Image.Image, size: Pair) -> Array:
+def read_image(source: str | os.PathLike[str] | Image.Image, framing: Framing) -> Array:
     """From a file, or from a caller's image, which stays as it is."""
     if isinstance(source, Image.Image):
         with _blaming(source):
-            return _fitted(source, size)
+            return _framed(_upright(source), framing)
     with open(source, "rb") as file, _blaming(source):
         stored = Image.open(file)
-        stored.draft(None, (2 * max(size),) * 2)  # JPEG decodes much faster at a lower scale
-        return _fitted(stored, size)
+        # JPEG decodes much faster at a lower scale, but not to an image processor's pixels.
+        if framing.scale_to == COVER:
+            stored.draft(None, (2 * max(framing.size),) * 2)
+        return _framed(_upright(stored), framing)

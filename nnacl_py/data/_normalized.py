@@ -7,15 +7,14 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array, float_array, real_array
+from .._base.normalization import normalization_of
+from ._augmented import Augmented
 from ._view import View
-
-# What torchvision's and timm's ImageNet weights expect, for pixels from 0 to 255.
-IMAGENET_MEAN = (123.675, 116.28, 103.53)
-IMAGENET_STD = (58.395, 57.12, 57.375)
 
 # Pixels that were never scaled reach the first, and scaled ones stay within the second.
 UNSCALED_PEAK = 16
 SCALED_PEAK = 2
+ROWS_SAMPLED = 32
 
 
 def _resampled(images: Array, axis: int, size: int) -> Array:
@@ -71,6 +70,24 @@ class Normalized(View):
         if not (np.isfinite(self._mean).all() and (self._std > 0).all()):
             raise ValueError("mean must be finite, and std above 0")
         self._scale_checked = False
+
+    @property
+    def _preparation(self) -> dict[str, Any] | None:
+        """What a model that is fitted to this records, if the scale of ``x`` is plain."""
+        size = {"size": self._size} if self._size else {}
+        if (inner := getattr(self._x, "_preparation", None)) and inner["normalize"] == "none":
+            return inner | size | {"normalize": normalization_of(self._mean, self._std, 255)}
+        stored = self._x._x if isinstance(self._x, Augmented) else self._x
+        if not isinstance(stored, np.ndarray):
+            return None
+        is_uint8, divisor = stored.dtype == np.uint8, float(self._std.max())
+        only_divides = not self._mean.any() and (self._std == divisor).all()
+        if stored.ndim <= 2 and not is_uint8:
+            return {"normalize": normalization_of(self._mean, self._std, 1), "white": 1}
+        if only_divides and stored[:ROWS_SAMPLED].max() <= divisor:
+            return size | {"normalize": "unit", "white": divisor}
+        normalization = normalization_of(self._mean, self._std, 255)
+        return size | {"normalize": normalization, "white": 255} if is_uint8 else None
 
     def __getitem__(self, index: Any) -> Array:
         stored = real_array("x", self._x[index])

@@ -1,6 +1,6 @@
 """Photos as a data set: decoded in threads, and kept once they are small."""
 
-import functools
+import itertools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,6 +11,7 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.checks import Pair, Shape
 from .._base.extras import needs_extra
+from .._base.framing import Framing
 from .._base.runtime import get_num_threads
 
 CACHE_BYTES = 512 << 20
@@ -22,12 +23,17 @@ class Photos:
     """Lazy uint8 RGB. ``paths`` may also hold PIL images, which are never kept."""
 
     def __init__(
-        self, paths: Sequence[Any], size: int | Sequence[int], *, cache_bytes: int = CACHE_BYTES
+        self,
+        paths: Sequence[Any],
+        size: int | Sequence[int] | Framing,
+        *,
+        cache_bytes: int = CACHE_BYTES,
     ) -> None:
         with needs_extra("images", "Pillow"):
             import PIL.Image  # noqa: F401
         self.paths = list(paths)
-        self.size = checks.pair("size", size)
+        self._framing = size if isinstance(size, Framing) else Framing(checks.pair("size", size))
+        self.size = self._framing.size
         self._cache_bytes = checks.integer("cache_bytes", cache_bytes, 0, checks.MAX_ELEMENTS)
         # Nothing is ever evicted: in shuffled epochs, no other choice would be hit more often.
         self._cache: dict[tuple[str, Pair], Array] = {}
@@ -38,6 +44,14 @@ class Photos:
     @property
     def shape(self) -> Shape:
         return (len(self), *self.size, 3)
+
+    @property
+    def _preparation(self) -> dict[str, Any]:
+        return {
+            "normalize": "none",
+            "white": 255,
+            "framing": self._framing._replace(size=self.size),
+        }
 
     def _origins(self) -> list[Any]:
         return []
@@ -63,12 +77,12 @@ class Photos:
         # A PIL image loads itself on first use, which two threads must not do at once.
         keys: list[Any] = [(p if isinstance(p, str) else id(p), self.size) for p in paths]
         missing = {key: path for key, path in zip(keys, paths) if key not in self._cache}
-        read = functools.partial(read_image, size=self.size)
+        framings = itertools.repeat(self._framing._replace(size=self.size))
         if (threads := min(len(missing), get_num_threads(), MOST_DECODERS)) > 1:
             with ThreadPoolExecutor(threads, "nnacl_py decoder") as decoders:
-                decoded = dict(zip(missing, decoders.map(read, missing.values())))
+                decoded = dict(zip(missing, decoders.map(read_image, missing.values(), framings)))
         else:
-            decoded = {key: read(path) for key, path in missing.items()}
+            decoded = dict(zip(missing, map(read_image, missing.values(), framings)))
         for key, image in decoded.items():
             fits = (len(self._cache) + 1) * (image.nbytes + BYTES_PER_ENTRY) <= self._cache_bytes
             if fits and isinstance(key[0], str):

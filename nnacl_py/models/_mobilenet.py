@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from .._graph.tensor import Input, Tensor
 from .._model.model import Model
 from ..layers import Add, BatchNorm, Conv2D, Dense, DepthwiseConv2D, Dropout, GlobalAvgPool2D
+from ._classifier import classifier
 
 # Expansion, width, blocks, and the first block's stride.
 STAGES = (
@@ -47,6 +48,10 @@ def mobilenet_v2(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> 
             )
             number += 1
     x = GlobalAvgPool2D(name="avgpool")(conv_norm_relu6(x, 1280, 1, 1, f"features.{number}"))
-    return Model(
-        input, Dense(classes, name="classifier.1")(Dropout(0.2, name="classifier.0")(x)), seed=seed
+    return classifier(
+        Model(
+            input,
+            Dense(classes, name="classifier.1")(Dropout(0.2, name="classifier.0")(x)),
+            seed=seed,
+        )
     )

@@ -3,6 +3,7 @@ from collections.abc import Callable, Sequence
 from .._graph.tensor import Input, Tensor
 from .._model.model import Model
 from ..layers import Activation, Add, BatchNorm, Conv2D, Dense, GlobalAvgPool2D, MaxPool2D
+from ._classifier import classifier
 
 Branch = Callable[[Tensor, int, int, str], Tensor]
 
@@ -48,18 +49,20 @@ def imagenet_stem(x: Tensor) -> Tensor:
 def resnet20(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
     """The ResNet for small images: widths 16, 32 and 64, with projection shortcuts."""
     x = Input(input_shape)
-    return Model(
-        x, stages(conv_norm(x, 16, 3, 1, "conv1 bn1"), basic, (3, 3, 3), classes), seed=seed
+    return classifier(
+        Model(x, stages(conv_norm(x, 16, 3, 1, "conv1 bn1"), basic, (3, 3, 3), classes), seed=seed)
     )
 
 
 def resnet18(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
     """ResNet-18. Its features are the tensor ``"avgpool"``."""
     x = Input(input_shape)
-    return Model(x, stages(imagenet_stem(x), basic, (2, 2, 2, 2), classes), seed=seed)
+    return classifier(Model(x, stages(imagenet_stem(x), basic, (2, 2, 2, 2), classes), seed=seed))
 
 
 def resnet50(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
     """ResNet-50, with the stride on the 3x3 convolution. Its features are ``"avgpool"``."""
     x = Input(input_shape)
-    return Model(x, stages(imagenet_stem(x), bottleneck, (3, 4, 6, 3), classes), seed=seed)
+    return classifier(
+        Model(x, stages(imagenet_stem(x), bottleneck, (3, 4, 6, 3), classes), seed=seed)
+    )

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from .._model.model import Model, Sequential
 from ..layers import Conv2D, Dense, Flatten, MaxPool2D
+from ._classifier import classifier
 
 
 def mlp(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
@@ -12,7 +13,7 @@ def mlp(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
         Dense(128, activation="relu"),
         Dense(classes),
     ]
-    return Sequential(layers, input_shape, seed=seed)
+    return classifier(Sequential(layers, input_shape, seed=seed))
 
 
 def cnn(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
@@ -26,4 +27,4 @@ def cnn(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
         Dense(128, activation="relu"),
         Dense(classes),
     ]
-    return Sequential(layers, input_shape, seed=seed)
+    return classifier(Sequential(layers, input_shape, seed=seed))
