@@ -8,7 +8,7 @@ import safetensors.numpy
 from nnacl_py._graph.graph import Graph
 from nnacl_py._model.naming import named_layers
 from nnacl_py._model.origin import stored_axes
-from nnacl_py._pretrained import loading, settings
+from nnacl_py._pretrained import filling, loading, settings
 from nnacl_py._pretrained.families import FAMILIES
 
 VOCABULARY, LONGEST = 37, 14
@@ -57,7 +57,7 @@ def write_folder(folder, kind, **changes):
     rng, tensors = np.random.default_rng(1), {}
     for output in outputs:
         layers, _ = named_layers(Graph([output]))
-        for name, shapes in loading._weight_shapes(layers).items():
+        for name, shapes in filling.weight_shapes(layers).items():
             for key, shape in shapes.items():
                 axes = stored_axes(None, name, layers[name], key, len(shape))
                 as_ours = family.keras_layout and name.startswith(f"{family.prefix}.")

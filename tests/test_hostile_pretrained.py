@@ -18,7 +18,7 @@ from .test_files import rewritten
 from .test_hostile_files import ODD_VALUES, places, scrambled
 from .test_pretrained import write_shards
 
-pytestmark = pytest.mark.filterwarnings("ignore:the config has no place", "ignore::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 INDEX = "model.safetensors.index.json"
 COMMON_KEYS = ["rope_scaling", "rope_parameters", "layer_types", "num_labels", "initializer_range"]
@@ -115,7 +115,7 @@ def test_what_a_saved_model_says_of_its_origin_and_adapters(tmp_path):
 
     def load():
         loaded = nn.load_model(path)
-        nn.lora.save(loaded, tmp_path / "out")
+        nn.lora.save(loaded, tmp_path / "adapters")
         nn.lora.merge(loaded).save_pretrained(tmp_path / "out")
 
     assert outcomes(30, path, damage, load) == {"loaded", "refused"}
@@ -131,10 +131,12 @@ def test_what_a_saved_model_says_of_its_origin_and_adapters(tmp_path):
         ("vit", {"image_size": 2**24}, "position_embeddings has shape"),
         ("dinov2", {"image_size": 2**24}, "position_embeddings has shape"),
         ("bert", {"id2label": None, "num_labels": 10**9}, "num_labels must be"),
+        ("bert", {"id2label": {1: "a", 2: "b", 3: "c"}}, "must number its classes from 0"),
+        ("dinov2", {"image_size": [8, 32]}, "square grid"),
         ("bert", {"num_attention_heads": 5}, r"num_attention_heads \(5\) must divide hidden_size"),
         ("llama", {"num_key_value_heads": 3}, r"num_key_value_heads \(3\) must divide"),
         ("llama", {"pad_token_id": 37}, "pad_token_id must be at most 36"),
-        ("llama", {"comment": " " * (8 << 20)}, "over 8 MiB"),
+        ("llama", {"comment": " " * (64 << 20)}, "over 64 MiB"),
     ],
 )
 def test_claims_of_a_config(kind, changes, message, tmp_path):
@@ -185,5 +187,6 @@ def test_files_that_are_not_weights(tmp_path):
     refuses("Pickles such as pytorch_model.bin are never read")
     (tmp_path / "config.json").write_text("[" * 100_000)
     refuses("config.json: it is not valid JSON")
-    (tmp_path / "config.json").rename(tmp_path / "adapter_config.json")
-    refuses("holds adapters")
+    (tmp_path / "config.json").unlink()
+    write_json(tmp_path / "adapter_config.json", {"base_model_name_or_path": "some/model"})
+    refuses(r"holds adapters; load their base model \(some/model\)")

@@ -133,7 +133,7 @@ def test_a_pooler_that_the_checkpoint_lacked_goes_with_the_adapters(tmp_path):
     config = json.loads((tmp_path / "adapters/adapter_config.json").read_text())
     assert (config["target_modules"], config["base_model_name_or_path"]) == (
         ["query"],
-        str(tmp_path),
+        f"./{tmp_path.name}",
     )
     with pytest.raises(ValueError, match=r"classifier\.weight has shape \(2, 16\).* \(5, 16\)"):
         nn.lora.load(nn.from_pretrained(tmp_path, "classify", classes=5), tmp_path / "adapters")

@@ -131,6 +131,8 @@ def test_rope_theta_is_read_in_either_place(tmp_path):
         ("llama", "quantization_config", {"bits": 4}),
         ("llama", "sliding_window", 4),
         ("llama", "is_causal", False),
+        ("llama", "per_layer_config", {"0": {"intermediate_size": 8}}),
+        ("bert", "transformers_weights", "tuned.safetensors"),
         ("qwen2", "use_sliding_window", True),
         ("qwen2", "layer_types", ["full_attention", "sliding_attention"]),
         ("dinov2", "use_swiglu_ffn", True),
@@ -144,11 +146,28 @@ def test_a_setting_that_is_not_implemented_is_named(kind, name, value, tmp_path)
 
 def test_tensors_that_the_config_has_no_place_for(bert):
     change_json(bert / "config.json", num_hidden_layers=1)
-    with pytest.warns(UserWarning, match=r"no place for the tensors bert\.encoder\.layer\.1\."):
+    with pytest.raises(ValueError, match=r"no place for the tensors bert\.encoder\.layer\.1\."):
         nn.from_pretrained(bert, "features")
     change_json(bert / "config.json", num_hidden_layers=3)
     with pytest.raises(ValueError, match=r"bert\.encoder\.layer\.2\..* is missing"):
         nn.from_pretrained(bert, "features")
+
+
+@pytest.mark.parametrize(
+    "kind, task, name",
+    [
+        ("llama", "features", "model.layers.0.self_attn.q_proj.bias"),
+        ("llama", "features", "layers.0.self_attn.q_norm.weight"),
+        ("llama", "features", "model.projector.weight"),
+        ("llama", "classify", "score.bias"),
+        ("qwen2", "generate", "lm_head.bias"),
+    ],
+)
+def test_a_tensor_that_would_be_left_out_of_the_answer(kind, task, name, tmp_path):
+    path = write_folder(tmp_path, kind) / "model.safetensors"
+    change_tensors(path, lambda t: t | {name: np.ones(16, np.float32)})
+    with pytest.raises(ValueError, match=f"no place for the tensors {name};"):
+        nn.from_pretrained(tmp_path, task)
 
 
 def test_which_head_a_classifier_gets(bert):
@@ -157,7 +176,7 @@ def test_which_head_a_classifier_gets(bert):
         (None, ["no", "yes", "maybe"], True),
         (3, ["no", "yes", "maybe"], True),
         (("no", "yes", "maybe"), ["no", "yes", "maybe"], True),
-        (["yes", "no", "maybe"], ["yes", "no", "maybe"], False),
+        (["yes", "no", "other"], ["yes", "no", "other"], False),
         (2, ["LABEL_0", "LABEL_1"], False),
     ]:
         model = nn.from_pretrained(bert, "classify", classes=classes)
@@ -288,7 +307,7 @@ def saved_and_loaded(trainer, path):
 
 
 def files_of(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 @pytest.mark.parametrize("with_adapters", [False, True])
@@ -318,7 +337,7 @@ def test_a_copy_goes_on_alike_and_needs_no_folder(kind, duplicate, with_adapters
         one.fit(x, y, batch_size=3, progress=False)
         one.model.save_pretrained(out := tmp_path / str(len(written)))
         if with_adapters:
-            nn.lora.save(one.model, out)
+            nn.lora.save(one.model, out / "adapter")
             assert_close(nn.lora.merge(one.model).predict(x), one.model.predict(x))
         written.append(files_of(out))
     assert written[0] == written[1]

@@ -3,7 +3,11 @@
 import functools
 import tempfile
 from argparse import Namespace
+from collections.abc import Sequence
 
+import numpy as np
+
+from .. import functional as F
 from .. import lora
 from .._base import checks
 from .._files.json_files import json_bytes
@@ -13,9 +17,10 @@ from .._model.model import Model
 from .._model.origin import CONFIG
 from .._predicting.opening import is_pretrained
 from .._pretrained.families import family_of
-from .._pretrained.folders import local_folder, weight_files
+from .._pretrained.folders import local_folder, source_name, weight_files
+from .._pretrained.heads import check_savable, chosen_classes, copy_rows
 from .._pretrained.loading import from_pretrained, survey
-from .._pretrained.settings import dropout_rates
+from .._pretrained.settings import dropout_rates, numbered_classes
 from ..layers import Dense, Softmax, TrainableFunction
 from ..layers._base import LayerCall
 from .job import REMEMBERED, say
@@ -64,10 +69,29 @@ def _pretrained(model: Model, args: Namespace, classes: list[str] | int | None) 
             model.save_pretrained(folder)  # which merges any adapters
             fresh = _loaded(folder, args, classes)
         assert fresh._origin is not None
-        fresh._origin = fresh._origin._replace(source=args.model)
+        fresh._origin = fresh._origin._replace(source=source_name(args.model))
     fresh._counter[0] = args.seed
     _forget_run(fresh)
     return fresh
+
+
+def _with_head_for(model: Model, own: Sequence[str], classes: list[str] | int, seed: int) -> Model:
+    """Give the rows of the head, whose classes are ``own``, to the classes with their names."""
+    count, (head, features) = model.output_shape[-1], _last_layer(model)
+    choice = chosen_classes(classes, list(own) if len(own) == count else numbered_classes(count))
+    order = list(choice.rows.values())
+    if choice.keeps_head and order == sorted(order):
+        return model
+    drawn = len(choice.names) - len(order)
+    if not isinstance(head, Dense):
+        return model if drawn else Model(model.input, F.take(model.output, order, -1), seed=seed)
+    new = Dense(len(choice.names), name=head.name)
+    model = Model(model.input, new(features), seed=seed)
+    for key, array in new.params.items() if order else ():
+        copy_rows(choice.rows, head.params.get(key, np.zeros(count)), array)
+    if drawn:
+        say(f"{head.name} gets {drawn} new outputs")
+    return model
 
 
 def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> Model:
@@ -83,15 +107,10 @@ def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> M
     last, features = _last_layer(model)
     if isinstance(last, Softmax):
         model = Model(model.input, features, seed=args.seed)
-    head, features = _last_layer(model)
-    count = len(classes) if isinstance(classes, list) else classes
-    is_renamed = isinstance(classes, list) and meaning_of(opened).classes not in (
-        None,
-        tuple(classes),
-    )
-    if count and (model.output_shape != (count,) or is_renamed) and isinstance(head, Dense):
-        say(f"{head.name} gets {count} new outputs")
-        model = Model(model.input, Dense(count, name=head.name)(features), seed=args.seed)
+    if isinstance(classes, list):
+        check_savable(classes)
+    if classes:
+        model = _with_head_for(model, meaning_of(opened).classes or (), classes, args.seed)
     inherit(model, opened)
     _forget_run(model)
     return model

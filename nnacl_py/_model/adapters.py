@@ -58,7 +58,9 @@ class Adapters(NamedTuple):
         return {name + end for name in self.layers for end in (DOWN, UP, DROPOUT, ACTIVATION)}
 
     def merged_weight(self, name: str, network: Network) -> Array:
-        weight, down, up = (network.layers[name + end].params["weight"] for end in ("", DOWN, UP))
+        return self.merged(*[network.layers[name + end].params["weight"] for end in ("", DOWN, UP)])
+
+    def merged(self, weight: Array, down: Array, up: Array) -> Array:
         # In double precision, so that the result does not depend on how NumPy orders the sums.
         merged = (down * np.float64(self.scale)).astype(np.float64) @ up
         merged += weight

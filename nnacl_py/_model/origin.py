@@ -1,7 +1,10 @@
 """What a pretrained model keeps of its folder, so that it can write one again without it."""
 
 import contextlib
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,20 +16,52 @@ from .._files.json_files import json_object
 from ..layers import Dense, TrainableFunction
 from ..layers._convolution import WindowedLayer
 from .network import Network
+from .private_paths import ABSOLUTE, last_part, without_paths
 
 TASKS = ("features", "classify", "generate")
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-COMPANIONS = (
+INDEX = f"{WEIGHTS}.index.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_MEANING = "adapter_meaning.json"  # for which PEFT's files have no place
+ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_MEANING)
+TOKENIZER_FILES = (
     *("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt"),
-    *("tokenizer.model", "sentencepiece.bpe.model"),
+    *("tokenizer.model", "sentencepiece.bpe.model", "chat_template.jinja"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("chat_template.jinja", "generation_config.json", "preprocessor_config.json"),
 )
+COMPANIONS = (*TOKENIZER_FILES, "generation_config.json", "preprocessor_config.json")
+# sentence-transformers' files. MODULES lists the folders that have more of them.
+MODULES, SENTENCE_SETTINGS = "modules.json", "config_sentence_transformers.json"
+SENTENCE_FILES = (
+    *(MODULES, SENTENCE_SETTINGS),
+    *(f"sentence_{kind}_config.json" for kind in ("bert", "roberta", "distilbert", "xlm-roberta")),
+)
+PLAIN_NAME = r"\w[\w.-]{0,95}"
+MODULE_FILE = re.compile(rf"{PLAIN_NAME}/{PLAIN_NAME}\.(json|safetensors|bin)", re.ASCII)
 FILES, SPARE = "origin/files/", "origin/spare/"
 
 
+def module_folders(modules: bytes) -> list[str]:
+    """The folders that the content of ``MODULES`` lists, after the body's."""
+    body, *others = [module["path"] for module in json.loads(modules)]
+    if body or len(others) > 32 or not all(re.fullmatch(PLAIN_NAME, n, re.ASCII) for n in others):
+        raise ValueError(
+            "its first module must lie beside it, and up to 32 others in folders there"
+        )
+    return others
+
+
+def module_files(folder: Path, modules: Iterable[str]) -> list[str]:
+    names = (f"{module}/{path.name}" for module in modules for path in (folder / module).glob("*"))
+    return sorted(filter(MODULE_FILE.fullmatch, names))
+
+
+def _is_known_file(name: str) -> bool:
+    return name in (CONFIG, *COMPANIONS, *SENTENCE_FILES) or bool(MODULE_FILE.fullmatch(name))
+
+
 class Origin(NamedTuple):
-    source: str  # a name on the hub, or a folder
+    source: str  # a name on the hub, or the last part of a path
     task: str
     body: str  # the name of the layer that holds all but the head
     head: tuple[str, ...]  # its dense layers, with any others that the checkpoint lacked
@@ -60,17 +95,19 @@ class Origin(NamedTuple):
 
     @classmethod
     def restored(cls, entry: Mapping[str, Any], file: SavedFile, network: Network) -> "Origin":
-        known = entry["task"] in TASKS and set(entry["files"]) <= {CONFIG, *COMPANIONS}
+        known = entry["task"] in TASKS and all(map(_is_known_file, entry["files"]))
         if not known or not {entry["body"], *entry["head"]} <= set(network.layers):
             raise ValueError("its origin has an unknown task, file or layer")
+        source = str(entry["source"])  # before format 3, with its whole path
+        files = {name: file.read(FILES + name, dtype="U8").tobytes() for name in entry["files"]}
         origin = cls(
-            str(entry["source"]),
+            last_part(source) if ABSOLUTE.match(source) else source,
             entry["task"],
             entry["body"],
             tuple(entry["head"]),
             checks.flag("keras_layout", entry["keras_layout"]),
             None if entry["longest"] is None else checks.integer("longest", entry["longest"]),
-            {name: file.read(FILES + name, dtype="U8").tobytes() for name in entry["files"]},
+            without_paths(files),
             {name: file.read(SPARE + name) for name in entry["spare"]},
         )
         json_object(origin.files[CONFIG])

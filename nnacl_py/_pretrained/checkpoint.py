@@ -17,6 +17,8 @@ from ..layers._storage import storage_of, stored_arrays
 
 # Buffers that older releases of transformers saved among a body's weights.
 BUFFERS = re.compile(r"\.(position_ids|token_type_ids|inv_freq|attn\.bias|masked_bias)$")
+# transformers expects them in a body, although its last hidden states do not depend on them.
+SPARE = ("pooler.dense.weight", "pooler.dense.bias", "embeddings.mask_token")
 
 
 class Checkpoint:
@@ -33,8 +35,17 @@ class Checkpoint:
     def __contains__(self, name: str) -> bool:
         return self._plain_name(name) in self._stored
 
+    def names(self) -> list[str]:
+        """The plain ones."""
+        return list(self._stored)
+
+    def stored_name(self, name: str) -> str:
+        if name not in self:
+            raise ValueError(f"the tensor {name} is missing")
+        return self._stored[self._plain_name(name)]
+
     def shape(self, name: str) -> Shape:
-        return self._shards.shapes[self._stored[self._plain_name(name)]]
+        return self._shards.shapes[self.stored_name(name)]
 
     def rename(self, old: str, new: str) -> None:
         self._stored[self._plain_name(new)] = self._stored.pop(self._plain_name(old))
@@ -42,9 +53,10 @@ class Checkpoint:
 
     def check(self, name: str, shape: Shape, axes: tuple[int, ...]) -> None:
         """``axes`` transpose a weight of this shape to the checkpoint's layout."""
-        if name not in self:
-            raise ValueError(f"the tensor {name} is missing")
-        self._shards.check(self._stored[self._plain_name(name)], tuple(shape[i] for i in axes))
+        self._shards.check(self.stored_name(name), tuple(shape[i] for i in axes))
+
+    def check_any_shape(self, name: str) -> None:
+        self._shards.check(self.stored_name(name), self.shape(name))
 
     def parameter(self, name: str, shape: Shape, axes: tuple[int, ...]) -> Parameter:
         self.check(name, shape, axes)
@@ -62,7 +74,7 @@ class Checkpoint:
         scales = np.zeros(scales_shape(shape, channel_axis)) if storage == "int8" else None
         whole = CompactParameter(np.broadcast_to(np.zeros((), STORAGES[storage]), shape), scales)
         targets, row = [array.transpose(axes) for array in stored_arrays({"": whole}).values()], 0
-        for block in self._shards.blocks(self._stored[self._plain_name(name)]):
+        for block in self._shards.blocks(self.stored_name(name)):
             part = CompactParameter.of(block.astype(np.float32, copy=False), storage, 0)
             for target, array in zip(targets, stored_arrays({"": part}).values()):
                 target[row : row + len(block)] = array
@@ -71,26 +83,33 @@ class Checkpoint:
         return whole
 
     def array(self, name: str) -> Array:
-        self.check(name, shape := self.shape(name), tuple(range(len(shape))))
-        self._read_into(name, array := np.empty(shape, np.float32))
+        self.check_any_shape(name)
+        self._read_into(name, array := np.empty(self.shape(name), np.float32))
         return array
 
     def _read_into(self, name: str, target: Array) -> None:
-        self._shards.read_into(self._stored[self._plain_name(name)], target)
+        self._shards.read_into(self.stored_name(name), target)
         self.unread.discard(self._plain_name(name))
 
     def are_equal(self, a: str, b: str) -> bool:
-        return self._shards.are_equal(*[self._stored[self._plain_name(name)] for name in (a, b)])
+        return self._shards.are_equal(self.stored_name(a), self.stored_name(b))
 
-    def warn_of_unread(self, body: Collection[str]) -> None:
-        """Of those that lie among the weights of the body, unlike another task's head."""
-        parts = {self._plain_name(name).partition(".")[0] for name in body}
+    def check_all_read(self, prefix: str, layers: Collection[str]) -> None:
+        """Refuse what is left under the body's prefix or in these layers.
+
+        The checkpoint was made with those tensors, so without them it would answer otherwise.
+        """
+        starts = tuple(f"{self._plain_name(name)}." for name in layers)
         if unread := sorted(
             self._stored[name]
             for name in self.unread
-            if name.partition(".")[0] in parts and not BUFFERS.search(name)
+            if name.startswith(starts) or self._stored[name].startswith(f"{prefix}.")
+            if not (BUFFERS.search(name) or name in SPARE)
         ):
-            checks.warn(f"the config has no place for the tensors {checks.listing(unread, 3)}")
+            raise ValueError(
+                f"the config has no place for the tensors {checks.listing(unread, 3)}; "
+                "give the config that belongs to these weights, or delete those tensors"
+            )
 
 
 def give(layer: TrainableFunction, parameters: dict[str, Parameter]) -> None:

@@ -1,6 +1,6 @@
 """DINOv2: ViT for pictures of any size, with a trained scale on each branch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +17,11 @@ class Config(vit.Config):
     patch_size: tuple[int, int] = (14, 14)
     drop_path_rate: float = 0.0
     use_swiglu_ffn: Literal[False] = False
+
+    def __post_init__(self) -> None:
+        # transformers resizes the positions as a square, whatever the grid's shape.
+        if len({size // patch for size, patch in zip(self.image_size, self.patch_size)}) > 1:
+            raise ValueError("image_size and patch_size must give a square grid of patches")
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
@@ -63,7 +68,7 @@ class Block(Layer):
         super().__init__()
         width, eps = config.hidden_size, config.layer_norm_eps
         self.norm1, self.norm2 = LayerNorm(eps=eps), LayerNorm(eps=eps)
-        self.attention = vit.Attention(config)
+        self.attention = vit.Attention(replace(config, hidden_dropout_prob=0))  # as transformers
         self.mlp = {
             "fc1": Dense(int(width * config.mlp_ratio), activation=config.hidden_act),
             "fc2": Dense(width),

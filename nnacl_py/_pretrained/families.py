@@ -23,6 +23,7 @@ VIT_NAMES = ATTENTION_NAMES | {
     ".mlp.fc1.": ".intermediate.dense.",
     ".mlp.fc2.": ".output.dense.",
 }
+TIED_HEAD = "lm_head"
 OLD_NORM_NAMES = {".gamma.": ".weight.", ".beta.": ".bias."}
 
 
@@ -37,6 +38,7 @@ class Family(NamedTuple):
     takes_images: bool = False
     keras_layout: bool = False
     newer_names: Mapping[str, str] = {}
+    token_table: str = ""  # the embedding to which a language model's head may be tied
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -66,11 +68,19 @@ class Family(NamedTuple):
 _ROBERTA = Family(
     "Roberta", "roberta", roberta.Config, roberta.Roberta, roberta.classify, token_types="used"
 )
-_LLAMA = Family("Llama", "model", llama.Config, llama.Llama, llama.classify, llama.generate)
+_LLAMA = Family(
+    "Llama",
+    "model",
+    llama.Config,
+    llama.Llama,
+    llama.classify,
+    llama.generate,
+    token_table="model.embed_tokens",
+)
 FAMILIES = {
     "bert": Family("Bert", "bert", bert.Config, bert.Bert, bert.classify, token_types="used"),
     "roberta": _ROBERTA,
-    "xlm-roberta": _ROBERTA._replace(stem="XLMRoberta"),
+    "xlm-roberta": _ROBERTA._replace(stem="XLMRoberta", config=roberta.XLMConfig),
     "distilbert": Family(
         "DistilBert", "distilbert", distilbert.Config, distilbert.DistilBert, distilbert.classify
     ),
@@ -83,6 +93,7 @@ FAMILIES = {
         gpt2.generate,
         token_types="refused",
         keras_layout=True,
+        token_table="transformer.wte",
     ),
     "llama": _LLAMA,
     "qwen2": _LLAMA._replace(stem="Qwen2", config=llama.Qwen2Config),

@@ -27,7 +27,6 @@ class Config:
     tie_word_embeddings: bool = False
     pad_token_id: int | None = None
     partial_rotary_factor: Literal[1] = 1
-    rope_interleaved: Literal[False] = False
 
     @property
     def longest(self) -> int:
@@ -44,7 +43,6 @@ class Qwen2Config(Config):
     num_key_value_heads: int | None = 32
     max_position_embeddings: int = 32768
     use_sliding_window: Literal[False] = False
-    use_mrope: Literal[False] = False
 
     def has_bias(self, projection: str) -> bool:
         return projection in ("q", "k", "v")

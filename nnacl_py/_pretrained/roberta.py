@@ -18,6 +18,11 @@ class Config(bert.Config):
         return self.max_position_embeddings - self.pad_token_id - 1
 
 
+@dataclass
+class XLMConfig(Config):
+    vocab_size: int = 30522
+
+
 class Roberta(bert.Bert):
     def __init__(self, config: Config, name: str = "roberta") -> None:
         super().__init__(config, name)

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from .._base import checks
+from .._model.origin import WEIGHTS
 from .families import Family
 
-MAX_CONFIG_BYTES = 8 << 20
+MAX_CONFIG_BYTES = 64 << 20  # it names each class twice
 MAX_LAYERS = 256
 MAX_SIZE = 1 << 24  # of a width, a vocabulary or a length
 MAX_CLASSES = 100_000
@@ -32,6 +33,7 @@ USUAL_NAMES = {
 MUST_BE_OFF = (
     *("add_cross_attention", "is_encoder_decoder", "pruned_heads"),
     *("quantization_config", "compression_config"),
+    *("per_layer_config", "configuration_files"),  # they stand in for the other settings
 )
 
 
@@ -63,19 +65,15 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
 
 
 def _rotary(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that newer configs keep in a dict."""
-    found = {}
-    for name in ("rope_parameters", "rope_scaling"):
-        if not isinstance(inner := config.get(name) or {}, dict):
-            raise unimplemented(name, inner)
-        for key, value in inner.items():
-            if key in ("rope_theta", "partial_rotary_factor"):
-                found[key] = value
-            elif key not in ("rope_type", "type") or value != "default":
-                kind = inner.get("rope_type", inner.get("type", "default"))
-                scaled = {key: value} if kind == "default" else {"rope_type": kind}
-                raise unimplemented(name, scaled)
-    return found
+    """Newer configs keep these settings in a dict. Under its older name, it hides the other."""
+    name = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
+    if not isinstance(inner := config.get(name) or {}, dict):
+        raise unimplemented(name, inner)
+    if (kind := inner.get("rope_type", inner.get("type", "default"))) != "default":
+        raise unimplemented(name, {"rope_type": kind})
+    if any(isinstance(value, dict) for value in inner.values()):  # one for each type of layer
+        raise unimplemented(name, inner)
+    return {key: inner[key] for key in ("rope_theta", "partial_rotary_factor") if key in inner}
 
 
 def _check_implemented(config: Mapping[str, Any], family: Family) -> None:
@@ -86,6 +84,17 @@ def _check_implemented(config: Mapping[str, Any], family: Family) -> None:
         raise unimplemented("auto_map", config["auto_map"], ": code in a folder is never run")
     if config.get("is_causal") not in (None, family.generate is not None):
         raise unimplemented("is_causal", config["is_causal"])
+    if config.get("transformers_weights") not in (None, WEIGHTS):
+        advice = f": name the file {WEIGHTS}, and delete the setting"
+        raise unimplemented("transformers_weights", config["transformers_weights"], advice)
+    if family.generate:
+        _check_full_attention(config, family)
+
+
+def _check_full_attention(config: Mapping[str, Any], family: Family) -> None:
+    """transformers' cache obeys these in every family that generates."""
+    if config.get("attention_chunk_size"):
+        raise unimplemented("attention_chunk_size", config["attention_chunk_size"])
     if config.get("sliding_window") and not hasattr(family.config, "use_sliding_window"):
         raise unimplemented("sliding_window", config["sliding_window"])
     kinds = config.get("layer_types") or []
@@ -114,7 +123,8 @@ def _check_consistent(settings: Any) -> None:
 
 def settings_of(config: Mapping[str, Any], family: Family) -> Any:
     _check_implemented(config, family)
-    given, values = {**config, **_rotary(config)}, {}
+    rotary = _rotary(config) if hasattr(family.config, "rope_theta") else {}
+    given, values = {**config, **rotary}, {}
     try:
         for field in dataclasses.fields(family.config):
             for name in (field.name, USUAL_NAMES.get(field.name)):
@@ -135,7 +145,7 @@ def initial_spread(config: Mapping[str, Any]) -> float:
     spread = config.get("initializer_range", 0.02)
     if type(spread) not in (int, float) or not 0 <= spread <= 1e6:
         raise ValueError(f"initializer_range must be a small number, not {spread!r:.80}")
-    return spread
+    return spread or 0.02
 
 
 def class_names(config: Mapping[str, Any]) -> list[str]:
@@ -147,7 +157,10 @@ def class_names(config: Mapping[str, Any]) -> list[str]:
         return numbered_classes(count)
     if not isinstance(labels, dict) or len(labels) > MAX_CLASSES:
         raise ValueError(f"id2label must give the names of at most {MAX_CLASSES:,} classes")
-    return [str(labels.get(str(i), name)) for i, name in enumerate(numbered_classes(len(labels)))]
+    names = {int(key): str(name) for key, name in labels.items() if key.strip().isdecimal()}
+    if sorted(names) != list(range(len(labels))):
+        raise ValueError(f"id2label must number its classes from 0, not {list(labels)!s:.80}")
+    return [names[number] for number in range(len(names))]
 
 
 def numbered_classes(count: int) -> list[str]:

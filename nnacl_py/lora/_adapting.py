@@ -13,6 +13,7 @@ from .._model.model import Model
 from .._model.naming import Layers
 from .._pretrained.checkpoint import give
 from .._pretrained.families import family_of
+from .._pretrained.peft_config import has_ending
 from ..layers import Activation, Dense, Dropout
 from ..layers._base import LayerCall
 from ..layers._building import WeightOf
@@ -74,10 +75,6 @@ def peft_name(model: Model) -> Callable[[str], str]:
         return str
     family = family_of(origin.config)
     return lambda name: family.module_name(origin.stored_name(name))
-
-
-def has_ending(name: str, ending: str) -> bool:
-    return f".{name}".endswith(f".{ending}")
 
 
 def _targeted(model: Model, targets: str | Iterable[str] | None) -> list[str]:

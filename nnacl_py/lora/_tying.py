@@ -1,0 +1,48 @@
+"""A pretrained language model whose head is its embedding. PEFT's files may part the two."""
+
+from .._files.json_files import json_bytes
+from .._graph.compact import CompactParameter
+from .._graph.node import Node
+from .._graph.tensor import Parameter, Tensor
+from .._model.model import Model
+from .._model.origin import CONFIG
+from .._pretrained.checkpoint import give
+from .._pretrained.families import TIED_HEAD, family_of
+from ..layers import Dense
+from ._rebuilding import rebuilt, set_trainable, twins_of
+
+
+def tied_table(model: Model) -> str:
+    """The name of the embedding that serves as the head, or an empty one."""
+    origin = model._origin
+    if origin is None or origin.task != "generate" or TIED_HEAD in model._network.layers:
+        return ""
+    return family_of(origin.config).token_table
+
+
+def _transposed(weight: Parameter) -> Parameter:
+    if isinstance(weight, CompactParameter):
+        return CompactParameter(
+            weight.elements.T, None if weight.scales is None else weight.scales.T
+        )
+    return Parameter(weight.array.T)
+
+
+def untied(model: Model) -> Model:
+    """A model over the same weights, but for its head, which is a copy of the embedding."""
+    layers, (output,), origin = model._network.layers, model._network.graph.outputs, model._origin
+    assert origin is not None
+    twins, table = twins_of(layers), layers[tied_table(model)]
+    for name, twin in twins.items():
+        set_trainable(twin, layers[name].trainable)
+    head = Dense(output.shape[-1], use_bias=False, name=TIED_HEAD)
+    give(head, {"weight": _transposed(table._parameters["weight"])})
+    head.trainable = table.trainable
+
+    def with_head(node: Node, name: str | None, operands: dict[str, Tensor], y: Tensor) -> Tensor:
+        return head(next(iter(operands.values()))) if node.result is output else y
+
+    result = rebuilt(model, twins, with_head, seed=0)
+    config = json_bytes(origin.config | {"tie_word_embeddings": False})
+    result._origin = origin._replace(head=(TIED_HEAD,), files={**origin.files, CONFIG: config})
+    return result
