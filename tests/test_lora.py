@@ -180,3 +180,48 @@ def test_a_setting_that_is_not_implemented_is_named(name, value, tmp_path):
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(own_model())
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        (
+            {"target_modules": ["q_proj"]},
+            r"adapters for model\.layers\.0\.self_attn\.v_proj, .* out",
+        ),
+        ({"target_modules": ".*q_proj"}, "which the config leaves out"),
+        ({"exclude_modules": ["v_proj"]}, "which the config leaves out"),
+        ({"layers_to_transform": 0}, r"adapters for model\.layers\.1\."),
+        ({"target_modules": ".*_proj"}, r"chooses .*k_proj.* no adapters for them"),
+        ({"modules_to_save": ["norm"]}, r"lacks model\.norm\.weight"),
+        ({"target_modules": "("}, "target_modules is no regular expression"),
+        ({"task_type": "TOKEN_CLS"}, "task_type"),
+    ],
+)
+def test_a_config_and_tensors_that_disagree(changes, message, tmp_path):
+    model = nn.from_pretrained(write_folder(tmp_path / "base", "llama"), "generate")
+    nn.lora.save(nn.lora.add(model, targets=["q_proj", "v_proj"]), tmp_path)
+    change_json(tmp_path / "adapter_config.json", **changes)
+    with pytest.raises(ValueError, match=message):
+        nn.lora.load(model, tmp_path)
+
+
+@pytest.mark.parametrize("weights", ["float32", "int8"])
+def test_an_embedding_that_is_saved_alone_leaves_the_tied_head_as_it_was(weights, tmp_path):
+    base, x = write_folder(tmp_path / "base", "qwen2"), batch("qwen2")
+    tuned = nn.lora.add(nn.from_pretrained(base, "generate"))
+    tuned.get_layer("model.embed_tokens").trainable = True
+    nn.lora.save(disturb(tuned), tmp_path)
+    change_json(
+        tmp_path / "adapter_config.json",
+        modules_to_save=["embed_tokens"],
+        ensure_weight_tying=False,
+    )
+    change_tensors(
+        tmp_path / "adapter_model.safetensors", lambda t: {k: t[k] for k in t if "lm_" not in k}
+    )
+    loaded = nn.lora.load(model := nn.from_pretrained(base, "generate", weights=weights), tmp_path)
+    table = "model.embed_tokens.weight"
+    assert np.array_equal(loaded.params[table], tuned.params[table])
+    assert np.array_equal(loaded.params["lm_head.weight"], model.params[table].T)
+    assert_close(nn.lora.merge(loaded).predict(x), loaded.predict(x), 1e-4)

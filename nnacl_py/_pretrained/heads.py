@@ -44,7 +44,7 @@ def own_classes(config: Mapping[str, Any], checkpoint: Checkpoint) -> list[str] 
     head = next((name for name in CLASSIFIERS if name in checkpoint), None)
     if head is None or re.search("ForToken|ForMultiple", str(config.get("architectures"))):
         return None
-    if "id2label" in config or "num_labels" in config:
+    if config.get("id2label") is not None or "num_labels" in config:
         return settings.class_names(config)
     return settings.class_names({"num_labels": (*checkpoint.shape(head), 0)[0]})
 
