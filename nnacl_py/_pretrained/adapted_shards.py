@@ -44,7 +44,8 @@ class _ChangedShards(Shards):
 
     def are_equal(self, a: str, b: str) -> bool:
         """Blocks of the two may differ in size."""
-        return np.array_equal(*[np.concatenate(list(self.blocks(name))) for name in (a, b)])
+        first, second = (np.concatenate(list(self.blocks(name))) for name in (a, b))
+        return np.array_equal(first, second)
 
 
 def _merged(
