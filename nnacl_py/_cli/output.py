@@ -9,12 +9,11 @@ from .._files.formats import SAFETENSORS
 from .._files.replacing import check_replaceable
 from .._model.meaning_files import SETTINGS_FILE, folder_files
 from .._model.model import Model
-from .._model.origin import COMPANIONS, CONFIG
+from .._model.origin import ADAPTER_FILES, COMPANIONS, CONFIG
 from .._predicting.opening import is_onnx
 from .arguments import flag
 
 ADAPTER_FOLDER = "adapter"
-ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
 def check_distinct(args: Namespace, written: tuple[str, ...], read: tuple[str, ...]) -> None:
