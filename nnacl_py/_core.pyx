@@ -15,7 +15,7 @@ cdef extern from "nnacl.h" nogil:
 
 cdef extern from "matmul/gemm.h":
     size_t c_packed_length "packed_length"(size_t depth, size_t columns)
-    int nnacl_bfloat16_precision()
+    double nnacl_speed_of(int precision)
 
 cdef extern from "copy/copy.h" nogil:
     void nnacl_copy_now(const float *source, float *destination, size_t length)
@@ -64,9 +64,9 @@ def cap_isa(str cap):
     nnacl_cap_isa(cap.encode())
 
 
-def bfloat16_precision():
-    """How products of bfloat16 values run fastest here, as the operations name it."""
-    return choices("matmul", "precision")[nnacl_bfloat16_precision()]
+def speed_of(str precision):
+    """How fast a large product runs on this CPU, over one in float32; 0 if it cannot run."""
+    return nnacl_speed_of(choices("matmul", "precision").index(precision))
 
 
 def packed_length(size_t depth, size_t columns):

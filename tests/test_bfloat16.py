@@ -6,7 +6,9 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py import functional as F
+from nnacl_py._compiler import passes
 from nnacl_py._compiler.arena import evaluated
+from nnacl_py._compiler.precision import in_precision
 from nnacl_py._graph.compact import CompactParameter, bfloat16_bits
 from nnacl_py._graph.tensor import Stored
 from nnacl_py._operations.compact import widened
@@ -17,7 +19,6 @@ from nnacl_py._operations.shaping import permute
 from .support import assert_close, assert_same_arrays, compiled_calls
 
 ONE = np.ones((1, 1), np.float32)
-UNIT_PRODUCT = {"batch": (), "rows": 1, "depth": 1, "columns": 1, "a": ONE, "b": ONE, "y": ONE}
 
 
 def rounded(x):
@@ -28,10 +29,11 @@ def rounded(x):
 
 @pytest.fixture(params=["rounded", "pairs"])
 def way(request, isa, monkeypatch):
-    strides = {"a_strides": (1, 1), "b_strides": (1, 1)}
-    if not _core.accepts("matmul", **UNIT_PRODUCT, **strides, precision=request.param):
+    """Has "bfloat16" run in each of its ways, not only in the fastest."""
+    if not _core.speed_of(request.param):
         pytest.skip("this CPU lacks the instruction; the other instruction sets have its twin")
-    monkeypatch.setattr(_core, "bfloat16_precision", lambda: request.param)
+    ways = {"bfloat16": request.param}
+    monkeypatch.setattr(passes, "in_precision", lambda g, p: in_precision(g, ways.get(p, p)))
     return request.param
 
 
@@ -120,7 +122,7 @@ def test_a_transformer_stays_near_float32_at_any_thread_count(way, rng):
 
 
 def test_the_precision_is_checked():
-    with pytest.raises(ValueError, match="precision must be 'float32' or 'bfloat16', not 'half'"):
+    with pytest.raises(ValueError, match="one of float32, bfloat16, int16, auto, not 'half'"):
         nn.Trainer(nn.models.mlp((4,), 3), precision="half")
 
 

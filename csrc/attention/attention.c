@@ -1,7 +1,6 @@
 #include "attention/attention.h"
 
 #include "matmul/gemm.h"
-#include "matmul/narrow_kernels.h"
 
 enum { WIDEST_VECTOR = 16 };
 
@@ -43,9 +42,9 @@ Attention nnacl_attention_for(Call *call, const AttentionInputs *args) {
   job.keys_at = workspace_floats(&job.workspace, size_mul(args->keys, job.size_apart));
   job.values_at = workspace_floats(&job.workspace, size_mul(args->keys, job.value_apart));
   const size_t deepest = size_max(KEY_BLOCK, size_max(job.size_apart, job.value_apart));
-  require(call, nnacl_has_precision(call->kernels, args->precision));
-  if (deepest > DEEPEST_BLOCK) job.in.precision = PRECISION_FLOAT32;
-  job.rounded_at = workspace_floats(&job.workspace, size_mul(deepest, QUERY_BLOCK));
+  job.format = nnacl_format_for(call, args->precision, KEY_BLOCK, args->size, QUERY_BLOCK);
+  if (deepest > job.format.blocks.depth) job.format = nnacl_float_format(call->kernels);
+  job.panels_at = workspace_floats(&job.workspace, size_mul(deepest, QUERY_BLOCK));
   return job;
 }
 
@@ -122,20 +121,21 @@ void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, si
   const Kernels *kernels = m->kernels;
   const Runs upcoming = m->asked < m->count ? m->wanted[m->asked++] : (Runs){0};
   const size_t panel = kernels->panel;
-  if (m->precision != PRECISION_FLOAT32) {
-    kernels->narrow->round_b(m->precision, b, depth, columns, apart, m->rounded);
-    b = m->rounded;
+  BlockProduct product = {.a = a,
+                          .strips_apart = STRIP_ROWS * a.down,
+                          .convert_a = m->format->kernels->convert_a,
+                          .b = {b, apart, panel},
+                          .b_rest = {b + columns / panel * panel, apart, 0},
+                          .y = y,
+                          .y_down = apart,
+                          .rows = rows,
+                          .depth = depth,
+                          .columns = columns,
+                          .epilogue = {NULL, adds ? y : NULL, NO_CLAMP},
+                          .next_b = upcoming};
+  if (!reads_floats(m->format)) {
+    m->format->kernels->pack_b((Matrix){b, apart, 1}, depth, columns, m->panels);
+    nnacl_point_at_panels(kernels, m->panels, 0, m->format->words(depth), &product);
   }
-  kernels->gemm->multiply(&(BlockProduct){.a = a,
-                                          .strips_apart = STRIP_ROWS * a.down,
-                                          .b = {b, apart, panel},
-                                          .b_rest = {b + columns / panel * panel, apart, 0},
-                                          .y = y,
-                                          .y_down = apart,
-                                          .rows = rows,
-                                          .depth = depth,
-                                          .columns = columns,
-                                          .epilogue = {NULL, adds ? y : NULL, NO_CLAMP},
-                                          .next_b = upcoming,
-                                          .precision = m->precision});
+  m->format->kernels->multiply(&product);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "attention/kernels.h"
-#include "matmul/gemm_kernels.h"
+#include "matmul/formats.h"
 #include "random/stream.h"
 
 // q is (batch, queries, heads, size), k is (batch, keys, kv_heads, size), and v ends in value_size.
@@ -36,11 +36,12 @@ typedef struct {
 typedef struct {
   AttentionInputs in;
   const Kernels *kernels;
+  Format format;
   Stream stream;
   size_t query_rows, key_rows;     // of all sequences
   size_t size_apart, value_apart;  // the sizes in whole vectors
   const size_t *starts;            // of packed sequences
-  size_t workspace, places_at, keys_at, values_at, rounded_at;
+  size_t workspace, places_at, keys_at, values_at, panels_at;
 } Attention;
 
 // One head of one sequence. Its real keys and values are copied to the workspace.
@@ -76,16 +77,15 @@ static inline Scores some_keys(Scores all, size_t first) {
 // the arrays that are read or written next.
 typedef struct {
   const Kernels *kernels;
-  Precision precision;
-  float *rounded;  // room for any b
+  const Format *format;
+  float *panels;  // room for any b
   Runs wanted[8];
   size_t count, asked;
 } Multiplier;
 
 static inline Multiplier multiplier_in(const Attention *all, float *workspace) {
-  return (Multiplier){.kernels = all->kernels,
-                      .precision = all->in.precision,
-                      .rounded = workspace + all->rounded_at};
+  return (Multiplier){
+      .kernels = all->kernels, .format = &all->format, .panels = workspace + all->panels_at};
 }
 
 // Wants one head of these rows of an array of (rows, heads, size), if there is such a head.

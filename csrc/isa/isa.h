@@ -11,13 +11,15 @@
   X(activation)        \
   X(arithmetic)        \
   X(attention)         \
+  X(bfloat16)          \
+  X(compact)           \
   X(copy)              \
   X(depthwise)         \
   X(index)             \
+  X(int16)             \
   X(gemm)              \
   X(loss)              \
   X(matmul)            \
-  X(narrow)            \
   X(norm)              \
   X(optimizer)         \
   X(pooling)           \

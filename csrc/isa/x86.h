@@ -33,8 +33,24 @@ static inline bool x86_has_bfloat16(void) {
   return __get_cpuid_count(7, 1, &a, &b, &c, &d) && has_all(a, AVX512_BF16);
 }
 
-static inline bool x86_is_amd(void) {
+// For a CPU that has AVX-512.
+static inline bool x86_has_avx512_vnni(void) {
+  enum { AVX512_VNNI = 1 << 11 };
   unsigned a, b, c, d;
-  return __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx;
+  return __get_cpuid_count(7, 0, &a, &b, &c, &d) && has_all(c, AVX512_VNNI);
+}
+
+// For a CPU that has AVX2.
+static inline bool x86_has_avx_vnni(void) {
+  enum { AVX_VNNI = 1 << 4 };
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && has_all(a, AVX_VNNI);
+}
+
+static inline bool x86_is_zen3_or_later(void) {
+  enum { ZEN3_FAMILY = 25 };
+  unsigned a, b, c, d;
+  return __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx &&
+         __get_cpuid(1, &a, &b, &c, &d) && (a >> 8 & 15) + (a >> 20 & 255) >= ZEN3_FAMILY;
 }
 #endif

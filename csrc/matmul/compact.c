@@ -1,8 +1,8 @@
 #include "matmul/compact.h"
 
 #include "index/index.h"
+#include "matmul/compact_kernels.h"
 #include "matmul/gemm.h"
-#include "matmul/narrow_kernels.h"
 #include "net/operations.h"
 
 typedef struct {
@@ -17,7 +17,7 @@ static void widen_rows(const void *context, size_t begin, size_t end, float *wor
   const size_t columns = job->matrix.columns;
   for (size_t row = begin; row < end; row++) {
     const Span source = {job->indices ? (size_t)job->indices[row] : row, 1};
-    job->kernels->narrow->widen(&job->matrix, source, (Span){0, columns}, job->y + row * columns);
+    job->kernels->compact->widen(&job->matrix, source, (Span){0, columns}, job->y + row * columns);
   }
 }
 

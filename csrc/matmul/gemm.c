@@ -2,20 +2,17 @@
 #include "matmul/gemm.h"
 
 #include "base/split.h"
+#include "matmul/compact_kernels.h"
 #include "matmul/kernels.h"
-#include "matmul/narrow_kernels.h"
 
 enum {
-  // Blocks. Widths are in vectors, because CPUs with narrower ones have smaller caches.
-  BLOCK_VECTORS = 16,
+  // Blocks.
   SMALL_BLOCK_FLOATS = 6144,  // fit in the first-level cache
-  PACKED_A_DEPTH = 256,       // less, since the copy of a shares the cache with b
-  PACKED_A_FLOATS = 384 * PACKED_A_DEPTH,
+  PACKED_A_WORDS = 384 * 256,
   PACKED_A_COLUMNS = 2048,  // that share one copy of a
   FEW_ROWS = 64,            // wait for b longer than they multiply it
   NARROW_COLUMNS = 64,
   SHALLOW_DEPTH = 64,
-  WIDENED_ROWS = 16,
   NEAR_STRIDE = 512,  // rows that are further apart may crowd a few sets of the cache
   CACHED_FLOATS = 262144,
 
@@ -34,9 +31,10 @@ enum {
 typedef struct {
   const Kernels *kernels;
   Gemm all;
+  Format format;
   Split split;
   size_t chunks, block_depth, block_columns;
-  bool packs_a, fetches_a, fetches_b, fetches_y;
+  bool b_is_packed, packs_a, fetches_a, fetches_b, fetches_y;
   float *chunk_sums;  // a y for each chunk of the depth, if there are several
   size_t strips_at, widened_at;
 } Tasks;
@@ -76,7 +74,7 @@ static Task nth_task(const Tasks *job, size_t index) {
   const Place place = nth_place(&all->batch, item);
   Task task = {
       .b = all->b, .chunk = part.grid % job->chunks, .rows = part.rows, .columns = part.columns};
-  if (task.b.data) task.b.data += place.offsets[1];
+  if (task.b.data && !job->b_is_packed) task.b.data += place.offsets[1];
   task.a = all->a.data + place.offsets[0] + task.rows.first * all->a.down;
   task.at = (item * all->rows + task.rows.first) * all->columns;
   task.depth = nth_share(all->depth, job->chunks, task.chunk);
@@ -110,7 +108,7 @@ static Runs memory_of_b(const Tasks *job, Matrix b, Block block) {
     return (Runs){(const float *)compact->elements + first, down.count,
                   divide_up(across.count, per_float), compact->columns / per_float};
   }
-  if (job->all.b_is_packed) {
+  if (job->b_is_packed) {
     const size_t panel = job->kernels->panel, depth = job->all.depth;
     if (columns.count < panel) return (Runs){0};
     return (Runs){b.data + columns.first * depth + steps.first * panel, columns.count / panel,
@@ -126,21 +124,15 @@ static void supply_a(const Tasks *job, const Task *task, Span steps, float *work
   product->a = job->all.a;
   product->a.data = task->a + steps.first * product->a.across;
   product->strips_apart = STRIP_ROWS * product->a.down;
+  product->convert_a = job->format.kernels->convert_a;
   if (!job->packs_a) return;
-  float *strips = workspace + job->strips_at;
-  job->kernels->gemm->pack_strips(product->a, product->rows, steps.count, strips);
-  product->a = (Matrix){strips, 1, STRIP_ROWS};
-  product->strips_apart = STRIP_ROWS * steps.count;
-  if (job->all.precision != PRECISION_ROUNDED) return;
-  const size_t floats =
-      round_up(round_up(product->rows, STRIP_ROWS) * steps.count, job->kernels->lanes);
-  job->kernels->narrow->round_b(PRECISION_ROUNDED, strips, 1, floats, 0, strips);
-  product->precision = PRECISION_FLOAT32;  // both sides are rounded now
+  const Strips strips = job->format.kernels->pack_a(product->a, product->rows, steps.count,
+                                                    workspace + job->strips_at);
+  product->a = strips.first, product->strips_apart = strips.apart, product->convert_a = NULL;
 }
 
-// `first_row` and `depth` place the block among the rows of the packed panels.
-static void point_at_panels(const Kernels *kernels, const float *packed, size_t first_row,
-                            size_t depth, BlockProduct *product) {
+void nnacl_point_at_panels(const Kernels *kernels, const float *packed, size_t first_row,
+                           size_t depth, BlockProduct *product) {
   const size_t panel = kernels->panel, whole = product->columns / panel * panel;
   const size_t rest = round_up(product->columns - whole, kernels->lanes);
   product->b = (Panels){packed + (whole ? first_row * panel : 0), panel, panel * depth};
@@ -155,34 +147,19 @@ static bool reads_in_place(const Kernels *kernels, Matrix b, size_t rows, size_t
           (rows <= FEW_ROWS && b.down <= NEAR_STRIDE && kernels->panel >= NARROW_COLUMNS));
 }
 
-// A few of the stored rows at a time are widened, and packed while they are in the cache.
+// One panel at a time is widened, and packed while it is in the cache.
 static void pack_compact(const Tasks *job, Block block, float *workspace) {
   const bool transposed = job->all.compact_is_transposed;
-  const Span down = transposed ? block.columns : block.steps;
-  const Span across = transposed ? block.steps : block.columns, whole = {0, across.count};
+  const size_t depth = block.steps.count, panel = job->kernels->panel;
   float *widened = workspace + job->widened_at;
-  const size_t most = transposed ? job->kernels->panel : WIDENED_ROWS;
-  for (size_t first = 0; first < down.count; first += most) {
-    const Span some = {0, size_min(most, down.count - first)};
-    job->kernels->narrow->widen(&job->all.compact_b, (Span){down.first + first, some.count}, across,
-                                widened);
-    if (transposed) {
-      nnacl_pack_block(job->kernels, (Matrix){widened, 1, across.count}, whole, some, 0,
-                       across.count, workspace + first * across.count);
-    } else {
-      nnacl_pack_block(job->kernels, (Matrix){widened, across.count, 1}, some, whole, first,
-                       down.count, workspace);
-    }
-  }
-}
-
-static void round_panels(const Tasks *job, Block block, float *packed) {
-  const size_t panel = job->kernels->panel, depth = block.steps.count;
-  const size_t columns = round_up(block.columns.count, job->kernels->lanes);
-  for (size_t column = 0; column < columns; column += panel) {
-    const size_t width = size_min(panel, columns - column);
-    float *rows = packed + column * depth;
-    job->kernels->narrow->round_b(job->all.precision, rows, depth, width, width, rows);
+  for (size_t first = 0; first < block.columns.count; first += panel) {
+    const Span columns = {block.columns.first + first,
+                          size_min(panel, block.columns.count - first)};
+    job->kernels->compact->widen(&job->all.compact_b, transposed ? columns : block.steps,
+                                 transposed ? block.steps : columns, widened);
+    const Matrix b = {widened, transposed ? 1 : columns.count, transposed ? depth : 1};
+    job->format.kernels->pack_b(b, depth, columns.count,
+                                workspace + first * job->format.words(depth));
   }
 }
 
@@ -190,22 +167,22 @@ static void supply_b(const Tasks *job, Matrix b, Block block, float *workspace,
                      BlockProduct *product) {
   const Kernels *kernels = job->kernels;
   const Span steps = block.steps, columns = block.columns;
-  const bool rounds = job->all.precision != PRECISION_FLOAT32;
-  if (job->all.b_is_packed) {
+  if (job->b_is_packed) {
     const size_t depth = job->all.depth;
-    point_at_panels(kernels, b.data + columns.first * depth, steps.first, depth, product);
-  } else if (b.data && !rounds && reads_in_place(kernels, b, product->rows, columns.count)) {
-    const float *first = b.data + steps.first * b.down + columns.first;
-    product->b = (Panels){first, b.down, kernels->panel};
-    product->b_rest = (Panels){first + columns.count / kernels->panel * kernels->panel, b.down, 0};
+    nnacl_point_at_panels(kernels, b.data + columns.first * depth, steps.first, depth, product);
+    return;
+  }
+  nnacl_point_at_panels(kernels, workspace, 0, job->format.words(steps.count), product);
+  if (!b.data) {
+    pack_compact(job, block, workspace);
+    return;
+  }
+  b.data += steps.first * b.down + columns.first * b.across;
+  if (reads_floats(&job->format) && reads_in_place(kernels, b, product->rows, columns.count)) {
+    product->b = (Panels){b.data, b.down, kernels->panel};
+    product->b_rest = (Panels){b.data + columns.count / kernels->panel * kernels->panel, b.down, 0};
   } else {
-    if (b.data) {
-      nnacl_pack_block(kernels, b, steps, columns, 0, steps.count, workspace);
-    } else {
-      pack_compact(job, block, workspace);
-    }
-    if (rounds) round_panels(job, block, workspace);
-    point_at_panels(kernels, workspace, 0, steps.count, product);
+    job->format.kernels->pack_b(b, steps.count, columns.count, workspace);
   }
 }
 
@@ -229,8 +206,7 @@ static void multiply_task(const Tasks *job, const Task *task, const Task *next, 
   BlockProduct product = {.y_down = job->all.columns,
                           .rows = task->rows.count,
                           .fetches_a = job->fetches_a,
-                          .fetches_y = job->fetches_y,
-                          .precision = job->all.precision};
+                          .fetches_y = job->fetches_y};
   for (Block block = first_block(job, task), after; block.steps.count > 0; block = after) {
     after = block_after(job, task, block);
     product.depth = block.steps.count;
@@ -241,7 +217,7 @@ static void multiply_task(const Tasks *job, const Task *task, const Task *next, 
       supply_a(job, task, block.steps, workspace, &product);
     supply_b(job, task->b, block, workspace, &product);
     supply_y(job, task, block, &product);
-    job->kernels->gemm->multiply(&product);
+    job->format.kernels->multiply(&product);
   }
 }
 
@@ -316,22 +292,19 @@ static size_t even_columns(const Tasks *job, size_t most) {
 static size_t cut(const Call *call, Tasks *job) {
   const Gemm *all = &job->all;
   job->packs_a = all->a.across != 1 && all->columns > NARROW_COLUMNS;
-  size_t vectors = job->packs_a ? BLOCK_VECTORS / 2 : BLOCK_VECTORS;
-  // Each block rounds a again, unless it is packed.
-  if (all->precision == PRECISION_ROUNDED && !job->packs_a) vectors += vectors / 2;
+  const size_t vectors =
+      job->packs_a ? job->format.blocks.vectors_with_strips : job->format.blocks.vectors;
+  const size_t words = job->format.words(job->block_depth);
   const size_t columns = all->rows <= FEW_ROWS ? NARROW_COLUMNS : vectors * job->kernels->lanes;
   job->block_columns = even_columns(job, size_max(columns, SMALL_BLOCK_FLOATS / job->block_depth));
-  size_t workspace = all->b_is_packed ? 0 : job->block_depth * job->block_columns;
-  if (all->compact_b.elements) {
-    const size_t widened =
-        size_max(WIDENED_ROWS * job->block_columns, job->kernels->panel * job->block_depth);
-    job->widened_at = workspace_floats(&workspace, widened);
-  }
+  size_t workspace = job->b_is_packed ? 0 : words * job->block_columns;
+  if (all->compact_b.elements)
+    job->widened_at = workspace_floats(&workspace, job->kernels->panel * job->block_depth);
   size_t most_rows = all->rows, most_columns = job->block_columns;
   if (job->packs_a) {
-    most_rows = even_piece(all->rows, PACKED_A_FLOATS / job->block_depth, STRIP_ROWS);
+    most_rows = even_piece(all->rows, PACKED_A_WORDS / words, STRIP_ROWS);
     most_columns = even_columns(job, PACKED_A_COLUMNS);
-    job->strips_at = workspace_floats(&workspace, job->block_depth * most_rows);
+    job->strips_at = workspace_floats(&workspace, words * most_rows);
   }
   job->split = nnacl_split(call, work_of(job, most_rows, most_columns));
   return workspace;
@@ -351,8 +324,11 @@ static void multiply_chunks(Call *call, Tasks *job) {
   // Like the chunks, the blocks' depth settles the order of the sums.
   job->chunks = depth_chunks(&job->all);
   // A product far deeper than tall is mostly a weight gradient, whose a is transposed.
-  const size_t deepest = job->all.depth / 4 > job->all.rows ? PACKED_A_DEPTH : DEEPEST_BLOCK;
-  job->block_depth = even_piece(divide_up(job->all.depth, job->chunks), deepest, 16);
+  const Blocks *blocks = &job->format.blocks;
+  const size_t deepest =
+      job->all.depth / 4 > job->all.rows ? blocks->depth_with_strips : blocks->depth;
+  job->block_depth =
+      even_piece(divide_up(job->all.depth, job->chunks), deepest, blocks->depth_unit);
   if (job->chunks > 1)
     job->chunk_sums = nnacl_scratch(call, job->chunks * result_length(&job->all));
   fold_batch_into_rows(&job->all);
@@ -363,7 +339,11 @@ static void multiply_chunks(Call *call, Tasks *job) {
 
 void nnacl_gemm(Call *call, const Gemm *product) {
   Tasks job = {.kernels = call->kernels, .all = *product};
-  if (!require(call, nnacl_has_precision(call->kernels, product->precision))) return;
+  job.format =
+      nnacl_format_for(call, product->precision, product->rows, product->depth, product->columns);
+  if (call->status != NNACL_OK) return;
+  job.b_is_packed = product->packed_b && reads_floats(&job.format);
+  if (job.b_is_packed) job.all.b = (Matrix){.data = product->packed_b};
   if (product->depth > 0) multiply_chunks(call, &job);
   if (job.chunks == 1) return;
   const size_t pieces = product->items * product->rows * divide_up(product->columns, SUM_COLUMNS);

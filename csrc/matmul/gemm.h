@@ -3,7 +3,7 @@
 
 #include "base/call.h"
 #include "base/strided.h"
-#include "matmul/gemm_kernels.h"
+#include "matmul/formats.h"
 
 // y = a @ b for each step of `batch`, which has the strides of a and then of b. Each matrix has a
 // stride of 1, and y is contiguous. No size but the depth is 0.
@@ -11,7 +11,7 @@ typedef struct {
   Walk batch;
   size_t items, rows, depth, columns;
   Matrix a, b;
-  bool b_is_packed;  // whole, by nnacl_pack_block
+  const float *packed_b;  // if not NULL, b again, as nnacl_pack_block lays out floats
   Epilogue epilogue;
   float *y;
   Precision precision;
@@ -24,13 +24,11 @@ static inline size_t packed_length(size_t depth, size_t columns) {
   return size_mul(depth, round_up(columns, 16));
 }
 
-// Whether these kernels and this CPU can multiply in that way.
-bool nnacl_has_precision(const Kernels *kernels, Precision precision);
-
-// The faster of the two ways to multiply bfloat16 values.
-Precision nnacl_bfloat16_precision(void);
-
 void nnacl_gemm(Call *call, const Gemm *product);
+
+// Has a product read its b from packed panels of `depth` rows, from their row `first_row` on.
+void nnacl_point_at_panels(const Kernels *kernels, const float *packed, size_t first_row,
+                           size_t depth, BlockProduct *product);
 
 // Writes the columns of these steps of b as rows `first_row` onwards of panels `depth` rows long.
 void nnacl_pack_block(const Kernels *kernels, Matrix b, Span steps, Span columns, size_t first_row,

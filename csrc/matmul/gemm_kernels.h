@@ -7,18 +7,8 @@
 // The rows of a that are taken at a time, and copied together if a is transposed.
 enum { STRIP_ROWS = 12 };
 
-enum { DEEPEST_BLOCK = 384 };
-
-// The last two round the operands to bfloat16: as floats for the FMA, or in pairs for an
-// instruction that multiplies those. Sums are floats.
-#define EACH_PRECISION(X) \
-  X(FLOAT32)              \
-  X(ROUNDED)              \
-  X(PAIRS)
-
-#define PRECISION_MEMBER(name) PRECISION_##name,
-typedef enum { EACH_PRECISION(PRECISION_MEMBER) } Precision, OptionalPrecision;
-#define OptionalPrecision_FIELD CHOICE_FIELD(EACH_PRECISION), .optional = true
+// The room for each row of a strip that is converted to another number format.
+enum { STRIP_WORDS = 384 };
 
 // A row-major matrix of bfloat16 values or, if it has scales, of int8 ones.
 typedef struct {
@@ -46,24 +36,39 @@ typedef struct {
   size_t count, length, apart;
 } Runs;
 
+// A block of a, of which each STRIP_ROWS rows lie `apart` from those before.
+typedef struct {
+  Matrix first;
+  size_t apart;
+} Strips;
+
+// Writes at most STRIP_ROWS rows of a as a tile reads them, and says how they then lie.
+typedef Matrix Conversion(Matrix a, size_t rows, size_t depth, float *strip);
+
 // y = a @ b, for a block of b that fits in the second-level cache.
 typedef struct {
   Matrix a;  // its first strip
   size_t strips_apart;
-  Panels b, b_rest;  // the whole panels, and the narrower one after them
+  Conversion *convert_a;  // NULL if the tile can read a as it is
+  Panels b, b_rest;       // the whole panels, and the narrower one after them
   float *y;
   size_t y_down, rows, depth, columns;
   Epilogue epilogue;
   bool fetches_a, fetches_y;  // whether to ask for them ahead of their use
   Runs next_b;
-  Precision precision;  // unless float32, b has been through round_b, and depth <= DEEPEST_BLOCK
 } BlockProduct;
 
-struct gemm_kernels {
-  bool pairs_need_extension;
+// The kernels of one number format. Each takes a block that has at least one step.
+typedef struct {
   void (*multiply)(const BlockProduct *);
-  // Copies a transposed a into strips, each of which is `depth` runs of STRIP_ROWS floats.
-  void (*pack_strips)(Matrix a, size_t rows, size_t depth, float *strips);
+  // For a transposed a, whose block several blocks of b then share.
+  Strips (*pack_a)(Matrix a, size_t rows, size_t depth, float *strips);
+  void (*pack_b)(Matrix b, size_t depth, size_t columns, float *panels);
+  Conversion *convert_a;
+} FormatKernels;
+
+struct gemm_kernels {
+  FormatKernels float32;
   // y = the sum of `count` rows that lie `apart`.
   void (*add_chunks)(const float *chunks, size_t count, size_t apart, const Epilogue *, float *y,
                      size_t length);

@@ -59,11 +59,9 @@ OPERATION(matmul, MATMUL) {
   const float *packed = BUFFER(packed, packed_length(args->depth, args->columns));
   const int32_t *is_current = BUFFER(packed_is_current, 1);
   if (!require(call, length < SIZE_LIMIT && !packed == !is_current) || length == 0) return;
-  product.b_is_packed =
-      running(call) && packed && *is_current && args->precision == PRECISION_FLOAT32;
-  if (product.b_is_packed) product.b = (Matrix){.data = packed};
+  if (running(call) && packed && *is_current) product.packed_b = packed;
   for (size_t axis = args->batch.rank; args->depth > 0 && axis-- > 0;) {
-    const ptrdiff_t b_stride = product.b_is_packed ? 0 : args->b_strides.of[axis];
+    const ptrdiff_t b_stride = product.packed_b ? 0 : args->b_strides.of[axis];
     add_outer_axis(&product.batch,
                    (WalkAxis){args->batch.of[axis], {args->a_strides.of[axis], b_stride}});
   }

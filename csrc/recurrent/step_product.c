@@ -38,7 +38,7 @@ static void multiply_block(const StepProduct *p, Span rows, Block block, Runs up
   const size_t at = rows.first * p->y_down + block.columns.first;
   const Epilogue all = block.steps.first == 0 ? (Epilogue){p->bias, p->addend, NO_CLAMP}
                                               : (Epilogue){NULL, p->y, NO_CLAMP};
-  p->kernels->gemm->multiply(&(BlockProduct){
+  p->kernels->gemm->float32.multiply(&(BlockProduct){
       .a = {p->a.data + rows.first * p->a.down + block.steps.first, p->a.down, 1},
       .strips_apart = STRIP_ROWS * p->a.down,
       .b = {block.packed, panel, panel * depth},

@@ -13,6 +13,15 @@ typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 // Keeps GCC from loading a vector again for each use, and from turning masks into slower blends.
 #define PIN_VECTOR(vector) __asm__("" : "+x"(vector))
 
+// In assembly, so that the compiler uses the extension nowhere else. The header tells whether the
+// tools are new enough to know it.
+#if __has_include(<avxvnniintrin.h>)
+#define VNNI_INSTRUCTION(a, b, sum) \
+  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#endif
+
+#define DOT_SHORTS_INSTRUCTION(a, b) _mm256_madd_epi16((__m256i)a, (__m256i)b)
+
 INLINE vec vec_splat(float x) { return _mm256_set1_ps(x); }
 INLINE vec vec_load(const float *p) { return _mm256_loadu_ps(p); }
 INLINE void vec_store(float *p, vec v) { _mm256_storeu_ps(p, v); }

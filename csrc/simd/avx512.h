@@ -16,6 +16,9 @@ typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 // In assembly, so that the compiler uses the extension nowhere else.
 #define DOT_PAIRS_INSTRUCTION(a, b, sum) \
   __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define VNNI_INSTRUCTION(a, b, sum) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+
+#define DOT_SHORTS_INSTRUCTION(a, b) _mm512_madd_epi16((__m512i)a, (__m512i)b)
 
 INLINE vec vec_splat(float x) { return _mm512_set1_ps(x); }
 INLINE vec vec_load(const float *p) { return _mm512_loadu_ps(p); }

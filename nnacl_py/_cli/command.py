@@ -27,7 +27,7 @@ def _show_warning(message: Warning | str, *details: object, **more: object) -> N
 
 def _info() -> None:
     text = f"nnacl_py {__version__}\ninstruction set: {isa()}\nthreads: {get_num_threads()}\n"
-    is_native = _core.bfloat16_precision() == "pairs"
+    is_native = _core.speed_of("bfloat16") > 1
     text += f"bfloat16 products: {'native' if is_native else 'emulated, and no faster'}\n"
     print(text, end="")  # one write, so that `head -1` cannot close the pipe halfway
 

@@ -9,6 +9,8 @@ from .._operations.product import Product
 # With more rows, packing inside the product costs under 5%. With very few, it reads plain weights
 # in place.
 PLAIN_ROWS, TRANSPOSED_ROWS = (8, 512), (1, 256)
+# Only products in float32 read the packed form. In int16, those with few rows still are.
+MOST_ROWS = {"bfloat16": 0, "int16": 64}
 # Each packed form is a second copy, and memory is short where frozen weights are large.
 MOST_PACKED_FLOATS = 16 << 20
 
@@ -22,6 +24,7 @@ def with_packed_weights(graph: Graph) -> Graph:
             continue
         transposed = node.op.b_axes == (1, 0)
         fewest, most = TRANSPOSED_ROWS if transposed else PLAIN_ROWS
+        most = MOST_ROWS.get(node.op.precision, most)
         if b.array.size <= room and fewest <= volume(node["y"]._sizes[:-1]) <= most:
             room -= b.array.size
             op = node.op.changed(packed=packed_matrix(b.parameter, transposed))

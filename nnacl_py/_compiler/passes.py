@@ -7,7 +7,7 @@ from .._graph.tensor import Tensor
 from . import compact, epilogues, heads, joining, norm_fusion, pool_fusion, transposes
 from .packing import with_packed_weights
 from .padding import without_padding
-from .precision import POINTWISE_CONVOLUTIONS, in_bfloat16
+from .precision import POINTWISE_CONVOLUTIONS, in_precision
 
 
 def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> list[Tensor]:
@@ -29,4 +29,4 @@ def after_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> Gr
     ]
     for rules in (*stages, transposes.NARROW_GRADIENTS, compact.RULES):
         graph = rewritten(graph, rules)
-    return in_bfloat16(graph) if precision == "bfloat16" else with_packed_weights(graph)
+    return with_packed_weights(in_precision(graph, precision))

@@ -1,4 +1,4 @@
-"""Has products, attention and 1×1 convolutions round their operands to bfloat16."""
+"""Has products round their operands to a narrower number format."""
 
 from .. import _core
 from .._graph.graph import Graph, Rule, Substitutes, outputs_of
@@ -8,7 +8,14 @@ from .._operations.convolution import Convolve
 from .._operations.product import product
 from .._operations.shaping import Range, reshape, sliced
 
-PRECISIONS = ("float32", "bfloat16")
+PRECISIONS = ("float32", "bfloat16", "int16", "auto")
+
+
+def checked_precision(precision: object) -> str:
+    """Checks a user's precision, and settles ``"auto"`` for this CPU."""
+    if not (isinstance(precision, str) and precision in PRECISIONS):
+        raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    return max("float32", "int16", key=_core.speed_of) if precision == "auto" else precision
 
 
 def _as_product(node: Node, graph: Graph) -> Substitutes | None:
@@ -26,8 +33,10 @@ def _as_product(node: Node, graph: Graph) -> Substitutes | None:
 POINTWISE_CONVOLUTIONS: dict[type, list[Rule]] = {Convolve: [_as_product]}
 
 
-def in_bfloat16(graph: Graph) -> Graph:
-    precision, substitutes = _core.bfloat16_precision(), dict[Tensor, Tensor]()
+def in_precision(graph: Graph, precision: str) -> Graph:
+    if precision == "float32":
+        return graph
+    substitutes = dict[Tensor, Tensor]()
     for node in graph.nodes:
         if "precision" in node.op._settings:
             substitutes |= outputs_of(node, node.changed(node.op.changed(precision=precision)))

@@ -13,7 +13,7 @@ from .._base.arrays import Array, allocate
 from .._base.backup import Backup
 from .._base.batches import batch_ranges, dataset
 from .._compiler.plan import Execution
-from .._compiler.precision import PRECISIONS
+from .._compiler.precision import checked_precision
 from .._files.container import PathLike
 from .._model.describing import Description
 from .._model.model import Model
@@ -74,8 +74,8 @@ class Stepper:
             raise TypeError(f"schedule must be a schedule object or a function, not {value!r}")
         if name == "loss_weights":
             self._objective.checked_weights(value)
-        if name == "precision" and not (isinstance(value, str) and value in PRECISIONS):
-            raise ValueError(f"precision must be 'float32' or 'bfloat16', not {value!r}")
+        if name == "precision":
+            value = checked_precision(value)
         if name == "memory_limit" and value is not None:
             value = int(checks.positive(name, value))
         if name == "accumulate":

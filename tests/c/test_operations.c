@@ -168,6 +168,12 @@ static const char *const CASES[] = {
     " a=r*c:loose b=70*c:loose y=70*r",
     "matmul batch= rows=c depth=r columns=3 a_strides=1,c b_strides=3,1 precision=rounded"
     " a=r*c:loose b=3*r:loose y=3*c",
+    "matmul batch= rows=r depth=c columns=70 a_strides=c,1 b_strides=1,c precision=shorts"
+    " a=r*c:loose b=70*c:loose y=70*r",
+    "matmul batch= rows=c depth=r columns=c+64 a_strides=1,c b_strides=c+64,1 precision=shorts"
+    " a=r*c:loose b=r*c+64*r:loose y=c*c+64*c",
+    "matmul batch= rows=100 depth=c+64 columns=80 a_strides=c+64,1 b_strides=80,1 precision=int16"
+    " a=100*c+6400:loose b=80*c+5120:loose y=8000",
     "compact_matmul rows=r depth=4 columns=c transposed=f words=c scales=c scales_by_row=f"
     " a=4*r bias=c addend=r*c y=r*c",
     "compact_matmul rows=r depth=c columns=70 transposed=f words=35*c:1065369472 a=r*c y=70*r",

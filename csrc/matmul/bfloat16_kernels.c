@@ -1,0 +1,112 @@
+#include "matmul/bfloat16_kernels.h"
+
+#include <string.h>
+
+#include "simd/bfloat16.h"
+
+enum { STEPS_PER_WORD = 2, HAS_SCALES = false };
+typedef vec Sum;
+#define add_products vec_dot_pairs
+#include "matmul/tile.h"
+
+extern DEFINE_KERNELS(gemm);
+
+typedef uint16_t halves __attribute__((vector_size(LANES * sizeof(uint16_t))));
+
+// Rounds rows that lie `apart` in x to rows that lie `y_apart` in y, which may be x.
+typedef void Rounding(const float *x, size_t apart, size_t rows, size_t width, float *y,
+                      size_t y_apart);
+
+static void round_rows(const float *x, size_t apart, size_t rows, size_t width, float *y,
+                       size_t y_apart) {
+  for (size_t row = 0; row < rows; row++, x += apart, y += y_apart) {
+    size_t at = 0;
+    for (; at + 2 * LINE_FLOATS <= width; at += 2 * LINE_FLOATS) {
+      prefetch_ahead(x + at, 2 * apart), prefetch_ahead(x + at + LINE_FLOATS, 2 * apart);
+      UNROLL for (size_t i = 0; i < 2 * LINE_FLOATS; i += LANES)
+          vec_store(y + at + i, vec_round_bfloat16(vec_load(x + at + i)));
+    }
+    EACH_VECTOR(i, n, width - at,
+                vec_store_n(y + at + i, vec_round_bfloat16(vec_load_n(x + at + i, n)), n));
+  }
+}
+
+// Row i of y gets the rows 2i and 2i + 1.
+static void pair_rows(const float *x, size_t apart, size_t rows, size_t width, float *y,
+                      size_t y_apart) {
+  for (size_t row = 0; row < rows; row += 2, y += y_apart) {
+    EACH_VECTOR(i, n, width, {
+      const vec first = vec_load_n(x + row * apart + i, n);
+      const vec second = row + 1 < rows ? vec_load_n(x + (row + 1) * apart + i, n) : vec_zero();
+      vec_store_n(y + i, vec_pair_up(first, second), n);
+    });
+  }
+}
+
+static void pack_b(Rounding *round, Matrix b, size_t depth, size_t columns, float *panels) {
+  // A few whole vectors are rounded straight from their rows, as attention's are.
+  const bool is_direct = b.across == 1 && columns % LANES == 0 && columns <= 4 * LINE_FLOATS;
+  if (!is_direct) ISA_SYMBOL(gemm).float32.pack_b(b, depth, columns, panels);
+  for (size_t column = 0; column < columns; column += PANEL) {
+    const size_t width = size_min(PANEL, round_up(columns - column, LANES));
+    float *panel = panels + column * depth;
+    round(is_direct ? b.data + column : panel, is_direct ? b.down : width, depth, width, panel,
+          width);
+  }
+}
+
+static void pack_rounded_b(Matrix b, size_t depth, size_t columns, float *panels) {
+  pack_b(round_rows, b, depth, columns, panels);
+}
+
+static void pack_paired_b(Matrix b, size_t depth, size_t columns, float *panels) {
+  pack_b(pair_rows, b, depth, columns, panels);
+}
+
+static Strips pack_rounded_a(Matrix a, size_t rows, size_t depth, float *strips) {
+  const Strips packed = ISA_SYMBOL(gemm).float32.pack_a(a, rows, depth, strips);
+  round_rows(strips, 0, 1, round_up(rows, STRIP_ROWS) * depth, strips, 0);
+  return packed;
+}
+
+static Strips pack_paired_a(Matrix a, size_t rows, size_t depth, float *strips) {
+  const Strips packed = ISA_SYMBOL(gemm).float32.pack_a(a, rows, depth, strips);
+  for (size_t row = 0; row < rows; row += STRIP_ROWS, strips += packed.apart)
+    pair_rows(strips, STRIP_ROWS, depth, STRIP_ROWS, strips, STRIP_ROWS);
+  return packed;
+}
+
+static Matrix round_a(Matrix a, size_t rows, size_t depth, float *strip) {
+  if (a.across != 1) {
+    round_rows(a.data, a.across, depth, rows, strip, STRIP_ROWS);
+    return (Matrix){strip, 1, STRIP_ROWS};
+  }
+  round_rows(a.data, a.down, rows, depth, strip, STRIP_WORDS);
+  return (Matrix){strip, STRIP_WORDS, 1};
+}
+
+static Matrix pair_a(Matrix a, size_t rows, size_t depth, float *strip) {
+  if (a.across != 1) {
+    pair_rows(a.data, a.across, depth, rows, strip, STRIP_ROWS);
+    return (Matrix){strip, 1, STRIP_ROWS};
+  }
+  for (size_t row = 0; row < rows; row++) {
+    char *to = (char *)(strip + row * (STRIP_WORDS / 2));
+    EACH_VECTOR(i, n, depth, {
+      const uvec rounded = (uvec)vec_round_bfloat16(vec_load_n(a.data + row * a.down + i, n));
+      const halves bits = CONVERT(halves, rounded >> 16);
+      memcpy(to + i * sizeof(uint16_t), &bits, sizeof bits);
+    });
+  }
+  return (Matrix){strip, STRIP_WORDS / 2, 1};
+}
+
+static void multiply_floats(const BlockProduct *p) { ISA_SYMBOL(gemm).float32.multiply(p); }
+
+DEFINE_KERNELS(bfloat16) = {
+    .rounded = {multiply_floats, pack_rounded_a, pack_rounded_b, round_a},
+    .pairs = {multiply, pack_paired_a, pack_paired_b, pair_a},
+#ifdef DOT_PAIRS_INSTRUCTION
+    .has_instruction = true,
+#endif
+};

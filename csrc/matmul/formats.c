@@ -1,0 +1,89 @@
+// The table of number formats, and which of them this CPU runs fastest.
+#include "matmul/formats.h"
+
+#include <stdatomic.h>
+
+#include "isa/x86.h"
+#include "matmul/bfloat16_kernels.h"
+#include "matmul/int16_kernels.h"
+
+enum { KNOWN = 1, ZEN = 2, BFLOAT16_512 = 4, VNNI_512 = 8, VNNI_256 = 16 };
+
+static bool cpu_has(unsigned feature) {
+  static _Atomic unsigned features;  // asking takes a virtual machine many microseconds
+#if defined(__x86_64__)
+  if (!features) {
+    features = KNOWN | ZEN * x86_is_zen3_or_later() | BFLOAT16_512 * x86_has_bfloat16() |
+               VNNI_512 * x86_has_avx512_vnni() | VNNI_256 * x86_has_avx_vnni();
+  }
+#endif
+  return features & feature;
+}
+
+static size_t as_many(size_t depth) { return depth; }
+
+typedef struct {
+  Format format;
+  double speed;  // of a large product, over float32's; 0 if this CPU lacks the instruction
+} Way;
+
+static Way way_of(const Kernels *kernels, Precision precision) {
+  const struct bfloat16_kernels *bfloat16 = kernels->bfloat16;
+  const struct int16_kernels *int16 = kernels->int16;
+  const Blocks floats = {384, 16, 256, 8, 16};
+  const Blocks shorts = {DEEPEST_SHORTS, 24, DEEPEST_SHORTS, 8, 32};
+  switch (precision) {
+    case PRECISION_ROUNDED:  // each block of b has a rounded again, so they are wider
+      return (Way){{&bfloat16->rounded, as_many, {384, 24, 256, 8, 16}}, 0.9};
+    case PRECISION_PAIRS: {  // does twice the FMA's work on AMD's CPUs, but half of it on Intel's
+      const double speed = !bfloat16->has_instruction ? 0.3
+                           : !cpu_has(BFLOAT16_512)   ? 0
+                           : cpu_has(ZEN)             ? 2
+                                                      : 0.5;
+      return (Way){{&bfloat16->pairs, as_many, floats}, speed};
+    }
+    case PRECISION_SHORTS: {  // from Zen 3 on, the additions have ports of their own
+      const double speed = !int16->has_instruction ? 0.3 : cpu_has(ZEN) ? 1.3 : 0.9;
+      return (Way){{&int16->shorts, short_words, shorts}, speed};
+    }
+    case PRECISION_VNNI: {
+      const bool runs = int16->vnni.multiply && cpu_has(kernels->lanes > 8 ? VNNI_512 : VNNI_256);
+      return (Way){{&int16->vnni, short_words, shorts}, runs ? 1.7 : 0};
+    }
+    default:
+      return (Way){{&kernels->gemm->float32, as_many, floats}, 1};
+  }
+}
+
+static Way faster(Way a, Way b) { return b.speed > a.speed ? b : a; }
+
+static Way fastest_way(const Kernels *kernels, Precision precision) {
+  if (precision == PRECISION_BFLOAT16)
+    return faster(way_of(kernels, PRECISION_ROUNDED), way_of(kernels, PRECISION_PAIRS));
+  if (precision == PRECISION_INT16)
+    return faster(way_of(kernels, PRECISION_SHORTS), way_of(kernels, PRECISION_VNNI));
+  return way_of(kernels, precision);
+}
+
+// Quantising a is repaid over the columns, b over the rows, and scaling the sums over the depth.
+// The rule is the same on every CPU, and so the bits are.
+static bool int16_pays(size_t rows, size_t depth, size_t columns) {
+  return 32 / (double)size_max(rows, 1) + 32 / (double)size_max(columns, 1) +
+             16 / (double)size_max(depth, 1) <
+         1;
+}
+
+Format nnacl_float_format(const Kernels *kernels) {
+  return way_of(kernels, PRECISION_FLOAT32).format;
+}
+
+Format nnacl_format_for(Call *call, Precision precision, size_t rows, size_t depth,
+                        size_t columns) {
+  if (precision == PRECISION_INT16 && !int16_pays(rows, depth, columns))
+    precision = PRECISION_FLOAT32;
+  const Way way = fastest_way(call->kernels, precision);
+  require(call, way.speed > 0);
+  return way.format;
+}
+
+double nnacl_speed_of(Precision precision) { return fastest_way(nnacl_kernels(), precision).speed; }

@@ -1,0 +1,45 @@
+// The number formats in which products run. Their operands and results are floats all the same.
+#pragma once
+
+#include "base/call.h"
+#include "matmul/gemm_kernels.h"
+
+// The first three run in the way that is fastest on this CPU, and int16 only where it pays. The
+// others each name one way, whatever it costs, so that tests can reach them all.
+#define EACH_PRECISION(X) \
+  X(FLOAT32)              \
+  X(BFLOAT16)             \
+  X(INT16)                \
+  X(ROUNDED)              \
+  X(PAIRS)                \
+  X(SHORTS)               \
+  X(VNNI)
+
+#define PRECISION_MEMBER(name) PRECISION_##name,
+typedef enum { EACH_PRECISION(PRECISION_MEMBER) } Precision, OptionalPrecision;
+#define OptionalPrecision_FIELD CHOICE_FIELD(EACH_PRECISION), .optional = true
+
+// The largest block of b. Its width is in vectors, because CPUs with narrower ones have smaller
+// caches. It is smaller where packed strips of a share the cache with it.
+typedef struct {
+  size_t depth, vectors;
+  size_t depth_with_strips, vectors_with_strips;
+  size_t depth_unit;
+} Blocks;
+
+typedef struct {
+  const FormatKernels *kernels;
+  size_t (*words)(size_t depth);  // that a packed row of a or column of b takes
+  Blocks blocks;
+} Format;
+
+// Whether its tile can read floats as they lie.
+static inline bool reads_floats(const Format *format) { return !format->kernels->convert_a; }
+
+Format nnacl_float_format(const Kernels *);
+
+// The format for a product of this shape. The call fails if this CPU lacks a way that is named.
+Format nnacl_format_for(Call *, Precision, size_t rows, size_t depth, size_t columns);
+
+// How fast a large product runs on this CPU, over one in float32; 0 if it cannot run.
+double nnacl_speed_of(Precision);

@@ -1,0 +1,162 @@
+"""Products whose operands are rounded to 16-bit integers."""
+
+import numpy as np
+import pytest
+
+import nnacl_py as nn
+from nnacl_py import _core
+from nnacl_py._graph.compact import CompactParameter
+from nnacl_py._operations.compact import compact_arguments
+
+from .conftest import EFFORT
+from .support import assert_close, assert_same_arrays
+from .test_matmul_kernel import CUT_SHAPES, laid_out, product, reals, run
+
+FLIPS = list(np.ndindex(2, 2))
+LARGEST, SMALLEST = np.finfo(np.float32).max, np.finfo(np.float32).tiny
+
+
+@pytest.fixture(params=["shorts", "vnni"])
+def way(request, isa):
+    if not _core.speed_of(request.param):
+        pytest.skip("this CPU lacks the instruction, whose twin gives the same bits")
+    return request.param
+
+
+def multiplied(a, b, precision, flips=(0, 0), **epilogue):
+    a, b = (laid_out(np.asarray(x, np.float32), flip) for x, flip in zip((a, b), flips))
+    return product(a, b, precision=precision, **epilogue)
+
+
+def stated_bound(a, b):
+    """The bound that the manual gives, for one block of the depth."""
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    rows, columns = (
+        np.maximum(np.linalg.norm(x, axis=axis, keepdims=True) / 32760, SMALLEST)
+        for x, axis in ((a, 1), (b, 0))
+    )
+    rounding = rows * abs(b).sum(0) + abs(a).sum(1, keepdims=True) * columns
+    return (rounding + a.shape[1] * rows * columns / 2) / 2 + 4e-7 * (abs(a) @ abs(b)) + 3e-29
+
+
+def assert_within_bound(a, b, way):
+    a, b = np.asarray(a, np.float32), np.asarray(b, np.float32)
+    for flips in FLIPS:
+        error = abs(multiplied(a, b, way, flips) - a.astype(float) @ b.astype(float))
+        assert (error <= stated_bound(a, b)).all(), (a.shape, b.shape, flips)
+
+
+def test_random_shapes_stay_within_the_bound(way, rng):
+    for _ in range(25 * EFFORT):
+        rows, depth, columns = (rng.integers(1, rng.choice([5, 40, n])) for n in (90, 385, 150))
+        a = reals(rng, (rows, depth)) * 10 ** rng.uniform(-6, 6, (rows, 1))
+        b = reals(rng, (depth, columns)) * 10 ** rng.uniform(-6, 6, columns)
+        assert_within_bound(a, b, way)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 64, 383, 384])
+def test_the_largest_sums_do_not_overflow(depth, way, rng):
+    signs = rng.choice([-1.0, 1.0], depth)
+    lines = np.array([signs, -signs, abs(signs), -abs(signs), signs * rng.uniform(0.9, 1, depth)])
+    assert_within_bound(lines, lines.T, way)
+    assert_close(multiplied(lines, lines.T, way), lines @ lines.T, 1e-3)
+
+
+def test_outliers_zeros_and_extreme_values(way, rng):
+    a, b = reals(rng, (12, 100)), reals(rng, (100, 70))
+    a[0], b[:, 0] = 0, 0
+    a[1, 7] *= 1e6
+    b[9, 1] *= 1e6
+    for row, factor in enumerate([1e-42, 1e-37, 1e-30, 1e-22, 1e-13, 1e14, 1e20, 1e30], 2):
+        a[row] *= factor
+    assert_within_bound(a, b, way)
+    assert_within_bound(b.T, a.T, way)
+    assert not multiplied(a, b, way)[0].any() and not multiplied(a, b, way)[:, 0].any()
+    huge = rng.choice([-LARGEST, LARGEST], (3, 100))
+    assert_within_bound(huge, b * 1e-30, way)
+    assert_close(multiplied(a[4:5], b * 1e30, way), a[4:5].astype(float) @ b * 1e30, 1e-3)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("depth", [5, 700, 3000])
+def test_what_is_not_finite_spoils_its_row_or_column_alone(value, depth, way, rng):
+    a, b = reals(rng, (14, depth)), reals(rng, (depth, 70))
+    a[13, -1] = b[2, 65] = value
+    expected = np.zeros((14, 70), bool)
+    expected[13] = expected[:, 65] = True
+    for flips in FLIPS:
+        assert (np.isnan(multiplied(a, b, way, flips, clamp=(0.0, 6.0))) == expected).all()
+
+
+@pytest.mark.parametrize("shape", CUT_SHAPES.values(), ids=CUT_SHAPES)
+def test_bits_are_the_same_on_every_instruction_set_and_thread_count(shape, isa, rng):
+    batch, rows, depth, columns = shape
+    a, b = reals(rng, (*batch, rows, depth)), reals(rng, (*batch, depth, columns))
+    epilogue = {"bias": reals(rng, columns), "addend": reals(rng, (*batch, rows, columns))}
+    exact = a.astype(float) @ b + epilogue["bias"] + epilogue["addend"]
+    for threads, flips in zip([2, 7, 3, 16], FLIPS):
+        _core.cap_isa("portable")
+        nn.set_num_threads(1)
+        expected = multiplied(a, b, "shorts", flips, **epilogue)
+        assert np.linalg.norm(expected - exact) < 2.2e-4 * np.linalg.norm(exact)
+        _core.cap_isa(isa)
+        nn.set_num_threads(threads)
+        for way in filter(_core.speed_of, ["shorts", "vnni"]):
+            assert (multiplied(a, b, way, flips, **epilogue) == expected).all()
+
+
+def test_products_that_would_not_repay_it_stay_in_float32(isa, rng):
+    for shape, pays in {(200, 100, 200): True, (8, 300, 300): False, (300, 300, 8): False}.items():
+        a, b = reals(rng, shape[:2]), reals(rng, shape[1:])
+        expected = multiplied(a, b, "shorts" if pays else "float32")
+        assert (multiplied(a, b, "int16") == expected).all()
+
+
+@pytest.mark.parametrize("storage", ["bfloat16", "int8"])
+def test_compact_weights_are_quantised_as_they_are_widened(storage, isa, rng):
+    parameter = CompactParameter.of(reals(rng, (530, 150)), storage, 1)
+    for transposed, b in enumerate([parameter.value, parameter.value.T]):
+        a, y = reals(rng, (100, len(b))), np.empty((100, b.shape[1]), np.float32)
+        sizes = {"rows": 100, "depth": len(b), "columns": b.shape[1], "transposed": transposed}
+        run("compact_matmul", a=a, y=y, precision="int16", **sizes, **compact_arguments(parameter))
+        assert (y == multiplied(a, b, "shorts", (0, transposed))).all()
+
+
+def language_model():
+    ids, tokens = nn.Input((None,), "int32"), nn.Embedding(2100, 128)
+    x = tokens(ids)
+    x += nn.MultiHeadAttention(2, causal=True)(nn.LayerNorm()(x))
+    x += nn.Dense(128)(nn.Dense(256, activation="gelu")(nn.LayerNorm()(x)))
+    return nn.Model(ids, tokens.attend(x / 10))
+
+
+def test_gradients_stay_near_float32s_at_any_thread_count(isa, rng):
+    model, (x, y) = language_model(), rng.integers(2100, size=(2, 2, 90))
+
+    def gradients(precision, threads):
+        nn.set_num_threads(threads)
+        nn.Trainer(model, optimizer=nn.SGD(0), precision=precision).step(x, y)
+        return {key: grad.copy() for key, grad in model.grads.items() if "key.bias" not in key}
+
+    exact, found = gradients("float32", 1), gradients("int16", 1)
+    for key in exact:
+        assert 0 < np.linalg.norm(found[key] - exact[key]) < 1e-3 * np.linalg.norm(exact[key]), key
+    assert_same_arrays(gradients("int16", 3), found)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_step_that_is_not_finite_changes_nothing(value, rng):
+    model = nn.Sequential([nn.Dense(128, activation="relu"), nn.Dense(128)], (128,))
+    x, before = reals(rng, (128, 128)), model.state_dict()
+    x[5, 5] = value
+    assert np.isnan(nn.Trainer(model, precision="int16").step(x, np.arange(128)))
+    assert_same_arrays(model.state_dict(), before)
+
+
+def test_auto_is_settled_for_this_cpu_and_kept_in_the_checkpoint(isa, tmp_path):
+    trainer = nn.Trainer(nn.models.mlp((4,), 3), precision="auto")
+    assert trainer.precision == ("int16" if _core.speed_of("int16") > 1 else "float32")
+    assert isa != "portable" or trainer.precision == "float32"
+    trainer.precision = "int16"
+    trainer.save(tmp_path / "run.safetensors")
+    assert nn.Trainer.load(tmp_path / "run.safetensors").precision == "int16"
