@@ -43,7 +43,7 @@ def _mask_under(x: Tensor, sizes: Sizes, is_boolean: bool = True) -> Tensor | No
             return mask
 
 
-def _masked_inputs(node: Node) -> dict[str, Tensor | None]:
+def masked_inputs(node: Node) -> dict[str, Tensor | None]:
     """The inputs whose padding the node itself masks, with the mask."""
     op, sizes = node.op, node.result._sizes
     if isinstance(op, Attend) and "mask" in node.inputs:
@@ -57,10 +57,10 @@ def _masked_inputs(node: Node) -> dict[str, Tensor | None]:
     return {}
 
 
-def _token_inputs(node: Node, mask: Tensor) -> list[str]:
-    """Where the node works token by token, the inputs that differ between tokens."""
+def tokenwise_inputs(node: Node, tokens: Sizes) -> list[str]:
+    """Where the node treats each of ``(batch, length)`` tokens alike, the inputs that vary."""
     op, y = node.op, node.result
-    if y.dtype != FLOAT or y.ndim < 3 or differ(y._sizes[:2], mask._sizes):
+    if y.dtype != FLOAT or y.ndim < 3 or differ(y._sizes[:2], tokens):
         return []
     if isinstance(op, (Activate, Drop, LayerNormalize, Rotate)):
         return ["x"]
@@ -72,12 +72,23 @@ def _token_inputs(node: Node, mask: Tensor) -> list[str]:
         return ["a"]
     if isinstance(op, LookUp) and node["indices"].ndim > 1:
         return ["indices"]
-    if isinstance(op, Attend) and _masked_inputs(node).get("k") is mask:
-        return ["q", "k", "v"]
-    if isinstance(op, (Reshape, Slice)) and not differ(node["x"]._sizes[:2], mask._sizes):
+    if isinstance(op, (Reshape, Slice)) and not differ(node["x"]._sizes[:2], tokens):
         is_reversed = isinstance(op, Slice) and any(r.step != 1 for r in op.ranges[:2])
         return [] if is_reversed else ["x"]
     return []
+
+
+def _token_inputs(node: Node, mask: Tensor) -> list[str]:
+    """Attention also works token by token, among those that its mask lets through."""
+    if not isinstance(node.op, Attend):
+        return tokenwise_inputs(node, mask._sizes)
+    is_own = masked_inputs(node).get("k") is mask and not differ(node["q"]._sizes[:2], mask._sizes)
+    return ["q", "k", "v"] if is_own else []
+
+
+def keeps_its_axes(node: Node, operand: Tensor) -> bool:
+    """Broadcasting from fewer axes would put an operand's first two elsewhere."""
+    return not isinstance(node.op, (Binary, Select)) or operand.ndim == node.result.ndim
 
 
 def _skipping_nodes(graph: Graph) -> dict[Node, Tensor]:
@@ -89,13 +100,12 @@ def _skipping_nodes(graph: Graph) -> dict[Node, Tensor]:
     for node in reversed(graph.nodes):
         mask, *others = ignored.get(node.result, [None])
         is_unread = mask is not None and all(other is mask for other in others)
-        masks = _masked_inputs(node)
+        masks = masked_inputs(node)
         if mask is not None and is_unread and (names := _token_inputs(node, mask)):
             skipping[node], masks = mask, dict.fromkeys(names, mask)
         for name, tensor in node.inputs.items():
-            # Broadcasting from fewer axes would put its first two elsewhere.
-            is_moved = isinstance(node.op, (Binary, Select)) and tensor.ndim < node.result.ndim
-            ignored.setdefault(tensor, []).append(None if is_moved else masks.get(name))
+            mask = masks.get(name) if keeps_its_axes(node, tensor) else None
+            ignored.setdefault(tensor, []).append(mask)
     # Moving the tokens pays only for the sake of a product.
     useful = {mask for node, mask in skipping.items() if isinstance(node.op, Product)}
     return {

@@ -7,6 +7,7 @@ from .._graph.tensor import Tensor
 from . import compact, epilogues, heads, joining, norm_fusion, pool_fusion, transposes
 from .packing import with_packed_weights
 from .padding import without_padding
+from .positions import only_positions_read
 from .precision import POINTWISE_CONVOLUTIONS, in_precision
 
 
@@ -15,7 +16,7 @@ def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> l
     graph = Graph(outputs)
     if precision == "bfloat16":
         graph = rewritten(graph, POINTWISE_CONVOLUTIONS)
-    graph = rewritten(without_padding(graph), epilogues.ALL | heads.RULES)
+    graph = rewritten(without_padding(only_positions_read(graph)), epilogues.ALL | heads.RULES)
     return rewritten(graph, pool_fusion.FORWARD).outputs
 
 
