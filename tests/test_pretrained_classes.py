@@ -42,17 +42,29 @@ def test_names_that_a_checkpoint_repeats_keep_their_own_rows(tmp_path):
     )
 
 
-@pytest.mark.parametrize("ends_in_dense", [True, False])
-def test_train_matches_a_saved_models_classes_by_name(ends_in_dense, nnacl, tmp_path):
+@pytest.mark.parametrize(
+    "build, option",
+    [
+        (lambda: nn.Sequential([nn.Flatten(), nn.Dense(3), nn.Softmax()], (8, 8, 3)), "--model"),
+        (
+            lambda: nn.Sequential([nn.Conv2D(3, 8), nn.Flatten(), nn.Softmax()], (8, 8, 3)),
+            "--model",
+        ),
+        (lambda: nn.models.mlp((8, 8, 3), 3), "--model mlp --size 8 --weights"),
+    ],
+)
+def test_train_matches_a_saved_models_classes_by_name(build, option, nnacl, tmp_path):
     write_photos(tmp_path / "photos", {"good": 5, "rust": 5, "scab": 5})
-    head = [nn.Flatten(), nn.Dense(3)] if ends_in_dense else [nn.Conv2D(3, 8), nn.Flatten()]
-    model = nn.Sequential(head, (8, 8, 3))
+    model = build()
     model.metadata |= {"classes": ["Scab", "good", "RUST"], "normalize": "imagenet"}
     model.save("first.safetensors")
-    nnacl("train --data photos --model first.safetensors --epochs 0 --output next.safetensors")
+    nnacl(f"train --data photos {option} first.safetensors --epochs 0 --output next.safetensors")
     found, x = nn.load_model("next.safetensors"), np.random.default_rng(0).random((2, 8, 8, 3))
     assert found.metadata["classes"] == ["good", "rust", "scab"]
-    assert_close(found.predict(x), model.predict(x)[:, [1, 2, 0]])
+    logits = found.predict(x)
+    if option == "--model":
+        logits = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    assert_close(logits, model.predict(x)[:, [1, 2, 0]])
 
 
 def test_adapters_know_what_their_head_means(tmp_path):

@@ -107,7 +107,8 @@ def image_job(
     if resumed is None:
         model = _new_model(args, start, dataset, x.shape[1:])
         if weights:
-            load_weights(model, weights, source)
+            classes = dataset.class_names or dataset.classes
+            load_weights(model, weights, source and adapted(source, args, classes))
         trainer = new_trainer(with_trained_part(model, args), args, dataset.train[1])
     else:
         trainer = resumed

@@ -14,7 +14,7 @@ from .._files.json_files import json_bytes
 from .._graph.tensor import Tensor
 from .._model.meaning import inherit, meaning_of, record
 from .._model.model import Model
-from .._model.origin import CONFIG
+from .._model.origin import ADAPTER_CONFIG, CONFIG
 from .._predicting.opening import is_pretrained
 from .._pretrained.families import family_of
 from .._pretrained.folders import local_folder, source_name, weight_files
@@ -119,7 +119,9 @@ def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> M
 def weights_file(source: str) -> str:
     if not is_pretrained(source):
         return source
-    first, *others = weight_files(source, local_folder(source))
+    if ((folder := local_folder(source)) / ADAPTER_CONFIG).exists():
+        raise ValueError(f"--weights would leave out the adapters in {source}; merge them first")
+    first, *others = weight_files(source, folder)
     if others:
         raise ValueError(f"--weights takes one file, but {source} has {1 + len(others)} shards")
     return str(first)

@@ -29,7 +29,10 @@ TOKENIZER_FILES = (
     *("tokenizer.model", "sentencepiece.bpe.model", "chat_template.jinja"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
 )
-COMPANIONS = (*TOKENIZER_FILES, "generation_config.json", "preprocessor_config.json")
+COMPANIONS = (
+    *TOKENIZER_FILES,
+    *("generation_config.json", "preprocessor_config.json", "processor_config.json"),
+)
 # sentence-transformers' files. MODULES lists the folders that have more of them.
 MODULES, SENTENCE_SETTINGS = "modules.json", "config_sentence_transformers.json"
 SENTENCE_FILES = (

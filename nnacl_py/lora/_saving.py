@@ -14,7 +14,7 @@ from .._files.shards import opened_shards
 from .._files.tensors import encode
 from .._graph.compact import CompactParameter
 from .._model.adapters import Adapters
-from .._model.meaning import meaning_of
+from .._model.meaning import meaning_of, stated_facts
 from .._model.model import Model
 from .._model.origin import (
     ADAPTER_CONFIG,
@@ -97,6 +97,12 @@ def _config(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[st
     }
 
 
+def _own_facts(tuned: Model) -> dict[str, Any]:
+    """The task, and what the base model's files do not say."""
+    facts = tuned._meaning.facts() | stated_facts(tuned.metadata)
+    return facts | {"task": meaning_of(tuned).task}
+
+
 def _is_base(tuned: Model, adapters: Adapters, folder: Path) -> bool:
     """Whether the model in a folder has the weights under the adapters, by the first of them."""
     if (origin := tuned._origin) is None:
@@ -130,6 +136,6 @@ def save(tuned: Model, folder: PathLike) -> None:
         modules = _whole_modules(tuned, adapters)
         weights = encode(_tensors(tuned, adapters, modules), PYTORCH_METADATA)
         config = json_bytes(_config(tuned, adapters, modules))
-        meaning = json_bytes(meaning_of(tuned).facts())
+        meaning = json_bytes(_own_facts(tuned))
         files = {ADAPTER_WEIGHTS: weights, ADAPTER_CONFIG: [config], ADAPTER_MEANING: [meaning]}
         replace_files(path, files, stale=["adapter_model.bin"])
