@@ -39,6 +39,8 @@ parser.add_argument("file", nargs="?", type=Path)
 parser.add_argument("--steps", type=int, default=2000)
 parser.add_argument("--width", type=int, default=128)
 parser.add_argument("--layers", type=int, default=4)
+parser.add_argument("--precision", default="float32")
+parser.add_argument("--seed", type=int, default=0)
 options = parser.parse_args()
 
 text = options.file.read_text("utf-8-sig") if options.file else "".join(topics.values())
@@ -57,9 +59,11 @@ model = nn.Sequential(
     ],
     input_shape=(None,),
     dtype="int32",
+    seed=options.seed,
 )
 schedule = nn.CosineDecay(options.steps, warmup=options.steps // 20)
 trainer = nn.Trainer(model, optimizer=nn.AdamW(3e-3), schedule=schedule, clip_norm=1)
+trainer.precision = options.precision
 starts = np.random.default_rng(0).integers(len(train) - CONTEXT, size=options.steps * BATCH)
 trainer.fit(*windows(train, starts), batch_size=BATCH)
 
