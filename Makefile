@@ -10,6 +10,7 @@ C_FLAGS = -std=gnu11 -ffp-contract=off -fno-math-errno -Wall -Wextra -fPIC -pthr
 	-Icsrc -Icsrc/include -O2 $(CFLAGS)
 
 # Each kernels.c is compiled once for each instruction set, and csrc/isa/select.c picks at run time.
+# ISAS=portable makes a small library that is quick to build.
 ISAS_x86_64 = avx512 avx2
 ISAS_aarch64 = neon
 ISAS_arm64 = neon  # Apple's name for it
@@ -71,11 +72,11 @@ $(VENV)/has-extension: $(BUILD)/libnnacl.a $(CYTHON) setup.py $(VENV)/has-build
 # Rewritten only when it would differ, so that objects follow a change of compiler or flags.
 $(BUILD)/command: always
 	@mkdir -p $(@D)
-	@echo '$(CC) $(C_FLAGS)' | cmp -s - $@ || echo '$(CC) $(C_FLAGS)' > $@
+	@echo '$(CC) $(C_FLAGS) $(ISAS)' | cmp -s - $@ || echo '$(CC) $(C_FLAGS) $(ISAS)' > $@
 
 $(BUILD)/%.o: %.c $(BUILD)/command
 	@mkdir -p $(@D)
-	$(CC) $(C_FLAGS) -MMD -MP -c $< -o $@
+	$(CC) $(C_FLAGS) $(ISAS:%=-DHAS_%) -MMD -MP -c $< -o $@
 
 define KERNEL_RULE
 $(BUILD)/%.$(1).o: %.c $(BUILD)/command

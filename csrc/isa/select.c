@@ -15,12 +15,15 @@ static const Kernels *_Atomic chosen;
 
 static const Kernels *best_kernels(const char *cap) {
   if (strcasecmp(cap, "portable") == 0) return &nnacl_portable_kernels;
-#if defined(__x86_64__)
+#ifdef HAS_avx2  // the Makefile says which sets it has compiled
   const X86Features has = x86_features();
-  bool avx2 = has.avx2 && strcasecmp(cap, "neon") != 0;
-  bool avx512 = has.avx512 && strcasecmp(cap, "avx2") != 0;
-  if (avx2) return avx512 ? &nnacl_avx512_kernels : &nnacl_avx2_kernels;
-#elif defined(__aarch64__)
+  if (has.avx2 && strcasecmp(cap, "neon") != 0) {
+#ifdef HAS_avx512
+    if (has.avx512 && strcasecmp(cap, "avx2") != 0) return &nnacl_avx512_kernels;
+#endif
+    return &nnacl_avx2_kernels;
+  }
+#elif defined(HAS_neon)
   return &nnacl_neon_kernels;
 #endif
   return &nnacl_portable_kernels;
