@@ -187,7 +187,8 @@ def test_a_transformer_gets_its_own_defaults(nnacl):
     result = nnacl("train --data reviews.csv --model run --freeze --output m.safetensors")
     frozen = nn.load_model("m.safetensors")
     assert list(frozen.grads) == ["classifier.weight", "classifier.bias"]
-    assert "frozen features" in result.err and frozen._origin.config == trainer.model._origin.config
+    assert "frozen features" in result.err
+    assert frozen._origin.config.items() >= trainer.model._origin.config.items()
 
 
 @pytest.mark.slow
@@ -316,7 +317,8 @@ def test_transformers_and_peft_agree_with_what_is_saved(nnacl):
 def test_a_pretrained_model_of_photos(kind, flags, nnacl, tmp_path):
     transformers = import_peer("transformers")
     write_model(tmp_path / "base", kind)
-    settings = {"size": 16, "image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
+    settings = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
+    settings |= {"size": 16, "crop_size": 16}
     write_json(tmp_path / "base/preprocessor_config.json", settings)
     write_photos(tmp_path / "photos", dict.fromkeys(COLOURS, 10))
     result = nnacl(f"train --data photos --model base {flags} --lr 0.01 --epochs 30 --output out")

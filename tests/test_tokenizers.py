@@ -1,59 +1,46 @@
-"""Token ids, chat templates, and the tokens that count in a language model's loss."""
+"""Token ids, from whatever a checkpoint's files say of its tokenizer."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from nnacl_py._text import examples
-from nnacl_py._text.chat import Chat
-from nnacl_py._text.files import Record
-from nnacl_py._text.tokenizer import Tokenizer
-
-from .pretrained_folders import write_json
+from .pretrained_folders import change_json, write_json
 from .support import import_peer
-from .tokenizer_files import CHARACTERS, VOCABULARY, write_characters, write_wordpiece
+from .tokenizer_files import (
+    VOCABULARY,
+    added_token,
+    read_tokenizer,
+    write_bpe,
+    write_characters,
+    write_wordpiece,
+)
 
 TEXTS = [
     "The film was GOOD, very good!",
-    "  Naïve café —\tdéjà vu\n\nagain ",
-    "東京で 1234.5 🙂 [SEP] <s> [MASK]",
-    "a " * 40,
+    "  Naïve cafe\u0301 —\tdéjà vu\n\n12 again.\n",
+    "東京で 1234.5 🙂 [SEP] <s> [MASK]<mask>",
+    "teal<s>[teal]</s>teal <new> a<NEW>b<|endoftext|> <old>",
+    "a " * 40 + "the end",
+    "",
 ]
-MESSAGES = [
-    {"role": role, "content": content}
-    for role, content in zip(["user", "assistant"] * 2, ["hi", "yes", "why", "so"])
-]
-
-
-def read(folder):
-    return Tokenizer(
-        {
-            p.name: p.read_text()
-            for p in Path(folder).iterdir()
-            if p.suffix in (".json", ".txt", ".jinja")
-        },
-        "it",
-    )
 
 
 def framed(tokenizer, texts, longest=16):
     return [row.tolist() for row in tokenizer.encode_framed(texts, longest)[0]]
 
 
-def counted(folder, fields, longest=100):
-    """An example's text, with the tokens that are predicted in capitals; and whether it was cut."""
-    (example,) = examples.examples([Record("line 1", fields)], "text", read(folder), longest)
-    tokens = [CHARACTERS[n] for n in example.ids]
-    for place, target in enumerate(example.targets, 1):
-        if target != examples.IGNORED:
-            assert tokens[place : place + 1] in ([], [CHARACTERS[target]])
-            tokens[place : place + 1] = [CHARACTERS[target].upper()]
-    return "".join(tokens), example.was_cut
+def assert_as_in_transformers(folder):
+    ours = read_tokenizer(folder)
+    theirs = import_peer("transformers").AutoTokenizer.from_pretrained(folder)
+    for longest in (8, 200):
+        expected = theirs(TEXTS[:-1], truncation=True, max_length=longest)["input_ids"]
+        assert framed(ours, TEXTS[:-1], longest) == expected
+    assert ours.special_tokens == theirs.special_tokens_map
+    return ours, theirs
 
 
 def test_a_vocabulary_alone_makes_berts_tokenizer(tmp_path):
-    tokenizer = read(write_wordpiece(tmp_path))
+    tokenizer = read_tokenizer(write_wordpiece(tmp_path))
     rows, cut = tokenizer.encode_framed(["Góod films!", "", "the the the the the"], 6)
     assert [" ".join(VOCABULARY[n] for n in row) for row in rows] == [
         "[CLS] good film ##s ! [SEP]",
@@ -61,13 +48,33 @@ def test_a_vocabulary_alone_makes_berts_tokenizer(tmp_path):
         "[CLS] the the the the [SEP]",
     ]
     assert cut == 1
-    cased = read(write_wordpiece(tmp_path, do_lower_case=False))
+    cased = read_tokenizer(write_wordpiece(tmp_path, do_lower_case=False))
     assert framed(cased, ["Good good"]) == [[2, 1, 5, 3]]
 
 
+def test_truncation_on_the_left_keeps_the_end_within_its_frame(tmp_path):
+    tokenizer = read_tokenizer(write_wordpiece(tmp_path, truncation_side="left"))
+    (row,) = framed(tokenizer, ["the film was good"], 4)
+    assert [VOCABULARY[n] for n in row] == ["[CLS]", "was", "good", "[SEP]"]
+
+
+def test_a_tokenizers_own_padding_and_length_are_not_used(tmp_path):
+    truncation = {"max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    change_json(write_characters(tmp_path) / "tokenizer.json", truncation=truncation)
+    assert framed(read_tokenizer(tmp_path), ["abcd", ""]) == [[3, 4, 5, 6], [1]]
+
+
 def test_decoding_leaves_out_special_tokens(tmp_path):
-    tokenizer = read(write_characters(tmp_path))
+    tokenizer = read_tokenizer(write_characters(tmp_path))
     assert tokenizer.decode(tokenizer.encode(["<s>ab c<end>"])[0]) == "ab c"
+
+
+@pytest.mark.parametrize("kind", ["byte-level", "sentencepiece"])
+def test_characters_of_several_tokens_come_once(kind, tmp_path):
+    tokenizer = read_tokenizer(write_bpe(tmp_path, kind))
+    (ids,) = tokenizer.encode(["A猫é🥘 teal"])
+    assert [p for p in tokenizer.decode_as_they_come(ids) if p] == ["A", "猫", "é", "🥘", " teal"]
+    assert "".join(tokenizer.decode_as_they_come(ids[:-2])) == "A猫é\ufffd"
 
 
 @pytest.mark.parametrize(
@@ -83,79 +90,94 @@ def test_decoding_leaves_out_special_tokens(tmp_path):
 def test_a_damaged_tokenizer(name, content, message, tmp_path):
     (write_wordpiece(tmp_path) / name).write_text(content)
     with pytest.raises(ValueError, match=message):
-        read(tmp_path)
-
-
-def test_only_answers_count(tmp_path):
-    whole = "<s>u:hi<end>\n<s>a:YES<END>\n<s>u:why<end>\n<s>a:SO<END>"
-    assert counted(write_characters(tmp_path), {"messages": MESSAGES}) == (whole, False)
-    assert counted(tmp_path, {"messages": MESSAGES[:3]}) == (whole[:26], False)
-    assert counted(tmp_path, {"prompt": "hi", "completion": "yes"}) == (whole[:26], False)
-    assert counted(tmp_path, {"messages": MESSAGES}, 11) == (whole[:20], True)
-    assert counted(tmp_path, {"messages": MESSAGES}, 13) == (whole[:26], True)
-
-
-def test_without_a_template_a_completion_follows_its_prompt(tmp_path):
-    write_characters(tmp_path, template=None)
-    assert counted(tmp_path, {"prompt": "hi:", "completion": "yes"}) == ("hi:YES<END>", False)
-    assert counted(tmp_path, {"text": "yes"}) == ("yES<END>", False)
-    with pytest.raises(ValueError, match="it has no chat template"):
-        counted(tmp_path, {"messages": MESSAGES})
-
-
-def test_blocks_predict_each_token_of_a_document_once(tmp_path):
-    text = "some words\n" * 1000
-    ids = examples.running_text(text, read(write_characters(tmp_path)))
-    blocks = examples.blocks(ids, 64)
-    assert "".join(CHARACTERS[n] for block in blocks for n in block.ids) == text
-    assert "".join(CHARACTERS[n] for block in blocks for n in block.targets) == text[1:] + "<end>"
-
-
-def test_a_template_has_what_transformers_gives_it(tmp_path):
-    template = (
-        "{% for m in messages %}\n  {% generation %}{{ m | tojson }}{%- endgeneration %}"
-        "{% break %}{% endfor %}"
-    )
-    write_characters(tmp_path, [{"name": "default", "template": template}])
-    assert Chat(read(tmp_path)).render([{"content": "<é>"}]) == '{"content": "<é>"}'
-    (tmp_path / "chat_template.jinja").write_text("{{ eos_token }}")
-    assert Chat(read(tmp_path)).render([]) == "<end>"
+        read_tokenizer(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("template", "messages", "message"),
+    "settings",
     [
-        ("{{ messages.__class__.__mro__ }}", MESSAGES, "line 1: .* unsafe"),
-        ("{{ messages.clear() }}", MESSAGES, "unsafe"),
-        ("{% include 'other' %}", MESSAGES, "the chat template of it fails"),
-        ("{{ raise_exception('roles must alternate') }}", MESSAGES, "roles must alternate"),
-        ("{% for %}", MESSAGES, "cannot read the chat template"),
-        ("{{ messages[-1].content }}", MESSAGES, "rewrites what comes before message 2"),
-        (" " * 100_001, MESSAGES, "more than 100,000 characters"),
-        ("a", MESSAGES[:1], "line 1: no message is an assistant's answer"),
-        ("a", [{"role": "gpt", "content": ""}], "the role of message 1 must be one of"),
-        ("a", [{"role": "user"}], "the content of message 1 must be text"),
-        ("a", "hi", "messages must be a list"),
+        {"split_special_tokens": True},
+        {"fast_tokenizer_files": ["tokenizer.4.0.0.json"]},
+        {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}},
+        {"init_inputs": [1]},
+        {"truncation_side": "middle"},
+        {"do_lower_case": True, "tokenizer_class": "T5Tokenizer"},
+        {"add_prefix_space": True, "tokenizer_class": "GPTNeoXTokenizer"},
     ],
-    ids=range(11),
+    ids=lambda settings: next(iter(settings)),
 )
-def test_chats_that_cannot_be_used(template, messages, message, tmp_path):
-    with pytest.raises(ValueError, match=message):
-        counted(write_characters(tmp_path, template), {"messages": messages})
+def test_settings_that_are_refused_by_name(settings, tmp_path):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        read_tokenizer(write_bpe(tmp_path, "byte-level", **settings))
 
 
-def test_a_tokenizers_own_padding_and_truncation_are_not_used(tmp_path):
-    description = json.loads((write_characters(tmp_path) / "tokenizer.json").read_text())
-    truncation = {"max_length": 2, "strategy": "LongestFirst", "stride": 0}
-    write_json(tmp_path / "tokenizer.json", description | {"truncation": truncation})
-    assert framed(read(tmp_path), ["abcd", ""]) == [[3, 4, 5, 6], [1]]
+def test_random_merges_are_refused(tmp_path):
+    path = write_bpe(tmp_path, "byte-level") / "tokenizer.json"
+    change_json(path, model=json.loads(path.read_text())["model"] | {"dropout": 0.1})
+    with pytest.raises(ValueError, match=r"dropout in tokenizer\.json"):
+        read_tokenizer(tmp_path)
 
 
-def published(name):
-    folder = import_peer("huggingface_hub").snapshot_download(
-        name, allow_patterns=["*.json", "*.txt"], ignore_patterns="*/*"
-    )
-    return read(folder), import_peer("transformers").AutoTokenizer.from_pretrained(folder)
+def _listing(*tokens):
+    return {"added_tokens_decoder": {str(1000 + n): token for n, token in enumerate(tokens)}}
+
+
+LEFT = {"direction": "Left", "max_length": 9, "strategy": "LongestFirst", "stride": 0}
+# The changes to tokenizer_config.json, and to other files by their names.
+SETTINGS = [
+    {},
+    {"truncation_side": "left"},
+    {"tokenizer.json": {"truncation": LEFT}},
+    {"add_prefix_space": True, "legacy": True, "do_lower_case": False, "strip_accents": True},
+    {"add_prefix_space": False, "tokenize_chinese_chars": False},
+    {"add_bos_token": True, "add_eos_token": True, "padding_side": "left"},
+    _listing(added_token("<new>", special=False)),
+    _listing(added_token("<new>", lstrip=True, rstrip=True), added_token("al", single_word=True)),
+    _listing(added_token("<s>", rstrip=True)) | {"added_tokens.json": {"<old>": 2000}},
+    {"added_tokens.json": {"<new>": 2001, "<old>": 2000}},
+    {"pad_token": "<new>", "image_token": "<old>"},
+    {"additional_special_tokens": ["<old>", "<new>"]},
+    {"extra_special_tokens": {"tool_token": "<new>"}},
+    {"eos_token": "<old>", "special_tokens_map.json": {"eos_token": "<new>"}},
+    {"eos_token": "<old>", "special_tokens_map.json": {"eos_token": "<new>"}} | _listing(),
+    {"special_tokens_map.json": {"additional_special_tokens": ["<new>"]}},
+]
+UNNAMED = {"tokenizer_class": ..., "bos_token": ..., "eos_token": ...}
+# The kind of vocabulary, the model's type, and the settings that choose a class.
+CLASSES = [
+    ("wordpiece", "bert", {}),
+    ("wordpiece", "distilbert", {"tokenizer_class": "DistilBertTokenizerFast"}),
+    ("byte-level", "llama", {}),
+    ("byte-level", "llama", {"tokenizer_class": "LlamaTokenizerFast"}),
+    ("byte-level", "gpt2", UNNAMED),
+    ("byte-level", "roberta", UNNAMED),
+    ("byte-level", "qwen2", {"tokenizer_class": "LlamaTokenizerFast"}),
+    ("sentencepiece", "llama", {}),
+    ("sentencepiece", "llama", {"tokenizer_class": ...}),
+    ("sentencepiece", "llama", UNNAMED | {"tokenizer_class": "LlamaTokenizer"}),
+    ("sentencepiece", "llama", {"tokenizer_class": "GemmaTokenizer"}),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "model_type", "naming"), CLASSES)
+def test_each_setting_gives_the_ids_of_transformers(kind, model_type, naming, tmp_path):
+    for number, changes in enumerate(SETTINGS):
+        folder = tmp_path / str(number)
+        settings = naming | {key: value for key, value in changes.items() if "." not in key}
+        if kind == "wordpiece":
+            write_wordpiece(folder, **settings)
+        else:
+            write_bpe(folder, kind, ["<|endoftext|>"], **settings)
+        write_json(folder / "config.json", {"model_type": model_type})
+        for name in (key for key in changes if "." in key):
+            if name != "tokenizer.json":
+                write_json(folder / name, changes[name])
+            elif kind != "wordpiece":
+                change_json(folder / name, **changes[name])
+        ours, theirs = assert_as_in_transformers(folder)
+        (ids,) = ours.encode(TEXTS[3:4])
+        assert ours.decode(ids) == theirs.decode(ids, skip_special_tokens=True), changes
 
 
 @pytest.mark.downloads
@@ -166,18 +188,13 @@ def published(name):
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",  # has only vocab.txt
         "dslim/bert-base-NER",  # likewise, and cased
         "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
         "distilbert/distilgpt2",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
     ],
 )
-def test_ids_are_those_of_transformers(name):
-    ours, theirs = published(name)
-    assert framed(ours, TEXTS, 32) == theirs(TEXTS, truncation=True, max_length=32)["input_ids"]
-
-
-@pytest.mark.downloads
-def test_a_chat_has_the_ids_of_transformers():
-    ours, theirs = published("HuggingFaceTB/SmolLM2-135M-Instruct")
-    ids, is_answer = Chat(ours).encode(MESSAGES, 512)
-    assert ids.tolist() == theirs.apply_chat_template(MESSAGES)["input_ids"]
-    assert theirs.decode(ids[is_answer]) == "yes<|im_end|>so<|im_end|>"
+def test_published_tokenizers_give_the_ids_of_transformers(name):
+    download = import_peer("huggingface_hub").snapshot_download
+    assert_as_in_transformers(
+        download(name, allow_patterns=["*.json", "*.txt"], ignore_patterns="*/*")
+    )

@@ -109,3 +109,16 @@ def batch_ranges(start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
         stop = end if size > 1 and end - start == size + 1 else min(start + size, end)
         yield start, stop
         start = stop
+
+
+def epoch_batches(data: Any, order: Array, done: int, batch_size: int) -> Iterator[Array]:
+    """The rows of each batch, after the first ``done`` of ``order``.
+
+    A data set's ``_batch_ranges(order, batch_size)`` may make smaller batches of long texts. It is
+    asked for the whole epoch, so that a resumed one has the same batches.
+    """
+    if hasattr(type(data), "_batch_ranges"):
+        ranges = data._batch_ranges(order, batch_size)
+    else:
+        ranges = batch_ranges(done, len(order), batch_size)
+    return (order[max(start, done) : end] for start, end in ranges if end > done)

@@ -1,41 +1,74 @@
 """Tuning a language model."""
 
-from collections.abc import Sequence
+import datetime
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .._base import checks
+from .._model.meaning import meaning_of
 from .._model.model import Model
-from .._predicting.carried import length_of
+from .._predicting.carried import USUAL_LENGTH, context_of, length_of
 from .._text.batches import PaddedRows, TokenBatches
+from .._text.chat_template import templates_of
 from .._text.examples import IGNORED, Example, blocks, examples, running_text
 from .._text.tokenizer import Tokenizer
 from .._training.trainer import Trainer
 from .job import Job
 from .splits import every_fifth
+from .stop_tokens import settle_stop_tokens
 from .text_notes import cut_note, split_note
 from .texts import Columns, TextFile
+
+DATE_KEY = "chat_template_date"  # in metadata
+
+
+def _block_length(model: Model) -> int:
+    return meaning_of(model).max_length or min(context_of(model), USUAL_LENGTH)
+
+
+def _pin_date(model: Model, tokenizer: Tokenizer) -> None:
+    """Some templates write the date, which must not change when a run is resumed a day later."""
+    if any("strftime_now" in template for template in templates_of(tokenizer).values()):
+        model.metadata[DATE_KEY] = datetime.date.today().isoformat()
 
 
 def examples_in(
     file: TextFile, model: Model, tokenizer: Tokenizer, columns: Columns
 ) -> list[Example]:
     if not file.records:
-        return blocks(running_text(file.text, tokenizer), length_of(model))
-    return examples(file.records, columns.text, tokenizer, length_of(model))
+        return blocks(running_text(file.text, tokenizer), _block_length(model))
+    pinned = model.metadata.get(DATE_KEY)
+    date = datetime.date.fromisoformat(str(pinned)) if pinned else None
+    return list(examples(file.records, columns.text, tokenizer, length_of(model), date))
+
+
+def _left_out_notes(rows: Sequence[Example], name: str, length: int) -> Iterator[str]:
+    learnt = {row.place for row in rows if len(row.ids)}
+    causes = {False: "have nothing to learn", True: f"have no answer within {length} tokens"}
+    for was_cut, cause in causes.items():
+        places = [row.place for row in rows if row.place not in learnt and row.was_cut == was_cut]
+        if places := list(dict.fromkeys(places)):
+            yield f"{name}: {len(places)} rows {cause}, and are left out; the first is {places[0]}"
 
 
 def language_data(
     rows: Sequence[Example], model: Model, name: str, notes: list[str]
 ) -> tuple[TokenBatches, PaddedRows]:
-    useful = [row for row in rows if (row.targets != IGNORED).any()]
+    """Gives ``x`` and ``y``, and adds to ``notes`` what they hold."""
+    useful = [row for row in rows if len(row.ids)]
     if not useful:
         raise ValueError(f"{name} has no token to predict within {length_of(model)} tokens a row")
+    vocabulary = model.output_shape[-1]
+    for row in useful:
+        if (largest := max(row.ids.max(), row.targets.max())) >= vocabulary:
+            raise ValueError(
+                f"{row.place or name} has token {largest}, but the model has only {vocabulary}: "
+                "a token was added to its tokenizer, and its embeddings were not resized"
+            )
     tokens = sum(len(row.ids) for row in useful)
     counted = sum(int((row.targets != IGNORED).sum()) for row in useful)
     notes.append(f"{name}: {len(useful)} rows and {tokens:,} tokens, of which {counted:,} count")
-    if left_out := len(rows) - len(useful):
-        checks.warn(f"{left_out} rows of {name} are left out: no token in them, as cut, counts")
+    notes += _left_out_notes(rows, name, length_of(model))
     x = TokenBatches([row.ids for row in useful], model.input)
     return x, PaddedRows([row.targets for row in useful], IGNORED)
 
@@ -44,19 +77,22 @@ def language_job(
     trainer: Trainer, tokenizer: Tokenizer, train: TextFile, test: TextFile | None, columns: Columns
 ) -> Job:
     model = trainer.model
+    if not trainer.steps:
+        _pin_date(model, tokenizer)
     notes = [split_note(train, test, "every fifth row" if train.records else "its last fifth")]
     if test is not None:
         parts = [examples_in(file, model, tokenizer, columns) for file in (train, test)]
     elif train.records:
-        rows = examples_in(train, model, tokenizer, columns)
-        split = every_fifth(np.zeros(len(rows)), train.path, "rows")
-        parts = [[rows[number] for number in numbers] for numbers in split]
+        split = every_fifth(np.zeros(len(train.records)), train.path, "rows")
+        files = [train._replace(records=[train.records[n] for n in numbers]) for numbers in split]
+        parts = [examples_in(file, model, tokenizer, columns) for file in files]
     else:
         ids = running_text(train.text, tokenizer)
-        parts = [blocks(part, length_of(model)) for part in np.split(ids, [len(ids) * 4 // 5])]
+        parts = [blocks(part, _block_length(model)) for part in np.split(ids, [len(ids) * 4 // 5])]
     training = language_data(parts[0], model, "the training part", notes)
     testing = language_data(parts[1], model, "the test part", notes)
     if train.records:
         cut = [row.was_cut for part in parts for row in part]
         notes.append(cut_note(sum(cut), len(cut), model))
+    settle_stop_tokens(trainer, tokenizer, parts[0])
     return Job(trainer, training, testing, notes)

@@ -27,5 +27,6 @@ def context_of(model: Model) -> int:
 
 
 def length_of(model: Model) -> int:
-    """Where rows are cut short."""
-    return meaning_of(model).max_length or min(context_of(model), USUAL_LENGTH)
+    """Where rows are cut short. A language model would lose its answers, so it takes all it can."""
+    usual = context_of(model) if generates(model) else min(context_of(model), USUAL_LENGTH)
+    return meaning_of(model).max_length or usual

@@ -1,13 +1,15 @@
 """Rows of ids as data sets, padded on the right to each batch's longest."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._base.arrays import Array
+from .._base.batches import batch_ranges
 
 BATCHES_SORTED_TOGETHER = 32  # more would pad less, but bring the same rows together each epoch
+TOKENS_PER_ROW = 512  # on average, padding included: longer rows make a batch smaller
 
 
 class PaddedRows:
@@ -51,3 +53,14 @@ class TokenBatches(PaddedRows):
         pools = np.arange(len(whole)) // (BATCHES_SORTED_TOGETHER * batch_size)
         batches = whole[np.lexsort((self.lengths[whole], pools))].reshape(-1, batch_size)
         return np.concatenate([rng.permutation(batches).ravel(), rest])
+
+    def _batch_ranges(self, order: Array, batch_size: int) -> Iterator[tuple[int, int]]:
+        """Divides the batches that have long rows, so that a step's memory stays as it is."""
+        for start, end in batch_ranges(0, len(order), batch_size):
+            room, longest = max(batch_size, end - start) * TOKENS_PER_ROW, 0
+            for place, length in enumerate(self.lengths[order[start:end]].tolist(), start):
+                longest = max(longest, length)
+                if place > start and (place + 1 - start) * longest > room:
+                    yield start, place
+                    start, longest = place, length
+            yield start, end

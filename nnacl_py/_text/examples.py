@@ -1,39 +1,53 @@
 """What a language model learns from: rows of ids, and the tokens among them that count."""
 
+import datetime
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from .._base.arrays import Array
-from .chat import Chat, Message, checked_messages, template_of
-from .files import Record
+from ..data._rows.record import Record
+from .chat import Chat, Row
+from .chat_template import templates_of
+from .layouts import Continuation, content_of
 from .tokenizer import Tokenizer
 
 IGNORED = -100
-# Whole words of about this many characters, since a tokenizer takes 100 bytes and more for each.
-PASSAGE = re.compile(r".{1,4000}\S*", re.DOTALL)
+# A long text is encoded in passages, since a tokenizer takes 100 bytes and more for each character.
+PASSAGE_CHARACTERS = 4000
+BETWEEN_TOKENS = re.compile(r"(?<=\w)(?= \S)|(?<=\S\n)(?=\w)")
+CONTEXT_CHARACTERS = 2  # before a passage, so that it is not encoded as the start of a text
 
 
 class Example(NamedTuple):
     ids: Array
     targets: Array  # each position's next token, or IGNORED
     was_cut: bool = False
+    place: str = ""  # of its record, which may give several examples
+    stops: frozenset[int] = frozenset()  # the tokens that end its answers
 
 
-def _example(ids: Array, counts: Array, longest: int) -> Example:
-    """``counts`` tells which tokens are to be predicted."""
-    targets = np.where(counts, ids, IGNORED)[1:].astype(np.int32)
-    length = np.flatnonzero(targets != IGNORED).max(initial=-1) + 1
-    kept = min(length, longest)
-    return Example(ids[:kept].astype(np.int32), targets[:kept], bool(length > longest))
+def _ended(ids: Array, text: str, tokenizer: Tokenizer) -> Array:
+    """With one token that ends a text, whether or not ``text`` is written with one."""
+    for end in tokenizer.end_ids:
+        if end in ids and text.rstrip().endswith(tokenizer.token(end)):
+            return ids[: np.flatnonzero(ids == end)[-1] + 1]
+    return np.append(ids, tokenizer.end_id()).astype(np.int32)
 
 
 def running_text(text: str, tokenizer: Tokenizer) -> Array:
     """The ids of a whole document, from its first special token to its last."""
-    parts = [tokenizer.prefix, *tokenizer.encode(PASSAGE.findall(text)), tokenizer.end_ids[:1]]
-    return np.concatenate([np.asarray(part, np.int32) for part in parts])
+    cuts = [0]
+    while found := BETWEEN_TOKENS.search(text, cuts[-1] + PASSAGE_CHARACTERS):
+        cuts.append(found.start())
+    contexts = [text[max(cut - CONTEXT_CHARACTERS, 0) : cut] for cut in cuts]
+    passages = [text[start:end] for start, end in itertools.pairwise([*cuts, len(text)])]
+    encoded = tokenizer.encode([context + passage for context, passage in zip(contexts, passages)])
+    parts = [ids[len(context) :] for context, ids in zip(tokenizer.encode(contexts), encoded)]
+    return _ended(tokenizer.begun(np.concatenate(parts)), text, tokenizer)
 
 
 def blocks(ids: Array, length: int) -> list[Example]:
@@ -41,47 +55,51 @@ def blocks(ids: Array, length: int) -> list[Example]:
     return [Example(ids[:-1][n : n + length], ids[1:][n : n + length]) for n in starts]
 
 
-def _messages(record: Record) -> list[Message]:
-    if "messages" in record:
-        return checked_messages(record.place, record.value("messages"))
-    return [
-        {"role": "user", "content": record.text("prompt")},
-        {"role": "assistant", "content": record.text("completion")},
-    ]
+def _joined(content: Continuation, tokenizer: Tokenizer) -> Row:
+    """The prompt and its completion are one text, in which a token that spans both counts."""
+    text = (prompt := content.prompt or "") + content.text
+    given = tokenizer.begun(tokenizer.encode_prompt(prompt))
+    ids = _ended(tokenizer.begun(tokenizer.encode([text])[0]), text, tokenizer)
+    counts = np.arange(len(ids)) >= tokenizer.count_within(given, ids)
+    return Row(ids, counts, frozenset([int(ids[-1])]))
 
 
-def _chats(records: Sequence[Record], tokenizer: Tokenizer, longest: int) -> Iterator[Example]:
-    chat = Chat(tokenizer)
-    for record in records:
-        messages = _messages(record)
-        try:
-            ids, is_answer = chat.encode(messages, longest + 1)
-        except ValueError as error:
-            raise ValueError(f"{record.place}: {error}") from None
-        yield _example(ids, is_answer, longest)
-
-
-def _completions(
-    prompts: Sequence[str], completions: Sequence[str], tokenizer: Tokenizer, longest: int
-) -> Iterator[Example]:
-    """The two are encoded apart, as the prompt will be when the model is used."""
-    end = tokenizer.end_ids[:1]
-    for prompt, completion in zip(tokenizer.encode(prompts), tokenizer.encode(completions)):
-        given = [*tokenizer.prefix, *prompt.tolist()]
-        ids = np.array([*given, *completion.tolist(), *end], np.int32)
-        yield _example(ids, np.arange(len(ids)) >= len(given), longest)
+def _example(row: Row, place: str, longest: int, kept_start: int | None) -> Example:
+    """A long row loses its end or, if ``kept_start`` is given, the tokens after that many."""
+    ids, counts = row.ids.astype(np.int32), row.counts
+    length = np.flatnonzero(counts).max(initial=0) + 1
+    kept = np.arange(min(length, longest + 1))
+    if kept_start is not None:
+        kept[kept_start:] += length - len(kept)
+    ids, targets = ids[kept], np.where(counts, ids, IGNORED)[kept].astype(np.int32)
+    used = np.flatnonzero(targets != IGNORED).max(initial=0)
+    return Example(ids[:used], targets[1 : used + 1], bool(length > len(kept)), place, row.stops)
 
 
 def examples(
-    records: Sequence[Record], text_field: str, tokenizer: Tokenizer, longest: int
-) -> list[Example]:
-    """The first record's fields tell the kind of all."""
-    first = records[0]
-    if "messages" in first or ("prompt" in first and template_of(tokenizer)):
-        return list(_chats(records, tokenizer, longest))
-    if "prompt" in first:
-        prompts, text_field = [record.text("prompt") for record in records], "completion"
-    else:
-        prompts = [""] * len(records)
-    texts = [record.text(text_field) for record in records]
-    return list(_completions(prompts, texts, tokenizer, longest))
+    records: Iterable[Record],
+    text_column: str,
+    tokenizer: Tokenizer,
+    longest: int,
+    today: datetime.date | None = None,
+) -> Iterator[Example]:
+    """Gives at least one for each record, with no ids if nothing in it counts."""
+    chat, has_template = None, bool(templates_of(tokenizer))
+    for record in records:
+        content = content_of(record, text_column)
+        if isinstance(content, Continuation) and content.prompt is not None and has_template:
+            content = content.as_conversation()
+        try:
+            if isinstance(content, Continuation):
+                rows, kept_start = [_joined(content, tokenizer)], len(tokenizer.prefix)
+            elif content is not None and content.answers:
+                chat = chat or Chat(tokenizer, today)
+                enough = None if tokenizer.keeps_ends else longest + 1
+                rows, kept_start = chat.rows(content, enough), 0
+            else:
+                yield Example(np.zeros(0, np.int32), np.zeros(0, np.int32), place=record.place)
+                continue
+        except ValueError as error:
+            raise ValueError(f"{record.place}: {error}") from None
+        for row in rows:
+            yield _example(row, record.place, longest, kept_start if tokenizer.keeps_ends else None)

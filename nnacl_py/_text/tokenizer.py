@@ -1,21 +1,26 @@
 """A checkpoint's tokenizer, on either interface of the tokenizers package."""
 
+import functools
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from .._base.arrays import Array
 from .._base.extras import needs_extra
-from .files import parse_json
-from .wordpiece import BERT_TOKENS, wordpiece_tokenizer
+from .tokenizer_settings import CONFIG, TokenizerSettings
 
 TEXTS_AT_ONCE = 1024  # the package's encodings take far more memory than their ids
+INCOMPLETE = "\ufffd"  # what a part of a character is decoded as
+# Settings that a class which we do not know may act on, with two texts that they make alike.
+ALIKE_UNDER = {"do_lower_case": ("A", "a"), "add_prefix_space": (" a", "a")}
 
 
 class Tokenizer:
-    """Made from the contents of a checkpoint's files, by name. ``source`` is for messages."""
+    """Gives transformers' ids, from the contents of a checkpoint's files by name.
+
+    ``source`` is for messages, and ``end_ids`` are the tokens at which the model stops.
+    """
 
     def __init__(self, files: Mapping[str, str], source: str, end_ids: Sequence[int] = ()) -> None:
         with needs_extra("text", "tokenizers"):
@@ -26,49 +31,61 @@ class Tokenizer:
                 "transformers writes the first, with tokenizer.save_pretrained(folder)"
             )
         self.files, self.source, self._models_end_ids = files, source, end_ids
-        self.config = self._json("tokenizer_config.json")
         try:
-            self.special_tokens = self._special_tokens()
-            if "tokenizer.json" in files:
-                description = self._json("tokenizer.json")
+            settings = TokenizerSettings(files, source)
+            made = tokenizers.Tokenizer.from_str(json.dumps(settings.steps))
+            made.add_tokens([tokenizers.AddedToken(**token) for token in settings.added_tokens])
+            if hasattr(made, "compile"):  # from 1.0 on
+                self._engine = made.compile()
+                self.added_tokens = self._engine.added_tokens  # by id
             else:
-                settings = self.config | BERT_TOKENS | self.special_tokens
-                added = self._json("added_tokens.json")
-                description = wordpiece_tokenizer(files["vocab.txt"], settings, added)
-            unpadded = json.dumps(description | {"truncation": None, "padding": None})
-            made = tokenizers.Tokenizer.from_str(unpadded)
-            self._engine = made.compile() if hasattr(made, "compile") else made  # from 1.0 on
-            self.prefix, self.suffix = self._frame()
+                self._engine, self.added_tokens = made, made.get_added_tokens_decoder()
+            self.config, self.special_tokens = settings.config, settings.special_tokens
+            self.keeps_ends = settings.keeps_ends  # of the texts that are cut short
+            self.prefix, self.suffix = self._frame(settings.frame)
+            if settings.is_of_unknown_class:
+                self._check_settings_hold()
         except Exception as error:  # the package raises nothing more specific
-            raise ValueError(f"cannot read the tokenizer of {source}: {error}") from None
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"cannot read the tokenizer of {source}: {cause}") from None
 
-    def _json(self, name: str) -> dict[str, Any]:
-        path = f"{name} of {self.source}"
-        if not isinstance(value := parse_json(self.files.get(name, "{}"), path), dict):
-            raise ValueError(f"{path} must hold a JSON object")
-        return value
-
-    def _special_tokens(self) -> dict[str, str]:
-        """By their roles, such as ``eos_token``."""
-        settings = [*self._json("special_tokens_map.json").items(), *self.config.items()]
-        tokens = [(k, v.get("content") if isinstance(v, dict) else v) for k, v in settings]
-        return {k: v for k, v in tokens if k.endswith("_token") and isinstance(v, str)}
-
-    def _frame(self) -> tuple[list[int], list[int]]:
-        """The special tokens before and after a text."""
+    def _frame(self, tokens: Sequence[str] | None) -> tuple[list[int], list[int]]:
+        """The special tokens before and after a text: these two, or else ``tokenizer.json``'s."""
+        if tokens:
+            return [self._engine.token_to_id(tokens[0])], [self._engine.token_to_id(tokens[1])]
         bare, framed = self.encode(["a"])[0].tolist(), self._engine.encode("a").ids
         start = next(n for n in range(len(framed) + 1) if framed[n : n + len(bare)] == bare)
         return framed[:start], framed[start + len(bare) :]
+
+    def _check_settings_hold(self) -> None:
+        for key, texts in ALIKE_UNDER.items():
+            if self.config.get(key) and not np.array_equal(*self.encode(texts)):
+                raise ValueError(
+                    f"{CONFIG} has {key}, which tokenizer.json lacks, and which is not implemented "
+                    "for its tokenizer_class"
+                )
 
     @property
     def end_ids(self) -> list[int]:
         """The tokens that end a text, the usual one first."""
         token = self.special_tokens.get("eos_token")
         ids = [token and self._engine.token_to_id(token), *self._models_end_ids]
-        return [number for number in ids if isinstance(number, int)]
+        return list(dict.fromkeys(number for number in ids if isinstance(number, int)))
+
+    def end_id(self) -> int:
+        """The token that is learnt at the end of a text."""
+        if not self.end_ids:
+            raise ValueError(
+                f"{self.source} names no token that ends a text, so it could not learn to stop; "
+                f"set eos_token in its {CONFIG}"
+            )
+        return self.end_ids[0]
+
+    def token(self, number: int) -> str:
+        return self._engine.id_to_token(number)
 
     def encode(self, texts: Sequence[str]) -> list[Array]:
-        """Adds no special tokens."""
+        """Gives each text's ids, and adds no special tokens."""
         return [
             np.array(encoding.ids, np.int32)
             for start in range(0, len(texts), TEXTS_AT_ONCE)
@@ -77,15 +94,55 @@ class Tokenizer:
             )
         ]
 
+    def begun(self, ids: Array) -> Array:
+        """Puts the special tokens that start a text before ``ids``, unless they are there."""
+        if ids[: len(self.prefix)].tolist() == self.prefix:
+            return ids
+        return np.insert(ids, 0, self.prefix)
+
+    def encode_prompt(self, text: str) -> Array:
+        """Gives the ids that a text has when more follows it, as in training.
+
+        A last space is left for the next word's token, and line breaks may be split otherwise.
+        """
+        if not text[-1:].isspace():
+            return self.encode([text])[0]
+        alone, followed = self.encode([text, text + "a"])
+        return followed[: self.count_within(alone, followed)]
+
+    def count_within(self, start: Array, ids: Array) -> int:
+        """The number of ``ids`` that lie wholly in the start of their text, whose ids are given."""
+        length = min(len(start), len(ids))
+        count = int(np.append(start[:length] != ids[:length], True).argmax())
+        if count < len(start):  # what follows has changed how its end is split
+            first = max(count - 1, 0)
+            decode = functools.partial(self._engine.decode, skip_special_tokens=False)
+            end = decode(start[first:].tolist())
+            while count < len(ids) and end.startswith(decode(ids[first : count + 1].tolist())):
+                count += 1
+        return count
+
     def encode_framed(self, texts: Sequence[str], longest: int) -> tuple[list[Array], int]:
-        """As an encoder reads them, and how many were cut short."""
+        """Gives the rows as an encoder reads them, and how many were cut short."""
         if (room := longest - len(self.prefix) - len(self.suffix)) < 1:
             raise ValueError(f"a length of {longest} leaves no room beside the special tokens")
-        rows = self.encode(texts)
+        rows, kept = self.encode(texts), slice(-room, None) if self.keeps_ends else slice(room)
         nothing = self.end_ids[:1] or [0]  # a row needs a token
-        framed = [[*self.prefix, *row[:room].tolist(), *self.suffix] or nothing for row in rows]
+        framed = [[*self.prefix, *row[kept].tolist(), *self.suffix] or nothing for row in rows]
         return [np.array(row, np.int32) for row in framed], sum(len(row) > room for row in rows)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """Leaves out special tokens."""
+    def decode(self, ids: Iterable[int]) -> str:
+        """Gives the text of ``ids``, without special tokens."""
         return self._engine.decode([int(number) for number in ids], skip_special_tokens=True)
+
+    def decode_as_they_come(self, ids: Iterable[int]) -> Iterator[str]:
+        """Gives that text in pieces, each as soon as its characters are whole."""
+        seen, shown, text = [], 0, ""
+        for number in ids:
+            seen.append(number)
+            # An unfinished character also garbles the whole ones that are in the same run of bytes.
+            if not (text := self.decode(seen)).endswith(INCOMPLETE):
+                yield text[shown:]
+                shown = len(text)
+        if text.endswith(INCOMPLETE):
+            yield text[shown:].rstrip(INCOMPLETE) + INCOMPLETE

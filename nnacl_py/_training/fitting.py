@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
-from .._base.batches import batch_ranges, is_cheap_to_read, shuffled_rows
+from .._base.batches import batch_ranges, epoch_batches, is_cheap_to_read, shuffled_rows
 from .._base.reading import batches_of, gains_by_reading_ahead, is_random, read_rows, reading_for
 from .._files.container import PathLike
 from . import advice, classes
@@ -247,7 +247,7 @@ class Fit:
         order = np.arange(rows)
         if self.shuffle:
             order = shuffled_rows(self.x, trainer._seed, position.epoch, ordered_for)
-        parts = (order[a:b] for a, b in batch_ranges(position.rows_done, rows, self.batch_size))
+        parts = epoch_batches(self.x, order, position.rows_done, self.batch_size)
         ahead = not self.features and gains_by_reading_ahead(self.x, self.y)
         with progress_report(self.progress, title, rows, position.rows_done) as report:
             with batches_of(self._read, parts, ahead) as batches:

@@ -1,0 +1,64 @@
+"""The tokens at which a tuned language model stops, and whether it can learn to write them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._base.arrays import Array
+from .._model.meaning import record
+from .._text.batches import PaddedRows, TokenBatches
+from .._text.examples import IGNORED, Example
+from .._text.tokenizer import Tokenizer
+from .._training.trainer import Trainer
+
+HEAD_WEIGHTS = ("lm_head.weight", "embed_tokens.weight", "wte.weight")  # the others if it is tied
+# Of the usual distance from the mean. SmolLM2's <|im_end|> is 0.02 from its nearest row before
+# instruction tuning, and the tokens of ordinary text are about 1 from theirs.
+UNTRAINED_DISTANCE = 0.25
+ROWS_AT_ONCE = 4096
+EXAMPLES_TRIED = 8
+
+
+def _frozen_head(trainer: Trainer) -> Array | None:
+    """A row for each token; or None, if it is trained or unknown."""
+    params = trainer.model.params
+    name = next((name for end in HEAD_WEIGHTS for name in params if name.endswith(end)), None)
+    if name is None or name in trainer.model.grads:
+        return None
+    return params[name].T if name.endswith(HEAD_WEIGHTS[0]) else params[name]
+
+
+def _distances(head: Array, row: Array) -> Array:
+    parts = np.split(head, range(ROWS_AT_ONCE, len(head), ROWS_AT_ONCE))
+    return np.concatenate([np.linalg.norm(part - row, axis=1) for part in parts])
+
+
+def _looks_untrained(head: Array, token: int) -> bool:
+    """Tokens that pretraining never saw drift together. An added one is small, or the mean."""
+    from_mean = _distances(head, head.mean(0))
+    nearest = np.delete(_distances(head, head[token]), token).min()
+    distance = min(nearest, from_mean[token], np.linalg.norm(head[token]))
+    return bool(distance < UNTRAINED_DISTANCE * np.median(from_mean))
+
+
+def _is_ever_predicted(trainer: Trainer, rows: Sequence[Example], token: int) -> bool:
+    tried = sorted(rows, key=lambda row: len(row.ids))[:EXAMPLES_TRIED]
+    x = TokenBatches([row.ids for row in tried], trainer.model.input)
+    y = PaddedRows([np.where(row.targets == token, token, IGNORED) for row in tried], IGNORED)
+    return trainer.evaluate(x, y, 1)["accuracy"] > 0
+
+
+def settle_stop_tokens(trainer: Trainer, tokenizer: Tokenizer, rows: Sequence[Example]) -> None:
+    """Records the tokens that end the answers in ``rows``, so that the saved model stops there."""
+    stops = sorted({token for row in rows for token in row.stops})
+    if stops and not trainer.steps and (head := _frozen_head(trainer)) is not None:
+        for token in stops:
+            ending = [row for row in rows if token in row.targets]
+            is_doubtful = ending and _looks_untrained(head, token)
+            if is_doubtful and not _is_ever_predicted(trainer, ending, token):
+                raise ValueError(
+                    f"answers end with {tokenizer.token(token)}, which {tokenizer.source} never "
+                    "learnt to write, and --lora freezes the head, so it would never stop; "
+                    "train without --lora, or start from an instruction-tuned model"
+                )
+    record(trainer.model, stop_ids=list(dict.fromkeys([*tokenizer.end_ids, *stops])) or None)
