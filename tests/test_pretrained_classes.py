@@ -13,6 +13,7 @@ from .commands import nnacl  # noqa: F401
 from .pretrained_folders import batch, change_json, disturb, write_folder
 from .support import assert_close
 from .test_command_line_photos import write_photos
+from .test_pretrained_saving import write_bert
 
 # ruff: noqa: F811
 
@@ -31,6 +32,23 @@ def test_a_checkpoints_classes_are_matched_by_name(kind, classes, columns, tmp_p
     model = nn.from_pretrained(tmp_path, "classify", classes=classes)
     assert model.metadata["classes"] == classes
     assert_close(model.predict(x)[:, : len(columns)], own[:, columns])
+
+
+def test_some_of_a_checkpoints_labels_are_still_answered_one_by_one(tmp_path):
+    write_folder(tmp_path, "bert", problem_type="multi_label_classification")
+    for classes, task in [(["maybe", "no"], "multilabel"), (["up", "down"], "classify")]:
+        assert meaning_of(nn.from_pretrained(tmp_path, "classify", classes=classes)).task == task
+
+
+def test_train_keeps_a_checkpoints_head_for_its_own_classes(nnacl, tmp_path):
+    names = ["Positive", "negative", "neutral"]
+    change_json(write_bert(tmp_path / "bert") / "config.json", id2label=dict(enumerate(names)))
+    rows = [f"{letter} {name},{name.lower()}\n" for letter in "abcdef" for name in names]
+    Path("moods.csv").write_text("text,label\n" + "".join(rows))
+    nnacl("train --data moods.csv --model bert --epochs 0 --output out")
+    own, found = (nn.from_pretrained(folder, "classify") for folder in ("bert", "out"))
+    assert found.metadata["classes"] == ["negative", "neutral", "positive"]
+    assert_close(found.predict(x := batch("bert")), own.predict(x)[:, [1, 2, 0]])
 
 
 def test_names_that_a_checkpoint_repeats_keep_their_own_rows(tmp_path):

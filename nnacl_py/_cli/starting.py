@@ -80,7 +80,7 @@ def _with_head_for(model: Model, own: Sequence[str], classes: list[str] | int, s
     count, (head, features) = model.output_shape[-1], _last_layer(model)
     choice = chosen_classes(classes, list(own) if len(own) == count else numbered_classes(count))
     order = list(choice.rows.values())
-    if choice.keeps_head and order == sorted(order):
+    if choice.is_known and order == list(range(count)):
         return model
     drawn = len(choice.names) - len(order)
     if not isinstance(head, Dense):

@@ -55,9 +55,9 @@ class Choice(NamedTuple):
     own_count: int
 
     @property
-    def keeps_head(self) -> bool:
-        """Whether the classes are the checkpoint's, in any order."""
-        return len(self.rows) == len(self.names) == self.own_count
+    def is_known(self) -> bool:
+        """Whether the checkpoint's head has a row for every class."""
+        return len(self.rows) == len(self.names)
 
 
 def known_rows(asked: Sequence[str], own: Sequence[str]) -> dict[int, int]:

@@ -122,7 +122,7 @@ def _loaded(
 
     spare = [n for n in SPARE if n in checkpoint.unread and (task == "features" or "pool" not in n)]
     model = Model(inputs["pixels"] if family.takes_images else inputs, output, seed=seed)
-    keeps_head = choice.keeps_head if choice else task == "generate"
+    keeps_head = choice.is_known if choice else task == "generate"
     files = {**origin.files, CONFIG: _written_config(config, family.architecture(task), keeps_head)}
     if keeps_head or not needs_head(sentence):
         files |= sentence
