@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from .._base import checks
+from .._model.meaning import record
 from .._model.model import Model
 from .._predicting.carried import context_of, generates, length_of, tokenizer_of
 from .._text.batches import TokenBatches
@@ -51,7 +52,7 @@ def _classifying(trainer: Trainer, tokenizer: Tokenizer, dataset: Dataset) -> Jo
         rows, count = tokenizer.encode_framed(texts, length_of(model))
         sets.append((TokenBatches(rows, model.input), labels))
         cut += count
-    model.metadata["classes"] = dataset.class_names
+    record(model, task="classify", classes=dataset.class_names, max_length=length_of(model))
     notes = [*dataset.summary(), cut_note(cut, sum(len(labels) for _, labels in sets), model)]
     return Job(trainer, sets[0], sets[1], notes)
 
@@ -67,7 +68,7 @@ def text_job(
     args: Namespace, settings: dict[str, Any], resumed: Trainer | None, start: Model
 ) -> Job:
     """``start`` is the checkpoint's model, or what --model opened."""
-    refuse(args, ("augment", "size", "normalize", "weights"), "is not for text models")
+    refuse(args, ("augment", "size", "normalize", "white", "weights"), "is not for text models")
     columns = Columns.of(settings)
     train, test = read_training_texts(args.data, columns)
     can_generate = generates(start)

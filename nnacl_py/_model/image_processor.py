@@ -54,7 +54,7 @@ def _with_defaults(settings: dict[str, Any], config: dict[str, Any]) -> dict[str
             f"image_processor_type {named!r:.80} is not implemented; "
             f"there are the processors of {', '.join(DEFAULTS)}"
         )
-    given = DEFAULTS[kind] | {key: value for key, value in settings.items() if value is not None}
+    given = DEFAULTS[kind] | settings
     if kind == "CLIP" and given.get("use_square_size"):
         given["size"] = [_CLIP["size"]] * 2
     return given
@@ -93,7 +93,8 @@ def _framing(settings: dict[str, Any]) -> Framing:
     pad_size = settings.get("pad_size") if settings.get("do_pad") else None
     if pad_size and _sides("pad_size", pad_size) != size:
         raise ValueError("do_pad with a pad_size is not implemented")
-    return Framing.checked({"size": size, "scale_to": scale_to, "resample": settings["resample"]})
+    resample = BILINEAR if scale_to == UNSCALED else settings["resample"]
+    return Framing.checked({"size": size, "scale_to": scale_to, "resample": resample})
 
 
 def _normalization(settings: dict[str, Any]) -> Any:
