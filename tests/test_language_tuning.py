@@ -13,7 +13,7 @@ from nnacl_py._base.batches import epoch_batches
 from nnacl_py._cli import language_job
 from nnacl_py._text.batches import TokenBatches
 
-from .chat_templates import turns, write_style
+from .chat_templates import template_of, turns, write_style
 from .commands import nnacl, refusal  # noqa: F401
 from .pretrained_folders import change_tensors
 from .support import import_peer
@@ -192,3 +192,14 @@ def test_a_token_that_the_model_lacks_is_refused_before_training(nnacl, tmp_path
     write_base(write_bpe(tmp_path / "base", "byte-level"))
     write_style(tmp_path / "base", "chatml")
     assert "its embeddings were not resized" in refusal(nnacl, f"{TUNE} --output out")
+
+
+@pytest.mark.parametrize("output", ["out", "out.safetensors"])
+def test_a_template_for_tools_in_a_file_of_its_own_goes_with_the_model(output, nnacl, tmp_path):
+    base = write_base(write_style(tmp_path / "base", "chatml"))
+    (base / "chat_template.jinja").write_text(template_of("chatml"))
+    (base / "additional_chat_templates").mkdir()
+    (base / "additional_chat_templates/tool_use.jinja").write_text("{{ raise_exception('used') }}")
+    write_json_lines(tmp_path / "tools.jsonl", [{"messages": turns("a", "b"), "tools": [{}]}])
+    nnacl(f"{TUNE} --epochs 0 --output {output}")
+    assert "fails: used" in refusal(nnacl, f"evaluate --model {output} --data tools.jsonl")

@@ -11,12 +11,12 @@ from .._files.json_files import json_bytes, json_object
 from . import meaning_migration
 from .image_processor import PREPROCESSOR, PROCESSOR, processor_file, usable_processor_facts
 from .meaning import TASKS, Meaning, Meaningful, meaning_of, stated_facts
-from .origin import CONFIG
+from .origin import CONFIG, TEMPLATE_FILES
 
 MEANING_PROPERTY = f"{METADATA_KEY}.meaning"
 PREPROCESSING_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.txt", "chat_template.jinja", PREPROCESSOR, PROCESSOR),
+    *("vocab.txt", *TEMPLATE_FILES, PREPROCESSOR, PROCESSOR),
 )
 # Of the config: what chooses the class of the tokenizer or of the image processor.
 CLASS_KEYS = ("model_type", "tokenizer_class", "image_processor_type")

@@ -24,9 +24,13 @@ INDEX = f"{WEIGHTS}.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 ADAPTER_MEANING = "adapter_meaning.json"  # for which PEFT's files have no place
 ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_MEANING)
+# The chat templates that lie in files, with their names.
+TEMPLATE_FILES = {"chat_template.jinja": "default"} | {
+    f"additional_chat_templates/{name}.jinja": name for name in ("default", "tool_use", "rag")
+}
 TOKENIZER_FILES = (
     *("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt"),
-    *("tokenizer.model", "sentencepiece.bpe.model", "chat_template.jinja"),
+    *("tokenizer.model", "sentencepiece.bpe.model", *TEMPLATE_FILES),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
 )
 COMPANIONS = (

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from .._base import checks
 from .._base.extras import needs_extra
+from .._model.origin import TEMPLATE_FILES
 from ..data._rows.record import checked_text
 from .tokenizer import Tokenizer
 
@@ -22,7 +23,10 @@ MARK = "\ud800"  # which no text holds
 
 def templates_of(tokenizer: Tokenizer) -> dict[str, str]:
     """A model's templates by their names. Most have only "default"; a base model may have none."""
-    found = tokenizer.files.get("chat_template.jinja") or tokenizer.config.get("chat_template")
+    files = {
+        name: text for path, name in TEMPLATE_FILES.items() if (text := tokenizer.files.get(path))
+    }
+    found = files or tokenizer.config.get("chat_template")
     if isinstance(found, list):
         found = {e.get("name"): e.get("template") for e in found if isinstance(e, dict)}
     named = found if isinstance(found, dict) else {"default": found}
