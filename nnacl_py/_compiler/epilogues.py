@@ -36,11 +36,12 @@ def private_maker(tensor: Tensor, graph: Graph) -> Node | None:
 def _follows_side_results(tensor: Tensor, node: Node, graph: Graph) -> bool:
     """Whether it needs one of the node's later outputs, so that the node cannot read it."""
     pending, seen = list(node.outputs.values())[1:], set[Node]()
+    last = graph.positions.get(tensor._node, -1)  # no later node can lead to the tensor
     while pending:
         if (result := pending.pop()) is tensor:
             return True
         for reader in graph.readers.get(result, ()):
-            if reader is not None and reader not in seen:
+            if reader is not None and reader not in seen and graph.positions[reader] <= last:
                 seen.add(reader)
                 pending += reader.outputs.values()
     return False

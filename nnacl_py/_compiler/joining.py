@@ -1,47 +1,105 @@
-"""Rules by which the gradients of a tensor's slices are laid side by side, not padded and added."""
+"""Lays the gradients of a tensor's slices side by side, where they would be padded and added.
+
+A whole sum is rewritten at once: pair by pair, n slices would take n rounds over the graph.
+"""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from .._graph.graph import Graph, Rule, Substitutes
-from .._graph.node import Node
+from .._graph.node import Node, placed
 from .._graph.sizes import is_fixed
-from .._graph.tensor import Tensor
+from .._graph.tensor import Tensor, Type
 from .._operations.activation import NO_CLAMP
 from .._operations.elementwise import Binary
-from .._operations.shaping import Concat, Embed, Range, concat, is_same_shape, whole_but
+from .._operations.shaping import Embed, Fill, Range, concat, is_same_shape, whole_but
 
 
-def _parts(x: Tensor, axis: int, graph: Graph) -> list[Tensor]:
-    node = x._node
-    is_joined = node and isinstance(node.op, Concat) and node.op.axis == axis
-    return list(node.inputs.values()) if is_joined and graph.is_read_once(x) else [x]
+class _Band(NamedTuple):
+    """A term that is zeros but for a fixed stretch of one axis."""
+
+    axis: int
+    start: int
+    end: int
+    term: Tensor
 
 
-def _band(tensor: Tensor, graph: Graph) -> tuple[int, Range] | None:
-    """Where the tensor is zeros but for a fixed stretch of one axis: that axis and stretch."""
-    node = tensor._node
-    if node is None or not isinstance(node.op, Embed) or not graph.is_read_once(tensor):
+def _band(term: Tensor, graph: Graph) -> _Band | None:
+    node = term._node
+    if node is None or not isinstance(node.op, Embed) or not graph.is_read_once(term):
         return None
-    parts = enumerate(zip(node.op.ranges, tensor._sizes))
+    parts = enumerate(zip(node.op.ranges, term._sizes))
     cut = [(axis, r) for axis, (r, size) in parts if not is_same_shape(r, Range(0, size))]
-    return cut[0] if len(cut) == 1 and is_fixed(cut[0][1]) and cut[0][1].step == 1 else None
-
-
-def _join_neighbours(node: Node, graph: Graph) -> Substitutes | None:
-    sizes, tensors = node["y"]._sizes, list(node.inputs.values())
-    if node.op.kind != "add" or node.op.clamp != NO_CLAMP:
+    if len(cut) != 1 or not is_fixed(cut[0][1]):
         return None
-    bands = [
-        (band, t) for t in tensors if is_same_shape(t._sizes, sizes) and (band := _band(t, graph))
-    ]
-    if len(bands) < 2:
-        return None
-    ((axis, first), a), ((other_axis, second), b) = sorted(bands, key=lambda pair: pair[0])
-    if axis != other_axis or first.start + first.length != second.start:
-        return None
-    joined = concat([part for t in (a, b) for part in _parts(t._node["x"], axis, graph)], axis)
-    both = Range(first.start, first.length + second.length)
-    if is_same_shape(both, Range(0, sizes[axis])):
-        return {node["y"]: joined}
-    return {node["y"]: Embed(whole_but(sizes, axis, both), sizes)(x=joined)}
+    axis, (start, length, step) = cut[0]
+    return _Band(axis, start, start + length, term) if step == 1 else None
 
 
-RULES: dict[type, list[Rule]] = {Binary: [_join_neighbours]}
+def _is_plain_sum(node: Node | None) -> bool:
+    if node is None or not isinstance(node.op, Binary):
+        return False
+    is_whole = all(is_same_shape(x._sizes, node["y"]._sizes) for x in node.inputs.values())
+    return is_whole and node.op.kind == "add" and node.op.clamp == NO_CLAMP
+
+
+def _is_partial_sum(tensor: Tensor, graph: Graph) -> bool:
+    reader = graph.readers[tensor][0]
+    return graph.is_read_once(tensor) and _is_plain_sum(tensor._node) and _is_plain_sum(reader)
+
+
+def _lanes(bands: Sequence[_Band]) -> Iterator[list[_Band]]:
+    """Deals bands into the fewest lists within which all have one axis and none overlap."""
+    ordered = sorted(bands, key=lambda band: band[:3])
+    for _, alike in itertools.groupby(ordered, key=lambda band: band.axis):
+        lanes = list[tuple[int, int, list[_Band]]]()  # a heap, by where each ends
+        for number, band in enumerate(alike):
+            lane = heapq.heappop(lanes)[2] if lanes and lanes[0][0] <= band.start else []
+            lane.append(band)
+            heapq.heappush(lanes, (band.end, number, lane))
+        yield from (lane for _, _, lane in lanes)
+
+
+def _joined(lane: Sequence[_Band]) -> Tensor:
+    axis, start, _, term = lane[0]
+    parts, sizes = [term._node["x"]], term._sizes
+    for before, band in itertools.pairwise(lane):
+        if gap := band.start - before.end:
+            parts.append(Fill(Type((*sizes[:axis], gap, *sizes[axis + 1 :]), term.dtype))())
+        parts.append(band.term._node["x"])
+    joined, stretch = concat(parts, axis), Range(start, lane[-1].end - start)
+    if is_same_shape(stretch, Range(0, sizes[axis])):
+        return joined
+    return Embed(whole_but(sizes, axis, stretch), sizes)(x=joined)
+
+
+def _join_terms(node: Node, graph: Graph) -> Substitutes | None:
+    """Puts each lane in the place of its latest band. The other terms are added as before."""
+    if not _is_plain_sum(node) or _is_partial_sum(node["y"], graph):
+        return None
+    sums, bands = [node], []
+    for partial in sums:  # which grows meanwhile
+        for term in partial.inputs.values():
+            if _is_partial_sum(term, graph):
+                sums.append(term._node)
+            elif band := _band(term, graph):
+                bands.append(band)
+    substitutes, gone = dict[Tensor, Tensor](), set[Tensor]()
+    for lane in _lanes(bands):
+        *earlier, latest = sorted((band.term for band in lane), key=lambda term: term._node.order)
+        if earlier:
+            gone.update(earlier)
+            with placed(latest._node.scope, latest._node.order[0]):
+                substitutes[latest] = _joined(lane)
+    for partial in reversed(sums):
+        left = [term for term in partial.inputs.values() if term not in gone]
+        if not left:
+            gone.add(partial["y"])
+        elif len(left) == 1:
+            substitutes[partial["y"]] = left[0]
+    return substitutes
+
+
+RULES: dict[type, list[Rule]] = {Binary: [_join_terms]}

@@ -45,11 +45,13 @@ def _read(step: Step) -> list[Tensor]:
     return [t for t in step.tensors if step.node is None or t._node is not step.node]
 
 
-def _owner(tensor: Tensor) -> Tensor:
-    """The tensor whose memory a view is."""
-    while tensor._node is not None and tensor._node.op.is_view:
-        tensor = next(iter(tensor._node.inputs.values()))
-    return tensor
+def _owners_of_views(steps: Sequence[Step]) -> dict[Tensor, Tensor]:
+    """Maps each view to the tensor whose memory it is."""
+    owners: dict[Tensor, Tensor] = {}
+    for node, _, tensors in steps:
+        if node is not None and node.op.is_view:
+            owners[node.result] = owners.get(tensors[0], tensors[0])
+    return owners
 
 
 def _renamed(step: Step, node: Node | None, new: Mapping[Tensor, Tensor]) -> Step:
@@ -77,8 +79,9 @@ class Recomputer:
             (i for i, s in enumerate(steps) if s.node and getattr(s.node.scope, "backward", False)),
             len(steps),
         )
-        self._reads = [[_owner(t) for t in _read(step)] for step in steps]
-        self._writes = [[t for t in _written(step) if _owner(t) is t] for step in steps]
+        owners = self._owners = _owners_of_views(steps)
+        self._reads = [[owners.get(t, t) for t in _read(step)] for step in steps]
+        self._writes = [[t for t in _written(step) if t not in owners] for step in steps]
         self._makers = {t: i for i, made in enumerate(self._writes) for t in made}
         self._floats = {t: value(volume(t._sizes)) for t in self._makers}
         for step, reads, writes in zip(steps, self._reads, self._writes):
@@ -189,7 +192,7 @@ class Recomputer:
         steps, copies = list(self._steps[: self._turn]), dict[Tensor, Tensor]()
 
         def current(tensor: Tensor) -> Tensor:
-            if tensor not in copies and _owner(tensor) in dropped:  # a view, which costs nothing
+            if tensor not in copies and self._owners.get(tensor) in dropped:  # views cost nothing
                 append(Step(tensor._node, [], [next(iter(tensor._node.inputs.values()))]), False)
             return copies.get(tensor, tensor)
 

@@ -58,6 +58,10 @@ class Graph:
             readers[tensor].append(None)
         return dict(readers)
 
+    @cached_property
+    def positions(self) -> Mapping[Node, int]:
+        return {node: position for position, node in enumerate(self.nodes)}
+
     def is_read_once(self, tensor: Tensor) -> bool:
         return len(self.readers.get(tensor, ())) == 1
 
