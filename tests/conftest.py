@@ -48,6 +48,14 @@ def restored_thread_count():
     nn.set_num_threads(count)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_litter(pytestconfig):
+    """Without --output, train saves in its working directory."""
+    before = set(pytestconfig.rootpath.glob("runs/*"))
+    yield
+    assert set(pytestconfig.rootpath.glob("runs/*")) == before
+
+
 @pytest.fixture
 def fused_at_any_size(monkeypatch):
     monkeypatch.setattr(norm_fusion, "LARGE_INPUT_FLOATS", 0)

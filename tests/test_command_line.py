@@ -15,6 +15,11 @@ from .support import ROOT, assert_same_arrays, python
 from .test_data import write_idx_folder
 
 
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
 @pytest.fixture
 def train(capsys):
     def run(*arguments):
@@ -24,8 +29,8 @@ def train(capsys):
     return run
 
 
-def test_the_default_run_and_info():
-    result = python(None, "-m", "nnacl_py", "train")
+def test_the_default_run_and_info(tmp_path):
+    result = python(None, "-m", "nnacl_py", "train", "--output", tmp_path / "m")
     assert float(result.stdout.split()[-1]) > 0.95 and "epoch 10/10" in result.stderr
     settings = {"NNACL_ISA": "portable", "NNACL_NUM_THREADS": "5"}
     info = python(None, "-m", "nnacl_py", "info", environment=settings).stdout
@@ -48,8 +53,7 @@ def test_a_reader_that_has_gone_causes_no_traceback(arguments, closed, unbuffere
     with open(writer, "wb") as pipe:
         result = subprocess.run(
             [sys.executable, "-m", "nnacl_py", *arguments.split()],
-            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
-            cwd=ROOT,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered, "PYTHONPATH": str(ROOT)},
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, closed: pipe},
         )
     assert result.returncode == 141 and b"pipe" not in (result.stderr or b"")
@@ -224,7 +228,6 @@ def test_fine_tuning_a_frozen_backbone(train, tmp_path, capsys):
         ("--epochs many", "--epochs"),
         ("--batch-size 0", "--batch-size must be at least 1"),
         ("--lr -1", "--lr"),
-        ("--resume", "needs --checkpoint"),
         ("--resume --checkpoint README.md", "not a safetensors file"),
         ("--checkpoint no/such/folder", "No such folder"),
         ("--freeze", "needs --weights"),

@@ -14,8 +14,9 @@ from .test_data import write_idx_folder, write_torchvision_folder
 
 
 @pytest.fixture
-def run(capsys, tmp_path):
+def run(capsys, tmp_path, monkeypatch):
     """Trains for an epoch into the checkpoint ``run``, and gives stderr."""
+    monkeypatch.chdir(tmp_path)
 
     def run(data, *arguments, status=0):
         settings = ["--model", "mlp", "--epochs", 1, "--checkpoint", tmp_path / "run", *arguments]

@@ -48,7 +48,7 @@ def test_a_rare_class_from_photos_to_onnxruntime(nnacl, tmp_path):
     write_photos(tmp_path / "new", dict.fromkeys(COLOURS, 2), seed=1)
     plain = nnacl("train --data photos --size 8 --epochs 8")
     assert "recall is far below the rest for scab 0.0% (0 of 1)" in plain.err
-    assert "nothing was saved" in plain.err
+    assert "\nsaved runs/cnn-" in plain.err
 
     balanced = nnacl(
         "train --data photos --size 8 --epochs 30 --balance --augment --output m.safetensors"

@@ -1,6 +1,7 @@
 """Every writer replaces a file or a folder whole, or not at all."""
 
 import errno
+import functools
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -121,6 +122,8 @@ WRITERS = {
     "torch.safetensors": lambda base, seed: dense(seed).save_torch_weights,
     "model.onnx": lambda base, seed: lambda path: nn.onnx.export(dense(seed), path),
     "plot.png": lambda base, seed: report(seed).plot,
+    "pretrained": lambda base, seed: classifier(base, seed).save_pretrained,
+    "adapters": lambda base, seed: functools.partial(nn.lora.save, adapted(base, seed)),
 }
 
 

@@ -33,4 +33,4 @@ def export(args: Namespace) -> None:
     if os.path.realpath(args.file) == os.path.realpath(args.model):
         raise ValueError(f"{args.file} would replace --model; give it another name")
     check_output(model := open_model(args.model), args.file)
-    say(write_output(model, args.file), *_how_to_feed(model))
+    say(*write_output(model, args.file), *_how_to_feed(model))

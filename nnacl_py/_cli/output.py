@@ -1,18 +1,27 @@
 """``--output``: one of our files, an ONNX file, or a folder that transformers opens."""
 
 import os
+import re
+import time
 from argparse import Namespace
+from pathlib import Path
 
 from .. import lora, onnx
 from .._base.extras import needs_extra
-from .._files.formats import SAFETENSORS
+from .._files import formats
+from .._files.folders import STAGE_PREFIX, files_under, replacing_in
+from .._files.formats import ONNX, SAFETENSORS
+from .._files.previous import PREVIOUS, keep_previous, keep_previous_files
 from .._files.replacing import check_replaceable
-from .._model.meaning_files import SETTINGS_FILE, folder_files
+from .._model.meaning_files import SETTINGS_FILE
 from .._model.model import Model
-from .._model.origin import ADAPTER_FILES, COMPANIONS, CONFIG
+from .._model.origin import ADAPTER_FILES, COMPANIONS, CONFIG, WEIGHTS
+from .._model.publishing import earlier_files
 from .._predicting.opening import is_onnx
 from .arguments import flag
 
+RUNS = "runs"
+INNER_NAME = "nnacl_py-model"  # stands for a folder that can have nothing beside it
 ADAPTER_FOLDER = "adapter"
 
 
@@ -24,54 +33,103 @@ def check_distinct(args: Namespace, written: tuple[str, ...], read: tuple[str, .
             raise ValueError(f"{flag(name)} would replace {flag(same[0])}; give it another name")
 
 
+def fresh_output(model: Model, source: str) -> str:
+    """Make up a name, which differs even between runs that start in the same second."""
+    try:
+        os.makedirs(RUNS, exist_ok=True)
+    except OSError as error:
+        raise OSError(f"give --output: no folder {RUNS} can be made here ({error})") from None
+    stem = os.path.basename(os.path.abspath(source)).removesuffix(SAFETENSORS).removesuffix(ONNX)
+    name = f"{stem:.60}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    return os.path.join(RUNS, re.sub(r"[^\w-]", "_", name) + ("" if model._origin else SAFETENSORS))
+
+
+def beside(output: str, suffix: str) -> str:
+    """Name a file that goes with the output. Outside a mounted folder it might be lost."""
+    real = os.path.realpath(output)
+    is_locked_in = os.path.ismount(real) or not os.access(os.path.dirname(real), os.W_OK)
+    if os.path.isdir(real) and is_locked_in:
+        return os.path.join(output, INNER_NAME + suffix)
+    output = output.rstrip(os.sep)
+    return (real if os.path.basename(output) in (os.curdir, os.pardir) else output) + suffix
+
+
 def _is_folder(model: Model, path: str) -> bool:
-    return (
-        model._origin is not None and not path.lower().endswith(SAFETENSORS) and not is_onnx(path)
-    )
+    return model._origin is not None and not path.lower().endswith((SAFETENSORS, ONNX))
+
+
+def _has_content(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > 0
+
+
+def _earlier_files(model: Model, folder: str) -> list[str]:
+    """Name what the folder has of an earlier model, and would pass for the new one's."""
+    assert model._origin is not None
+    names = [CONFIG, WEIGHTS, SETTINGS_FILE, *COMPANIONS]
+    names += earlier_files(Path(folder), model._origin)
+    names += [os.path.join(ADAPTER_FOLDER, name) for name in ADAPTER_FILES]
+    return [name for name in names if os.path.isfile(os.path.join(folder, name))]
+
+
+def _is_empty(folder: str) -> bool:
+    """Pass over a checkpoint, and what a killed save leaves: its stage, and links to nothing."""
+    names = (n for n in files_under(folder) if not n.startswith((STAGE_PREFIX, INNER_NAME)))
+    return not any(os.path.exists(os.path.join(folder, name)) for name in names)
+
+
+def _check_folder(model: Model, path: str) -> None:
+    is_ours = os.path.isfile(os.path.join(path, SETTINGS_FILE))
+    if not (is_ours or (os.path.isdir(path) and _is_empty(path))):
+        raise ValueError(f"--output {path} exists, and train did not write it; name a new folder")
+    for name in (INNER_NAME, *_earlier_files(model, path)):
+        check_replaceable(os.path.join(path, name))
 
 
 def check_output(model: Model, path: str) -> None:
     """Fail now rather than after training."""
+    if _has_content(path) and not formats.holds_a_model(path):
+        raise ValueError(f"{path} exists and is not a model, so it is not replaced; name another")
+    if (suffix := formats.suffix_of(path)) in formats.FORMAT_SUFFIXES - {SAFETENSORS, ONNX}:
+        raise ValueError(
+            f"a model cannot be saved as {suffix}; end the name {path} with {SAFETENSORS} or {ONNX}"
+            + (", or with neither for a folder" if model._origin else "")
+        )
     if is_onnx(path):
         with needs_extra("onnx", "onnx"):
             import onnx  # noqa: F401
-    if not _is_folder(model, path):
-        if path.endswith(os.sep) or os.path.isdir(path):
-            raise ValueError(
-                f"--output {path} is a folder; for this model, name a {SAFETENSORS} file"
-            )
-        check_replaceable(path)
-    elif not os.path.exists(path):
-        check_replaceable(path)
-    elif os.path.isdir(path) and (not os.listdir(path) or SETTINGS_FILE in os.listdir(path)):
-        check_replaceable(os.path.join(path, CONFIG))
+    if _is_folder(model, path) and os.path.exists(path):
+        _check_folder(model, path)
+    elif not _is_folder(model, path) and (path.endswith(os.sep) or os.path.isdir(path)):
+        raise ValueError(f"--output {path} is a folder; for this model, name a {SAFETENSORS} file")
     else:
-        raise ValueError(f"--output {path} exists, and train did not write it; name a new folder")
+        check_replaceable(path)
 
 
-def _write_folder(model: Model, folder: str) -> str:
-    model.save_pretrained(folder)
-    # An earlier run's files would pass for this model's.
-    stale = list(set(COMPANIONS) - set(folder_files(model, model.output_shape[-1])))
-    stale += [os.path.join(ADAPTER_FOLDER, name) for name in ADAPTER_FILES]
-    for path in filter(os.path.isfile, (os.path.join(folder, name) for name in stale)):
-        os.remove(path)
-    if model._adapters is None:
-        return f"saved {folder}"
-    lora.save(model, adapters := os.path.join(folder, ADAPTER_FOLDER))
-    return f"saved {folder}, with the adapters merged in, and the adapters alone in {adapters}"
+def _write_folder(model: Model, folder: str) -> list[str]:
+    notes = [f"saved {folder}"]
+    with replacing_in(folder, stale := _earlier_files(model, folder)) as new:
+        model.save_pretrained(new)
+        if model._adapters is not None:
+            lora.save(model, os.path.join(new, ADAPTER_FOLDER))
+            adapters = os.path.join(folder, ADAPTER_FOLDER)
+            notes[0] += f", with the adapters merged in, and the adapters alone in {adapters}"
+        if stale:
+            words = keep_previous_files(folder, files_under(new) + stale, beside(folder, PREVIOUS))
+            notes.append(f"the earlier model {words}")
+    return notes
 
 
 def merged(model: Model) -> Model:
     return model if model._adapters is None else lora.merge(model)
 
 
-def write_output(model: Model, path: str) -> str:
-    """Returns what to tell the user."""
+def write_output(model: Model, path: str) -> list[str]:
+    """Save the model, keep an earlier one of that name, and return what to tell the user."""
     if _is_folder(model, path):
         return _write_folder(model, path)
+    notes = [f"the earlier model {keep_previous(path)}"] if _has_content(path) else []
     if is_onnx(path):
         onnx.export(merged(model), path)
     else:
         model.save(path)
-    return f"saved {path}"
+    return [f"saved {path}", *notes]

@@ -1,32 +1,35 @@
 """``train``."""
 
-import functools
 import os
 import time
 from argparse import Namespace
 
-import numpy as np
-
+from .._base.arrays import checksum
 from .._base.runtime import get_num_threads, isa
+from .._files.container import opened_file
+from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._predicting.carried import generates, takes_text
 from .._predicting.opening import is_onnx, is_pretrained, open_model
 from .._training import plots
+from .._training.checkpoint import restore_changes
+from .._training.fitting import Fit
 from .._training.trainer import Trainer
-from .._training.watching import trained_arrays
-from . import recipe
-from .arguments import refuse
+from . import fingerprints, recipe
+from .arguments import given_flags, refuse
+from .checkpointing import RunCheckpoint
 from .image_job import image_job
 from .job import Job, say, settings_of
-from .output import check_distinct, check_output, write_output
+from .output import check_distinct, check_output, fresh_output, write_output
+from .resuming import Earlier, Run, find_earlier
 from .scores import remarks
-from .starting import BUILT_IN
+from .starting import BUILT_IN, weights_file
 from .text_job import text_job
 
 MOST_CLASSES_TABLED = 50
 
 
-def _check(args: Namespace) -> None:
+def _check(args: Namespace, earlier: Earlier | None) -> None:
     if args.model.lower().endswith((".pt", ".pth")):
         raise ValueError(
             f"--model {args.model} is named as PyTorch's pickles are, which are never read; "
@@ -39,11 +42,9 @@ def _check(args: Namespace) -> None:
             f"--model must be {', '.join(BUILT_IN)}, a saved model, an .onnx file, a pretrained "
             f"folder or a name on the hub, as owner/name; not {args.model!r}"
         )
-    if args.resume and not args.checkpoint:
-        raise ValueError("--resume needs --checkpoint")
-    if args.model in BUILT_IN and not (args.weights or args.resume):
+    if args.model in BUILT_IN and not (args.weights or earlier):
         refuse(args, ("freeze", "lora"), "needs --weights, or a --model that is trained already")
-    if not (args.lora or args.freeze or args.resume):
+    if not (args.lora or args.freeze or earlier):
         refuse(args, ("frozen_weights",), "needs --lora or --freeze")
     if args.lora:
         refuse(args, ("freeze",), "and --lora exclude each other: --lora freezes the rest itself")
@@ -53,12 +54,35 @@ def _check(args: Namespace) -> None:
         plots.check_plottable(args.plot)
 
 
-def _prepare(args: Namespace) -> tuple[Job, int]:
+def _opened_start(args: Namespace) -> Model | None:
+    if args.model in BUILT_IN:
+        return None
+    return open_model(args.model, args.frozen_weights or "float32")
+
+
+def _checked_start(args: Namespace, run: Run, earlier: Earlier | None) -> Model | None:
+    """Open --model, and note it and --weights in the run. A resumed one must have had the same."""
+    names, start = {"model", "weights"}, None
+    if earlier and earlier.is_whole:  # it needs neither, and may since have replaced either
+        given, own = given_flags(args) if earlier.run else {}, os.path.realpath(earlier.path)
+        names = {name for name in names & set(given) if os.path.realpath(given[name]) != own}
+    if "model" in names:
+        start = _opened_start(args)
+        run.sources["model"] = fingerprints.of_model(start) if start else checksum([], args.model)
+    if "weights" in names:
+        run.sources["weights"] = (
+            fingerprints.of_file(weights_file(args.weights)) if args.weights else 0
+        )
+    if earlier:
+        earlier.check_sources(run)
+    return None if earlier and earlier.is_whole else start
+
+
+def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, int]:
     """Also gives the number of epochs in all."""
-    resumed = Trainer.load(args.checkpoint) if args.resume else None
-    start: Model | None = resumed.model if resumed else None
-    if start is None and args.model not in BUILT_IN:
-        start = open_model(args.model, args.frozen_weights or "float32")
+    start = _checked_start(args, run, earlier)
+    resumed = Trainer.load(earlier.path) if earlier and earlier.is_whole else None
+    start = resumed.model if resumed else start
     if not resumed and (start is None or start._origin is None):
         refuse(args, ("frozen_weights",), "is for pretrained transformers")
     settings = settings_of(args, resumed.model.metadata if resumed else {})
@@ -66,35 +90,41 @@ def _prepare(args: Namespace) -> tuple[Job, int]:
         job = text_job(args, settings, resumed, start)
     else:
         job = image_job(args, settings, resumed, start)
+    classes = meaning_of(job.trainer.model).classes
+    run.sources["data"] = fingerprints.of_data([*job.train, *job.test], classes)
+    if earlier:
+        earlier.check_sources(run)
+    if earlier and not earlier.is_whole:
+        with opened_file(earlier.path) as file:
+            restore_changes(job.trainer, file)
     return job, recipe.settle(job.trainer, args, settings, len(job.train[1]))
 
 
-def _fit(job: Job, args: Namespace, epochs: int) -> None:
-    trainer, settings = job.trainer, job.trainer.model.metadata
-    fit = functools.partial(
-        trainer.fit,
+def _checked_fit(job: Job, checkpoint: RunCheckpoint) -> Fit:
+    settings = job.trainer.model.metadata
+    return Fit(
+        job.trainer,
         *job.train,
         batch_size=settings["batch_size"],
+        shuffle=True,
         validation=job.test,
-        checkpoint=args.checkpoint,
+        checkpoint=checkpoint,
+        progress=True,
+        callback=None,
         patience=settings.get("patience"),
         keep_best="patience" in settings,
     )
-    fit(epochs=0)  # only its checks, so that a mistake is one line and touches no file
+
+
+def _run_epochs(job: Job, fit: Fit, epochs: int) -> None:
+    trainer = job.trainer
     say(*job.notes, recipe.described(trainer))
-    if epochs and not (args.output or args.checkpoint):
-        say("there is no --output, so the model will not be saved")
+    if trainer.steps:
+        say(f"resuming after step {trainer.steps:,}, with {trainer.epoch} epochs done")
+    elif epochs and generates(trainer.model):
+        say(f"before training, the test loss is {_test_loss(job):.4f}")
     start = time.perf_counter()
-    try:
-        done = len(fit(epochs=epochs)["loss"])
-    except KeyboardInterrupt:
-        finite = all(np.isfinite(a).all() for a in trained_arrays(trainer).values())
-        if epochs and args.checkpoint and finite:
-            trainer.save(args.checkpoint)
-            say(f"saved {args.checkpoint}; --resume goes on from here")
-        else:
-            say("stopped, and nothing was saved")
-        raise
+    done = len(fit.run(epochs)["loss"])
     seconds = time.perf_counter() - start
     say(f"{done} epochs in {seconds:.1f} s on {isa()}, {get_num_threads()} threads")
 
@@ -113,23 +143,29 @@ def _test_loss(job: Job) -> float:
     return job.trainer.evaluate(*job.test, job.trainer.model.metadata["batch_size"])["loss"]
 
 
+def _result(job: Job, args: Namespace) -> str:
+    if not generates(job.trainer.model):
+        return _classifier_result(job, args)
+    if args.plot:
+        plots.draw(args.plot, job.trainer.history)
+    return f"test loss {_test_loss(job):.4f}"
+
+
 def train(args: Namespace) -> None:
-    _check(args)
-    job, last_epoch = _prepare(args)
+    earlier = find_earlier(args)
+    _check(args, earlier)
+    run = Run.of(args, earlier)
+    job, last_epoch = _prepare(args, run, earlier)
     trainer, model = job.trainer, job.trainer.model
-    if args.output:
-        check_output(model, args.output)
-    epochs = max(last_epoch - trainer.epoch, 0)
-    if generates(model) and epochs and not trainer.steps:
-        job.notes.append(f"before training, the test loss is {_test_loss(job):.4f}")
-    _fit(job, args, epochs)
-    if args.output:  # first, so that nothing that follows can cost the model
-        say(write_output(model, args.output))
-    result = (
-        f"test loss {_test_loss(job):.4f}" if generates(model) else _classifier_result(job, args)
-    )
-    if args.plot and generates(model):
-        plots.draw(args.plot, trainer.history)
-    if not (args.output or (args.checkpoint and (epochs or args.resume))):
-        say("nothing was saved; --output PATH keeps the model")
-    print(result)
+    if not args.output:
+        args.output = fresh_output(model, args.model)
+        job.notes.append(f"there is no --output, so the model will be saved as {args.output}")
+    check_output(model, args.output)
+    checkpoint = RunCheckpoint(trainer, args, run, is_resumed=earlier is not None)
+    fit = _checked_fit(job, checkpoint)
+    with checkpoint.guarding():
+        _run_epochs(job, fit, max(last_epoch - trainer.epoch, 0))
+        notes = write_output(model, args.output)  # first, so that nothing else can cost the model
+        checkpoint.note_safe_output()
+        say(*notes)
+        print(_result(job, args))

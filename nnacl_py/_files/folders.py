@@ -144,6 +144,10 @@ def replacing_in(folder: str, stale: Iterable[str] = ()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if os.path.exists(real) and not os.path.isdir(real):
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder)
+    if f"{STAGE_SUFFIX}/{NEW}/" in f"{real}/":  # part of a larger save, which nobody sees yet
+        os.makedirs(real, exist_ok=True)
+        yield real
+        return
     home = real if os.path.exists(real) else os.path.dirname(real)
     os.makedirs(home, exist_ok=True)
     try:
@@ -154,9 +158,10 @@ def replacing_in(folder: str, stale: Iterable[str] = ()) -> Iterator[str]:
             else:
                 _rename_folder(new, real, stale)
     except OSError as error:  # the stage means nothing to the user
-        if STAGE_SUFFIX not in (path := f"{error.filename2} {error.filename}"):
+        paths = [p for p in map(str, (error.filename, error.filename2)) if STAGE_SUFFIX in p]
+        if not paths:
             raise
-        name = path.partition(f"{STAGE_SUFFIX}/{NEW}/")[2]
+        name = paths[0].partition(f"{STAGE_SUFFIX}/{NEW}/")[2]
         raise OSError(error.errno, error.strerror, os.path.join(folder, name)) from None
 
 

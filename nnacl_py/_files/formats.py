@@ -20,18 +20,26 @@ FORMAT_SUFFIXES = {
 START_BYTES = 64
 
 
-def _suffix(path: str) -> str:
+def suffix_of(path: str) -> str:
     return os.path.splitext(os.fsdecode(path))[1].lower()
 
 
 def check_suffix(path: str, written: str) -> None:
     """Refuse a name that promises another format than the one with the suffix ``written``."""
-    if (suffix := _suffix(path)) in FORMAT_SUFFIXES - {written}:
+    if (suffix := suffix_of(path)) in FORMAT_SUFFIXES - {written}:
         writer = {ONNX: "nnacl_py.onnx.export(model, path)", SAFETENSORS: "save()"}.get(suffix)
         raise ValueError(
             f"{path} would hold {written[1:]}, which programs that read {suffix} files cannot "
             f"open; end its name with {written}" + (f", or use {writer}" if writer else "")
         )
+
+
+def holds_a_model(path: str) -> bool:
+    """Tell by its start whether a file is safetensors or, if it is so named, ONNX."""
+    with open(path, "rb") as file:
+        start = file.read(START_BYTES)
+    is_onnx = suffix_of(path) == ONNX and start.startswith(b"\x08")  # the tag of its version
+    return is_onnx or (starts_like_safetensors(start) and not any(start[4:8]))
 
 
 def advice(path: str, *, besides: str) -> str:
@@ -44,7 +52,7 @@ def advice(path: str, *, besides: str) -> str:
         return "; it is only Git LFS's pointer to one, so run `git lfs pull`"
     if start.startswith(b"\x93NUMPY") or (start.startswith(b"PK") and b".npy" in start):
         return "; for NumPy's arrays, use load_state_dict(numpy.load(path))"
-    if start.startswith(b"\x89HDF") or _suffix(path) == ".keras":
+    if start.startswith(b"\x89HDF") or suffix_of(path) == ".keras":
         return "; export a Keras model to ONNX, and use nnacl_py.onnx.load()"
     if start.startswith((b"PK", b"\x80")):
         return f"; pickles are never read, so {FROM_PYTORCH}"

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 Pieces = Iterable[bytes | memoryview]
 
@@ -93,12 +93,3 @@ def link_or_copy(source: str, target: str) -> None:
         with open(source, "rb") as file:
             replace_file(target, iter(lambda: file.read(COPY_BYTES), b""))
         copy_rights(source, target)
-
-
-def replace_files(folder: str, files: Mapping[str, Iterable[bytes | memoryview]]) -> None:
-    """In their order, and only if all of them may be replaced. Makes the folder if need be."""
-    os.makedirs(folder, exist_ok=True)
-    for name in files:
-        check_replaceable(os.path.join(folder, name))
-    for name, pieces in files.items():
-        replace_file(os.path.join(folder, name), pieces)
