@@ -98,13 +98,23 @@ def draw_chart(results: dict[str, Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
     rows = results["steps"] | results.get("other-steps", {})
-    figure = Figure(figsize=(8, 1.3 + 0.32 * len(rows)), layout="constrained")
+    rows |= results.get("transformers", {}).get("steps", {})
+    figure = Figure(figsize=(8, 1.3 + 0.3 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(list(rows), [r["ratio"] for r in rows.values()], color="#2a7ab0")
-    axes.bar_label(bars, [f"{r['ratio']:.1f}×" for r in rows.values()], padding=3)
+    axes.barh(list(rows), 0)  # settles the order
+    # The longer bar goes first, so that the shorter one lies on it.
+    for key, label, colour in (
+        ("auto", 'precision="auto"', "#9cc7e4"),
+        ("ours", "float32", "#2a7ab0"),
+    ):
+        ratios = {name: r["peer"] / r[key] for name, r in rows.items() if key in r}
+        bars = axes.barh(list(ratios), list(ratios.values()), color=colour, label=label)
+        place = {"padding": 3} if key == "auto" else {"padding": -26, "color": "white"}
+        axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios.values()], **place)
+    axes.legend(loc="lower right", frameon=False)
     axes.axvline(1, color="#d1603d", linestyle="--")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("Speed of a training step over PyTorch's (dashed)")
+    axes.set_xlabel("Speed of a training step over PyTorch's in float32 (dashed)")
     figure.suptitle(results["machine"], fontsize=9)
     figure.savefig(path, dpi=110)

@@ -29,10 +29,6 @@ def _resnet20(limit: int | None) -> Work:
     return functools.partial(trainer.step, *case.inputs())
 
 
-def _with(case: Workload, **settings: Any) -> Workload:
-    return case._replace(settings=tuple(settings.items()))
-
-
 @functools.lru_cache(1)
 def _plain_step(case: Workload) -> Work:
     (work := transformer.step(case, None)[0])()
@@ -40,7 +36,7 @@ def _plain_step(case: Workload) -> Work:
 
 
 def _slowdown(changed: Workload, rounds: int) -> float:
-    works = [transformer.step(changed, None)[0], _plain_step(_with(changed))]
+    works = [transformer.step(changed, None)[0], _plain_step(changed.with_settings())]
     works[0]()
     pairs = [[timeit.timeit(work, number=1) for work in works] for _ in range(rounds)]
     return statistics.median(changed / plain for changed, plain in pairs)
@@ -51,8 +47,10 @@ def measure(threads: int, rounds: int) -> list[tuple[str, str, float, float | No
     rows: list[tuple[str, str, float, float | None]] = []
     limited = ratio(_resnet20(RESNET20_LIMIT), _resnet20(None))
     rows.append((str(STEPS[2]), f"memory_limit={RESNET20_LIMIT}", limited, None))
-    small = [_with(SMOLLM2, **settings) for settings in SMALL_SETTINGS]
-    rounded = [_with(case, precision="bfloat16") for case in (SMOLLM2, MINILM, DISTILGPT2, DINOV2)]
+    small = [SMOLLM2.with_settings(**settings) for settings in SMALL_SETTINGS]
+    rounded = [
+        case.with_settings(precision="bfloat16") for case in (SMOLLM2, MINILM, DISTILGPT2, DINOV2)
+    ]
     for case in small + rounded:
         memory = peak_megabytes("ours", threads, case) if case in small else None
         settings = ", ".join(f"{name}={value}" for name, value in case.settings)

@@ -34,6 +34,9 @@ class Workload(NamedTuple):
         lengths = f"{self.shortest} to {self.length}" if self.shortest else self.length
         return f"{self.name}, {self.batch}×{lengths}"
 
+    def with_settings(self, **settings: Any) -> "Workload":
+        return self._replace(settings=tuple(settings.items()))
+
     @property
     def lengths(self) -> Any:
         return np.linspace(self.shortest or self.length, self.length, self.batch).astype(int)

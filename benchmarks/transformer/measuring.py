@@ -7,10 +7,12 @@ from typing import Any
 
 from ..footprint import status_megabytes
 from ..report import digits, table
-from ..timing import Duel, fresh_process
+from ..timing import Duel, fresh_process, median_seconds
+from . import ours
 from .cases import MINILM, WORKLOADS, Workload
 
 STEPS_FOR_MEMORY = 3
+ROUND_SECONDS = 1.0
 
 
 def _peak_megabytes(side: str, threads: int, case: Workload) -> float:
@@ -35,32 +37,45 @@ def _growth_with_length(threads: int) -> float:
     return (long - least) / (short - least)
 
 
+def _timed(duel: Duel, peak: Callable[[], float], case: Workload) -> dict[str, Any]:
+    """Each round also times the FMA peak, and our step with ``precision="auto"``."""
+    work, _ = ours.step(case.with_settings(precision="auto"), None)
+    peaks, seconds = list[float](), list[float]()
+
+    def between() -> None:
+        peaks.append(peak())
+        seconds.append(median_seconds(work, ROUND_SECONDS))
+
+    times = duel("transformer.step", case, ROUND_SECONDS, between)
+    share = case.flops / times["ours"] / 1e9 / statistics.median(peaks)
+    return times | {"auto": statistics.median(seconds), "share": share}
+
+
 def measure(duel: Duel, peak: Callable[[], float]) -> dict[str, Any]:
-    steps = {}
-    for case in WORKLOADS:
-        peaks: list[float] = []
-        times = duel("transformer.step", case, 1.0, lambda: peaks.append(peak()))  # noqa: B023
-        steps[str(case)] = times | {
-            "flops": case.flops,
-            "share": case.flops / times["ours"] / 1e9 / statistics.median(peaks),
-            "memory": [peak_megabytes(side, duel.threads, case) for side in ("ours", "peer")],
-        }
+    steps = {
+        str(case): _timed(duel, peak, case)
+        | {"memory": [peak_megabytes(side, duel.threads, case) for side in ("ours", "peer")]}
+        for case in WORKLOADS
+    }
     return {"steps": steps, "growth": _growth_with_length(duel.threads)}
 
 
 def report(results: dict[str, Any]) -> str:
-    header = ("Model, tokens", "GFLOP", "Ours, ms", "PyTorch, ms", "Ratio", "Of FMA peak")
+    header = ("Model, tokens", "PyTorch, ms", "float32, ms", "Ratio", "Of FMA peak", "auto, ms")
     rows = (
         (
             name,
-            *map(digits, (r["flops"] / 1e9, r["ours"] * 1e3, r["peer"] * 1e3)),
+            digits(r["peer"] * 1e3),
+            digits(r["ours"] * 1e3),
             f"{r['ratio']:.2f}×",
             f"{r['share']:.0%}",
+            digits(r["auto"] * 1e3),
+            *(f"{r[side] / r['auto']:.2f}×" for side in ("peer", "ours")),
             " / ".join(map(digits, r["memory"])),
         )
         for name, r in results["steps"].items()
     )
     return (
-        table((*header, "MB, ours / PyTorch's"), rows)
+        table((*header, "Ratio", "Over our float32", "MB, ours / PyTorch's"), rows)
         + f"\n\nAt ten times the length, MiniLM's step adds {results['growth']:.1f}× the memory."
     )
