@@ -7,7 +7,7 @@
 enum { STEPS_PER_WORD = 2, HAS_SCALES = false };
 typedef vec Sum;
 #define add_products vec_dot_pairs
-#include "matmul/tile.h"
+#include "matmul/block_walk.h"
 
 extern DEFINE_KERNELS(gemm);
 

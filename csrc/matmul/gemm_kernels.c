@@ -3,13 +3,8 @@
 
 #include <string.h>
 
+#include "matmul/block_walk.h"
 #include "matmul/kernels.h"
-#include "simd/vector.h"
-
-enum { STEPS_PER_WORD = 1, HAS_SCALES = false };
-typedef vec Sum;
-#define add_products vec_fma
-#include "matmul/tile.h"
 
 extern DEFINE_KERNELS(matmul);
 

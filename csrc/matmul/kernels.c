@@ -1,11 +1,13 @@
-// The register tile under dense layers and convolutions, and the packing of its second operand.
+// Products whose first operand lies at offsets from tables, as convolutions' does, and the packing
+// of the second operand.
 #include "matmul/kernels.h"
 
 #include "base/size.h"
 #include "matmul/packed.h"
+#include "matmul/tile.h"
 #include "simd/prefetch.h"
 
-enum { TILE_ROWS = 6, NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4 };
+enum { NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4 };
 
 // One tile of `height` rows by `width` vectors, summed in registers. Only `rows` rows exist; the
 // rest repeat the last. The last vector has `lanes` lanes.
@@ -14,24 +16,17 @@ INLINE void multiply_tile(const int height, const int width, const Product *p, s
   PIN_POINTER(p);
   const float *a[NARROW_TILE_ROWS], *b = p->b + column * p->depth;
   const float *extra = p->b + (width > TILE_VECTORS ? column + PANEL : column) * p->depth;
-  vec sums[NARROW_TILE_ROWS][TILE_VECTORS + 1];
+  Sums sums;
+  clear_sums(height, width, sums);
   UNROLL for (int i = 0; i < height; i++) {
     a[i] = p->a + p->a_rows[row + size_min(i, rows - 1)];
     PIN_POINTER(a[i]);
-    UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_zero();
   }
 
   const size_t *step = p->a_steps, *end = step + p->depth;
   PRAGMA(GCC unroll 2)
   do {
-    vec weights[TILE_VECTORS + 1];
-    UNROLL for (int j = 0; j < width; j++) weights[j] =
-        vec_load(j < TILE_VECTORS ? b + j * LANES : extra);
-    UNROLL for (int i = 0; i < height; i++) {
-      vec value = vec_splat(a[i][*step]);
-      UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_fma(value, weights[j], sums[i][j]);
-      if (i % 2) KEEP_ORDER();
-    }
+    ADD_STEP(height, width, sums, a[i] + *step, j < TILE_VECTORS ? b + j * LANES : extra);
     b += width > TILE_VECTORS ? PANEL : width * LANES;
     extra += LANES;
   } while (++step != end);

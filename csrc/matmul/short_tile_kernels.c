@@ -4,6 +4,6 @@
 enum { STEPS_PER_WORD = 2, HAS_SCALES = true };
 typedef ivec Sum;
 #define add_products vec_dot_shorts
-#include "matmul/tile.h"
+#include "matmul/block_walk.h"
 
 void ISA_SYMBOL(multiply_shorts)(const BlockProduct *p) { multiply(p); }

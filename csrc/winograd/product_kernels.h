@@ -2,18 +2,16 @@
 // no offset table, mask or epilogue, which would cost as much as a shallow product itself.
 #pragma once
 
+#include "matmul/tile.h"
 #include "simd/prefetch.h"
-#include "simd/vector.h"
 #include "winograd/kernels.h"
 
 enum { TALLEST_TILE = 4 * TILE_VECTORS };
 
 INLINE void plane_tile(const bool over_tiles, const int height, const int width,
                        const PlaneProduct *p, const float *a, const float *b, float *c) {
-  vec sums[TALLEST_TILE][TILE_VECTORS];
-  UNROLL for (int i = 0; i < height; i++) {
-    UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_zero();
-  }
+  Sums sums;
+  clear_sums(height, width, sums);
   size_t strips[TILE_VECTORS];
   UNROLL for (int j = 0; j < width; j++) strips[j] = channel_offset(&p->b, j * LANES);
   const size_t a_step = over_tiles ? p->a.tile : 1;
@@ -21,13 +19,7 @@ INLINE void plane_tile(const bool over_tiles, const int height, const int width,
     count = over_tiles ? left : size_min(left, STRIP_CHANNELS);
     const float *end = b + count * STRIP_CHANNELS;
     do {
-      vec weights[TILE_VECTORS];
-      UNROLL for (int j = 0; j < width; j++) weights[j] = vec_load(b + strips[j]);
-      UNROLL for (int i = 0; i < height; i++) {
-        vec value = vec_splat(a[over_tiles ? i : i * STRIP_CHANNELS]);
-        UNROLL for (int j = 0; j < width; j++) sums[i][j] = vec_fma(value, weights[j], sums[i][j]);
-        if (i % 2) KEEP_ORDER();
-      }
+      ADD_STEP(height, width, sums, a + (over_tiles ? i : i * STRIP_CHANNELS), b + strips[j]);
       a += a_step, b += STRIP_CHANNELS;
     } while (b != end);
     if (left == count) break;
