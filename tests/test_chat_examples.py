@@ -361,6 +361,7 @@ def _answer(**fields):
         (_answer(role="narrator"), "the role of message 2 must be one of"),
         (_answer(content=None), "the content of message 2 must be text"),
         (_answer(content=[{"type": "image"}]), "a part of the type 'image'"),
+        (_answer(images=["a.jpg"]), "message 2 has 'images'"),
         (_answer(weight=0.5), "the weight of message 2 must be 0 or 1"),
         (_answer(function_call=CALL), "'function_call'"),
         (_answer(tool_calls=[CALL]), "drops the tool_calls of message 2"),

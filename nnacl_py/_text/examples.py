@@ -47,7 +47,8 @@ def running_text(text: str, tokenizer: Tokenizer) -> Array:
     passages = [text[start:end] for start, end in itertools.pairwise([*cuts, len(text)])]
     encoded = tokenizer.encode([context + passage for context, passage in zip(contexts, passages)])
     parts = [ids[len(context) :] for context, ids in zip(tokenizer.encode(contexts), encoded)]
-    return _ended(tokenizer.begun(np.concatenate(parts)), text, tokenizer)
+    ids = tokenizer.begun(np.concatenate(parts))
+    return _ended(ids, text, tokenizer) if tokenizer.end_ids else ids
 
 
 def blocks(ids: Array, length: int) -> list[Example]:

@@ -21,19 +21,21 @@ PAIR_COLUMNS = (
 PREFERENCE_COLUMNS = ("chosen", "rejected")
 # The sets of columns that a table may have, besides a column of texts.
 COLUMNS = (*((name,) for name in CHAT_COLUMNS), *PAIR_COLUMNS, PREFERENCE_COLUMNS)
-# Columns that would change what is learnt, with the reason why they cannot.
+# Keys of a row or a message that would change what is learnt, with the reason why they cannot.
 REFUSED = {
     **dict.fromkeys(
         (*PREFERENCE_COLUMNS, "preferred_output", "rejected_response", "kto_tag"),
         "learning from preferences is not implemented; give the good answers alone",
     ),
     **dict.fromkeys(
-        ("image", "images", "audio", "audios", "video", "videos"), "the model takes only text"
+        ("image", "images", "audio", "audios", "video", "videos"),
+        "the model takes only text; remove it",
     ),
     **dict.fromkeys(
         ("input_ids", "completion_mask", "assistant_masks"), "give text, without its tokens"
     ),
-    "functions": "give 'tools' in its place",
+    "functions": "that is an old form; give 'tools'",
+    "function_call": "that is an old form; give 'tool_calls'",
 }
 ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")} | {
     "human": "user",
@@ -75,6 +77,11 @@ def _parsed(value: Any) -> Any:
     return value
 
 
+def _check_keys(name: str, fields: Mapping[str, Any]) -> None:
+    if key := next((key for key in REFUSED if _parsed(fields.get(key))), None):
+        raise ValueError(f"{name} has {key!r}, but {REFUSED[key]}")
+
+
 def _is_chat(value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and ("role" in first or "from" in first)
@@ -110,8 +117,7 @@ def _message(number: int, given: Mapping[str, Any]) -> tuple[Message, bool]:
             f"not {message.get('role')!r:.40}"
         )
     message["role"] = ROLES[role]
-    if "function_call" in message:
-        raise ValueError(f"{name} has a 'function_call'; give 'tool_calls' in its place")
+    _check_keys(name, message)
     if role == "function_call":  # ShareGPT's way
         called = _parsed(message.pop("content", None))
         calls = _objects(f"the value of {name}", [called] if isinstance(called, dict) else called)
@@ -186,12 +192,13 @@ def _read(record: Record, text_column: str) -> Conversation | Continuation | Non
     }
     is_named = field_key(text_column) != "text" and text_column in record
     if not is_named:
-        if key := next((key for key in REFUSED if _parsed(fields.get(key))), None):
-            raise ValueError(f"it has {key!r}, but {REFUSED[key]}")
-        if fields.get("label") is False or str(fields.get("label")).casefold() == "false":
+        _check_keys("it", fields)
+        if str(fields.get("label")).casefold() == "false":
             raise ValueError(f"its label is false, but {REFUSED['chosen']}")
         if (weight := fields.get("weight", 1)) not in (1, "1", "1.0"):
-            raise ValueError(f"its weight is {weight!r:.40}, but rows cannot be weighted")
+            raise ValueError(
+                f"its weight is {weight!r:.40}, but rows cannot be weighted; remove it"
+            )
         if column := next((name for name in CHAT_COLUMNS if name in fields), None):
             return _conversation(fields[column], fields)
         pairs = [pair for pair in PAIR_COLUMNS if all(name in record for name in pair)]
