@@ -59,7 +59,8 @@ class Tokenizer:
 
     def _check_settings_hold(self) -> None:
         for key, texts in ALIKE_UNDER.items():
-            if self.config.get(key) and not np.array_equal(*self.encode(texts)):
+            first, second = self.encode(texts)
+            if self.config.get(key) and not np.array_equal(first, second):
                 raise ValueError(
                     f"{CONFIG} has {key}, which tokenizer.json lacks, and which is not implemented "
                     "for its tokenizer_class"

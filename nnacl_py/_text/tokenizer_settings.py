@@ -15,7 +15,7 @@ NOT_IMPLEMENTED = ("split_special_tokens", "fast_tokenizer_files", "init_inputs"
 
 
 def _token(value: str | Mapping[str, Any], *, special: bool = False) -> Token:
-    given = {"content": value} if isinstance(value, str) else value
+    given: Mapping[str, Any] = {"content": value} if isinstance(value, str) else value
     flags = {flag: given[flag] for flag in FLAGS if flag in given}
     flags["special"] = special = special or flags.get("special", False)
     return {"content": given["content"], "normalized": not special} | flags
@@ -92,7 +92,8 @@ class TokenizerSettings:
     def _special_tokens(self, given: Mapping[str, Any]) -> tuple[dict[str, Token], list[Token]]:
         """Those with roles, such as ``eos_token``, and the others."""
         extra = given.get("extra_special_tokens") or given.get("additional_special_tokens") or []
-        roles = dict.fromkeys(ROLES) | {k: v for k, v in given.items() if k.endswith("_token")}
+        roles: dict[str, Any] = dict.fromkeys(ROLES)  # first, since new ids go by this order
+        roles |= {key: value for key, value in given.items() if key.endswith("_token")}
         if isinstance(extra, dict):
             roles, extra = roles | extra, []
         named = {role: _token(v, special=True) for role, v in roles.items() if _is_token(v)}
