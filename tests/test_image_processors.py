@@ -91,6 +91,8 @@ def test_a_resize_and_a_crop_reach_every_format(paths, tmp_path):
     expected = np.asarray(Image.open(paths[0]).resize((31, 20), Image.Resampling.BICUBIC))
     for name in ("base", "m", "out", "m.onnx"):
         assert_close(our_pixels(tmp_path / name, paths)[0], (expected[2:18, 9:21] / 255 - 0.5) * 4)
+    metadata = nn.onnx.load(tmp_path / "m.onnx").metadata
+    assert (metadata["normalize"], metadata["size"]) == ({"mean": 0.5, "std": 0.25}, [16, 12])
     assert json.loads((tmp_path / "out/preprocessor_config.json").read_text()) == settings
 
 

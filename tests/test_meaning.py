@@ -167,6 +167,15 @@ def test_one_step_settles_a_text_models_task(tmp_path):
     assert config["problem_type"] == "multi_label_classification"
 
 
+def test_adapters_bring_their_task_to_the_base_model(tmp_path):
+    base = write_bert(tmp_path / "bert", num_hidden_layers=1)
+    tuned = nn.lora.add(nn.from_pretrained(base, "classify"), rank=1)
+    nn.Trainer(tuned, nn.BinaryCrossEntropy()).step({"input_ids": [[2, 5, 3]]}, [[1, 1, 0]])
+    nn.lora.save(tuned, tmp_path / "adapter")
+    loaded = nn.lora.load(nn.from_pretrained(base, "classify"), tmp_path / "adapter")
+    assert_close(nn.Predictor(loaded).predict(WORDS), sigmoid(logits_of(tuned, WORDS)))
+
+
 def test_one_logit_is_the_probability_of_the_class_that_it_names(nnacl, tmp_path):
     predictor = nn.Predictor(bert_of_one_logit(tmp_path))
     expected = sigmoid(logits_of(predictor.model, WORDS))
@@ -322,8 +331,15 @@ def test_a_model_of_images_that_came_standardised_takes_no_photos(nnacl, photos)
 
 @pytest.mark.parametrize(
     ("x", "mean", "std"),
-    [(FEATURES, [1, 2, 3, 4], [2, 2, 4, 8]), (PIXELS, 100, 50), (PIXELS // 16, 0, 16)],
-    ids=["features", "pixels", "digits"],
+    [
+        (FEATURES, [1, 2, 3, 4], [2, 2, 4, 8]),
+        (PIXELS, 100, 50),
+        (PIXELS // 16, 0, 16),
+        (PIXELS / 255, 0.5, 0.2),
+        (PIXELS * 0.9, 100, 50),
+        (PIXELS - 300.0, -200, 50),
+    ],
+    ids=["features", "pixels", "digits", "unit", "floats", "spectra"],
 )
 def test_arrays_are_scaled_as_fit_saw_them(x, mean, std, nnacl):
     model = small_model(shape=x.shape[1:])

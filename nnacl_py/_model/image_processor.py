@@ -119,7 +119,7 @@ def processor_facts(files: Mapping[str, str | bytes]) -> dict[str, Any]:
             return {}
         settings = _with_defaults(settings or _object(files, PREPROCESSOR), _object(files, CONFIG))
         framing = _framing(settings)
-        return {"normalize": _normalization(settings), "framing": framing}
+        return {"normalize": _normalization(settings), "size": framing.size, "framing": framing}
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"cannot follow {PREPROCESSOR}: {error}") from None
 

@@ -74,10 +74,13 @@ def restore_from_description(model: Meaningful, description: Mapping[str, Any]) 
 
 def onnx_properties(model: Meaningful) -> dict[str, str]:
     """An ONNX file has no checkpoint beside it, so it gets that one's facts and files too."""
-    files = {"files": files_of(model)} if model._origin else {}
+    facts, inherited = meaning_of(model).facts(), dict[str, Any]()
+    if model._origin:  # under the keys where programs that serve the file look for them
+        inherited = {name: facts[name] for name in ("normalize", "size") if name in facts}
+        inherited["files"] = files_of(model)
     return {
-        METADATA_KEY: json.dumps(files | _savable_metadata(model)),
-        MEANING_PROPERTY: json.dumps(meaning_of(model).facts(), default=plain_json),
+        METADATA_KEY: json.dumps(inherited | _savable_metadata(model)),
+        MEANING_PROPERTY: json.dumps(facts, default=plain_json),
     }
 
 
@@ -127,7 +130,7 @@ def _write_pixel_facts(files: dict[str, bytes], meaning: Meaning, shape: Any) ->
     if framing is None or meaning.normalize is None or is_refused:
         return set()
     framing = framing.at((shape[0] or framing.size[0], shape[1] or framing.size[1]))
-    if own != {"normalize": meaning.normalize, "framing": framing}:
+    if (own.get("normalize"), own.get("framing")) != (meaning.normalize, framing):
         files.pop(PROCESSOR, None)
         files[PREPROCESSOR] = processor_file(framing, meaning.normalize, shape[2])
     # transformers covers a size only to the nearest pixel, so our record keeps the exact way.

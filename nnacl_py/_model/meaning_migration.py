@@ -50,15 +50,17 @@ def of_folder(settings: Mapping[str, Any]) -> Migrated:
 
 
 def complete(model: Meaningful) -> None:
-    """Adds what those releases did to every input, as it is what ``train`` taught its models."""
+    """Adds what those releases did to the inputs, where a model was trained on the result."""
     files = model.metadata.get("files")
     if isinstance(files, dict) and model._origin is None:
         model._meaning = model._meaning.with_facts(usable_processor_facts(files))
-    if "batch_size" not in model.metadata:  # which only train wrote
-        return
     meaning, shape, facts = meaning_of(model), model.input_shape, dict[str, Any]()
-    if meaning.longest and meaning.task != "generate":
+    is_of_train = "batch_size" in model.metadata
+    if is_of_train and meaning.longest and meaning.task != "generate":
         facts["max_length"] = meaning.max_length or min(meaning.longest, USUAL_LENGTH)
-    if isinstance(shape, tuple) and len(shape) == 3 and (framing := meaning.framing_for(shape)):
-        facts["framing"] = Framing(framing.size)  # whatever the checkpoint's processor said
+    is_of_images = isinstance(shape, tuple) and len(shape) == 3
+    # A checkpoint has classes only from an ImageFolder. That, like train, ignored any processor.
+    is_fitted = is_of_train or model._meaning.classes
+    if is_of_images and is_fitted and (framing := meaning.framing_for(shape)):
+        facts["framing"] = Framing(framing.size)
     model._meaning = model._meaning.with_facts(facts)

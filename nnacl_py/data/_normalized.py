@@ -73,21 +73,22 @@ class Normalized(View):
 
     @property
     def _preparation(self) -> dict[str, Any] | None:
-        """What a model that is fitted to this records, if the scale of ``x`` is plain."""
+        """What a model that is fitted to this records, if ``x`` is photos or an array."""
         size = {"size": self._size} if self._size else {}
         if (inner := getattr(self._x, "_preparation", None)) and inner["normalize"] == "none":
             return inner | size | {"normalize": normalization_of(self._mean, self._std, 255)}
         stored = self._x._x if isinstance(self._x, Augmented) else self._x
         if not isinstance(stored, np.ndarray):
             return None
-        is_uint8, divisor = stored.dtype == np.uint8, float(self._std.max())
+        sample, divisor = stored[:ROWS_SAMPLED], float(self._std.max())
+        are_pixels = sample.dtype == np.uint8 or (
+            sample.ndim > 2 and sample.min() >= 0 and UNSCALED_PEAK <= sample.max() <= 255
+        )
         only_divides = not self._mean.any() and (self._std == divisor).all()
-        if stored.ndim <= 2 and not is_uint8:
-            return {"normalize": normalization_of(self._mean, self._std, 1), "white": 1}
-        if only_divides and stored[:ROWS_SAMPLED].max() <= divisor:
+        if only_divides and (are_pixels or sample.ndim > 2) and sample.max() <= divisor:
             return size | {"normalize": "unit", "white": divisor}
-        normalization = normalization_of(self._mean, self._std, 255)
-        return size | {"normalize": normalization, "white": 255} if is_uint8 else None
+        white = 255 if are_pixels else 1
+        return size | {"normalize": normalization_of(self._mean, self._std, white), "white": white}
 
     def __getitem__(self, index: Any) -> Array:
         stored = real_array("x", self._x[index])
