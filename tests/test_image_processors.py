@@ -128,14 +128,12 @@ def test_training_and_its_folder_agree_with_transformers(
 def test_training_sees_the_processors_pixels(nnacl, tmp_path, monkeypatch):
     write_base(tmp_path, RESIZE_AND_CROP)
     paths, seen = write_pictures(tmp_path / "photos"), []
-    fit = nn.Trainer.fit
-    monkeypatch.setattr(
-        nn.Trainer, "fit", lambda t, x, *a, **k: seen.append(x) or fit(t, x, *a, **k)
-    )
+    step = nn.Trainer.step
+    monkeypatch.setattr(nn.Trainer, "step", lambda t, x, y: seen.extend(x) or step(t, x, y))
     nnacl("train --data photos --model base --epochs 1")
     known = our_pixels("base", paths)
-    assert len(seen[0]) == 8
-    assert all(any(np.array_equal(row, other) for other in known) for row in seen[0][:])
+    assert len(seen) == 8
+    assert all(any(np.array_equal(row, other) for other in known) for row in seen)
 
 
 @pytest.mark.slow
