@@ -267,7 +267,7 @@ def test_one_error_lists_every_unsupported_operator(tmp_path):
         input_names=["x"],
         **EXPORTERS["opset 17, dynamic batch"],
     )
-    with pytest.raises(ValueError, match=r"operators: MaxPool \(with dilation\), Tan$"):
+    with pytest.raises(ValueError, match=r"operators: MaxPool \(with dilations\), Tan$"):
         nn.onnx.load(tmp_path / "model.onnx")
 
 
@@ -280,7 +280,6 @@ def test_missing_external_data_is_a_clear_error(tmp_path):
 
 def test_the_command_line_takes_an_onnx_file(tmp_path):
     exported("mlp", "opset 13, fixed batch", tmp_path / "model.onnx")
-    result = python(
-        None, "-m", "nnacl_py", "train", "--model", tmp_path / "model.onnx", "--lr", 0.01
-    )
+    paths = "--model", tmp_path / "model.onnx", "--output", tmp_path / "trained.safetensors"
+    result = python(None, "-m", "nnacl_py", "train", *paths, "--lr", 0.01, "--normalize", "unit")
     assert float(result.stdout.split()[-1]) > 0.85

@@ -38,11 +38,18 @@ IMAGE_GRAPHS = {
         17,
         True,
     ),
-    "a flattened image is scaled and normalised": (
-        "c = Conv(x, w) f = Flatten(c) s = Mul(f, k) n = LayerNormalization(s, k) y = MatMul(n, v)",
-        CONV | {"k": (48,), "v": (48, 2)},
+    "a flattened image is normalised": (
+        "c = Conv(x, w) f = Flatten(c) n = LayerNormalization(f, k, b) p = PRelu(n, slopes)"
+        "y = MatMul(p, v)",
+        CONV | {"k": (48,), "b": (48,), "slopes": (48,), "v": (48, 2)},
         17,
         False,
+    ),
+    "a flattened image is scaled and normalised": (
+        "c = Conv(x, w) f = Flatten(c) s = Mul(f, k) n = LayerNormalization(s, g) y = MatMul(n, v)",
+        CONV | {"k": (48,), "g": (48,), "v": (48, 2)},
+        17,
+        True,
     ),
     "division by the batch": (
         "s = Shape<end=1>(x) n = Cast<to=1>(s) y = Div(x, n)",
@@ -126,8 +133,7 @@ def test_a_large_offset_keeps_its_digits(rng, tmp_path):
     text = "(float[N,4] x) => (float[] y) { d = Sub(x, offset) y = Div(d, scale) }"
     path = written(tmp_path / "m.onnx", text, {"offset": np.float32(1e6), "scale": np.float32(1.7)})
     model = loaded_as_written(path, rng.standard_normal((3, 4), np.float32) + np.float32(1e6))
-    assert list(model.state_dict()) == ["depthwise_conv2d.weight", "depthwise_conv2d.bias"]
-    assert not model.trainable
+    assert not model.params
 
 
 def test_a_scaled_signal_is_an_image_of_one_row(rng, tmp_path):
@@ -160,8 +166,7 @@ def test_the_user_says_which_layout_a_file_has(rng):
     path, x = ROOT / "tests/data/keras_flat_rgb.onnx", rng.random((3, 8, 8, 3), np.float32)
     assert loaded_as_written(path, x).input_shape == (8, 8, 3)
     assert_close(nn.onnx.load(path, layout="NCHW").predict(nhwc(x)), run_file(path, x))
-    with pytest.warns(UserWarning, match='layout="NHWC"'):
-        assert nn.onnx.load(path).input_shape == (8, 3, 8)
+    assert_close(nn.onnx.load(path).predict(x), run_file(path, x))
     with pytest.raises(ValueError, match="layout must be 'NCHW', 'NHWC' or None, not 'HWC'"):
         nn.onnx.load(path, layout="HWC")
 
@@ -186,27 +191,26 @@ def test_several_ports_of_several_types_and_free_sizes(rng, tmp_path):
         assert_same_results(model.predict({name: nhwc(a) for name, a in x.items()}), expected)
 
 
-def test_shared_weights_stay_one(tmp_path):
-    text = """(int64[N,L] ids) => (float[] y) {
-        e = Gather(table, ids)  a = MatMul(e, w)  b = MatMul(a, w)
-        c = PRelu(b, slopes)  d = PRelu(c, slopes)  f = MatMul(d, v)  g = Add(f, slopes)
-        h = MatMul(g, v)  turned = Transpose(table)  y = MatMul(h, turned) }"""
-    weights = {"table": (9, 4), "w": (4, 4), "v": (4, 4), "slopes": (4,)}
-    path = written(tmp_path / "m.onnx", text, weights)
-    model = loaded_as_written(path, np.array([[1, 8, 3]]))
-    assert set(model.params) == {"table.weight", "dense.weight", "v.weight", "slopes.weight"}
+def test_bytes_that_are_cast_are_pixels(rng, tmp_path):
+    text = "(uint8[N,3,6,5] x) => (float[] y) { f = Cast<to=1>(x) y = Conv(f, w) }"
+    path, x = written(tmp_path / "m.onnx", text, CONV), rng.integers(256, size=(2, 3, 6, 5))
+    expected = nhwc(run_file(path, x.astype(np.uint8)))
+    for dtype in (np.uint8, np.float32):
+        assert_close(nn.onnx.load(path).predict(nhwc(x).astype(dtype)), expected)
 
 
-def test_a_plain_graph_has_a_layer_for_each_node(tmp_path):
-    text = "(float[N,4] x) => (float[] y) { a = MatMul(x, w) y = MatMul(a, w) }"
-    model = nn.onnx.load(written(tmp_path / "m.onnx", text, {"w": (4, 4)}))
-    assert list(model.params) == ["dense.weight", "dense_1.weight"]
+def test_an_image_that_a_reshape_makes_has_the_layout_of_the_input(rng, tmp_path):
+    body = "f = Flatten(x) d = MatMul(f, v) y = Reshape(d, shape)"
+    weights = {"v": (90, 90), "shape": ints(-1, 3, 6, 5)}
+    path = written(tmp_path / "m.onnx", f"{IMAGE} {{ {body} }}", weights)
+    x = rng.standard_normal((2, 3, 6, 5), np.float32)
+    assert_close(nn.onnx.load(path).predict(nhwc(x)), nhwc(run_file(path, x)))
 
 
 def test_the_error_lists_operators_behind_an_embedding(tmp_path):
     text = """(int64[N,L] ids) => (float[] y) {
-        e = Gather(table, ids)  a = com.microsoft.Attention(e)  t = Sin(a)  y = Det(t) }"""
-    listing = r"operators: Det, Sin \(other than of constants\), com\.microsoft\.Attention$"
+        e = Gather(table, ids)  a = com.microsoft.Attention(e)  t = Tan(a)  y = Det(t) }"""
+    listing = r"operators: Det, Tan, com\.microsoft\.Attention$"
     with pytest.raises(ValueError, match=listing):
         nn.onnx.load(written(tmp_path / "m.onnx", text, {"table": (9, 4)}))
 
@@ -226,6 +230,14 @@ def test_external_data_behind_symbolic_links(tmp_path):
         (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob)
         (snapshot / name).symlink_to(f"../../blobs/{blob}")
     assert_array_equal(nn.onnx.load(snapshot / "m.onnx").predict(np.ones((1, 4))), [[3] * 4])
+
+
+def test_a_link_to_a_file_elsewhere_is_not_read_into_the_weights(tmp_path):
+    path = with_external_data(tmp_path / "model")
+    (tmp_path / "model/data").rename(tmp_path / "private")
+    (tmp_path / "model/data").symlink_to("../private")
+    with pytest.raises(ValueError, match="outside its folder"):
+        nn.onnx.load(path)
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,17 @@ def test_a_resize_takes_the_kernel_only_where_that_is_the_same(
     assert ("resize()" in model._network.node_names) == by_kernel
 
 
+@pytest.mark.parametrize("scale", [0.7, 0.9, 1.3, 1 / 3, 2.1, 0.5, 0.123])
+def test_a_free_axis_is_scaled_to_the_runtime_s_length(scale, rng, path):
+    text = '(float[N, 1, H, W] x) => (float[] y) { y = Resize<mode="linear">(x, , s) }'
+    written(path, text, {"s": np.float32([1, 1, scale, scale])})
+    sizes = [(20, 10), (30, 90), (9, 170), (1000, 11)]
+    model = loaded_as_written(path, *(rng.random((1, 1, *size), np.float32) for size in sizes))
+    model.save(path.with_suffix(".safetensors"))
+    shape = nn.load_model(path.with_suffix(".safetensors")).predict(np.ones((1, 1, 20, 10))).shape
+    assert scale != 0.7 or shape == (1, 1, 14, 7)
+
+
 def recurrent_file(path, operator, settings, rest="", directions=1, **weights):
     width = {"LSTM": 16, "GRU": 12}[operator]
     text = f"""(float[N, T, 3] x, int32[N] n) => (float[N, ?, ?, 4] steps, float[N, ?, 4] last) {{
@@ -167,14 +178,30 @@ def test_other_recurrences_are_refused(operator, settings, rest, message, path):
         nn.onnx.load(path)
 
 
-def test_a_sequence_along_the_first_axis_gets_a_warning(rng, path):
-    text = """(float[T, 2, 3] x) => (float[T, 2, 4] z) {
-        y = LSTM<hidden_size=4>(x, w, r)
-        z = Squeeze(y, one)
-    }"""
-    written(path, text, {"w": (1, 16, 3), "r": (1, 16, 4), "one": np.int64([1])})
-    with pytest.warns(UserWarning, match="batch_first=True"):
-        loaded_as_written(path, rng.standard_normal((300, 2, 3), np.float32))
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "attention", "convolution"])
+def test_a_sequence_along_the_first_axis_is_refused(kind, path):
+    """predict() and fit() would cut it into batches, and start it afresh in each."""
+    torch = import_peer("torch")
+
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.LSTM, self.GRU = torch.nn.LSTM(4, 4), torch.nn.GRU(4, 4)
+            self.conv = torch.nn.Conv1d(4, 4, 3)
+
+        def forward(self, x):
+            if kind == "convolution":
+                return self.conv(x.permute(1, 2, 0)).permute(2, 0, 1)
+            if kind == "attention":
+                heads = x.reshape(x.shape[0], -1, 2).transpose(0, 1)
+                return ((heads @ heads.transpose(1, 2)).softmax(-1) @ heads).transpose(0, 1)
+            return getattr(self, kind)(x)[0]
+
+    axes = {"input_names": ["x"], "dynamic_axes": {"x": {0: "steps"}}}
+    torch.onnx.export(Network().eval(), (torch.randn(7, 2, 4),), path, dynamo=False, **axes)
+    with pytest.raises(ValueError, match="batch_first=True"):
+        nn.onnx.load(path)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -84,6 +84,8 @@ class _Describer:
         arrays = layer._stored_arrays()
         self.arrays |= {f"{self.prefix}{name}.{key}": array for key, array in arrays.items()}
         entry = {"name": name, "class": layer._type_name, "trainable": bool(layer.trainable)}
+        if layer._torch_order is not None:
+            entry["torch_order"] = layer._torch_order
         if isinstance(layer, Layer):
             inner = {p: self.layer_numbers.get(id(x)) for p, x in layer._inner_layers().items()}
             used = {path: number for path, number in inner.items() if number is not None}

@@ -181,6 +181,10 @@ class GraphReader:
         layer = SavedLayer(str(entry["class"])) if "inner" in entry else self._configured(entry)
         layer.name, layer.trainable = name, checks.flag("trainable", entry["trainable"])
         self._names[id(layer)] = name
+        if (order := entry.get("torch_order")) is not None:
+            if sorted(order) != list(range(len(order))):
+                raise ValueError(f"the torch_order of {name} is not an order of its features")
+            layer._torch_order = tuple(map(int, order))
         if "storage" in entry:
             if entry["storage"] not in FILE_TYPES:
                 raise ValueError(

@@ -67,9 +67,18 @@ def _agreed(name: str, orders: Sequence[Any]) -> Array | None:
     return orders[0] if orders else None
 
 
+def _told_orders(layer: layers.TrainableFunction) -> Orders:
+    order = np.array(layer._torch_order) if layer._torch_order else None
+    return (order, None) if isinstance(layer, layers.Dense) else (None, order)
+
+
 def _orders(network: Network, names: Collection[str]) -> dict[str, Orders]:
+    told = (name for name in names if network.layers[name]._torch_order is not None)
+    found = {name: _told_orders(network.layers[name]) for name in told}
+    if not (names := dict.fromkeys(name for name in names if name not in found)):
+        return found
     uses, row_shapes = uses_of(network)
-    orders, found = feature_orders(uses, row_shapes, len(network.graph.inputs), names), {}
+    orders = feature_orders(uses, row_shapes, len(network.graph.inputs), names)
     for name in names:
         calls = [use for use in uses if use.name == name and use.layer is network.layers[name]]
         rows = _agreed(name, [orders.get(use.inputs[0]) for use in calls])
@@ -144,9 +153,9 @@ def from_torch(network: Network, weights: PathLike | Mapping[str, Any]) -> dict[
 def to_torch(network: Network, pack_attention: bool) -> dict[str, Array]:
     """Copies."""
     weighted = {name: layer for name, layer in network.layers.items() if layer._parameters}
-    state = {}
-    for name, orders in _orders(network, weighted).items():
-        layer, inverses = weighted[name], [o if o is None else np.argsort(o) for o in orders]
+    state, orders = {}, _orders(network, weighted)
+    for name, layer in weighted.items():
+        inverses = [order if order is None else np.argsort(order) for order in orders[name]]
         for key, array in layer._own_arrays().items():
             axes = np.argsort(_torch_axes(layer, key, array.ndim))
             converted = _reordered(array, *inverses).transpose(axes)

@@ -114,6 +114,8 @@ class TrainableFunction:
     _takes_integers = False  # when bare
     _shape_to_build: Any = None  # from a call, for a graph that has the weights but not the call
     _is_shared = False  # some graph calls it more than once
+    # From an imported file: PyTorch's place for each of its input's features, or () for the same.
+    _torch_order: tuple[int, ...] | None = None
 
     def __init__(self, *, name: str | None = None) -> None:
         if name is not None and not isinstance(name, str):

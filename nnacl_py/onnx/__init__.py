@@ -11,6 +11,7 @@ def export(model: Model, path: PathLike) -> None:
     """Write the model as it predicts, at opset 17, with a dynamic batch axis. Atomic.
 
     Its ``metadata``, and a pretrained model's tokenizer, go along, and :func:`load` restores them.
+    Beyond 2 GiB, the weights go to a second file beside it.
     """
     with needs_extra("onnx", "onnx"):
         from ._writing.model import write_model
@@ -18,7 +19,7 @@ def export(model: Model, path: PathLike) -> None:
 
 
 def load(path: PathLike, *, layout: str | None = None) -> Model:
-    """Read a file of opset 11 or later as an ordinary trainable model.
+    """Read a file of opset 11 to 29 as an ordinary trainable model.
 
     Several inputs or outputs are a dict, keyed by the file's names. ``layout`` is that of the
     file's inputs and outputs of four axes. With ``"NCHW"`` the model has them as NHWC; with

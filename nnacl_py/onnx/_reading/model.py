@@ -1,7 +1,6 @@
 """From a path to a model, with one kind of error for whatever is wrong with the file."""
 
 import contextlib
-import os
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,13 @@ from ..._model.model import Model
 from .batch import AnyBatch, RowsMixError
 from .node import Context
 from .ports import LAYOUTS, Ports
+from .sharing import Sharing
 from .survey import Survey
 from .transposes import with_transposes_held_back
 from .walk import walk
 
-OLDEST_OPSET = 11
+OLDEST_OPSET, NEWEST_OPSET = 11, 29  # a later one may give an operator another meaning
+MOST_TRIES = 4  # at keeping shared weights one
 MAX_EDGES = 10 * MAX_NODES
 MALFORMED = (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -32,18 +33,37 @@ def _lone_or_named(tensors: dict[str, Tensor]) -> Any:
     return tensors if len(tensors) > 1 else next(iter(tensors.values()))
 
 
+def _walked(
+    survey: Survey, ports: Ports, batch: AnyBatch, rows: Dim
+) -> tuple[Context, dict[str, Tensor]]:
+    sharing = Sharing()
+    for _ in range(MOST_TRIES):
+        context = Context(survey, batch, sharing)
+        context.values |= ports.as_in_file(rows)
+        context.integer_types |= ports.integer_types()
+        outputs = walk(context)
+        if sharing.settle():
+            return context, outputs
+    raise ValueError("its nodes share weights in too many different ways")
+
+
 def _built(survey: Survey, ports: Ports, batch: AnyBatch, rows: Dim) -> Model:
-    context = Context(survey, batch)
-    context.values |= ports.as_in_file(rows)
-    outputs = walk(context)
+    context, outputs = _walked(survey, ports, batch, rows)
     tensors = [ports.with_rows_first(batch, outputs[port.name]) for port in survey.outputs]
     graph = Graph(tensors, list(ports.inputs.values()))
     views = with_transposes_held_back(graph, context.layer_names)
     results = {port.name: ports.output(port, y) for port, y in zip(survey.outputs, views)}
-    return Model(_lone_or_named(ports.inputs), _lone_or_named(results))
+    model = Model(_lone_or_named(ports.inputs), _lone_or_named(results))
+    for layer in model.layers:
+        # Ours and Keras's flatten images as HWC, so their weights never had PyTorch's order.
+        if survey.is_ours or survey.is_from_keras:
+            layer._torch_order = None
+        elif layer._torch_order is None and layer.params:
+            layer._torch_order = ()
+    return model
 
 
-def _converted(proto: onnx.ModelProto, folder: str, layout: str | None) -> Model:
+def _converted(proto: onnx.ModelProto, path: str, layout: str | None) -> Model:
     if len(proto.graph.node) > MAX_NODES:
         raise ValueError(f"it has more than {MAX_NODES:,} nodes")
     if sum(len(node.input) + len(node.output) for node in proto.graph.node) > MAX_EDGES:
@@ -51,9 +71,9 @@ def _converted(proto: onnx.ModelProto, folder: str, layout: str | None) -> Model
     opsets = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
     if not opsets:
         raise ValueError("it is not an ONNX model")
-    if opsets[0] < OLDEST_OPSET:
-        raise ValueError(f"it has opset {opsets[0]}; export it at {OLDEST_OPSET} or later")
-    survey = Survey(proto, folder, opsets[0])
+    if not OLDEST_OPSET <= opsets[0] <= NEWEST_OPSET:
+        raise ValueError(f"it has opset {opsets[0]}; export it at {OLDEST_OPSET} to {NEWEST_OPSET}")
+    survey = Survey(proto, path, opsets[0])
     ports = Ports(survey, layout)
     if ports.rows is None:
         return _built(survey, ports, AnyBatch(None), BATCH)
@@ -69,7 +89,7 @@ def read_model(path: PathLike, layout: str | None) -> Model:
     try:
         with np.errstate(all="ignore"):
             proto = onnx.load(path, "protobuf", load_external_data=False)
-            model = _converted(proto, os.path.dirname(path), layout)
+            model = _converted(proto, path, layout)
             properties = {entry.key: entry.value for entry in proto.metadata_props}
             restore_from_onnx(model, properties, proto.producer_name)
             return model

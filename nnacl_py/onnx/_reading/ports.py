@@ -2,16 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import onnx
 
 from ... import functional as F
-from ..._base import checks
-from ..._graph.graph import Graph
 from ..._graph.sizes import BATCH, Dim
-from ..._graph.tensor import FLOAT, Input, Tensor
+from ..._graph.tensor import FLOAT, INT, Input, Tensor
 from .batch import AnyBatch, RowsMixError
 from .survey import ARITHMETIC, Survey, declared_sizes
-from .tensors import DTYPES
+from .tensors import DTYPES, type_name
 from .values import are_same, moved
 from .view import View, shaped
 
@@ -25,16 +24,27 @@ def _makes_channels_first(node: onnx.NodeProto) -> bool:
     return node.op_type == "Transpose" and any(a.ints == TO_CHANNELS_FIRST for a in node.attribute)
 
 
+def _dtype(survey: Survey, port: onnx.ValueInfoProto) -> np.dtype[Any] | None:
+    """Bytes that the graph only casts to floats are pixels, which models take as floats."""
+    kind = port.type.tensor_type.elem_type
+    is_cast = set(survey.reading_operators(port.name)) - {"Shape"} == {"Cast"}
+    targets = (a.i for n in survey.readers[port.name] if n for a in n.attribute if a.name == "to")
+    is_pixels = (
+        kind == onnx.TensorProto.UINT8 and is_cast and {*map(DTYPES.get, targets)} == {FLOAT}
+    )
+    return FLOAT if is_pixels else DTYPES.get(kind)
+
+
 def _guessed_layout(survey: Survey, port: onnx.ValueInfoProto) -> str:
-    """NCHW, unless the graph itself starts by making its images so."""
+    """NCHW, unless the graph starts by making its images so, or is Keras's and shows nothing."""
     if any(map(_makes_channels_first, filter(None, survey.readers[port.name]))):
         return "NHWC"
     readers = survey.readers_past(port.name, _PREPARING)
     if any(node.op_type in _SLIDING for node in readers):
         return "NCHW"
-    if not survey.is_plain and DTYPES.get(port.type.tensor_type.elem_type) is not FLOAT:
+    if _dtype(survey, port) is not FLOAT:
         return "NHWC"  # no image, so it stays as it is
-    if survey.producer == "nnacl_py":
+    if survey.is_ours:
         return "NCHW"
     is_grey = survey.is_from_keras and declared_sizes(port)[-1] == 1  # then a reshape does it
     for node in readers:
@@ -42,12 +52,7 @@ def _guessed_layout(survey: Survey, port: onnx.ValueInfoProto) -> str:
         later = survey.readers_past(node.output[0], _PREPARING) if is_turned else []
         if any(reader.op_type in _SLIDING | {"BatchNormalization"} for reader in later):
             return "NHWC"
-    if survey.is_from_keras and survey.is_plain:
-        checks.warn(
-            f"the input {port.name!r} is taken for NCHW, but Keras's images are usually NHWC; "
-            'pass layout="NHWC" or layout="NCHW" to say which'
-        )
-    return "NHWC" if survey.is_from_keras and not survey.is_plain else "NCHW"
+    return "NHWC" if survey.is_from_keras else "NCHW"
 
 
 def _is_signal(survey: Survey, port: onnx.ValueInfoProto) -> bool:
@@ -77,9 +82,11 @@ class Ports:
         self.rows = first_sizes.pop() if first_sizes else None
 
     def _input(self, port: onnx.ValueInfoProto) -> Tensor:
-        dtype = FLOAT if self._survey.is_plain else DTYPES.get(port.type.tensor_type.elem_type)
-        if dtype is None or not (sizes := declared_sizes(port)):
+        if not (sizes := declared_sizes(port)):
             raise ValueError(f"its input {port.name!r} must hold numbers, with a batch axis first")
+        if (dtype := _dtype(self._survey, port)) is None:
+            kind = type_name(port.type.tensor_type.elem_type)
+            raise ValueError(f"its input {port.name!r} holds {kind}, which models cannot take")
         if any(dim.HasField("dim_value") and dim.dim_value == 0 for dim in _dims(port)[1:]):
             raise ValueError(f"its input {port.name!r} has an axis of size 0")
         if len(sizes) == 4:
@@ -94,6 +101,13 @@ class Ports:
             return Input(sizes[1:], dtype)
         self._turned.add(port.name)
         return Input((1, *sizes[2:], sizes[1])[-3:], dtype)
+
+    def integer_types(self) -> dict[str, np.dtype[Any]]:
+        return {
+            port.name: onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+            for port in self._survey.inputs
+            if self.inputs[port.name].dtype == INT
+        }
 
     def as_in_file(self, rows: Dim) -> dict[str, Tensor]:
         """The inputs as the file's nodes take them. Axes of one name get one size."""
@@ -132,18 +146,11 @@ class Ports:
             return False
         if y.rank == 4 and self._layout:
             return True
-        if y.rank == 3 and self._survey.producer == "nnacl_py":
-            return False
+        if self._survey.is_ours:
+            return y.rank == 4 and y.tensor.dtype == FLOAT
         lies_so = y.lies((0, *range(2, y.rank), 1))
-        if self._survey.is_plain and not _moves_values(y.tensor):
-            if lies_so and 4 in (y.rank, y.tensor.ndim):
-                return True
-            if y.lies(range(y.rank)):
-                return False
         if y.rank == 3:
             return self._has_signal and lies_so
-        if self._survey.producer == "nnacl_py":
-            return y.tensor.dtype == FLOAT
         return "NCHW" in self._image_layouts or (lies_so and not self._image_layouts)
 
     def output(self, port: onnx.ValueInfoProto, y: View) -> Tensor:
@@ -160,7 +167,3 @@ class Ports:
 
 def _dims(port: onnx.ValueInfoProto) -> Any:
     return port.type.tensor_type.shape.dim
-
-
-def _moves_values(y: Tensor) -> bool:
-    return any(getattr(node.op, "name", "") == "permute_dims" for node in Graph([y]).nodes)

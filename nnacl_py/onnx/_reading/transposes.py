@@ -15,17 +15,19 @@ import numpy as np
 from ... import functional as F
 from ... import layers
 from ..._graph.graph import Graph
-from ..._graph.sizes import Sizes, Substitution, is_fixed, volume
+from ..._graph.sizes import Sizes, Substitution, is_fixed
 from ..._graph.tensor import FLOAT, Tensor
 from ...functional import _elementwise
 from ...functional._recording import FUNCTIONS, FunctionCall
 from ...layers._arithmetic import Arithmetic
 from ...layers._base import LayerCall
-from .view import Flattened, Order, Shuffle, View, places, shaped
-from .weights import ByChannel, adopt
+from ...layers._building import WeightOf
+from .view import Flattened, Order, Shuffle, View, places
+from .weights import ByChannel, LayerToCall, adopt
 
 OF_EACH_VALUE = {name for name in FUNCTIONS if FUNCTIONS[name].__module__ == _elementwise.__name__}
-ALONG_LAST_AXIS = (layers.BatchNorm, layers.Dense, layers.LayerNorm, layers.Softmax)
+ALONG_LAST_AXIS = (layers.BatchNorm, layers.Dense, layers.LayerNorm, layers.RMSNorm, layers.Softmax)
+USES_LAYER = (LayerCall, WeightOf)
 CHANNELS_LAST = (0, 2, 3, 1)
 MOST_RUNS = 256  # of flattened images that are joined, whose number each Concat may double
 
@@ -72,13 +74,21 @@ def _with_last_axis(x: View, axis: int) -> tuple[Tensor, Order]:
     return x.arranged(order), x.order if x.lies(order) else order
 
 
+def _follow_shuffle(layer: Any, x: View) -> None:
+    """Puts the layer's weights into the order in which a flattened image's features lie."""
+    if not (x.shuffle and layer.params):
+        return
+    order = places(x.shuffle)
+    layer._torch_order = tuple(order.tolist())
+    for key, array in layer._own_arrays().items():
+        if key == "weight" or not isinstance(layer, layers.Dense):
+            array[...] = array[order]
+
+
 def _along_last_axis(layer: Any, x: View, is_shared: bool) -> View:
     x = x.unshuffled() if is_shared else x
     is_dense, axis = isinstance(layer, layers.Dense), x.rank - 1
-    if x.shuffle:
-        for key, array in layer._own_arrays().items():
-            if key == "weight" or not is_dense:
-                array[...] = array[places(x.shuffle)]
+    _follow_shuffle(layer, x)
     if is_dense:
         order = x.with_innermost(axis)
         return View.of(layer(x.as_it_lies().arranged(order)), order)
@@ -87,17 +97,9 @@ def _along_last_axis(layer: Any, x: View, is_shared: bool) -> View:
 
 
 def _by_channel(op: ByChannel, x: View) -> View:
-    weights, tensor, order = op.weights, x.tensor, x.order
-    if op.axis is not None or tensor.ndim < 2 or tensor.shape[-1] is None:
-        tensor, order = _with_last_axis(x.as_it_lies(), op.axis or x.rank - 1)
-        if x.shuffle:
-            weights = {
-                k: a if a.size == 1 else a[..., places(x.shuffle)] for k, a in weights.items()
-            }
-    if isinstance(op.layer, layers.DepthwiseConv2D) and tensor.ndim != 4:
-        rows, *others, channels = tensor._sizes
-        tensor = shaped(tensor, (rows, 1, volume(others), channels))
-    adopt(op.layer, tensor, weights)
+    tensor, order = _with_last_axis(x.as_it_lies(), op.axis)
+    adopt(op.layer, tensor, {"weight": op.weight})
+    _follow_shuffle(op.layer, x)
     return View(op.layer(tensor), x.sizes, order, x.shuffle)
 
 
@@ -124,7 +126,7 @@ def _concat(parts: Sequence[Any], axis: int, name: str | None) -> View:
     if axis != 1 or not all(is_fixed(x.sizes[1:]) for x in views) or runs > MOST_RUNS:
         views = [x.unshuffled() for x in views]
     order = (fullest := _fullest(views)).with_innermost(axis)
-    if axis and all(x.lies(order) for x in views):
+    if axis and all(x.lies(order) and not any(n == 0 for n in x.sizes) for x in views):
         y = layers.Concatenate(name=name)([x.as_it_lies().arranged(order) for x in views])
         return replace(View.of(y, order), shuffle=_joined_shuffle(views))
     order = fullest.order
@@ -178,7 +180,7 @@ def _function_call(
         function = FUNCTIONS[op.name]
         return _broadcast(lambda *xs: function(**dict(zip(given, xs))), list(given.values()))
     if op.name == "concat":
-        return _concat(given["arrays"], given["axis"], name)
+        return _concat(given["arrays"], given["axis"] % _rank(given["arrays"][0]), name)
     if not isinstance(x := given.get("x"), View):
         return None
     if op.name == "permute_dims":
@@ -193,12 +195,14 @@ def with_transposes_held_back(graph: Graph, names: Mapping[Tensor, str | None]) 
     views, sizes = {x: View.of(x) for x in graph.inputs}, Substitution()
     for x in graph.inputs:
         sizes.learn(x._sizes, x._sizes)
-    calls = Counter(id(node.op.layer) for node in graph.nodes if isinstance(node.op, LayerCall))
+    calls = Counter(id(node.op.layer) for node in graph.nodes if isinstance(node.op, USES_LAYER))
     for node in graph.nodes:
         op, y, view = node.op.with_sizes(sizes), node.result, None
         inputs = {key: views[x] for key, x in node.inputs.items()}
         if isinstance(op, ByChannel):
             view = _by_channel(op, inputs["x"])
+        elif isinstance(op, LayerToCall):
+            view = View.of(op.layer(*(x.arranged() for x in inputs.values())))
         elif isinstance(op, LayerCall):
             view = _layer_call(op, list(inputs.values()), calls[id(op.layer)] > 1)
         elif isinstance(op, FunctionCall) and inputs:

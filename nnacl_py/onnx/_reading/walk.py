@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 
 from ..._graph.tensor import Tensor
+from . import integers
 from .node import Context, Node, Trained
 from .operators import FOLDING, OPERATORS, arithmetic
 from .survey import operator_of
@@ -13,8 +14,12 @@ from .values import UnsupportedError, Value, as_tensor, is_constant, require
 
 LOST = object()  # what follows from an unsupported node, so that the walk can find the others
 DEEPEST_TRAINED = 20  # how many nodes a trained constant may be folded through
+MOST_ROOTS = 64  # of one folded constant, whose number each Concat may double
 OF_SIZES_ALONE = ("Shape", "Size")
-OF_CONSTANTS_ALONE = ("Cos", "Sin")
+REARRANGING = {
+    *("Cast", "CastLike", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"),
+    *("Squeeze", "Transpose", "Unsqueeze"),
+}
 
 
 def _results(node: Node) -> list[Value]:
@@ -35,20 +40,16 @@ def _note_trained(context: Context, proto: onnx.NodeProto) -> None:
     depth = max((source.depth for source in sources), default=DEEPEST_TRAINED) + 1
     if depth > DEEPEST_TRAINED or proto.op_type in OF_SIZES_ALONE:
         return
-    if proto.op_type == "Identity" and "." in proto.output[0] and "/" not in proto.output[0]:
-        # PyTorch stores weights that happen to be equal once, and names the others so.
-        context.trained[proto.output[0]] = context.as_trained(proto.output[0])
-        return
+    roots = tuple(dict.fromkeys(root for source in sources for root in source.roots))[:MOST_ROOTS]
+    is_computed = proto.op_type not in REARRANGING or any(s.is_computed for s in sources)
     again = functools.cache(lambda: _results(Node(context, proto)))
     for index, name in enumerate(proto.output):
         tensor = functools.partial(lambda index: again()[index], index)
-        context.trained[name] = Trained(sources[0].root, tensor, depth)
+        context.trained[name] = Trained(roots, tensor, depth, is_computed)
 
 
 def _evaluate(context: Context, proto: onnx.NodeProto) -> dict[str, Any]:
     require(operator_of(proto) in OPERATORS, "")
-    reads_data = not context.survey.data.isdisjoint(proto.input)
-    require(not (reads_data and proto.op_type in OF_CONSTANTS_ALONE), "other than of constants")
     if missing := [name for name in proto.input if name and name not in context.values]:
         raise ValueError(f"no earlier node gives its input {missing[0]}")
     inputs = [context.values[name] if name else None for name in proto.input]
@@ -56,9 +57,9 @@ def _evaluate(context: Context, proto: onnx.NodeProto) -> dict[str, Any]:
         return dict.fromkeys(proto.output, LOST)
     folds = proto.op_type in FOLDING and all(x is None or is_constant(x) for x in inputs)
     node = Node(context, proto, folds=folds)
-    if proto.op_type not in (*OF_SIZES_ALONE, *arithmetic.OPERATORS):
-        inputs = node.inputs = [arithmetic.settled(node, x) for x in inputs]
     results = _results(node)
+    require(not node.unread, f"with the attribute {', '.join(sorted(node.unread)):.80}")
+    results = integers.checked(node, results, _results)
     extra = range(len(results), len(node.outputs))
     require(not any(map(node.is_read, extra)), "with more outputs than the first")
     if folds:
@@ -96,5 +97,4 @@ def walk(context: Context) -> dict[str, Tensor]:
         raise ValueError(f"no node gives its output {missing[0]}")
     if all(is_constant(context.values[name]) for name in names):
         raise ValueError("its output does not depend on its input")
-    last = Node(context, onnx.NodeProto())
-    return {name: as_tensor(arithmetic.settled(last, context.values[name])) for name in names}
+    return {name: as_tensor(context.values[name]) for name in names}

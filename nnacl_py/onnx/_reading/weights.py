@@ -1,7 +1,5 @@
 """Giving a file's weights to layers."""
 
-import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,32 +10,6 @@ from ..._graph.composite import Composite, Site
 from ..._graph.tensor import Parameter, Tensor
 from ...layers._builtin import BuiltinLayer
 from ...layers._composed import Layer
-from .survey import Survey
-
-MAX_ROW_ELEMENTS = 1 << 26  # where a table with an entry for each feature is needed
-
-# Files do not say what was trained. These are the names that exporters give to the constants that
-# they fold, and that people give to buffers.
-_NOT_TRAINED = re.compile(
-    r"""
-    onnx::.* | /.* | \d+ | (const|scalar|lifted_tensor|convert_element_type|_to_copy)[^.]*
-    | (val|add|sub|mul|div|pow|neg|exp|sin|cos|cat|stack|view|expand|repeat|slice|select|clone
-       |(un)?squeeze|permute|transpose|arange|where|tri[lu]|(ones|zeros|full)(_like)?|to|eye)(_\d+)?
-    | (.*[._])? (mean|std|var|mask|pe|freqs?|(sin|cos)(_cached)?)
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-
-
-def looks_trained(name: str, survey: Survey) -> bool:
-    array = survey.initializers[name]
-    if array.dtype.kind != "f" or array.size < 2:
-        return False
-    if survey.is_from_keras:
-        is_named_so = "ReadVariableOp" in name or "Gather" in survey.reading_operators(name)
-    else:
-        is_named_so = not _NOT_TRAINED.fullmatch(name)
-    return is_named_so and bool(-1e4 < array.min() <= array.max() < 1e4)  # masks hold huge numbers
 
 
 class Weights(Layer):
@@ -51,12 +23,10 @@ class Weights(Layer):
 
 
 def adopt(layer: BuiltinLayer, x: Tensor, weights: Mapping[str, Any]) -> None:
-    """Builds the layer for x, with these weights. A single value serves every channel."""
+    """Builds the layer for x, with these weights."""
     declared, arrays = layer._declared(x.shape), {}
     for key, wanted in declared.items():
         array = np.asarray(weights[key], np.float32)
-        if array.size == 1 and math.prod(wanted.shape) <= MAX_ROW_ELEMENTS:
-            array = np.broadcast_to(array.reshape(()), wanted.shape)
         if array.shape != wanted.shape:
             raise ValueError(f"its {key} has shape {array.shape}, not {wanted.shape}")
         arrays[key] = array
@@ -65,14 +35,20 @@ def adopt(layer: BuiltinLayer, x: Tensor, weights: Mapping[str, Any]) -> None:
 
 
 class ByChannel(Composite):
-    """A layer with a weight for each channel, to be built once the order of the axes is settled.
-
-    ``axis`` is the one along which the weights vary. With None, the innermost will serve.
-    """
+    """A layer with a weight for each channel, to be built once the order of the axes is settled."""
 
     layer: BuiltinLayer
-    weights: dict[str, Array]
-    axis: int | None
+    weight: Array
+    axis: int  # along which the weight varies
+
+    def expand(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
+        return inputs["x"]
+
+
+class LayerToCall(Composite):
+    """A composed layer that gives the likes of ``x``, to be called in the model's final graph."""
+
+    layer: Layer
 
     def expand(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
         return inputs["x"]

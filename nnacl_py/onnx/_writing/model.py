@@ -12,7 +12,6 @@ from ..._base.version import __version__
 from ..._compiler.inlining import first_site
 from ..._files import formats
 from ..._files.container import PathLike, checked_path
-from ..._files.replacing import replace_file
 from ..._graph.composite import Site
 from ..._graph.graph import Graph
 from ..._graph.node import Node
@@ -27,6 +26,7 @@ from .builder import Builder, Value, Weight
 from .layers import layer_writer
 from .nodes import element_type
 from .operations import OPERATION_WRITERS
+from .storing import Initializers, store
 
 OPSET = 17
 IR_VERSION = 8
@@ -76,7 +76,8 @@ def _write_call(b: Builder, call: Node, site: Site, values: dict[Tensor, Value])
 
 
 def _check_names(b: Builder, inputs: Sequence[Value]) -> None:
-    names = [x.name for x in (*inputs, *b.initializers)] + [node.output[0] for node in b.nodes]
+    names = [x.name for x in inputs] + [name for name, _ in b.initializers]
+    names += [node.output[0] for node in b.nodes]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
             "in ONNX, inputs, outputs and weights need names that differ, "
@@ -84,7 +85,7 @@ def _check_names(b: Builder, inputs: Sequence[Value]) -> None:
         )
 
 
-def _written_graph(model: Model) -> Any:
+def _written_graph(model: Model) -> tuple[Any, Initializers]:
     network, site = model._network, first_site(False, model._counter)
     graph, b = network.graph, Builder(_weights(network))
     inputs = _ports("input", model._structures[0], graph.inputs)
@@ -102,7 +103,7 @@ def _written_graph(model: Model) -> Any:
     _check_names(b, inputs)
     axis_names = {BATCH: "batch"}
     sides = [[_declared(port, axis_names) for port in side] for side in (inputs, outputs)]
-    return helper.make_graph(b.nodes, "model", sides[0], sides[1], b.initializers)
+    return helper.make_graph(b.nodes, "model", sides[0], sides[1]), b.initializers
 
 
 def write_model(model: Model, path: PathLike) -> None:
@@ -115,7 +116,7 @@ def write_model(model: Model, path: PathLike) -> None:
         )
     formats.check_suffix(path := checked_path(path), formats.ONNX)
     with model._lock:
-        graph = _written_graph(model)
+        graph, initializers = _written_graph(model)
     proto = helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -124,4 +125,4 @@ def write_model(model: Model, path: PathLike) -> None:
         producer_version=__version__,
     )
     helper.set_model_props(proto, onnx_properties(model))
-    replace_file(path, [proto.SerializeToString()])
+    store(proto, initializers, path)

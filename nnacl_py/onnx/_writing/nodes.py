@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import helper
+
+from ..._base.arrays import Array
 
 
 def element_type(dtype: Any) -> int:
@@ -13,7 +15,7 @@ def element_type(dtype: Any) -> int:
 class Nodes:
     def __init__(self) -> None:
         self.nodes: list[Any] = []
-        self.initializers: list[Any] = []
+        self.initializers: list[tuple[str, Array]] = []
         self.scope = "input"  # the layer or function that is being written
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
@@ -23,7 +25,7 @@ class Nodes:
 
     def constant(self, value: Any, dtype: Any = np.float32, name: str = "") -> str:
         name = name or f"constant_{len(self.initializers)}"
-        self.initializers.append(numpy_helper.from_array(np.array(value, dtype), name))
+        self.initializers.append((name, np.array(value, dtype, order="C")))
         return name
 
     def cast(self, x: str, dtype: Any) -> str:

@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import onnx
+
 from .... import functional as F
 from .... import layers
-from ...._graph.sizes import BATCH, volume
+from ...._graph.sizes import volume
 from ...._graph.tensor import FLOAT, Tensor
 from ..node import Node
+from ..tensors import DTYPES, type_name
 from ..values import Value, constant, is_constant, moved, require
 from ..weights import ByChannel, varying_axes
-from .arithmetic import rescaled, settled
+from .arithmetic import rescaled
 
 NAMES = {
     "Relu": "relu",
@@ -32,10 +35,12 @@ def _activated(node: Node, x: Tensor, name: str, **settings: Any) -> Tensor:
 
 
 def activation(node: Node, x: Tensor) -> Tensor:
-    return _activated(node, x, NAMES[node.operator], alpha=node.get("alpha"))
+    alpha = node.get("alpha") if node.operator in ("LeakyRelu", "Elu") else None
+    return _activated(node, x, NAMES[node.operator], alpha=alpha)
 
 
 def clip(node: Node, x: Tensor, low: Value | None = None, high: Value | None = None) -> Tensor:
+    low, high = node.operand(1), node.operand(2)
     if x.dtype == FLOAT and all(bound is None or is_constant(bound) for bound in (low, high)):
         beta = -math.inf if low is None else float(low.item())
         alpha = math.inf if high is None else float(high.item())
@@ -50,11 +55,12 @@ def clip(node: Node, x: Tensor, low: Value | None = None, high: Value | None = N
 def hard_sigmoid(node: Node, x: Tensor) -> Tensor:
     """Ours has the slope 1/6 and the offset 1/2."""
     scale, shift = round(6 * node.get("alpha", 0.2), 6), round(6 * node.get("beta", 0.5) - 3, 6)
-    return _activated(node, settled(node, rescaled(node, x, scale, shift)), "hsigmoid")
+    return _activated(node, rescaled(node, x, scale, shift), "hsigmoid")
 
 
 def gelu(node: Node, x: Tensor) -> Tensor:
-    return _activated(node, x, "gelu_tanh" if node.get("approximate") == "tanh" else "gelu")
+    is_exact = node.choice("approximate", "none", "tanh") == "none"
+    return _activated(node, x, "gelu" if is_exact else "gelu_tanh")
 
 
 def swish(node: Node, x: Tensor) -> Tensor:
@@ -67,7 +73,7 @@ def selu(node: Node, x: Tensor) -> Tensor:
 
 
 def celu(node: Node, x: Tensor) -> Tensor:
-    alpha = node.get("alpha", 1)
+    require(alpha := node.get("alpha", 1), "with alpha=0")
     return F.where(x > 0, x, (F.exp(F.minimum(x, 0) / alpha) - 1) * alpha)
 
 
@@ -77,16 +83,14 @@ def shrink(node: Node, x: Tensor) -> Tensor:
 
 
 def prelu(node: Node, x: Tensor, slopes: Value) -> Tensor:
-    trained = None if node.is_plain else node.trained(1)
-    is_shared = trained and node.context.survey.readers[trained.root][1:]
-    axes = varying_axes(x, slopes) if is_constant(slopes) and not is_shared else None
-    if axes == [] and None in x.shape[1:] and x.shape[1]:
-        axes = [1]
-    is_one_slope = axes == [] and x.ndim > 1 and x._sizes[0] is BATCH and None not in x.shape[1:]
-    if x.dtype == FLOAT and (is_one_slope or (axes and len(axes) == 1 and axes[0] > 0)):
-        layer = layers.PReLU(name=node.name())
-        return ByChannel(layer, {"weight": slopes.reshape(-1)}, axes[0] if axes else None)(x=x)
-    return F.where(x < 0, node.do("multiply", x, node.operand(1)), x)
+    """The layer has a slope for each channel, so it cannot keep a single slope one weight."""
+    context, name = node.context, node.input_name(1)
+    axes = varying_axes(x, slopes) if node.suits_layer(1) else None
+    is_weight = name in context.survey.trainable
+    if not (x.dtype == FLOAT and is_weight and axes and len(axes) == 1 and axes[0] > 0):
+        return F.where(x > 0, x, node.do("multiply", x, node.weight(1)))
+    context.sharing.claim(context.roots(name), node.outputs[0])
+    return ByChannel(layers.PReLU(name=node.name()), slopes.reshape(-1), axes[0])(x=x)
 
 
 def _along_axis(node: Node, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -96,7 +100,7 @@ def _along_axis(node: Node, x: Tensor, function: Callable[[Tensor], Tensor]) -> 
         rows = node.reshaped(x, (volume(sizes[:axis]), volume(sizes[axis:])))
         node.works_along(rows, 1)
         return node.reshaped(function(rows), sizes)
-    node.works_along(x, axis)
+    node.steps_along(x, axis)
     return moved(function(moved(x, axis, -1)), -1, axis)
 
 
@@ -114,11 +118,16 @@ def dropout(
     node: Node, x: Tensor, rate: Value | None = None, training: Value | None = None
 ) -> Tensor:
     """Whether it drops is up to the model's mode, whatever the file's was."""
+    node.ignore("seed")  # ONNX names no generator, so it settles nothing
+    require(not isinstance(training, Tensor), "with a training_mode computed from the input")
     given = node.get("ratio", 0.5) if rate is None else constant(rate, "a ratio").item()
     return layers.Dropout(round(given, 6), name=node.name())(x)
 
 
 def random_normal_like(node: Node, x: Tensor) -> Tensor:
+    node.ignore("seed")
+    kind = node.get("dtype", onnx.TensorProto.FLOAT)
+    require(DTYPES.get(kind) is FLOAT, f"with the dtype {type_name(kind)}")
     return rescaled(node, F.random_normal_like(x), node.get("scale", 1), node.get("mean", 0))
 
 

@@ -1,39 +1,28 @@
 """Add, Sub, Mul and Div, and the activations that exporters spell out with them.
 
-A chain of arithmetic with constants is noted as ``scale * base + shift``. That reveals a GELU, and
-in a plain graph the chain becomes one frozen layer.
+A chain of arithmetic with numbers is noted as ``scale * base + shift``. That reveals a GELU.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .... import layers
-from ...._base.arrays import Array
-from ...._graph.sizes import BATCH
 from ...._graph.tensor import FLOAT, Tensor
 from ....layers._base import LayerCall
 from ..node import Node
 from ..values import Value, dtype_of, is_constant
-from ..weights import ByChannel, varying_axes
 
 FUNCTIONS = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 LAYERS = {"Add": layers.Add, "Sub": layers.Subtract, "Mul": layers.Multiply, "Div": layers.Divide}
 GATED = {"sigmoid": "silu", "hsigmoid": "hswish"}  # x * gate(x)
-LARGEST_MERGED_SHIFT = 100  # (x - 1e6) / 2 loses its digits as x / 2 - 5e5
 
 
 class Chain(NamedTuple):
     base: Tensor
-    scale: Array = np.ones(())
-    shift: Array = np.zeros(())
+    scale: float = 1
+    shift: float = 0
     erf: bool = False  # whether erf(base / sqrt 2) stands in the base's place
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.erf and bool((self.scale == 1).all()) and not self.shift.any()
 
 
 def _chain(node: Node, x: Tensor) -> Chain:
@@ -41,60 +30,32 @@ def _chain(node: Node, x: Tensor) -> Chain:
     return note if isinstance(note, Chain) else Chain(x)
 
 
-def _is_by_channel(x: Tensor, *constants: Array) -> bool:
-    axes = varying_axes(x, *constants)
-    return axes is not None and len(axes) < 2 and 0 not in axes
-
-
-def settled(node: Node, x: Value) -> Value:
-    """In a plain graph, a chain that ends here becomes a frozen 1x1 depthwise convolution."""
-    if not (node.is_plain and isinstance(x, Tensor)) or x not in node.notes:
+def _noted(node: Node, y: Tensor, x: Tensor, scale: float, shift: float) -> Tensor:
+    """Returns y, which is ``scale * x + shift``, or x if that is the same."""
+    if (scale, shift) == (1, 0):
         return x
-    if x in node.context.settled:
-        return node.context.settled[x]
     chain = _chain(node, x)
-    if chain.is_empty or chain.erf or x.ndim < 2 or x._sizes[0] is not BATCH or None in x.shape[1:]:
-        return x
-    layer = layers.DepthwiseConv2D(1)
-    layer.trainable = False
-    axes = varying_axes(x, chain.scale, chain.shift)
-    weights = {"weight": chain.scale.reshape(1, 1, 1, -1), "bias": chain.shift.reshape(-1)}
-    node.context.settled[x] = ByChannel(layer, weights, axes[0] if axes else None)(x=chain.base)
-    return node.context.settled[x]
-
-
-def _noted(node: Node, y: Tensor, x: Tensor, scale: Any, shift: Any) -> Tensor:
-    """y, which is ``scale * x + shift``."""
-    scale, shift, chain = np.asarray(scale), np.asarray(shift), _chain(node, x)
-    if not (_is_by_channel(x, scale, shift) and np.isfinite(scale + shift).all()):
-        return y
-    if not _is_by_channel(x, scale, shift, chain.scale, chain.shift) or (
-        np.abs(chain.shift * scale).max() > LARGEST_MERGED_SHIFT and (scale != 1).any()
-    ):
-        chain = Chain(x)
-    chain = chain._replace(
-        scale=np.asarray(chain.scale * scale), shift=np.asarray(chain.shift * scale + shift)
-    )
-    if chain.is_empty:
-        return chain.base
-    node.notes[y] = chain
+    node.notes[y] = chain._replace(scale=chain.scale * scale, shift=chain.shift * scale + shift)
     return y
 
 
-def rescaled(node: Node, x: Tensor, scale: Any, shift: float = 0) -> Tensor:
+def rescaled(node: Node, x: Tensor, scale: float, shift: float = 0) -> Tensor:
     return _noted(node, x * scale + shift if shift else x * scale, x, scale, shift)
 
 
 def _with_constant(node: Node, a: Value, b: Value) -> Tensor:
     x, constant = (a, b) if isinstance(a, Tensor) else (b, a)
-    y, wide = node.do(FUNCTIONS[node.operator], a, b), constant.astype(np.float64)
+    y = node.do(FUNCTIONS[node.operator], a, b)
+    if constant.size != 1 or constant.ndim > x.ndim:
+        return y
+    number = constant.item()
     if node.operator == "Add":
-        return _noted(node, y, x, 1, wide)
+        return _noted(node, y, x, 1, number)
     if node.operator == "Sub":
-        return _noted(node, y, x, 1, -wide) if x is a else _noted(node, y, x, -1, wide)
+        return _noted(node, y, x, 1, -number) if x is a else _noted(node, y, x, -1, number)
     if node.operator == "Mul":
-        return _noted(node, y, x, wide, 0)
-    return _noted(node, y, x, 1 / wide, 0) if x is a else y
+        return _noted(node, y, x, number, 0)
+    return _noted(node, y, x, 1 / number, 0) if x is a and number else y
 
 
 def activation_of(y: Value, x: Value) -> str | None:
@@ -105,18 +66,16 @@ def activation_of(y: Value, x: Value) -> str | None:
     return None
 
 
-def _equals(values: Array, number: float) -> bool:
-    return values.size == 1 and math.isclose(values.item(), number, rel_tol=1e-6)
+def _equals(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-6)
 
 
 def _gated(node: Node, x: Tensor, gate: Tensor) -> Tensor | None:
     """``x * gate(x)`` as one activation."""
     own, other = _chain(node, x), _chain(node, gate)
-    if own.erf or own.shift.any():
+    if own.erf or own.shift:
         return None
-    is_one_plus_erf = (
-        other.erf and other.scale.size == 1 and _equals(other.shift, other.scale.item())
-    )
+    is_one_plus_erf = other.erf and _equals(other.shift, other.scale)
     if is_one_plus_erf and other.base is own.base:
         name, scale = "gelu", 2 * own.scale * other.scale
     elif (kind := activation_of(gate, own.base)) in GATED:
@@ -129,16 +88,13 @@ def _gated(node: Node, x: Tensor, gate: Tensor) -> Tensor | None:
 def erf(node: Node, x: Value) -> Tensor:
     y = node.do("erf", x)
     chain = _chain(node, x) if isinstance(x, Tensor) else None
-    if chain and _equals(chain.scale, 0.5**0.5) and not (chain.shift.any() or chain.erf):
+    if chain and _equals(chain.scale, 0.5**0.5) and not (chain.shift or chain.erf):
         node.notes[y] = Chain(chain.base, erf=True)
     return y
 
 
 def arithmetic(node: Node, a: Value, b: Value) -> Value:
-    x, other = (a, b) if isinstance(a, Tensor) else (b, a)
-    is_layer = node.is_plain and isinstance(x, Tensor) and is_constant(other)
-    if not (is_layer and _is_by_channel(x, other)):
-        a, b = node.operands()
+    a, b = node.operands()
     if FLOAT not in (dtype_of(a), dtype_of(b)):
         return node.do("trunc_divide" if node.operator == "Div" else FUNCTIONS[node.operator], a, b)
     tensors = [x for x in (a, b) if isinstance(x, Tensor) and x.dtype == FLOAT]
@@ -150,7 +106,7 @@ def arithmetic(node: Node, a: Value, b: Value) -> Value:
         return gated
     if node.trained(0) or node.trained(1):
         return node.do(FUNCTIONS[node.operator], a, b)
-    return LAYERS[node.operator](name=node.name())([settled(node, a), settled(node, b)])
+    return LAYERS[node.operator](name=node.name())([a, b])
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {"Erf": erf}

@@ -7,13 +7,10 @@ from typing import Any
 from .... import functional as F
 from ...._graph.tensor import BOOL, Tensor
 from ..node import Node
+from ..tensors import FLOAT_TYPES
 from ..values import Value, as_tensor, require
 
 SWAP_HEADS = (0, 2, 1, 3)
-KNOWN_ATTRIBUTES = {
-    *("is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode"),
-    *("scale", "softcap", "softmax_precision"),
-}
 
 
 def _split_heads(x: Tensor, heads: int) -> Tensor:
@@ -44,18 +41,22 @@ def _masked(scores: Tensor, mask: Tensor) -> Tensor:
 
 
 def attention(node: Node, x: Tensor, *inputs: Value) -> list[Tensor]:
-    tensors = [None if value is None else as_tensor(value) for value in inputs]
-    k, v, mask, past_k, past_v, lengths = [*tensors, None, None, None, None][:6]
-    require(lengths is None, "with nonpad_kv_seqlen")
-    require(node.attributes.keys() <= KNOWN_ATTRIBUTES, "with a window")
+    tensors = [None if value is None else as_tensor(value) for value in node.operands()[1:]]
+    tensors += [None] * (5 - len(tensors))
+    k, v, mask, past_k, past_v, *lengths = tensors
+    require(all(given is None for given in lengths), "with nonpad_kv_seqlen")
+    node.choice("left_window_size", -1)
+    node.choice("right_window_size", -1)
+    node.choice("softmax_precision", *FLOAT_TYPES)  # which are all float32 here
     q = _split_heads(x, node.get("q_num_heads"))
     keys, values = (_split_heads(part, node.get("kv_num_heads")) for part in (k, v))  # type: ignore[arg-type]
     if past_k is not None:
         keys, values = F.concat([past_k, keys], 2), F.concat([past_v, values], 2)
-    heads, scale = q.shape[1], node.get("scale") or q.shape[-1] ** -0.5
+    node.steps_along(keys, 2)
+    heads, scale = q.shape[1], node.get("scale", F.size(q, -1) ** -0.5)
     stages = [(q * scale) @ _for_each_head(keys, heads).mT]
-    cap = node.get("softcap")
-    stages.append(scores := F.tanh(stages[0] / cap) * cap if cap else stages[0])
+    cap = node.get("softcap", 0)
+    stages.append(scores := F.tanh(stages[0] / cap) * cap if cap > 0 else stages[0])
     if node.get("is_causal"):
         earlier = 0 if past_k is None else F.size(past_k, 2)
         places = F.arange(earlier, earlier + F.size(q, 2))[:, None]
@@ -67,7 +68,7 @@ def attention(node: Node, x: Tensor, *inputs: Value) -> list[Tensor]:
     else:
         stages += [scores, F.softmax(scores)]
     y = _joined_heads(stages[-1] @ _for_each_head(values, heads), x)
-    return [y, keys, values, stages[node.get("qk_matmul_output_mode", 0)]]
+    return [y, keys, values, stages[node.choice("qk_matmul_output_mode", 0, 1, 2, 3)]]
 
 
 def rotary(node: Node, x: Tensor, cos: Value, sin: Value, places: Value = None) -> Tensor:

@@ -22,8 +22,10 @@ def counting(node: Node, size: Dim) -> Value:
 
 
 def literal(node: Node) -> Value:
-    ((kind, value),) = node.attributes.items()
-    require("string" not in kind and "sparse" not in kind, "of text or sparse values")
+    kinds = ("value", "value_float", "value_floats", "value_int", "value_ints")
+    given = [value for value in map(node.get, kinds) if value is not None]
+    require(given, f"with the attribute {', '.join(sorted(node.unread)):.80}")
+    (value,) = given
     node.do.allow(np.size(value))
     return tidied(value)
 
@@ -34,6 +36,7 @@ def filled(node: Node, shape: Value) -> Value:
 
 
 def sequence(node: Node, *settings: Value) -> Value:
+    node.ignore("stash_type")  # all floats are float32
     (start,), (stop,), (step,) = (numbers(setting, "ends") for setting in settings)
     if is_fixed((start, stop, step)):
         steps = counting(node, math.ceil((stop - start) / step))

@@ -9,20 +9,27 @@ import numpy as np
 import onnx
 
 from .... import functional as F
-from ...._graph.tensor import BOOL, FLOAT, INT, Tensor
+from ...._graph.tensor import FLOAT, INT, Tensor
+from ..integers import input_type
 from ..node import Node
-from ..tensors import DTYPES, WIDE_INTEGERS
+from ..tensors import DTYPES, type_name
 from ..values import Value, as_tensor, dtype_of, is_constant, is_symbolic, require, tidied
 from .arithmetic import activation_of
 
 FUNCTIONS = {
-    **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Sin", "Sqrt")},
+    **{name: name.lower() for name in ("Abs", "Ceil", "Exp", "Floor", "Log", "Sqrt")},
     **{"Equal": "equal", "Greater": "greater", "GreaterOrEqual": "greater_equal"},
     **{"Less": "less", "LessOrEqual": "less_equal", "Neg": "negative"},
     **{"And": "logical_and", "Not": "logical_not", "Or": "logical_or", "Xor": "not_equal"},
 }
 OF_SEVERAL = {"Max": "maximum", "Mean": "add", "Min": "minimum", "Sum": "add"}
 SOFTPLUS_IS_LINEAR = 20  # from here on, to float32's precision
+PI_IN_PARTS = (
+    3.140625,
+    9.67502593994140625e-4,
+    1.509957990978376e-7,
+)  # short, so multiples are exact
+SINE_TERMS = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 
 
 def converted(x: Value, dtype: np.dtype[Any]) -> Value:
@@ -33,15 +40,23 @@ def converted(x: Value, dtype: np.dtype[Any]) -> Value:
     return tidied(x * 1.0) if is_symbolic(x) and dtype == FLOAT else F.astype(as_tensor(x), dtype)
 
 
-def cast(node: Node, x: Value) -> Value:
+def _cast(node: Node, x: Value, kind: np.dtype[Any], held_as: np.dtype[Any]) -> Value:
     """Tensors of all floats are float32, and those of all integers int32."""
-    require((to := node.get("to")) in DTYPES, "to a type of under 16 bits, or to text")
-    if is_constant(x):
-        node.do.spend(x.size)
-        return tidied(x.astype(onnx.helper.tensor_dtype_to_np_dtype(to)))
-    may_wrap = DTYPES[to] == INT and to not in WIDE_INTEGERS and dtype_of(x) != BOOL
-    require(not may_wrap, "to integers of under 32 bits")
-    return converted(x, DTYPES[to])
+    node.ignore("saturate", "round_mode")  # which are for floats of 8 bits
+    if not is_constant(x):
+        return converted(x, held_as)
+    node.do.spend(x.size)
+    return tidied(x.astype(kind))
+
+
+def cast(node: Node, x: Value) -> Value:
+    require((to := node.get("to")) in DTYPES, f"to {type_name(to)}")
+    return _cast(node, x, onnx.helper.tensor_dtype_to_np_dtype(to), DTYPES[to])
+
+
+def cast_like(node: Node, x: Value, like: Value) -> Value:
+    held_as = dtype_of(like)
+    return _cast(node, x, input_type(node, 1) if held_as == INT else held_as, held_as)
 
 
 def several(node: Node, *inputs: Value) -> Value:
@@ -54,15 +69,15 @@ def power(node: Node, x: Value, exponent: Value) -> Value:
 
 
 def modulo(node: Node, a: Value, b: Value) -> Value:
-    do = node.do
+    do, truncates = node.do, node.choice("fmod", 0, 1)
     if is_constant(a) and is_constant(b):
         do.spend(np.broadcast(a, b).size)
-        return tidied(np.fmod(a, b) if node.get("fmod") else np.mod(a, b))
+        return tidied(np.fmod(a, b) if truncates else np.mod(a, b))
     require(dtype_of(a) == INT, "of floats")
-    if not (isinstance(a, Tensor) or isinstance(b, Tensor) or node.get("fmod")):
+    if not (isinstance(a, Tensor) or isinstance(b, Tensor) or truncates):
         return tidied(a % b)
     rest = do("subtract", a, do("multiply", do("trunc_divide", a, b), b))
-    if node.get("fmod"):
+    if truncates:
         return rest
     signs_differ = do("less", do("multiply", sign(node, rest), sign(node, b)), 0)
     return do("where", signs_differ, do("add", rest, b), rest)
@@ -101,6 +116,21 @@ def where(node: Node, condition: Value, a: Value, b: Value) -> Value:
     return node.do("where", *node.operands())
 
 
+def sine(node: Node, x: Value) -> Value:
+    """No kernel has Sin or Cos, so they are a series in the distance to the nearest zero."""
+    if is_constant(x):
+        return node.do(node.operator.lower(), x)
+    x, offset = as_tensor(x), 0.5 * (node.operator == "Cos")
+    turns = F.floor(x / math.pi + (0.5 + offset))
+    for part in PI_IN_PARTS:
+        x = x - (turns - offset) * part
+    x = F.clip(x, -2, 2)  # where floats are too coarse to tell
+    square, series = x * x, SINE_TERMS[-1]
+    for term in SINE_TERMS[-2::-1]:
+        series = series * square + term
+    return series * x * (1 - 2 * (turns - 2 * F.floor(turns / 2)))
+
+
 def _of_tensor(function: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
     return lambda node, x: function(as_tensor(x))
 
@@ -119,7 +149,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Asinh": _of_tensor(_asinh),
     "Atanh": _of_tensor(lambda x: F.log((1 + x) / (1 - x)) / 2),
     "Cast": cast,
-    "CastLike": lambda node, x, like: converted(x, dtype_of(like)),
+    "CastLike": cast_like,
+    "Cos": sine,
     "Cosh": _of_tensor(lambda x: (F.exp(x) + F.exp(-x)) / 2),
     "Identity": lambda node, x: x,
     "IsInf": is_infinite,
@@ -129,6 +160,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Reciprocal": lambda node, x: node.do("divide", 1, x),
     "Round": rounded,
     "Sign": sign,
+    "Sin": sine,
     "Sinh": _of_tensor(lambda x: F.tanh(x) * (F.exp(x) + F.exp(-x)) / 2),
     "Where": where,
 }

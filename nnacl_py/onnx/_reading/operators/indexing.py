@@ -61,6 +61,7 @@ def sliced(
 
 def split(node: Node, x: Value, lengths: Value | None = None) -> list[Value]:
     axis, count = node.axis(x, 0), len(node.outputs)
+    node.choice("num_outputs", count)
     size = node.sizes(x)[axis]
     each = -(-size // count)
     given = node.listed("split", lengths) or [*[each] * (count - 1), size - each * (count - 1)]
@@ -111,7 +112,7 @@ def gather_nd(node: Node, x: Value, indices: Value) -> Value:
 
 def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Value:
     """Compares each index with each place along the axis. Of several for one, the last wins."""
-    require(node.get("reduction", "none") == "none", "with a reduction")
+    node.choice("reduction", "none")
     node.works_along(x, axis := node.axis(x, 0))
     x, indices = as_tensor(x), as_tensor(indices)
     size, count = x._sizes[axis], indices._sizes[axis]
@@ -153,31 +154,31 @@ def _bordered(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tenso
     return F.take(x, F.minimum(places, period - places) if mode == "reflect" else places, axis)
 
 
-def pad(
-    node: Node, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None
-) -> Value:
-    given, widths = numbers(pads, "pads"), [(0, 0)] * x.ndim
-    padded = node.listed("axes", axes) or range(x.ndim)
-    for axis, *pair in zip(padded, given[: len(padded)], given[len(padded) :], strict=True):
-        widths[axis_in(axis, x.ndim)] = tuple(pair)
-    if any(n < 0 for n in given):
-        cuts = (slice(-a if a < 0 else None, b if b < 0 else None) for a, b in widths)
-        x = node.do("getitem", x, tuple(cuts))
-        widths = [(0 if a < 0 else a, 0 if b < 0 else b) for a, b in widths]
-    wide = [axis for axis, (a, b) in enumerate(widths) if not (a == 0 and b == 0)]
-    if not wide:
-        return x
-    x, mode = as_tensor(x), node.get("mode", "constant")
-    if mode != "constant":
-        require(mode in ("edge", "reflect", "wrap"), f"in the mode {mode}")
-        for axis in wide:
-            x = _bordered(x, axis, *widths[axis], mode)
-        return x
+def _filled_around(node: Node, x: Tensor, widths: Any, wide: list[int], value: Value) -> Tensor:
     y = node.named(F.pad(x, widths))
     if value is None or (is_constant(value) and not value.any()):
         return y
     inside = F.broadcast_to(True, [n if a in wide else 1 for a, n in enumerate(x._sizes)])
     return node.do("where", F.pad(inside, widths), y, node.do("reshape", value, ()))
+
+
+def pad(
+    node: Node, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None
+) -> Value:
+    mode, value = node.choice("mode", "constant", "edge", "reflect", "wrap"), node.operand(2)
+    given, widths = numbers(pads, "pads"), [(0, 0)] * x.ndim
+    padded = node.listed("axes", axes) or range(x.ndim)
+    for axis, *pair in zip(padded, given[: len(padded)], given[len(padded) :], strict=True):
+        widths[axis_in(axis, x.ndim)] = tuple(pair)
+    cuts = tuple(slice(-a if a < 0 else None, b if b < 0 else None) for a, b in widths)
+    widths = [(0 if a < 0 else a, 0 if b < 0 else b) for a, b in widths]
+    wide = [axis for axis, (a, b) in enumerate(widths) if not (a == 0 and b == 0)]
+    if wide and mode == "constant":  # first, as a cut may reach into the other side's padding
+        x = _filled_around(node, as_tensor(x), widths, wide, value)
+    x = node.do("getitem", x, cuts) if any(n < 0 for n in given) else x
+    for axis in wide if mode != "constant" else ():
+        x = _bordered(as_tensor(x), axis, *widths[axis], mode)
+    return x
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

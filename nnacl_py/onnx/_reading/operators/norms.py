@@ -1,9 +1,7 @@
 """Normalisations. Our layers take channels last, so each is wrapped in transposes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .... import functional as F
 from .... import layers
@@ -11,7 +9,7 @@ from ...._base.arrays import Array
 from ...._graph.sizes import Sizes, differ, volume
 from ...._graph.tensor import Tensor
 from ..node import Node
-from ..values import Value, axis_in, constant, moved, part, pinned, require
+from ..values import Value, as_tensor, axis_in, constant, is_constant, moved, part, pinned, require
 
 EPSILON = 1e-5
 
@@ -20,48 +18,74 @@ class Grouped(NamedTuple):
     """An InstanceNormalization of ``source``, reshaped to one row for each group of channels."""
 
     source: Tensor
-    scales: Array
-    shifts: Array
+    groups: int
     eps: float
 
 
-def batch_norm(node: Node, x: Tensor, *inputs: Value) -> Tensor:
+def _epsilon(node: Node) -> float:
+    node.ignore("stash_type")  # all floats are float32
+    return node.get("epsilon", EPSILON)
+
+
+def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> list[Tensor]:
+    """Returns the result, the mean, and the inverse of the deviation."""
+    centred = x - (mean := F.mean(x, axes, keepdims=True))
+    inverse = 1 / F.sqrt(F.mean(F.square(centred), axes, keepdims=True) + eps)
+    return [centred * inverse, mean, inverse]
+
+
+def _vectors(node: Node, names: Sequence[str]) -> dict[str, tuple[str, Array]]:
     keys = ("weight", "bias", "running_mean", "running_var")
-    arrays = dict(zip(keys, map(constant, inputs), strict=True))
-    momentum, eps = round(1 - node.get("momentum", 0.9), 6), node.get("epsilon", EPSILON)
-    layer = layers.BatchNorm(momentum=momentum, eps=eps, name=node.name())
-    return moved(node.connect(layer, pinned(moved(x, 1, -1), inputs[0].size), **arrays), -1, 1)
+    return {key: (n, constant(node.context.values[n]).reshape(-1)) for key, n in zip(keys, names)}
 
 
-def _group_norm(node: Node, x: Tensor, layer: Any, weight: Array, bias: Array) -> Tensor:
+def batch_norm(node: Node, x: Tensor, weight: Value, *others: Value) -> Tensor:
+    node.choice("training_mode", 0, 1)  # the model's own mode takes its place
+    momentum, weights = (
+        round(1 - node.get("momentum", 0.9), 6),
+        _vectors(node, node.proto.input[1:]),
+    )
+    layer = layers.BatchNorm(momentum=momentum, eps=_epsilon(node), name=node.name())
+    x = pinned(moved(x, 1, -1), weight.size)
+    node.lend(layer := node.equipped(layer, x, **weights), *node.proto.input[1:])
+    layer.trainable = True  # even without weights of its own, it must learn its statistics
+    return moved(layer(x), -1, 1)
+
+
+def _group_norm(node: Node, x: Tensor, groups: int, eps: float, names: Sequence[str]) -> Tensor:
     node.works_along(x, *range(1, x.ndim))
-    return moved(node.connect(layer, moved(x, 1, -1), weight=weight, bias=bias), -1, 1)
+    layer, x = layers.GroupNorm(groups, eps=eps, name=node.name()), moved(x, 1, -1)
+    return moved(node.equipped(layer, x, **_vectors(node, names))(x), -1, 1)
+
+
+def _group_norm_of_functions(node: Node, x: Tensor, groups: int, eps: float) -> Tensor:
+    """Before opset 21, GroupNormalization has a weight for each group rather than each channel."""
+    node.works_along(x, *range(1, x.ndim))
+    rows, channels, *pixels = x._sizes
+    y = F.reshape(x, (rows, groups, channels // groups, volume(pixels)))
+    y, _, _ = _standardized(y, (2, 3), eps)
+    weight, bias = (F.reshape(as_tensor(node.weight(i)), (groups, -1, 1)) for i in (1, 2))
+    return F.reshape(y * weight + bias, x._sizes)
 
 
 def group_norm(node: Node, x: Tensor, weight: Value, bias: Value) -> Tensor:
-    weight, bias, groups = constant(weight), constant(bias), node.get("num_groups")
-    if node.opset < 21 and weight.size == groups:
-        weight, bias = (_by_channel(node, values, x) for values in (weight, bias))
-    layer = layers.GroupNorm(groups, eps=node.get("epsilon", EPSILON), name=node.name())
-    return _group_norm(node, x, layer, weight, bias)
-
-
-def _by_channel(node: Node, by_group: Array, x: Tensor) -> Array:
-    node.do.spend(x.shape[1])
-    return np.repeat(by_group, x.shape[1] // by_group.size)
+    groups = node.get("num_groups") if node.operator == "GroupNormalization" else x.shape[1]
+    if node.suits_layer(1, 2) and weight.size == x.shape[1]:
+        return _group_norm(node, x, groups, _epsilon(node), node.proto.input[1:])
+    return _group_norm_of_functions(node, x, groups, _epsilon(node))
 
 
 def instance_norm(node: Node, x: Tensor, weight: Value, bias: Value) -> Tensor:
-    weight, bias, eps = constant(weight), constant(bias), node.get("epsilon", EPSILON)
     is_reshaped = x.ndim == 3 and x._node and getattr(x._node.op, "name", "") == "reshape"
     (source,) = x._node.inputs.values() if is_reshaped else [x]
-    channels = source.shape[1] if source.ndim > 1 else None
+    is_neutral = all(map(is_constant, (weight, bias))) and (weight == 1).all() and not bias.any()
+    channels = source.shape[1] if is_reshaped and is_neutral and source.ndim > 1 else None
     is_grouped = channels and channels % weight.size == 0 and source._sizes[0] == x._sizes[0]
-    is_grouped = is_grouped and x.ndim == 3 and node.only_reader("Reshape")
-    layer = layers.GroupNorm(x.shape[1], eps=eps, name=None if is_grouped else node.name())
-    y = _group_norm(node, x, layer, weight, bias)
-    if is_grouped:
-        node.notes[y] = Grouped(source, weight, bias, eps)
+    if not (is_grouped and node.context.survey.reading_operators(node.outputs[0]) == ["Reshape"]):
+        return group_norm(node, x, weight, bias)
+    node.works_along(x, 1, 2)
+    y, _, _ = _standardized(x, (2,), eps := _epsilon(node))
+    node.notes[y] = Grouped(source, weight.size, eps)
     return y
 
 
@@ -70,13 +94,8 @@ def spelt_out_group_norm(node: Node, y: Value, target: Sizes) -> Tensor | None:
     note = node.notes.get(y) if isinstance(y, Tensor) else None
     if not isinstance(note, Grouped) or differ(node.sizes(note.source), target):
         return None
-    x = note.source
-    weight, bias = node.absorb("Mul", x, 1), node.absorb("Add", x, 1)
-    scales, shifts = (_by_channel(node, values, x) for values in (note.scales, note.shifts))
-    if weight is not None:
-        scales, shifts = scales * weight, shifts * weight
-    layer = layers.GroupNorm(note.scales.size, eps=note.eps, name=node.name())
-    return _group_norm(node, x, layer, scales, shifts if bias is None else shifts + bias)
+    names = node.absorb(note.source, 1, "Mul", "Add")
+    return _group_norm(node, note.source, note.groups, note.eps, names) if names else None
 
 
 def _trailing_axes(node: Node, x: Tensor) -> tuple[int, ...]:
@@ -85,43 +104,49 @@ def _trailing_axes(node: Node, x: Tensor) -> tuple[int, ...]:
 
 
 def layer_norm(node: Node, x: Tensor, weight: Value, bias: Value | None = None) -> list[Tensor]:
-    axes, eps = _trailing_axes(node, x), node.get("epsilon", EPSILON)
-    mean = F.mean(x, axes, keepdims=True) if node.is_read(1) or node.is_read(2) else None
-    statistics = []
-    if mean is not None:
-        statistics = [mean, 1 / F.sqrt(F.mean(F.square(x - mean), axes, keepdims=True) + eps)]
-    weight, bias = constant(weight), np.zeros(()) if bias is None else constant(bias)
-    if len(axes) == 1 and x.ndim > 1:
-        x = rows = pinned(x, weight.size)
-    else:
-        rows = F.reshape(x, (*(x._sizes[: axes[0]] or [1]), volume(x._sizes[axes[0] :])))
-    layer = layers.LayerNorm(eps=eps, name=node.name())
-    y = node.connect(layer, rows, weight=weight.reshape(-1), bias=bias.reshape(-1))
-    return [y if rows is x else F.reshape(y, x._sizes), *statistics]
+    axes, eps = _trailing_axes(node, x), _epsilon(node)
+    y, *statistics = _standardized(x, axes, eps)
+    shape = weight.shape[-len(axes) :] if is_constant(weight) else ()
+    is_whole = len(shape) == len(axes) and not differ(shape, x._sizes[axes[0] :])
+    if not (is_whole and node.suits_layer(1) and weight.size == volume(shape)):
+        y = node.do("multiply", y, node.weight(1))
+        return [y if bias is None else node.do("add", y, node.weight(2)), *statistics]
+    has_bias = bias is not None and node.suits_layer(1, 2) and bias.shape == weight.shape
+    # Without a bias, it is the RMS norm of the centred values.
+    rows = x if has_bias else x - statistics[0]
+    is_flat = len(axes) == 1 and x.ndim > 1
+    flat = (*(x._sizes[: axes[0]] or [1]), weight.size)
+    rows = pinned(rows, weight.size) if is_flat else F.reshape(rows, flat)
+    layer = (layers.LayerNorm if has_bias else layers.RMSNorm)(eps=eps, name=node.name())
+    y = node.equipped(layer, rows, **_vectors(node, node.proto.input[1 : 2 + has_bias]))(rows)
+    y = y if is_flat else F.reshape(y, x._sizes)
+    return [y if has_bias or bias is None else node.do("add", y, node.weight(2)), *statistics]
 
 
 def rms_norm(node: Node, x: Tensor, weight: Value) -> Tensor:
     square = F.mean(x * x, _trailing_axes(node, x), keepdims=True)
-    return node.do("multiply", x / F.sqrt(square + node.get("epsilon", EPSILON)), node.operand(1))
+    return node.do("multiply", x / F.sqrt(square + _epsilon(node)), node.weight(1))
 
 
 def lp_norm(node: Node, x: Tensor) -> Tensor:
     node.works_along(x, axis := node.axis(x, -1))
-    is_euclidean = node.get("p", 2) == 2
+    is_euclidean = node.choice("p", 2, 1) == 2
     total = F.sum(x * x if is_euclidean else abs(x), axis, keepdims=True)
     total = F.where(total > 0, total, 1)
     return x / (F.sqrt(total) if is_euclidean else total)
 
 
-def standardized(node: Node, x: Tensor) -> Tensor:
-    node.works_along(x, *(axes := [axis_in(a, x.ndim) for a in node.get("axes", (0, 2, 3))]))
+def mean_variance_norm(node: Node, x: Tensor) -> Tensor:
+    axes = [axis_in(axis, x.ndim) for axis in node.get("axes", (0, 2, 3)) or range(x.ndim)]
+    node.works_along(x, *axes)
     centred = x - F.mean(x, axes, keepdims=True)
-    return centred / (F.sqrt(F.mean(F.square(centred), axes, keepdims=True)) + 1e-9)
+    deviation = F.sqrt(F.mean(F.square(centred), axes, keepdims=True))
+    return centred / (deviation + node.get("epsilon", 1e-9))
 
 
 def local_response(node: Node, x: Tensor) -> Tensor:
     size, channels = node.get("size"), F.size(x, 1)
-    require(0 < size <= 32, "over more than 32 channels")
+    require(0 < size <= 32, "with a size over 32")
     node.works_along(x, 1)
     squares = F.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     first, *others = (squares[part(1, i, i + channels)] for i in range(size))
@@ -136,6 +161,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "LRN": local_response,
     "LayerNormalization": layer_norm,
     "LpNormalization": lp_norm,
-    "MeanVarianceNormalization": standardized,
+    "MeanVarianceNormalization": mean_variance_norm,
     "RMSNormalization": rms_norm,
 }

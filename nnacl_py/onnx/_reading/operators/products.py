@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx
 
 from .... import functional as F
 from .... import layers
@@ -13,67 +12,57 @@ from ...._base.arrays import Array
 from ...._graph.sizes import Dim, volume
 from ...._graph.tensor import FLOAT, Tensor
 from ..node import Node
-from ..survey import Survey
-from ..values import Value, as_tensor, is_constant, permuted, pinned, require
-
-MOST_COMPARED = 64
-
-
-def _use(survey: Survey, reader: onnx.NodeProto) -> object:
-    """Equal for the readers of a matrix that one Dense layer can serve."""
-    if reader.op_type not in ("Gemm", "MatMul"):
-        return reader.output[0]
-    adders = [n for n in survey.readers[reader.output[0]] if n and n.op_type == "Add"]
-    biases = [name for n in adders for name in n.input if name in survey.initializers]
-    return (*reader.input[1:], *biases, *(a.SerializeToString() for a in reader.attribute))
+from ..values import Value, as_tensor, moved, permuted, pinned, require
 
 
 def _is_dense(node: Node, w: Value) -> bool:
-    """Not if the matrix has another use too, as an embedding table that is tied to it has."""
-    trained, survey = node.trained(1), node.context.survey
-    readers = survey.readers[trained.root][:MOST_COMPARED] if trained and not node.is_plain else []
-    uses = {_use(survey, n) for n in readers if n and n.op_type not in ("Identity", "Shape")}
-    return is_constant(w) and w.ndim == 2 and len(uses) < 2
+    return node.suits_layer(1) and w.ndim == 2
 
 
 def _dense(node: Node, x: Tensor, w: Array, bias: Array | None, *, absorbs: bool) -> Tensor:
     rows = pinned(node.reshaped(x, (1, *node.sizes(x))) if x.ndim == 1 else x, len(w))
-    if absorbs:
-        bias = node.absorb("Add", y := layers.Dense(w.shape[1])(rows), y.ndim - 1)
-    layer = layers.Dense(w.shape[1], use_bias=bias is not None, name=node.name())
-    y = node.connect(layer, rows, weight=w, bias=bias)
+    weights = {"weight": (node.input_name(1), w)}
+    if bias is not None:
+        weights["bias"] = node.input_name(2), bias
+    elif absorbs:
+        y = layers.Dense(w.shape[1])(rows)
+        for name in node.absorb(y, y.ndim - 1, "Add", beside=node.input_name(1)):
+            weights["bias"] = name, node.context.values[name].reshape(-1)
+    layer = layers.Dense(w.shape[1], use_bias="bias" in weights, name=node.name())
+    y = node.equipped(layer, rows, **weights)(rows)
     return node.reshaped(y, w.shape[1:]) if x.ndim == 1 else y
 
 
 def matmul(node: Node, a: Tensor, b: Value) -> Tensor:
     require(a.dtype == FLOAT, "of integers")
     if _is_dense(node, b):
-        return _dense(node, a, b, None, absorbs=True)
+        return _dense(node, a, b, None, absorbs=a.ndim > 1)
     return node.do("matmul", a, node.operand(1))
 
 
 def gemm(node: Node, a: Tensor, b: Value, c: Value = None) -> Tensor:
     require(a.dtype == FLOAT, "of integers")
-    a, alpha, beta = (
-        permuted(a, (1, 0)) if node.get("transA") else a,
-        node.get("alpha", 1),
-        node.get("beta", 1),
-    )
+    a = moved(a, -1, -2) if node.get("transA") and a.ndim > 1 else a
+    alpha, beta, is_turned = node.get("alpha", 1), node.get("beta", 1), node.get("transB")
+    c = c if beta else None
     if _is_dense(node, b):
-        w = b.T if node.get("transB") else b
+        w = b.T if is_turned else b
         w = w if alpha == 1 else w * np.float32(alpha)
-        if is_constant(c) and c.ndim <= 2 and c.size in (1, *c.shape[-1:]):
+        if (
+            c is not None
+            and node.suits_layer(1, 2)
+            and c.size == w.shape[1] == (c.shape or [1])[-1]
+        ):
             return _dense(node, a, w, c.reshape(-1) * np.float32(beta), absorbs=False)
-        y = _dense(node, a, w, None, absorbs=c is None)
+        y = _dense(node, a, w, None, absorbs=c is None and a.ndim > 1)
     else:
         b = as_tensor(node.operand(1))
-        y = a @ (permuted(b, (1, 0)) if node.get("transB") else b)
+        y = a @ (permuted(b, (1, 0)) if is_turned else b)
         y = y if alpha == 1 else y * alpha
     if c is None:
         return y
-    return node.do(
-        "add", y, node.operand(2) if beta == 1 else node.do("multiply", node.operand(2), beta)
-    )
+    c = node.weight(2)
+    return node.do("add", y, c if beta == 1 else node.do("multiply", c, beta))
 
 
 Term = tuple[Tensor, str]  # with a letter for each axis

@@ -1,7 +1,5 @@
 """LSTM and GRU. Files have the steps first, and our layers the batch."""
 
-import hashlib
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,17 +7,15 @@ import numpy as np
 
 from .... import functional as F
 from .... import layers
-from ...._base import checks
 from ...._base.arrays import Array
-from ...._graph.sizes import BATCH
 from ...._graph.tensor import Tensor
 from ....layers._recurrent import REVERSE
 from ..._gates import our_columns
 from ..node import Node
 from ..values import Value, as_tensor, constant, is_constant, permuted, pinned, require
-from ..weights import adopt
 
 USUAL_ACTIVATIONS = {"LSTM": [b"sigmoid", b"tanh", b"tanh"], "GRU": [b"sigmoid", b"tanh"]}
+MOST_CALLS = 64  # of one layer, that are searched for a reader of its steps
 ONLY_MOVE = ("broadcast_to", "getitem", "reshape", "permute_dims", "astype")
 
 
@@ -36,9 +32,9 @@ def _check_is_usual(node: Node, directions: int, states: list[Value], peepholes:
     usual = USUAL_ACTIVATIONS[node.operator] * directions
     given = [name.lower() for name in node.get("activations", usual)]
     require(given == usual, "with other activations")
-    require(
-        "clip" not in node.attributes and not node.get("input_forget"), "with clip or input_forget"
-    )
+    node.ignore("activation_alpha", "activation_beta")  # the usual ones take neither
+    node.choice("clip", None)
+    node.choice("input_forget", 0)
     require(
         node.operator == "LSTM" or node.get("linear_before_reset"), "with linear_before_reset=0"
     )
@@ -66,22 +62,18 @@ def _parameters(operator: str, w: Array, r: Array, bias: Array | None) -> dict[s
     }
 
 
-def _name(node: Node) -> str | None:
-    """From its weights, if they have kept PyTorch's names or ours."""
-    trained = node.trained(1)
-    found = re.fullmatch(r"(.+)\.weight_ih(_l\d+)?(_reverse)?", trained.root if trained else "")
-    return node.context.unique(found[1]) if found else node.name()
-
-
-def _layer(node: Node, x: Tensor, weights: dict[str, Array], units: int, directions: int) -> Any:
-    """Nodes with the same weights share it. Exporters rearrange those for each node anew."""
-    settings = {"return_sequences": node.is_read(0), "bidirectional": directions == 2}
-    digests = [hashlib.sha256(array.tobytes()).digest() for array in weights.values()]
-    key, shared = repr((node.operator, settings, digests)), node.context.shared_layers
-    if key not in shared:
-        shared[key] = getattr(layers, node.operator)(units, **settings, name=_name(node))
-        adopt(shared[key], x, weights)
-    return shared[key]
+def _layer(node: Node, x: Tensor, arrays: dict[str, Array], units: int, directions: int) -> Any:
+    """Nodes with the same weights share it, so it gives the steps if any of them needs those."""
+    readers, names = node.context.survey.readers, [node.input_name(i) for i in (1, 2, 3)]
+    calls = [node.proto, *filter(None, readers[names[0]][:MOST_CALLS])]
+    gives_steps = any(call.output[0] and readers[call.output[0]] for call in calls)
+    layer = getattr(layers, node.operator)(
+        units, return_sequences=gives_steps, bidirectional=directions == 2, name=node.name()
+    )
+    sources = dict(zip(("weight_ih", "weight_hh"), names))
+    weights = {k: (sources.get(k.removesuffix(REVERSE), names[2]), a) for k, a in arrays.items()}
+    node.lend(layer := node.equipped(layer, x, **weights), *names)
+    return layer
 
 
 def _final_states(steps: Tensor, mask: Tensor | None) -> Tensor:
@@ -105,21 +97,18 @@ def recurrent(
     memory: Value | None = None,
     peepholes: Value | None = None,
 ) -> list[Tensor | None]:
-    direction, steps_first = node.get("direction", "forward"), not node.get("layout")
-    directions = {"forward": 1, "reverse": 1, "bidirectional": 2}[direction]
+    direction = node.choice("direction", "forward", "reverse", "bidirectional")
+    directions, steps_first = 1 + (direction == "bidirectional"), node.choice("layout", 0, 1) == 0
     _check_is_usual(node, directions, [hidden, memory], peepholes)
     w, r = constant(w), constant(r)
     if not (x.ndim == w.ndim == r.ndim == 3 and len(w) == directions):
         raise ValueError(f"its weights of {w.shape} do not suit a {direction} pass over {x.shape}")
+    node.choice("hidden_size", r.shape[-1])
     node.do.spend(w.size + r.size)
     weights = _parameters(node.operator, w, r, None if bias is None else constant(bias))
     x, mask = pinned(permuted(x, (1, 0, 2)) if steps_first else x, w.shape[-1]), None
     node.works_along(x, *((0, 1, 2) if is_constant(lengths) else (1, 2)))
-    if x._sizes[1] is BATCH:
-        checks.warn(
-            f"the file's {node.operator} steps along the first axis, which predict() and fit() cut "
-            "into batches; use forward(), or export the network with batch_first=True"
-        )
+    node.steps_along(x, 1)
     if lengths is not None:
         mask = F.arange(F.size(x, 1)) < F.reshape(as_tensor(lengths), (F.size(x, 0), 1))
     layer = _layer(node, x, weights, r.shape[-1], directions)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .... import functional as F
+from ...._graph.tensor import FLOAT
 from ..node import Node
 from ..values import (
     Value,
@@ -15,6 +16,7 @@ from ..values import (
     axis_in,
     constant,
     dtype_of,
+    is_constant,
     moved,
     part,
     require,
@@ -23,6 +25,7 @@ from ..values import (
 from .elementwise import converted
 
 Axes = tuple[int, ...]
+THROUGH_FLOATS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean")
 MOST_FACTORS = 16  # each takes a node
 
 
@@ -78,6 +81,10 @@ def reduce(node: Node, x: Value, given: Value | None = None) -> Value:
     default = range(0 if node.get("noop_with_empty_axes") else x.ndim)
     axes = tuple(sorted({axis_in(axis, x.ndim) for axis in node.listed("axes", given) or default}))
     require(not any(sizes_of(x)[axis] == 0 for axis in axes), "of no values")
+    # Floats would round them.
+    require(
+        node.operator not in THROUGH_FLOATS or dtype_of(x) == FLOAT or is_constant(x), "of integers"
+    )
     return _without(node, converted(REDUCTIONS[node.operator](node, x, axes), dtype_of(x)), axes)
 
 
@@ -96,7 +103,7 @@ def cumulative_sum(node: Node, x: Value, given: Value) -> Value:
     x = moved(as_tensor(x), axis, -1)
     places = F.arange(size := F.size(x, -1))
     ahead = F.reshape(places, (size, 1)) - places
-    counts = (-ahead if node.get("reverse") else ahead) >= node.get("exclusive", 0)
+    counts = (-ahead if node.get("reverse") else ahead) >= node.choice("exclusive", 0, 1)
     rows = F.reshape(x, (*x._sizes[:-1], 1, size))
     return moved(F.sum(F.where(counts, rows, 0), -1), -1, axis)
 

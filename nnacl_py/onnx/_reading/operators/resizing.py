@@ -2,18 +2,24 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .... import functional as F
-from ...._graph.sizes import Dim, is_fixed
+from ...._graph.sizes import Dim, is_fixed, larger, smaller
 from ...._graph.tensor import FLOAT, INT, Tensor
 from ...._operations.resizing import nearest_places
 from ..node import Node
 from ..values import Value, along, axis_in, moved, numbers, require
 
 PROBE = 3  # pixels, which stand for a free axis
+LONGEST_AXIS = 1 << 16  # up to which a free axis is scaled exactly as a fixed one is
+COORDINATES = (
+    "half_pixel",
+    *("pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"),
+)
 ROUNDINGS = {
     "round_prefer_floor": ("ceil", -0.5),
     "round_prefer_ceil": ("floor", 0.5),
@@ -30,7 +36,7 @@ class Stretch(NamedTuple):
 
 
 def _coordinates(node: Node) -> str:
-    return node.get("coordinate_transformation_mode", "half_pixel")
+    return node.choice("coordinate_transformation_mode", *COORDINATES)
 
 
 def _sources(node: Node, size: Dim, length: Dim, scale: Any) -> Value:
@@ -47,7 +53,6 @@ def _sources(node: Node, size: Dim, length: Dim, scale: Any) -> Value:
         return places * (size - 1) / (1 if length == 1 else length - 1)
     if mode == "tf_half_pixel_for_nn":
         return (places + 0.5) / scale
-    require(mode in ("half_pixel", "pytorch_half_pixel"), f"with the coordinates {mode}")
     return places * 0 if mode != "half_pixel" and length == 1 else (places + 0.5) / scale - 0.5
 
 
@@ -122,6 +127,25 @@ def _by_the_kernel(node: Node, x: Tensor, stretches: dict[int, Stretch]) -> Tens
     return moved(y, -1, channels)
 
 
+def _scaled(size: Dim, scale: float) -> Dim:
+    """Returns ``floor(size * scale)``, where the product is a float32, as in the runtimes.
+
+    So 20 times 0.7 is 14, though that float is a little less than 0.7. Free sizes have only
+    integer arithmetic, in which the rounding adds up to half of the product's last place.
+    """
+    if is_fixed([size]):
+        return int(np.float32(size) * np.float32(scale))
+    # Within this distance, the product rounds to any whole number that the fraction gives.
+    meant = Fraction(scale).limit_denominator(100)
+    if abs(meant - Fraction(scale)) <= meant / 2**25:
+        return size * meant.numerator // meant.denominator
+    (above, below), slack, half_place = scale.as_integer_ratio(), 0, 1
+    while (least := -(-(half_place << 24) // above)) < LONGEST_AXIS:
+        slack = larger(slack, smaller(size // least, 1) * half_place)
+        half_place *= 2
+    return (size * above + slack) // below
+
+
 def resize(
     node: Node,
     x: Tensor,
@@ -129,13 +153,15 @@ def resize(
     scales: Value | None = None,
     sizes: Value | None = None,
 ) -> Tensor:
-    require(
-        not (node.get("antialias") or node.get("exclude_outside")),
-        "with antialias or exclude_outside",
-    )
-    require(
-        node.get("keep_aspect_ratio_policy", "stretch") == "stretch", "keeping the aspect ratio"
-    )
+    is_nearest = node.choice("mode", "nearest", "linear", "cubic") == "nearest"
+    require(is_nearest or x.dtype == FLOAT, "of integers, other than to the nearest")
+    _coordinates(node)
+    node.choice("nearest_mode", *ROUNDINGS)
+    node.choice("antialias", 0)
+    node.choice("exclude_outside", 0)
+    node.choice("keep_aspect_ratio_policy", "stretch")
+    node.ignore("extrapolation_value")  # as roi is: both are for cropping, which we refuse
+    node.get("cubic_coeff_a")  # which only cubic resizing has a use for
     axes = [axis_in(axis, x.ndim) for axis in node.get("axes", range(x.ndim))]
     lengths = [] if sizes is None else numbers(sizes, "sizes")
     stretches = {}
@@ -145,15 +171,17 @@ def resize(
             continue
         if lengths:
             stretches[axis] = Stretch(size, given, given / size, True)
-        elif is_fixed([size, given]):
-            length = int(np.float32(size) * np.float32(given))
-            stretches[axis] = Stretch(
-                size, length, given, math.isclose(size * given, length, rel_tol=1e-7)
-            )
         else:
             require(is_fixed([given]), "by a scale that depends on a free size")
-            above, below = given.as_integer_ratio()
-            stretches[axis] = Stretch(size, size * above // below, given, below == 1)
+            if not 0 < given < LONGEST_AXIS:
+                raise ValueError(f"it has the scale {given}")
+            length = _scaled(size, given)
+            is_exact = (
+                math.isclose(size * given, length, rel_tol=1e-7)
+                if is_fixed([size])
+                else given == int(given)
+            )
+            stretches[axis] = Stretch(size, length, given, is_exact)
     of_images = x.ndim == 4 and (stretches.keys() <= {2, 3} or stretches.keys() <= {1, 2})
     is_ordinary = stretches and of_images and x.dtype == FLOAT and not node.batch.axes(x._sizes[1:])
     if is_ordinary and all(_suits_the_kernel(node, stretch) for stretch in stretches.values()):

@@ -8,7 +8,7 @@ from ...._graph.tensor import Tensor
 from ...._operations.summing import broadcast_shapes
 from ..batch import RowsMixError
 from ..node import Node
-from ..values import Value, are_same, axis_in, numbers, sizes_of
+from ..values import Value, are_same, axis_in, numbers, require, sizes_of
 from .norms import spelt_out_group_norm
 
 
@@ -31,6 +31,7 @@ def reshape(node: Node, x: Value, shape: Value) -> Value:
 
 def flatten(node: Node, x: Value) -> Value:
     sizes, axis = node.sizes(x), node.get("axis", 1)
+    require(-x.ndim <= axis <= x.ndim, f"with axis={axis}")
     return node.reshaped(x, (volume(sizes[:axis]), volume(sizes[axis:])))
 
 
@@ -95,7 +96,7 @@ def concat(node: Node, *inputs: Value) -> Value:
 def depth_to_space(node: Node, x: Value) -> Value:
     (n, c, h, w), block = sizes_of(x), node.get("blocksize")
     c //= block * block
-    if node.get("mode", "DCR") == "DCR":
+    if node.choice("mode", "DCR", "CRD") == "DCR":
         split, order = (n, block, block, c, h, w), (0, 4, 1, 5, 2, 3)
     else:
         split, order = (n, c, block, block, h, w), (0, 4, 2, 5, 3, 1)
@@ -109,7 +110,8 @@ def depth_to_space(node: Node, x: Value) -> Value:
 def space_to_depth(node: Node, x: Value) -> Value:
     (n, c, h, w), block = sizes_of(x), node.get("blocksize")
     h, w = h // block, w // block
-    order = (0, 2, 4, 3, 5, 1) if node.get("mode", "DCR") == "DCR" else (0, 2, 4, 1, 3, 5)
+    is_by_depth = node.choice("mode", "DCR", "CRD") == "DCR"
+    order = (0, 2, 4, 3, 5, 1) if is_by_depth else (0, 2, 4, 1, 3, 5)
     y = node.do("permute_dims", node.do("reshape", x, (n, c, h, block, w, block)), order)
     return node.do("permute_dims", node.do("reshape", y, (n, h, w, c * block**2)), (0, 3, 1, 2))
 

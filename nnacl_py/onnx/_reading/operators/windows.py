@@ -1,21 +1,27 @@
 """Convolutions and pools. Our layers take NHWC images, so each is wrapped in transposes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .... import functional as F
 from .... import layers
+from ...._base.arrays import Array
 from ...._graph.sizes import is_fixed
-from ...._graph.tensor import Tensor
+from ...._graph.tensor import FLOAT, Tensor
 from ...._operations.window import window_axes
 from ..node import Node
-from ..values import Value, constant, moved, pinned, require
+from ..values import Value, as_tensor, constant, moved, permuted, pinned, require
+from . import taps
+
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def _as_images(node: Node, x: Tensor) -> Tensor:
     """A signal is an image of one row."""
     require(x.ndim in (3, 4), "neither 1-D nor 2-D")
-    node.works_along(x, *range(1, x.ndim))
+    require(x.dtype == FLOAT, "of integers")
+    node.steps_along(x, *range(1, x.ndim))
     x = moved(x, 1, -1)
     return x if x.ndim == 4 else F.reshape(x, (x._sizes[0], 1, *x._sizes[1:]))
 
@@ -31,13 +37,16 @@ def _pair(values: Sequence[int], fill: int) -> tuple[int, int]:
 
 def _stated_pads(node: Node) -> Any:
     pads = node.get("pads", [])
+    require(
+        node.choice("auto_pad", *AUTO_PADS) == "NOTSET" or not any(pads), "with pads and auto_pad"
+    )
     return tuple(zip(_pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0)))
 
 
 def _padding(node: Node, images: Tensor, kernel: Sequence[int]) -> Any:
-    mode = node.get("auto_pad")
+    stated, mode = _stated_pads(node), node.get("auto_pad")
     if mode != "SAME_LOWER":
-        return "same" if mode == "SAME_UPPER" else _stated_pads(node)
+        return "same" if mode == "SAME_UPPER" else stated
     stride, dilation = (_pair(node.get(name, []), 1) for name in ("strides", "dilations"))
     axes = window_axes(images._sizes, _pair(kernel, 1), stride, dilation, "same")
     pads = tuple((axis.after, axis.before) for axis in axes)
@@ -45,32 +54,48 @@ def _padding(node: Node, images: Tensor, kernel: Sequence[int]) -> Any:
     return pads
 
 
-def _settings(node: Node, bias: Value | None) -> dict[str, Any]:
+def _settings(node: Node) -> dict[str, Any]:
     return {
         "stride": _pair(node.get("strides", []), 1),
         "dilation": _pair(node.get("dilations", []), 1),
-        "use_bias": bias is not None,
-        "name": node.name(),
     }
 
 
-def _weights(w: Value, bias: Value | None) -> dict[str, Any]:
+def _kernel(node: Node, w: Value) -> Array:
+    """Returns the weight in our layout."""
     w = constant(w)
-    w = (w if w.ndim == 4 else w[:, :, None]).transpose(2, 3, 1, 0)
-    return {"weight": w, "bias": None if bias is None else constant(bias)}
+    node.choice("kernel_shape", list(w.shape[2:]))
+    return (w if w.ndim == 4 else w[:, :, None]).transpose(2, 3, 1, 0)
+
+
+def _convolved(node: Node, images: Tensor, w: Array, make_layer: Callable[..., Any]) -> Tensor:
+    """By a layer that owns as many of the node's weights as it can."""
+    has_bias = bool(node.input_name(2)) and node.suits_layer(1, 2)
+    if node.suits_layer(1):
+        weights = {"weight": (node.input_name(1), w)}
+        if has_bias:
+            weights["bias"] = node.input_name(2), node.inputs[2]
+        layer = make_layer(use_bias=has_bias, name=node.name())
+        y = node.equipped(layer, images, **weights)(images)
+    else:
+        kernel = as_tensor(node.weight(1))
+        kernel = permuted(kernel if kernel.ndim == 4 else kernel[:, :, None], (2, 3, 1, 0))
+        y = taps.as_layer_does(make_layer(), images, kernel)
+    return y if has_bias or not node.input_name(2) else node.do("add", y, node.weight(2))
 
 
 def conv(node: Node, x: Tensor, w: Value, bias: Value | None = None) -> Tensor:
-    images, groups, weights = _as_images(node, x), node.get("group", 1), _weights(w, bias)
-    *kernel, depth, filters = weights["weight"].shape
+    images, groups, w = _as_images(node, x), node.get("group", 1), _kernel(node, w)
+    *kernel, depth, filters = w.shape
     images = pinned(images, depth * groups)
-    settings = _settings(node, bias) | {"padding": _padding(node, images, kernel)}
-    layer: Any
+    settings = _settings(node) | {"padding": _padding(node, images, kernel)}
+    make_layer: Callable[..., Any]
     if 1 < groups == images.shape[-1]:
-        layer = layers.DepthwiseConv2D(kernel, depth_multiplier=filters // groups, **settings)
+        settings["depth_multiplier"] = filters // groups
+        make_layer = functools.partial(layers.DepthwiseConv2D, kernel, **settings)
     else:
-        layer = layers.Conv2D(filters, kernel, groups=groups, **settings)
-    return _like(node.connect(layer, images, **weights), x)
+        make_layer = functools.partial(layers.Conv2D, filters, kernel, groups=groups, **settings)
+    return _like(_convolved(node, images, w, make_layer), x)
 
 
 def _transposed_padding(
@@ -78,16 +103,16 @@ def _transposed_padding(
 ) -> tuple[Any, Sequence[int]]:
     """The padding and the output padding."""
     extra, mode = _pair(node.get("output_padding", []), 0), node.get("auto_pad")
-    wanted = node.get("output_shape")
+    stated, wanted = _stated_pads(node), node.get("output_shape")
     if wanted is None and mode not in ("SAME_UPPER", "SAME_LOWER"):
-        return _stated_pads(node), extra
+        return stated, extra
     if wanted is None and mode == "SAME_UPPER" and not any(extra):
         return "same", extra
     pads, extras = [], []
     for i, (stride, dilation) in enumerate(zip(settings["stride"], settings["dilation"])):
         total = extra[i] + (kernel[i] - 1) * dilation + 1 - stride
         if wanted is not None:
-            total += images._sizes[1 + i] * stride - _pair(wanted, 1)[i]
+            total += images._sizes[1 + i] * stride - _pair(wanted[2 - node.inputs[0].ndim :], 1)[i]
         require(is_fixed([total]), "with output_shape along a free axis")
         small, large = max(total, 0) // 2, (max(total, 0) + 1) // 2
         pads.append((small, large) if mode == "SAME_UPPER" else (large, small))
@@ -96,28 +121,32 @@ def _transposed_padding(
 
 
 def conv_transpose(node: Node, x: Tensor, w: Value, bias: Value | None = None) -> Tensor:
-    images, weights, settings = _as_images(node, x), _weights(w, bias), _settings(node, bias)
-    require(node.get("group", 1) == 1, "with groups")
-    *kernel, filters, depth = weights["weight"].shape
+    images, w, settings = _as_images(node, x), _kernel(node, w), _settings(node)
+    node.choice("group", 1)
+    *kernel, filters, depth = w.shape
     padding, extra = _transposed_padding(node, images, kernel, settings)
-    layer = layers.Conv2DTranspose(
-        filters, kernel, padding=padding, output_padding=extra, **settings
+    make_layer = functools.partial(
+        layers.Conv2DTranspose, filters, kernel, padding=padding, output_padding=extra, **settings
     )
-    return _like(node.connect(layer, pinned(images, depth), **weights), x)
+    return _like(_convolved(node, pinned(images, depth), w, make_layer), x)
 
 
 def pool(node: Node, x: Tensor) -> Tensor:
-    require(set(node.get("dilations", [1])) == {1}, "with dilation")
+    require(set(node.get("dilations", [1])) == {1}, "with dilations")
+    node.ignore("storage_order")  # which is for the indices, an output that we refuse
     images, size = _as_images(node, x), _pair(node.get("kernel_shape", x.shape[2:]), 1)
+    rounds_up = node.choice("ceil_mode", 0, 1)
+    # The specification and the runtimes disagree about that.
+    require(not (rounds_up and node.get("auto_pad") == "VALID"), "with ceil_mode and auto_pad")
     settings = {
         "stride": _pair(node.get("strides", []), 1),
         "padding": _padding(node, images, size),
-        "ceil_mode": node.get("ceil_mode", 0),
+        "ceil_mode": rounds_up,
         "name": node.name(),
     }
     if node.operator != "AveragePool":
         return _like(layers.MaxPool2D(size, **settings)(images), x)
-    counts_padding = node.get("count_include_pad", 0)
+    counts_padding = node.choice("count_include_pad", 0, 1)
     return _like(layers.AvgPool2D(size, count_include_pad=counts_padding, **settings)(images), x)
 
 
