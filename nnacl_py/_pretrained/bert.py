@@ -35,6 +35,20 @@ class Config:
         return self.hidden_dropout_prob if rate is None else rate
 
 
+def positions_from(start: Any, input_ids: Any) -> Any:
+    """Numbers each row's tokens from its place in ``start`` on or, for None, from the first."""
+    steps = F.arange(F.size(input_ids, 1))
+    return steps if start is None else F.maximum(steps - start, 0)
+
+
+def first_token(body: Layer, **inputs: Any) -> Any:
+    """Gives the state at each row's first real token, as if the padding were on the right."""
+    mask = inputs["attention_mask"]
+    steps = F.arange(length := F.size(mask, 1))
+    start = F.min(F.where(mask, steps, length), 1, keepdims=True)
+    return F.sum(body(**inputs, start=start) * F.equal(steps, start)[:, :, None], 1)
+
+
 class Residual(Layer):
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -75,12 +89,14 @@ class Bert(Layer):
         }
         self.encoder = {"layer": [Block(config) for _ in range(config.num_hidden_layers)]}
 
-    def positions(self, input_ids: Any) -> Any:
-        return F.arange(F.size(input_ids, 1))
+    def positions(self, input_ids: Any, start: Any) -> Any:
+        return positions_from(start, input_ids)
 
-    def call(self, input_ids: Any, attention_mask: Any, token_type_ids: Any) -> Any:
+    def call(
+        self, input_ids: Any, attention_mask: Any, token_type_ids: Any, start: Any = None
+    ) -> Any:
         words, types, places, norm, dropout = self.embeddings.values()
-        x = words(input_ids) + types(token_type_ids) + places(self.positions(input_ids))
+        x = words(input_ids) + types(token_type_ids) + places(self.positions(input_ids, start))
         x = dropout(norm(x))
         for block in self.encoder["layer"]:
             x = block(x, attention_mask)
@@ -89,5 +105,5 @@ class Bert(Layer):
 
 def classify(config: Config, classes: int, **inputs: Any) -> Any:
     pooler = Dense(config.hidden_size, activation="tanh", name="bert.pooler.dense")
-    pooled = pooler(Bert(config)(**inputs)[:, 0])
+    pooled = pooler(first_token(Bert(config), **inputs))
     return Dense(classes, name="classifier")(Dropout(config.head_dropout)(pooled))

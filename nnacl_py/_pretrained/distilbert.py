@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import functional as F
 from ..layers import Dense, Dropout, Embedding, Layer, LayerNorm
+from .bert import first_token, positions_from
 
 EPS = 1e-12
 
@@ -61,9 +62,9 @@ class DistilBert(Layer):
         }
         self.transformer = {"layer": [Block(config) for _ in range(config.n_layers)]}
 
-    def call(self, input_ids: Any, attention_mask: Any) -> Any:
+    def call(self, input_ids: Any, attention_mask: Any, start: Any = None) -> Any:
         words, places, norm, dropout = self.embeddings.values()
-        x = dropout(norm(words(input_ids) + places(F.arange(F.size(input_ids, 1)))))
+        x = dropout(norm(words(input_ids) + places(positions_from(start, input_ids))))
         for block in self.transformer["layer"]:
             x = block(x, attention_mask)
         return F.where(attention_mask[:, :, None], x, 0)
@@ -71,5 +72,5 @@ class DistilBert(Layer):
 
 def classify(config: Config, classes: int, **inputs: Any) -> Any:
     dense = Dense(config.dim, activation="relu", name="pre_classifier")
-    pooled = dense(DistilBert(config)(**inputs)[:, 0])
+    pooled = dense(first_token(DistilBert(config), **inputs))
     return Dense(classes, name="classifier")(Dropout(config.seq_classif_dropout)(pooled))

@@ -31,7 +31,7 @@ class Roberta(bert.Bert):
             config.max_position_embeddings, config.hidden_size, padding_idx=self.padding
         )
 
-    def positions(self, input_ids: Any) -> Any:
+    def positions(self, input_ids: Any, start: Any) -> Any:
         """They count on from the padding's id, over the tokens that are not padding."""
         real, steps = input_ids != self.padding, F.arange(F.size(input_ids, 1))
         counts = F.matmul(real, steps[:, None] <= steps)
@@ -40,5 +40,5 @@ class Roberta(bert.Bert):
 
 def classify(config: Config, classes: int, **inputs: Any) -> Any:
     dense = Dense(config.hidden_size, activation="tanh", name="classifier.dense")
-    pooled = dense(Dropout(config.head_dropout)(Roberta(config)(**inputs)[:, 0]))
+    pooled = dense(Dropout(config.head_dropout)(bert.first_token(Roberta(config), **inputs)))
     return Dense(classes, name="classifier.out_proj")(Dropout(config.head_dropout)(pooled))
