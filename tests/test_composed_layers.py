@@ -265,12 +265,12 @@ def test_a_numpy_layer_may_compare_rows(rng):
     assert_close(nn.Model(x, Double(int)(x @ x.T)).forward(values), 2 * values @ values.T)
 
 
-def test_a_layer_that_is_made_at_each_call_is_a_warning():
+def test_a_layer_that_is_made_at_each_call_is_an_error():
     class Forgetful(nn.Layer):
         def call(self, x):
             return nn.Dense(3)(nn.Flatten()(x))
 
-    with pytest.warns(UserWarning, match=r"call\(\) makes Dense\(3\), so each"):
+    with pytest.raises(ValueError, match=r"call\(\) makes Dense\(3\), so each"):
         nn.Sequential([Forgetful()], (3,))
 
 

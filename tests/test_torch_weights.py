@@ -205,12 +205,13 @@ def test_what_follows_the_loaded_layers_may_have_any_order():
     assert tuned.load_torch_weights(state, strict=False) == ["1.weight", "1.bias"]
 
 
-def test_flat_input_rows_that_become_images_are_a_warning():
+def test_flat_input_rows_that_become_images_are_an_error():
     model = nn.Sequential([nn.Reshape(SHAPE), nn.Conv2D(3, 1, name="0")], (48,))
-    network = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1)).double()
-    with pytest.warns(UserWarning, match="as HWC images"):
-        model.load_torch_weights(network.state_dict())
-    assert_close(model.predict(X.reshape(-1, 48)), network(NCHW).movedim(1, -1).detach())
+    before, network = model.state_dict(), torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1))
+    for call in (lambda: model.load_torch_weights(network.state_dict()), model.torch_weights):
+        with pytest.raises(ValueError, match=r"as HWC images.*input_shape of \(\d, \d, 2\)"):
+            call()
+    assert np.array_equal(model.params["0.weight"], before["0.weight"])
 
 
 def classifier(prefix=""):

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import layers
-from .._base import checks
 from .._base.arrays import Array
 from .._base.checks import Shape
 from .._graph.node import Node
@@ -214,7 +213,7 @@ class _Orders:
             if self._is_flat(source):
                 self._settle(node, source, wanted)
         elif source in self._inputs and np.array_equal(order, self._natural(source)):
-            checks.warn(
+            raise ValueError(
                 f"{node.name} reads the input's rows as HWC images, where PyTorch reads CHW; "
                 f"give the model an input_shape of {self.shapes[output]} and NHWC images"
             )

@@ -13,11 +13,11 @@ from .._graph.sizes import BATCH, Substitution, follows_batch
 from .._graph.tensor import Parameter, Tensor
 from ..layers._bare import CompiledLayer
 from ..layers._building import build_layers, layers_of
-from .mistakes import (
+from .layer_checks import (
+    check_layers_are_kept,
     check_runs_in_model,
     warn_of_channels_first,
     warn_of_twins,
-    warn_of_unkept_layers,
 )
 from .naming import give_names, named_layers
 
@@ -54,7 +54,7 @@ class Network:
             raise ValueError(f"two weights have the name {checks.listing(twice)}")
         warn_of_twins(self.layers)
         warn_of_channels_first(graph)
-        warn_of_unkept_layers([self.layers[name] for name in self.outer_names])
+        check_layers_are_kept([self.layers[name] for name in self.outer_names])
         give_names(self.layers)
         names = {id(layer): name for name, layer in self.layers.items()}
         self.node_names = [

@@ -1,4 +1,4 @@
-"""Mistakes that show when layers are put together into a model."""
+"""Checks a new model's layers for faults that show only when they are put together."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -66,10 +66,10 @@ def warn_of_channels_first(graph: Graph) -> None:
             )
 
 
-def warn_of_unkept_layers(outermost: Sequence[TrainableFunction]) -> None:
-    """One that is made during another's call, and is not its attribute, counts as outermost."""
+def check_layers_are_kept(outermost: Sequence[TrainableFunction]) -> None:
+    """A layer that is made in another's call, and is not its attribute, counts as outermost."""
     if unkept := [repr(layer) for layer in outermost if layer._made_in_call and layer._parameters]:
-        checks.warn(
+        raise ValueError(
             f"call() makes {checks.listing(unkept, 3)}, so each call gets new weights; "
             "make layers in __init__ or build, and keep them as attributes"
         )
