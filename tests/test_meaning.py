@@ -323,6 +323,25 @@ def test_arrays_that_may_be_on_another_scale_need_the_users_word(trained, given,
     assert_close(probabilities(nnacl, given, f"--white {white}"), expected, 1e-4)
 
 
+@pytest.mark.parametrize("shape", [(4, -1), PIXELS.shape], ids=["rows", "images"])
+@pytest.mark.parametrize(
+    "x",
+    [
+        PIXELS // 128,
+        PIXELS // 128 * 1.0,
+        PIXELS // 100 * 1.0,
+        PIXELS / 30,
+        PIXELS * 0.9,
+        PIXELS * np.int32(40) - 2000,
+    ],
+    ids=["mask", "float mask", "three levels", "small", "fractions", "deep"],
+)
+def test_trainings_own_rows_are_scaled_as_they_were(x, shape, nnacl):
+    model = train_on_arrays(nnacl, x := x.reshape(shape))
+    expected = softmax(model.predict(x / model.metadata["white"])).max(1)
+    assert_close(probabilities(nnacl, x), expected, 1e-4)
+
+
 def test_a_model_of_images_that_came_standardised_takes_no_photos(nnacl, photos):
     model = train_on_arrays(nnacl, x := PIXELS / 64 - 2)
     assert_close(probabilities(nnacl, x), softmax(model.predict(x)).max(1), 1e-4)

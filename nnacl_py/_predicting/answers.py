@@ -62,14 +62,14 @@ def _output_count(model: Model, source: str) -> int:
 def _names(model: Model, source: str, task: str, outputs: int) -> list[str]:
     """One output is a column for the one class that it names, or else two, for no and yes."""
     names = list(meaning_of(model).classes or ())
-    count = 2 if outputs == 1 and task != "regress" and len(names) != 1 else outputs
+    if (task, outputs) == ("regress", 1):
+        return names if len(names) == 1 else ["value"]
+    count = 2 if outputs == 1 and len(names) != 1 else outputs
     if len(names) > count:
         raise ValueError(
             f"{source} names {len(names)} classes but has {outputs} outputs; "
             "load it, mend its metadata['classes'] and save it again"
         )
-    if (task, outputs, names) == ("regress", 1, []):
-        return ["value"]
     return names + [str(number) for number in range(len(names), count)]
 
 
@@ -82,10 +82,8 @@ def _implied_task(model: Model, ending: str | None) -> str | None:
 
 def answers_of(model: Model, source: str, task: str | None, usual: str | None = None) -> Answers:
     """``task`` overrules the model's own, and ``usual`` serves where it has none."""
-    outputs, (ending, _) = (
-        _output_count(model, source),
-        _last_function(model._network, model.output),
-    )
+    outputs = _output_count(model, source)
+    ending, _ = _last_function(model._network, model.output)
     task = task or meaning_of(model).task or usual or _implied_task(model, ending)
     if task is None:
         raise ValueError(

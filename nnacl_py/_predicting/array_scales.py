@@ -36,7 +36,8 @@ class Values(NamedTuple):
 
     @property
     def are_within_unit(self) -> bool:
-        return self.low >= UNDERSHOOT and self.high <= SCALED_PEAK
+        """Whether they may be pixels from 0 to 1. Integers of 0 and 1 are more likely a mask."""
+        return self.dtype.kind == "f" and self.low >= UNDERSHOOT and self.high <= SCALED_PEAK
 
     @property
     def may_be_pixels(self) -> bool:
@@ -74,7 +75,7 @@ def _white_of_images(values: Values, trained: float | None) -> float | None:
         return None if values.are_whole and values.may_be_pixels else 1
     if values.low < UNDERSHOOT and not values.are_whole:
         return None if trained else 1
-    if values.high > SCALED_PEAK or values.high == 0:
+    if values.high > (1 if values.are_whole else SCALED_PEAK) or values.high == 0:
         return trained or 255
     return None if values.are_whole else 1
 
