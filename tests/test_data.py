@@ -1,6 +1,6 @@
+import contextlib
 import gzip
 import struct
-import warnings
 
 import numpy as np
 import pytest
@@ -339,13 +339,26 @@ IMAGENET = (nn.data.IMAGENET_MEAN, nn.data.IMAGENET_STD)
         (np.array([[30.0, 0.1], [0.2, 0.1]]), (0.2, 0.9), None),
     ],
 )
-def test_statistics_of_the_other_scale_warn_once(x, statistics, advice):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        scaled = Normalized(x, *statistics)
-        for row in range(len(x)):
-            scaled[[row]]
-    assert [advice in str(warning.message) for warning in caught] == [True] * bool(advice)
+@pytest.mark.filterwarnings("error")
+def test_statistics_of_the_other_scale_are_an_error(x, statistics, advice):
+    scaled = Normalized(x, *statistics)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=advice) if advice else contextlib.nullcontext():
+            for row in range(len(x)):
+                scaled[[row]]
+
+
+@pytest.mark.parametrize(
+    ("x", "statistics"),
+    [(np.eye(30)[None] * 20, (0.1, 0.9)), (np.full((1, 30, 2), 0.5), (0, 40))],
+    ids=["rare peaks", "a quiet stretch"],
+)
+def test_what_may_be_measurements_only_warns_once(x, statistics):
+    scaled = Normalized(x, *statistics)
+    with pytest.warns(UserWarning, match="both by 255") as caught:
+        assert_close(scaled[[0]], (x - statistics[0]) / statistics[1])
+        scaled[[0]]
+    assert len(caught) == 1
 
 
 def test_normalized():

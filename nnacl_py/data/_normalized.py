@@ -29,27 +29,36 @@ def _resampled(images: Array, axis: int, size: int) -> Array:
     return lower + (upper - lower) * weights
 
 
-def _scale_mismatch(batch: Array, mean: Array, std: Array) -> str | None:
-    """What to change, if the statistics are for 0..1 and the pixels for 0..255, or the reverse."""
+def _check_scale(batch: Array, mean: Array, std: Array) -> None:
+    """Refuses statistics for pixels from 0 to 1 on pixels from 0 to 255, and the reverse.
+
+    Where the numbers may be measurements, with a rare peak or a quiet stretch, it only warns.
+    """
     low, high = float(batch.min()), float(batch.max())
-    are_pixels = batch.dtype == np.uint8 or (batch.ndim >= 3 and low >= 0)
-    if are_pixels and high >= UNSCALED_PEAK and (std < 1).all() and (abs(mean) <= 1).all():
-        return (
+    may_be_pixels = batch.dtype == np.uint8 or (batch.ndim >= 3 and low >= 0)
+    if may_be_pixels and high >= UNSCALED_PEAK and (std < 1).all() and (abs(mean) <= 1).all():
+        is_certain = batch.dtype == np.uint8 or batch.mean() >= UNSCALED_PEAK
+        advice = (
             f"x has pixels up to {high:g}, but mean and std are for pixels from 0 to 1; "
             "multiply both by 255, as IMAGENET_MEAN and IMAGENET_STD are"
         )
-    if max(-low, high) <= SCALED_PEAK and (std >= UNSCALED_PEAK).all() and (batch % 1).any():
-        return (
+    elif max(-low, high) <= SCALED_PEAK and (std >= UNSCALED_PEAK).all() and (batch % 1).any():
+        is_certain = (mean >= UNSCALED_PEAK).all() or (std == 255).all()
+        advice = (
             f"x is scaled already, to {low:.3g}..{high:.3g}, but mean and std are for pixels "
             "from 0 to 255; divide both by 255, or pass the pixels unscaled"
         )
-    return None
+    else:
+        return
+    if is_certain:
+        raise ValueError(advice)
+    checks.warn(advice)
 
 
 class Normalized(View):
     """A lazy ``(x - mean) / std``, in float32.
 
-    Statistics for pixels from 0 to 1 on pixels from 0 to 255, or the reverse, give a warning when
+    Statistics for pixels from 0 to 1 on pixels from 0 to 255, or the reverse, are an error when
     rows are first read.
 
     Parameters
@@ -100,9 +109,8 @@ class Normalized(View):
                 f"but mean has {self._mean.size} and std {self._std.size}"
             )
         if not self._scale_checked and stored.any():  # black says nothing of the scale
+            _check_scale(stored, self._mean, self._std)
             self._scale_checked = True
-            if advice := _scale_mismatch(stored, self._mean, self._std):
-                checks.warn(advice)
         if self._size is not None:
             if batch.ndim < 3:
                 raise ValueError(f"size needs images, but x gave shape {batch.shape}")
