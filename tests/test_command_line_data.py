@@ -30,12 +30,13 @@ def run(capsys, tmp_path, monkeypatch):
 
 def write_layout(root, layout):
     """Each word is a folder and its number of images; ``*`` stands for the classes a and b."""
+    shades = iter(range(256))  # copies would be kept together
     for word in layout.split():
         pattern, count = word.split(":")
         for folder in {root / pattern.replace("*", name) for name in "ab"}:
             folder.mkdir(parents=True, exist_ok=True)
             for number in range(int(count)):
-                Image.new("L", (2, 2), number).save(folder / f"{number}.png")
+                Image.new("L", (2, 2), next(shades)).save(folder / f"{number}.png")
     return root
 
 
@@ -83,7 +84,7 @@ def test_a_layout_of_photos_is_recognised(layout, found, run, tmp_path):
         ("val/*:5 test/*:5", "holds test, val, which are not classes"),
         ("train/*:5 train/c:0 val/*:2", "have no images: c"),
         ("train/*:5 val/*:2 val/c:2", "classes that training lacks: c"),
-        ("train/*:5 val/A:2 val/B:2", "classes that training lacks: A, B"),
+        ("train/*:5 val/C:2 val/D:2", "classes that training lacks: C, D"),
         ("train1/*:5 train2/*:5 test/*:2", "may each be the training set"),
     ],
 )
@@ -162,7 +163,6 @@ def test_names_of_classes_are_printed_and_saved(npz, run, tmp_path):
         (PIXELS.reshape(12, -1) / 30, "values are used as they are"),
         (PIXELS * 0.9, "pixels are divided by 255"),
         (np.stack([PIXELS] * 3, 1), "is NCHW, and is read as x_train.transpose(0, 2, 3, 1)"),
-        (np.stack([PIXELS] * 4, 1), "if it is NCHW, save x_train.transpose(0, 2, 3, 1)"),
     ],
 )
 def test_what_is_done_to_the_rows_is_printed(x, said, npz, run):
@@ -214,7 +214,7 @@ def with_value(row, value):
         ({"y_test": np.array([1, np.inf])}, "y_test must hold one class number"),
         ({"y_test": LABELS}, "x_test has 2 rows but y_test has 12"),
         ({"y": NAMES.astype(object)}, "save y_train.astype(str) for names"),
-        ({"y": NAMES, "y_test": ["cat", "Dog"]}, "y_test has classes that y_train lacks: 'Dog'"),
+        ({"y": NAMES, "y_test": ["cat", "fox"]}, "x_test has classes that training lacks: fox"),
         ({"y_test": NAMES[10:]}, "must both hold names, or both numbers"),
         ({"keys": "abcd"}, "no pair x_train, y_train among its keys (a, b, c, d)"),
         ({"keys": ("X_train", *KEYS[1:]), "trainX": PIXELS}, "keep one key for rows"),

@@ -207,7 +207,15 @@ def test_precision_and_memory_limit_are_kept_and_may_change_on_resuming(nnacl, p
 
 def test_patience_stops_early_and_saves_the_best(nnacl, tmp_path, rng):
     x, y = rng.standard_normal((60, 8)), np.arange(60) % 2
-    np.savez("noise.npz", x_train=x[:40], y_train=y[:40], x_test=x[40:], y_test=y[40:])
+    np.savez(
+        "noise.npz",
+        x_train=x[:40],
+        y_train=y[:40],
+        x_test=x[50:],
+        y_test=y[50:],
+        x_val=x[40:50],
+        y_val=y[40:50],
+    )
     command = "train --data noise.npz --model mlp --lr 0.01"
     nnacl(f"{command} --epochs 50 --patience 2 --checkpoint run --output best")
     trainer = nn.Trainer.load("run")

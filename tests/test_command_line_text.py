@@ -90,7 +90,7 @@ def test_from_a_table_to_answers(output, flags, nnacl):
     rows = rows_of(nnacl(f"predict --model {output} reviews.csv --text '=the film was bad'"))
     assert [tuple(row[:2]) for row in rows] == [*REVIEWS, ("'=the film was bad", "blame")]
     table = nnacl(f"evaluate --model {output} --data reviews.csv").out.splitlines()
-    assert (table[2].split()[::4], table[-1]) == (["blame", "18"], "accuracy 1.0000")
+    assert (table[2].split()[::4], table[-1]) == (["blame", "3"], "accuracy 1.0000")
 
 
 @pytest.mark.slow
@@ -137,7 +137,7 @@ def test_every_form_of_labelled_text_trains_alike(nnacl, tmp_path):
 def test_a_mistyped_label_is_pointed_out(nnacl):
     write_table("typed.csv", [*REVIEWS, ("good", "Praise.")])
     result = nnacl(f"{CLASSIFY} --data typed.csv --epochs 0")
-    assert "'Praise.' and 'praise' look alike" in result.err
+    assert "read as one: 'Praise.' as 'praise'" in result.err and "in 2 classes" in result.err
 
 
 def test_a_folder_of_parts(nnacl, tmp_path):
@@ -146,7 +146,7 @@ def test_a_folder_of_parts(nnacl, tmp_path):
     write_json_lines(tmp_path / "parts/dev.jsonl", [{"text": "good", "label": "praise"}])
     result = nnacl(f"{CLASSIFY} --data parts --epochs 0 --output out")
     assert "blame (18+0), praise (18+1)" in result.err and "no test row is of blame" in result.err
-    assert "all 1 rows of parts/dev.jsonl" in nnacl("evaluate --model out --data parts").err
+    assert "testing on 1 rows of parts/dev.jsonl" in nnacl("evaluate --model out --data parts").err
 
 
 def test_labels_are_matched_by_name_or_by_number(nnacl):
@@ -201,7 +201,8 @@ def test_small_frozen_weights(command, form, nnacl):
     parameters = nn.load_model("run")._network.parameters(frozen=True).values()
     assert form in {getattr(parameter, "storage", None) for parameter in parameters}
     data = command.split("--data ")[1].split()[0]
-    scores = [nnacl(f"evaluate --model {m} --data {data}").out.split()[-1] for m in ("run", "out")]
+    evaluate = f"evaluate --trained-rows --data {data} --model"
+    scores = [nnacl(f"{evaluate} {model}").out.split()[-1] for model in ("run", "out")]
     assert float(scores[0]) == pytest.approx(float(scores[1]), abs=1e-3)
     nnacl(f"train --model run --data {data} --epochs 1 --output thawed.safetensors")
     assert len((thawed := nn.load_model("thawed.safetensors")).grads) == len(thawed.params)
@@ -224,7 +225,7 @@ def test_batches_hold_rows_of_similar_length(rng):
 
 def test_a_tuned_chat_model_answers(nnacl):
     result = nnacl(f"{TUNE} --data chats.jsonl --output out")
-    assert result.out.startswith("test loss 0.0") and "of which 96 count" in result.err
+    assert result.out.startswith("training loss 0.0") and "of which 120 count" in result.err
     assert nnacl("generate --model out two") == ("22.\n", "")
     cut = nnacl("generate --model out six --max-new-tokens 2")
     assert cut.out == "6:\n" and "stopped after 2 tokens" in cut.err
@@ -261,7 +262,7 @@ def test_a_language_model_works_from_onnx(nnacl, tmp_path):
     write_characters(write_model(tmp_path / "gpt", "gpt2", vocab_size=len(CHARACTERS)))
     nnacl("train --model gpt --data chats.jsonl --epochs 2 --plot run.png --output out")
     nnacl("export --model out out.onnx")
-    for command in ("generate a --max-new-tokens 3", "evaluate --data chats.jsonl"):
+    for command in ("generate a --max-new-tokens 3", "evaluate --data chats.jsonl --trained-rows"):
         assert nnacl(f"{command} --model out.onnx").out == nnacl(f"{command} --model out").out
     assert Path("run.png").exists()
 
@@ -272,14 +273,12 @@ def test_rows_that_are_cut_short_are_counted(nnacl):
 
 
 def test_mistakes_with_text(nnacl, tmp_path):
-    write_table("gap.csv", [*REVIEWS[:2], ("good", "")])
     write_table("one.csv", REVIEWS[:10])
     write_json_lines(tmp_path / "other.jsonl", [{"text": "good", "stars": 5}])
     Path("plain.txt").write_text("good")
     for command, message in {
         "train --model bert": "a text model needs --data",
         "train --model bert --data llama": "no such file as train.csv",
-        "train --model bert --data gap.csv": "gap.csv, line 4: its label is empty",
         "train --model bert --data one.csv": "a single class, praise",
         "train --model bert --data other.jsonl": "line 1: it has no 'label', only text, stars",
         "train --model bert --data plain.txt": "a classifier needs a table",

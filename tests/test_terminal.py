@@ -29,7 +29,7 @@ def test_a_label_with_an_escape_is_printed_as_text(nnacl):
     write_rows("other.npz", [f"{ESCAPING}der", "plain"])
     trained = nnacl("train --data rows.npz --model mlp --output m")
     predicted = nnacl("predict --model m rows.npy")
-    evaluated = nnacl("evaluate --model m --data rows.npz")
+    evaluated = nnacl("evaluate --model m --data rows.npz --trained-rows")
     for text in (*trained, *predicted, *evaluated):
         assert text.replace("\n", "").isprintable()
     assert AS_TEXT in trained.err and AS_TEXT in evaluated.out

@@ -39,9 +39,11 @@ def _bytes(text: str) -> int:
     return count
 
 
-def _add_columns(group: Any, *names: str) -> None:
+def _add_text_files(group: Any, *names: str) -> None:
     for name in names:
         group.add_argument(f"--{name}-column", metavar="NAME", help=f"in a table (default: {name})")
+    help = "of text files without a byte-order mark, such as windows-1252 (default: utf-8)"
+    group.add_argument("--encoding", metavar="NAME", help=help)
 
 
 def _add_train(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +52,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         "--data",
         metavar="PATH",
         help="a folder of images by class, a folder of IDX files or an .npz; for a text model, "
-        "CSV, TSV, JSON Lines or plain text (default: the embedded digits)",
+        "a table, JSON, plain text or a folder of them (default: the embedded digits)",
     )
     add(
         "--model",
@@ -93,7 +95,13 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         "--patience",
         metavar="N",
         type=int,
-        help="stop after N epochs without a lower test loss, and keep the best weights",
+        help="stop after N epochs without a lower validation loss, and keep the best weights",
+    )
+    add(
+        "--test-fraction",
+        metavar="X",
+        type=float,
+        help="hold out this share of the rows; 0 trains on all (default: 0.2, up to 3,000 rows)",
     )
 
     add = parser.add_argument_group("speed and memory").add_argument
@@ -115,7 +123,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add_pixel_flags(images, "the model's own, or for photos 224 or 32")
 
     text = parser.add_argument_group("text")
-    _add_columns(text, "text", "label")
+    _add_text_files(text, "text", "label")
     text.add_argument(
         "--max-length", metavar="N", type=int, help="cut rows to N tokens (default: up to 512)"
     )
@@ -125,16 +133,17 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", metavar="INPUT", nargs="*", help="photos, tables or text files, or their folders")
     add("--text", metavar="STRING", action="append", help="a text to classify; may be repeated")
-    _add_columns(parser, "text")
+    _add_text_files(parser, "text")
     add_task_flag(parser)
     add_pixel_flags(parser)
 
 
 def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", metavar="PATH", help="as for train: its test part, or all of it if it has none")
+    add("--data", metavar="PATH", help="as for train: its test part, or else all of it")
+    add("--trained-rows", action="store_true", help="also score rows that the model was trained on")
     add("--plot", metavar="FILE.png", help="draw the confusion matrix")
-    _add_columns(parser, "text", "label")
+    _add_text_files(parser, "text", "label")
     add_pixel_flags(parser)
 
 
@@ -188,8 +197,10 @@ def check_numbers(args: argparse.Namespace) -> None:
     for name, value in vars(args).items():
         if value is not None and name in LEAST:
             checks.integer(flag(name), value, LEAST[name], 2**63 - 1)
-        elif value is not None and name in ("lr", "temperature"):
+        elif value is not None and name in ("lr", "temperature", "test_fraction"):
             checks.finite(flag(name), value, 0)
+    if (vars(args).get("test_fraction") or 0) >= 1:
+        raise ValueError("--test-fraction must be below 1, such as 0.1 for a tenth")
 
 
 def refuse(args: argparse.Namespace, names: tuple[str, ...], reason: str) -> None:

@@ -14,12 +14,14 @@ from .._model.restoring import load_model
 from .._predicting.array_scales import Values, scaling_for
 from .._predicting.pixels import Scaling, fixed_size, framed, framing_of, takes_images
 from .._training.trainer import Trainer
+from ..data._dataset import Dataset
+from ..data._sources import read_dataset
+from ..data._splits import split
 from ..layers import Reshape
 from .arguments import refuse
-from .dataset import Dataset
+from .holding_out import check_classes, job_on, splitting_for
 from .job import Job
 from .recipe import new_trainer
-from .sources import read_dataset
 from .starting import IMAGENET_MODELS, adapted, load_weights, weights_file, with_trained_part
 
 LARGE, SMALL = (224, 224), (32, 32)  # the photos of a model that does not say
@@ -63,7 +65,7 @@ def _inherited(args: Namespace, earlier: Model | None, has_weights: bool) -> Mea
 
 def _scaling(args: Namespace, inherited: Meaning | None, dataset: Dataset) -> tuple[Scaling, Any]:
     """Also the ``normalize`` to record: none for images that came scaled in an unknown way."""
-    x, name, source = dataset.train[0], args.data or "the digits", args.weights or args.model
+    x, name, source = dataset.train.x, args.data or "the digits", args.weights or args.model
     if inherited is None:
         inherited = Meaning(normalize=args.normalize or "unit")
         if dataset.white is None:
@@ -80,7 +82,7 @@ def image_job(
     args: Namespace, settings: dict[str, Any], resumed: Trainer | None, start: Model | None
 ) -> Job:
     """``start`` is the checkpoint's model, or what --model opened. Its settings come first."""
-    refuse(args, ("text_column", "label_column", "max_length"), "is for text models")
+    refuse(args, ("text_column", "label_column", "max_length", "encoding"), "is for text models")
     if start is not None and not isinstance(start.input_shape, tuple):
         raise ValueError("--model must have one input and one output")
     weights = weights_file(args.weights) if args.weights and not resumed else None
@@ -90,9 +92,11 @@ def image_job(
     given_size = args.size and checks.pair("--size", args.size)
     framing = (start and framing_of(start, given_size)) or (given_size and Framing(given_size))
     is_large = args.model in IMAGENET_MODELS or (start is not None and takes_images(start))
-    dataset = read_dataset(args.data, framing or Framing(LARGE if is_large else SMALL))
-    if isinstance(dataset.train[0], data.ImageFolder):
-        framing = framing or Framing(dataset.train[0].size)
+    how = splitting_for(args, settings, source or start, resumed is not None)
+    photos = framing or Framing(LARGE if is_large else SMALL)
+    check_classes(dataset := split(read_dataset(args.data, photos, how.validates), how), resumed)
+    if isinstance(dataset.train.x, data.ImageFolder):
+        framing = photos
     size = (start and fixed_size(start)) or (framing and framing.size)
 
     shapes = [model.input_shape[2:] for model in (start, source) if model is not None]
@@ -100,23 +104,24 @@ def image_job(
     channels = 3 if from_imagenet or (3,) in shapes else 1 if (1,) in shapes else None
     scaling, normalization = _scaling(args, inherited, dataset)
     notes = [*dataset.summary(), str(scaling)]
-    x, x_test = (framed(rows, framing, scaling) for rows, _ in (dataset.train, dataset.test))
-    x = _augmented(x, notes) if settings.get("augment") else x
-    x, x_test = (scaling.applied(rows, size, channels) for rows in (x, x_test))
+    sets = {}
+    for role, rows in dataset.parts.items():
+        x = framed(rows.x, framing, scaling)
+        x = _augmented(x, notes) if role == "training" and settings.get("augment") else x
+        sets[role] = scaling.applied(x, size, channels), rows.labels
 
     if resumed is None:
-        model = _new_model(args, start, dataset, x.shape[1:])
+        model = _new_model(args, start, dataset, sets["training"][0].shape[1:])
         if weights:
             classes = dataset.class_names or dataset.classes
             load_weights(model, weights, source and adapted(source, args, classes))
-        trainer = new_trainer(with_trained_part(model, args), args, dataset.train[1])
+        trainer = new_trainer(with_trained_part(model, args), args, dataset.train.labels)
     else:
         trainer = resumed
-        dataset.check_resumable(resumed.model.metadata.get("classes"))
     model, classes = trainer.model, dataset.class_names
     record(model, task="classify", classes=classes, normalize=normalization, white=scaling.white)
     if fixed := fixed_size(model):
         record(model, framing=framing or Framing(fixed))
     elif framing and takes_images(model):
         record(model, framing=framing, size=size)
-    return Job(trainer, (x, dataset.train[1]), (x_test, dataset.test[1]), notes)
+    return job_on(dataset, trainer, sets, notes)

@@ -16,7 +16,8 @@ REMEMBERED = ("batch_size", "patience", "augment", "text_column", "label_column"
 class Job(NamedTuple):
     trainer: Trainer
     train: tuple[Any, Any]
-    test: tuple[Any, Any]
+    test: tuple[Any, Any] | None
+    validation: tuple[Any, Any] | None  # to choose an epoch on
     notes: list[str]  # what was decided, for the user to check
 
 

@@ -3,21 +3,23 @@
 import datetime
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._predicting.carried import USUAL_LENGTH, context_of, length_of
 from .._text.batches import PaddedRows, TokenBatches
 from .._text.chat_template import templates_of
 from .._text.examples import IGNORED, Example, blocks, examples, running_text
+from .._text.layouts import COLUMNS, Continuation, content_of
 from .._text.tokenizer import Tokenizer
 from .._training.trainer import Trainer
+from ..data._dataset import Dataset, Rows
+from ..data._language_texts import Passage, Words, documents_of
+from ..data._rows.record import Choices, Record
+from ..data._texts import Columns
+from .holding_out import job_on
 from .job import Job
-from .splits import every_fifth
 from .stop_tokens import settle_stop_tokens
-from .text_notes import cut_note, split_note
-from .texts import Columns, TextFile
+from .text_notes import cut_note
 
 DATE_KEY = "chat_template_date"  # in metadata
 
@@ -32,14 +34,27 @@ def _pin_date(model: Model, tokenizer: Tokenizer) -> None:
         model.metadata[DATE_KEY] = datetime.date.today().isoformat()
 
 
-def examples_in(
-    file: TextFile, model: Model, tokenizer: Tokenizer, columns: Columns
-) -> list[Example]:
-    if not file.records:
-        return blocks(running_text(file.text, tokenizer), _block_length(model))
+def language_choices(columns: Columns) -> Choices:
+    return [*COLUMNS, (columns.text,)]
+
+
+def words_in(columns: Columns) -> Words:
+    def words(record: Record) -> str:
+        content = content_of(record, columns.text)
+        if content is None or isinstance(content, Continuation):
+            return " ".join(filter(None, content or ()))
+        return " ".join(f"{m['content']} {m.get('tool_calls') or ''}" for m in content.messages)
+
+    return words
+
+
+def examples_in(rows: Rows, model: Model, tokenizer: Tokenizer, columns: Columns) -> list[Example]:
+    if isinstance(rows.x[0], Passage):
+        documents = (running_text(text, tokenizer) for text in documents_of(rows.x))
+        return [block for ids in documents for block in blocks(ids, _block_length(model))]
     pinned = model.metadata.get(DATE_KEY)
     date = datetime.date.fromisoformat(str(pinned)) if pinned else None
-    return list(examples(file.records, columns.text, tokenizer, length_of(model), date))
+    return list(examples(rows.x, columns.text, tokenizer, length_of(model), date))
 
 
 def _left_out_notes(rows: Sequence[Example], name: str, length: int) -> Iterator[str]:
@@ -73,26 +88,18 @@ def language_data(
     return x, PaddedRows([row.targets for row in useful], IGNORED)
 
 
-def language_job(
-    trainer: Trainer, tokenizer: Tokenizer, train: TextFile, test: TextFile | None, columns: Columns
-) -> Job:
-    model = trainer.model
+def language_job(trainer: Trainer, tokenizer: Tokenizer, dataset: Dataset, columns: Columns) -> Job:
+    model, notes = trainer.model, list(dataset.notes)
     if not trainer.steps:
         _pin_date(model, tokenizer)
-    notes = [split_note(train, test, "every fifth row" if train.records else "its last fifth")]
-    if test is not None:
-        parts = [examples_in(file, model, tokenizer, columns) for file in (train, test)]
-    elif train.records:
-        split = every_fifth(np.zeros(len(train.records)), train.path, "rows")
-        files = [train._replace(records=[train.records[n] for n in numbers]) for numbers in split]
-        parts = [examples_in(file, model, tokenizer, columns) for file in files]
-    else:
-        ids = running_text(train.text, tokenizer)
-        parts = [blocks(part, _block_length(model)) for part in np.split(ids, [len(ids) * 4 // 5])]
-    training = language_data(parts[0], model, "the training part", notes)
-    testing = language_data(parts[1], model, "the test part", notes)
-    if train.records:
-        cut = [row.was_cut for part in parts for row in part]
+    parts = {
+        role: examples_in(rows, model, tokenizer, columns) for role, rows in dataset.parts.items()
+    }
+    sets = {
+        role: language_data(rows, model, f"the {role} part", notes) for role, rows in parts.items()
+    }
+    if not dataset.is_running_text:
+        cut = [row.was_cut for part in parts.values() for row in part]
         notes.append(cut_note(sum(cut), len(cut), model))
-    settle_stop_tokens(trainer, tokenizer, parts[0])
-    return Job(trainer, training, testing, notes)
+    settle_stop_tokens(trainer, tokenizer, parts["training"])
+    return job_on(dataset, trainer, sets, notes)

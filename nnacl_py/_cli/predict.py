@@ -16,11 +16,11 @@ from .._predicting.answers import Answers
 from .._predicting.opening import open_model
 from .._predicting.pipeline import ROWS_AT_ONCE, Pipeline
 from ..data._image_folder import images_under
+from ..data._npz import read_npy
 from ..data._rows.delimited import inert
 from ..data._texts import texts_to_classify
 from .arguments import refuse
 from .job import pipeline_of, say
-from .npz import read_npy
 
 Results = Iterator[tuple[str, Array]]  # each input's name, and its answer
 
@@ -30,7 +30,7 @@ TEXTS_AT_ONCE = 1024  # which are sorted by length, so that a batch has little p
 def _text_results(pipeline: Pipeline, args: Namespace) -> Results:
     column = args.text_column or pipeline.meaning.text_column or "text"
     items = itertools.chain(
-        *(texts_to_classify(path, column, vars(args).get("encoding")) for path in args.inputs),
+        *(texts_to_classify(path, column, args.encoding) for path in args.inputs),
         ((text, text) for text in args.text or ()),
     )
     count = cut = 0
@@ -74,7 +74,9 @@ def _files(path: str) -> list[str]:
 
 
 def _pixel_results(pipeline: Pipeline, args: Namespace, unread: list[str]) -> Results:
-    refuse(args, ("text", "text_column"), f"is for text models, which {args.model} is not")
+    refuse(
+        args, ("text", "text_column", "encoding"), f"is for text models, which {args.model} is not"
+    )
     files = [file for path in args.inputs for file in _files(path)]
     for are_arrays, group in itertools.groupby(files, lambda file: file.lower().endswith(".npy")):
         if are_arrays:

@@ -45,8 +45,15 @@ class Earlier(NamedTuple):
     run: Run | None  # None if it was saved from Python, or by a release that noted none
 
     def check_sources(self, run: Run) -> None:
-        for name, known in self.run.sources.items() if self.run else ():
+        if self.run is None:
+            return
+        for name, known in self.run.sources.items():
             if run.sources[name] != known:
+                if name == "data" and "patience" in run.flags.keys() - self.run.flags.keys():
+                    raise ValueError(
+                        f"{self.path} was trained without --patience, which would now choose on "
+                        "rows that it has seen; leave out --patience, or --resume to start anew"
+                    )
                 raise ValueError(
                     f"{self.path} was trained with {SOURCES[name]} {flag(name)}; give the same, "
                     "or leave out --resume to start anew"

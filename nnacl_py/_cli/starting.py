@@ -18,7 +18,7 @@ from .._model.origin import ADAPTER_CONFIG, CONFIG
 from .._predicting.opening import is_pretrained
 from .._pretrained.families import family_of
 from .._pretrained.folders import local_folder, source_name, weight_files
-from .._pretrained.heads import check_savable, chosen_classes, copy_rows
+from .._pretrained.heads import chosen_classes, copy_rows
 from .._pretrained.loading import from_pretrained, survey
 from .._pretrained.settings import dropout_rates, numbered_classes
 from ..layers import Dense, Softmax, TrainableFunction
@@ -107,8 +107,6 @@ def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> M
     last, features = _last_layer(model)
     if isinstance(last, Softmax):
         model = Model(model.input, features, seed=args.seed)
-    if isinstance(classes, list):
-        check_savable(classes)
     if classes:
         model = _with_head_for(model, meaning_of(opened).classes or (), classes, args.seed)
     inherit(model, opened)

@@ -8,60 +8,44 @@ from .._model.meaning import record
 from .._model.model import Model
 from .._predicting.carried import context_of, generates, length_of, tokenizer_of
 from .._text.batches import TokenBatches
+from .._text.layouts import COLUMNS
 from .._text.tokenizer import Tokenizer
 from .._training.trainer import Trainer
+from ..data._dataset import Dataset
+from ..data._labelled_texts import has_labels, labelled_dataset
+from ..data._language_texts import language_dataset
+from ..data._splits import Splitting, split
+from ..data._text_parts import TextParts
+from ..data._texts import Columns
 from .arguments import refuse
-from .dataset import Dataset
+from .holding_out import check_classes, job_on, splitting_for
 from .job import Job
-from .language_job import language_job
+from .language_job import language_choices, language_job, words_in
 from .recipe import new_trainer
-from .splits import every_fifth
 from .starting import adapted, with_trained_part
-from .text_notes import cut_note, split_note
-from .texts import (
-    Columns,
-    TextFile,
-    class_names,
-    has_labels,
-    labelled_texts,
-    numbered,
-    read_text_file,
-    text_files,
-)
-
-
-def _labelled(train: TextFile, test: TextFile | None, columns: Columns) -> Dataset:
-    texts, labels = labelled_texts(train, columns)
-    names, notes = class_names(labels), [split_note(train, test)]
-    if len(labels) >= 20 and len(names) > len(labels) / 2:
-        checks.warn(f"{len(labels)} rows have {len(names)} labels; is {columns.label!r} the class?")
-    y = numbered(labels, names)
-    if test is None:
-        kept, held_out = every_fifth(y, train.path, "rows")
-        parts = [([texts[row] for row in rows], y[rows]) for rows in (kept, held_out)]
-        return Dataset(parts[0], parts[1], 1, names, notes)
-    test_texts, test_labels = labelled_texts(test, columns)
-    if unknown := sorted(set(test_labels).difference(names)):
-        raise ValueError(f"{test.path} has classes that training lacks: {checks.listing(unknown)}")
-    return Dataset((texts, y), (test_texts, numbered(test_labels, names)), 1, names, notes)
+from .text_notes import cut_note
 
 
 def _classifying(trainer: Trainer, tokenizer: Tokenizer, dataset: Dataset) -> Job:
-    model, sets, cut = trainer.model, [], 0
-    for texts, labels in (dataset.train, dataset.test):
-        rows, count = tokenizer.encode_framed(texts, length_of(model))
-        sets.append((TokenBatches(rows, model.input), labels))
+    model, sets, cut = trainer.model, {}, 0
+    for role, part in dataset.parts.items():
+        rows, count = tokenizer.encode_framed(part.x, length_of(model))
+        sets[role] = TokenBatches(rows, model.input), part.labels
         cut += count
     record(model, task="classify", classes=dataset.class_names, max_length=length_of(model))
-    notes = [*dataset.summary(), cut_note(cut, sum(len(labels) for _, labels in sets), model)]
-    return Job(trainer, sets[0], sets[1], notes)
+    notes = [*dataset.summary(), cut_note(cut, sum(map(len, dataset.parts.values())), model)]
+    return job_on(dataset, trainer, sets, notes)
 
 
-def read_training_texts(path: str | None, columns: Columns) -> tuple[TextFile, TextFile | None]:
-    train, test = text_files(path)
-    if train is None:
-        raise ValueError(f"{path} has {test}, but no such file as train.csv")
-    return read_text_file(train, columns), read_text_file(test, columns) if test else None
+def _read(args: Namespace, columns: Columns, may_generate: bool, how: Splitting) -> Dataset:
+    """Gives a classifier's data if there are labels, and no chats or prompts beside them."""
+    choices = [columns, *language_choices(columns)] if may_generate else [columns]
+    parts = TextParts(args.data, choices, args.encoding, by_column=not how.by_row)
+    first = parts.training.records[:1]
+    has_layout = any(all(name in row for name in names) for row in first for names in COLUMNS)
+    if may_generate and (has_layout or not has_labels(parts.training, columns)):
+        return language_dataset(parts, words_in(columns), how.validates)
+    return labelled_dataset(parts, columns, how.validates)
 
 
 def text_job(
@@ -69,28 +53,24 @@ def text_job(
 ) -> Job:
     """``start`` is the checkpoint's model, or what --model opened."""
     refuse(args, ("augment", "size", "normalize", "white", "weights"), "is not for text models")
-    columns = Columns.of(settings)
-    train, test = read_training_texts(args.data, columns)
-    can_generate = generates(start)
-    classifies = has_labels(train, columns) or "label_column" in settings or not can_generate
-    if resumed and classifies == can_generate:
-        raise ValueError(f"the checkpoint is a language model, but {train.path} has labels")
-    dataset = _labelled(train, test, columns) if classifies else None
-    if dataset is None:
+    columns, how = Columns.of(settings), splitting_for(args, settings, start, resumed is not None)
+    may_generate = generates(start) and "label_column" not in settings
+    dataset = split(_read(args, columns, may_generate, how), how)
+    classes = dataset.class_names
+    if classes is None:
         refuse(args, ("balance", "freeze"), "is for classifiers; the data has no labels")
+    elif resumed and generates(start):
+        raise ValueError(f"the checkpoint is a language model, but {args.data} has labels")
     else:
-        dataset.check_classes(train.path)
-        dataset.check_resumable(resumed and resumed.model.metadata.get("classes"))
+        check_classes(dataset, resumed)
 
     if (trainer := resumed) is None:
-        model = with_trained_part(
-            adapted(start, args, dataset.class_names if dataset else None), args
-        )
-        trainer = new_trainer(model, args, None if dataset is None else dataset.train[1])
+        model = with_trained_part(adapted(start, args, classes), args)
+        trainer = new_trainer(model, args, dataset.train.labels if classes else None)
     if length := settings.get("max_length"):
         longest = context_of(trainer.model)
         trainer.model.metadata["max_length"] = checks.integer("--max-length", length, 1, longest)
     tokenizer = tokenizer_of(trainer.model, args.checkpoint if resumed else args.model)
-    if dataset is None:
-        return language_job(trainer, tokenizer, train, test, columns)
+    if classes is None:
+        return language_job(trainer, tokenizer, dataset, columns)
     return _classifying(trainer, tokenizer, dataset)

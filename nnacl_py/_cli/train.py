@@ -3,6 +3,7 @@
 import os
 import time
 from argparse import Namespace
+from typing import Any
 
 from .._base.arrays import checksum
 from .._base.runtime import get_num_threads, isa
@@ -91,7 +92,7 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
     else:
         job = image_job(args, settings, resumed, start)
     classes = meaning_of(job.trainer.model).classes
-    run.sources["data"] = fingerprints.of_data([*job.train, *job.test], classes)
+    run.sources["data"] = fingerprints.of_data([*job.train, *(job.test or ())], classes)
     if earlier:
         earlier.check_sources(run)
     if earlier and not earlier.is_whole:
@@ -107,7 +108,7 @@ def _checked_fit(job: Job, checkpoint: RunCheckpoint) -> Fit:
         *job.train,
         batch_size=settings["batch_size"],
         shuffle=True,
-        validation=job.test,
+        validation=job.validation or job.test,  # the test part is only shown, and never chooses
         checkpoint=checkpoint,
         progress=True,
         callback=None,
@@ -121,16 +122,16 @@ def _run_epochs(job: Job, fit: Fit, epochs: int) -> None:
     say(*job.notes, recipe.described(trainer))
     if trainer.steps:
         say(f"resuming after step {trainer.steps:,}, with {trainer.epoch} epochs done")
-    elif epochs and generates(trainer.model):
-        say(f"before training, the test loss is {_test_loss(job):.4f}")
+    elif epochs and job.test and generates(trainer.model):
+        say(f"before training, the test loss is {_loss(job, job.test):.4f}")
     start = time.perf_counter()
     done = len(fit.run(epochs)["loss"])
     seconds = time.perf_counter() - start
     say(f"{done} epochs in {seconds:.1f} s on {isa()}, {get_num_threads()} threads")
 
 
-def _classifier_result(job: Job, args: Namespace) -> str:
-    report = job.trainer.report(*job.test, job.trainer.model.metadata["batch_size"])
+def _classifier_result(job: Job, test: tuple[Any, Any], args: Namespace) -> str:
+    report = job.trainer.report(*test, job.trainer.model.metadata["batch_size"])
     if len(report.classes) <= MOST_CLASSES_TABLED:
         say(*str(report).splitlines()[:-1])
     say(*remarks(report))
@@ -139,16 +140,19 @@ def _classifier_result(job: Job, args: Namespace) -> str:
     return f"test accuracy {report.accuracy:.4f}"
 
 
-def _test_loss(job: Job) -> float:
-    return job.trainer.evaluate(*job.test, job.trainer.model.metadata["batch_size"])["loss"]
+def _loss(job: Job, rows: tuple[Any, Any]) -> float:
+    return job.trainer.evaluate(*rows, job.trainer.model.metadata["batch_size"])["loss"]
 
 
 def _result(job: Job, args: Namespace) -> str:
-    if not generates(job.trainer.model):
-        return _classifier_result(job, args)
+    if job.test and not generates(job.trainer.model):
+        return _classifier_result(job, job.test, args)
     if args.plot:
         plots.draw(args.plot, job.trainer.history)
-    return f"test loss {_test_loss(job):.4f}"
+    if job.test:
+        return f"test loss {_loss(job, job.test):.4f}"
+    losses = job.trainer.history["loss"] or [_loss(job, job.train)]
+    return f"training loss {losses[-1]:.4f}"
 
 
 def train(args: Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,11 +11,12 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
+from .._base.extras import needs_extra
 from .._base.framing import Framing
+from .._base.spelling import matched
 from .._files.container import PathLike, checked_path
 from ._photos import CACHE_BYTES, Photos
 
-# HEIC needs a Pillow plug-in. It is listed so that such photos are an error rather than left out.
 EXTENSIONS = (
     ".jpg",
     ".jpeg",
@@ -32,23 +34,32 @@ EXTENSIONS = (
     ".heic",
     ".heif",
 )
+# Not the end of "2024.01.05", or of a download's "a.jpg?width=100".
+SUFFIX = re.compile(r"\.[a-z][a-z0-9~]{0,9}$", re.IGNORECASE)
 
 
-def _visible(name: str) -> bool:
+def is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
 
 
 def subfolders(folder: str) -> list[str]:
     return sorted(
-        entry.name for entry in os.scandir(folder) if entry.is_dir() and _visible(entry.name)
+        entry.name for entry in os.scandir(folder) if entry.is_dir() and is_visible(entry.name)
     )
 
 
+def _is_image(path: str) -> bool:
+    """A file's name tells, if it has a suffix, and otherwise its content."""
+    if SUFFIX.search(path) or not os.path.isfile(path):
+        return path.lower().endswith(EXTENSIONS) and not os.path.isdir(path)
+    with needs_extra("images", "Pillow"):
+        from ._images import is_photo
+    return is_photo(path)
+
+
 def images_under(folder: str) -> Iterator[str]:
-    for name in sorted(os.listdir(folder)):
-        is_image = _visible(name) and name.lower().endswith(EXTENSIONS)
-        if is_image and not os.path.isdir(path := os.path.join(folder, name)):
-            yield path
+    names = sorted(filter(is_visible, os.listdir(folder)))
+    yield from filter(_is_image, (os.path.join(folder, name) for name in names))
     for name in subfolders(folder):
         yield from images_under(os.path.join(folder, name))
 
@@ -73,7 +84,7 @@ class ImageFolder(Photos):
     folder : has one subfolder for each class.
     size : an integer or ``(height, width)``.
     classes : fixes the numbering. Give a validation folder the training folder's: a class may
-        then be absent or empty, and images of any other class are an error.
+        then be absent, empty or in other letter case, and images of any other class are an error.
     cache_bytes : the memory for images that have been read, which are not read again. 512 MiB
         hold 3,500 of 224×224.
 
@@ -107,13 +118,16 @@ class ImageFolder(Photos):
                 f"these classes in {folder} have no images: {checks.listing(empty)}; "
                 "remove them, or pass classes= to keep their numbers"
             )
-        if unknown := sorted(found.keys() - set(self.classes)):
+        places = matched(found, self.classes)
+        if unknown := sorted(found.keys() - places.keys()):
             raise ValueError(
                 f"classes lacks these subfolders of {folder}: {checks.listing(unknown)}"
             )
         if not found:
             raise ValueError(f"the subfolders of {folder} have no images")
-        images = [found.get(name, []) for name in self.classes]
+        images: list[list[str]] = [[] for _ in self.classes]
+        for name, place in places.items():
+            images[place] += found[name]
         self.paths = [path for paths in images for path in paths]
         self.labels = np.repeat(np.arange(len(images)), [len(paths) for paths in images])
 

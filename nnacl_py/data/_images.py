@@ -1,6 +1,7 @@
 """One image file as upright 8-bit RGB. Needs Pillow."""
 
 import contextlib
+import hashlib
 import os
 import struct
 from collections.abc import Iterator
@@ -11,6 +12,11 @@ from PIL import ExifTags, Image, ImageOps
 from .._base.arrays import Array
 from .._base.checks import Pair
 from .._base.framing import COVER, Framing
+
+with contextlib.suppress(ImportError):  # the error for such a photo says what to install
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
 
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -27,7 +33,18 @@ OVERSHOOT = 0.25
 # Fractions above 1 that stay below this are no picture in 0..255: it would be black.
 DIMMEST_PEAK = 16
 MOST_SCALED_PIXELS = 1 << 26
+DIGEST_SIDE = 64  # the least to which a JPEG is decoded, to tell it from others
+PHOTO_FORMATS = {"JPEG", "MPO", "PNG", "GIF", "WEBP", "TIFF", "BMP", "HEIF", "AVIF"}
 DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error)
+
+
+class UnreadableImageError(ValueError):
+    def __init__(self, source: object, cause: str) -> None:
+        super().__init__(source, cause)
+        self.source, self.cause = source, cause
+
+    def __str__(self) -> str:
+        return f"cannot read the image {self.source}: {self.cause}"
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -88,9 +105,12 @@ def _blaming(source: object) -> Iterator[None]:
     try:
         yield
     except (*DAMAGE, RuntimeError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
-        cause = "Pillow does not know its format" if unknown else error
-        raise ValueError(f"cannot read the image {source}: {cause}") from error
+        cause = str(error)
+        if isinstance(error, Image.UnidentifiedImageError):
+            cause = "Pillow does not know its format"
+            if str(source).lower().endswith((".heic", ".heif")) and "HEIF" not in Image.OPEN:
+                cause = "it needs nnacl_py's 'heic' extra: run `pip install pillow-heif`"
+        raise UnreadableImageError(source, cause) from error
 
 
 def _scaled_size(image: Image.Image, scale_to: Pair | int | str) -> Pair:
@@ -137,3 +157,24 @@ def read_image(source: str | os.PathLike[str] | Image.Image, framing: Framing) -
         if framing.scale_to == COVER:
             stored.draft(None, (2 * max(framing.size),) * 2)
         return _framed(_upright(stored), framing)
+
+
+def pixel_digest(path: str) -> bytes:
+    """Gives what a photo shares with its copies, whatever their names and tags."""
+    with _blaming(path), open(path, "rb") as file:
+        if not file.peek(1):
+            raise ValueError("it is empty")
+        stored = Image.open(file)
+        stored.draft(None, (DIGEST_SIDE, DIGEST_SIDE))
+        return hashlib.blake2b(_upright(stored).tobytes()).digest()
+
+
+def is_photo(path: str) -> bool:
+    """Tells by a file's first bytes."""
+    try:
+        with Image.open(path) as image:
+            return image.format in PHOTO_FORMATS
+    except Image.DecompressionBombError:
+        return True
+    except (*DAMAGE, RuntimeError):
+        return False

@@ -1,14 +1,15 @@
 """The names that people give the parts of a data set, and the role that each then has."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 _Part = TypeVar("_Part")
 
 TRAINING = ("train", "training")
 VALIDATION = ("val", "valid", "validation", "dev", "eval", "evaluation")
-HELD_OUT = ("test", "testing", "holdout", "heldout", *VALIDATION)
+TEST = ("test", "testing", "holdout", "heldout")
+HELD_OUT = TEST + VALIDATION
 SPLITS = TRAINING + HELD_OUT
 
 
@@ -32,13 +33,13 @@ def ranked(names: Iterable[str], splits: tuple[str, ...]) -> list[str]:
 
 
 def held_out_parts(
-    names: Iterable[str], read: Callable[[str], _Part | None], validates: bool
+    names: Collection[str], read: Callable[[str], _Part | None], validates: bool
 ) -> tuple[_Part | None, _Part | None]:
     """Reads the part to test on and, with ``validates``, another to choose an epoch on.
 
     ``read`` gives None for a part without labels, as competitions publish their tests.
     """
-    waiting, test, validation = ranked(names, HELD_OUT), None, None
+    waiting, test, validation = ranked(names, TEST) + ranked(names, VALIDATION), None, None
     while waiting and test is None:
         test = read(waiting.pop(0))
     waiting = ranked(waiting, VALIDATION) if validates else []

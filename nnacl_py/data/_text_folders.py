@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from .._base import checks
-from ._image_folder import _visible
+from ._image_folder import is_visible
 from ._parts import SPLITS, TRAINING, split_of
 from ._rows.formats import DOCUMENTS, ROW_SUFFIXES, stem_and_suffix
 
@@ -30,14 +30,14 @@ def _holds_rows(path: str) -> bool:
 
 def _entries(folder: str) -> list[str]:
     """Gives the files of data in a folder, and the subfolders that have any."""
-    paths = [os.path.join(folder, name) for name in sorted(filter(_visible, os.listdir(folder)))]
+    paths = [os.path.join(folder, name) for name in sorted(filter(is_visible, os.listdir(folder)))]
     return [path for path in paths if any(files_under(path))]
 
 
 def files_under(path: str) -> Iterator[str]:
     """Gives the tables and documents at any depth."""
     if os.path.isdir(path):
-        for name in sorted(filter(_visible, os.listdir(path))):
+        for name in sorted(filter(is_visible, os.listdir(path))):
             yield from files_under(os.path.join(path, name))
         return
     stem, suffix = stem_and_suffix(path)
@@ -53,17 +53,17 @@ def _named_for_parts(entries: list[str]) -> list[str]:
     return list(filter(_holds_rows, named))
 
 
-def _files_of_part(entries: list[str], notes: list[str]) -> list[str]:
+def _paths_of_part(entries: list[str], notes: list[str]) -> list[str]:
     """Beside ``train.csv``, ``train_old.csv`` is no shard, and ``train.jsonl`` is a copy."""
     bare = [path for path in entries if _family(path) in SPLITS]
     by_stem = {_stem(path): path for path in reversed(bare or entries)}
     if others := sorted(set(entries) - set(by_stem.values())):
         notes.append(f"these are not read: {checks.listing(others)}")
-    return [file for path in sorted(by_stem.values()) for file in files_under(path)]
+    return sorted(by_stem.values())
 
 
-def _only_data_set(folder: str, entries: list[str]) -> list[str]:
-    files = [file for path in entries for file in files_under(path)]
+def _check_is_one_data_set(folder: str) -> None:
+    files = list(files_under(folder))
     tables = list(filter(_holds_rows, files))
     if not files or len({(os.path.dirname(path), _family(path)) for path in tables}) > 1:
         found = f", only {checks.listing(tables)}; name one of them" if tables else ""
@@ -74,20 +74,22 @@ def _only_data_set(folder: str, entries: list[str]) -> list[str]:
         raise ValueError(
             f"{folder} holds both {tables[0]} and .txt files; name the table, or move it away"
         )
-    return files
 
 
-def files_by_part(path: str, notes: list[str]) -> dict[str, list[str]]:
-    """Gives all the files of each part, by the word for its split."""
+def paths_by_part(path: str, notes: list[str]) -> dict[str, list[str]]:
+    """Gives the files or folders of each part, by the word for its split."""
     if not os.path.isdir(path):
         return {WHOLE: [path]}
     entries = _entries(path)
     if named := _named_for_parts(entries):
         splits = {path: str(split_of(_stem(path))) for path in named}
         return {
-            split: _files_of_part([path for path in named if splits[path] == split], notes)
+            split: _paths_of_part([path for path in named if splits[path] == split], notes)
             for split in dict.fromkeys(splits.values())
         }
-    if len(entries) == 1 and os.path.isdir(entries[0]):
-        return files_by_part(entries[0], notes)
-    return {WHOLE: _only_data_set(path, entries)}
+    # A lone folder is a wrapper, as archives have, unless it is all one class.
+    inner = _entries(entries[0]) if len(entries) == 1 and os.path.isdir(entries[0]) else []
+    if any(map(os.path.isdir, inner)) or _named_for_parts(inner):
+        return paths_by_part(entries[0], notes)
+    _check_is_one_data_set(path)
+    return {WHOLE: [path]}

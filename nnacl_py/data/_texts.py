@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._base import checks
 from ._rows.delimited import has_columns, read_table
 from ._rows.formats import read_rows
 from ._rows.lines import Lines
@@ -28,6 +29,7 @@ class Document(NamedTuple):
     """A file of plain text."""
 
     path: str
+    subfolder: str | None  # of the part's folder
     text: str
 
 
@@ -40,13 +42,15 @@ class TextPart(NamedTuple):
 
 
 def read_part(paths: Sequence[str], choices: Choices, encoding: str | None) -> TextPart:
-    more = f" and {len(paths) - 1} more file{'s' * (len(paths) > 2)}" * (len(paths) > 1)
-    part = TextPart(paths[0] + more, [], [])
+    """``paths`` are files, or folders of them."""
+    part = TextPart(checks.listing(paths, 1), [], [])
     for path in paths:
-        if not isinstance(rows := read_rows(path, choices, encoding), Lines):
-            part.records.extend(rows)
-        elif (text := "".join(rows)).strip():
-            part.documents.append(Document(path, text))
+        for file in files_under(path) if os.path.isdir(path) else [path]:
+            if not isinstance(rows := read_rows(file, choices, encoding), Lines):
+                part.records.extend(rows)
+            elif (text := "".join(rows)).strip():
+                folders = os.path.relpath(file, path).split(os.sep)[:-1]
+                part.documents.append(Document(file, folders[0] if folders else None, text))
     if part.records and part.documents:
         raise ValueError(
             f"{part.documents[0].path} is plain text, but other files have rows, as in "
