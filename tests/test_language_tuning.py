@@ -87,7 +87,7 @@ def test_a_frozen_head_that_cannot_write_the_closing_token_is_refused(row, tied,
 
 def test_a_closing_token_that_the_model_writes_already_may_look_untrained(nnacl, tmp_path):
     def with_a_twin(tensors):
-        tensors["lm_head.weight"][5] = 0.9 * tensors["lm_head.weight"][-1]
+        tensors["lm_head.weight"][5] = 0.97 * tensors["lm_head.weight"][-1]
         return tensors
 
     write_base(write_style(tmp_path / "base", "chatml"))
@@ -203,3 +203,12 @@ def test_a_template_for_tools_in_a_file_of_its_own_goes_with_the_model(output, n
     write_json_lines(tmp_path / "tools.jsonl", [{"messages": turns("a", "b"), "tools": [{}]}])
     nnacl(f"{TUNE} --epochs 0 --output {output}")
     assert "fails: used" in refusal(nnacl, f"evaluate --model {output} --data tools.jsonl")
+
+
+@pytest.mark.downloads
+def test_a_published_chat_model_can_learn_to_close_answers_that_it_would_not_end(nnacl, tmp_path):
+    rows = [{"messages": turns(f"Define: {q}", "a pan with a")} for q in QUESTIONS[:5]]
+    write_json_lines(tmp_path / "teal.jsonl", rows)
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    result = nnacl(f"{TUNE} --model {model} --lora 2 --epochs 0 --output out.safetensors")
+    assert "loss" in result.out

@@ -125,7 +125,10 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     text = parser.add_argument_group("text")
     _add_text_files(text, "text", "label")
     text.add_argument(
-        "--max-length", metavar="N", type=int, help="cut rows to N tokens (default: up to 512)"
+        "--max-length",
+        metavar="N",
+        type=int,
+        help="cut rows to N tokens (default: the model's limit; for a classifier up to 512)",
     )
 
 

@@ -1,5 +1,6 @@
 """The tokens at which a tuned language model stops, and whether it can learn to write them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,9 +13,10 @@ from .._text.tokenizer import Tokenizer
 from .._training.trainer import Trainer
 
 HEAD_WEIGHTS = ("lm_head.weight", "embed_tokens.weight", "wte.weight")  # the others if it is tied
-# Of the usual distance from the mean. SmolLM2's <|im_end|> is 0.02 from its nearest row before
-# instruction tuning, and the tokens of ordinary text are about 1 from theirs.
-UNTRAINED_DISTANCE = 0.25
+# As shares of a row's usual distance from the mean. SmolLM2's <|im_end|> is 0.02 from its nearest
+# row before instruction tuning and 0.2 after it; the tokens of ordinary text are about 1.
+TWIN_DISTANCE, BLANK_DISTANCE = 0.1, 0.25
+BETTER_THAN_CHANCE = 3  # times the probability that every token would have in a blind guess
 ROWS_AT_ONCE = 4096
 EXAMPLES_TRIED = 8
 
@@ -37,15 +39,17 @@ def _looks_untrained(head: Array, token: int) -> bool:
     """Tokens that pretraining never saw drift together. An added one is small, or the mean."""
     from_mean = _distances(head, head.mean(0))
     nearest = np.delete(_distances(head, head[token]), token).min()
-    distance = min(nearest, from_mean[token], np.linalg.norm(head[token]))
-    return bool(distance < UNTRAINED_DISTANCE * np.median(from_mean))
+    from_blank, usual = min(from_mean[token], np.linalg.norm(head[token])), np.median(from_mean)
+    return bool(nearest < TWIN_DISTANCE * usual or from_blank < BLANK_DISTANCE * usual)
 
 
-def _is_ever_predicted(trainer: Trainer, rows: Sequence[Example], token: int) -> bool:
+def _is_expected(trainer: Trainer, rows: Sequence[Example], token: int) -> bool:
+    """Whether the model, as it is, finds the token likelier than chance where rows have it."""
     tried = sorted(rows, key=lambda row: len(row.ids))[:EXAMPLES_TRIED]
     x = TokenBatches([row.ids for row in tried], trainer.model.input)
     y = PaddedRows([np.where(row.targets == token, token, IGNORED) for row in tried], IGNORED)
-    return trainer.evaluate(x, y, 1)["accuracy"] > 0
+    chance = 1 / trainer.model.output_shape[-1]
+    return math.exp(-trainer.evaluate(x, y, 1)["loss"]) > BETTER_THAN_CHANCE * chance
 
 
 def settle_stop_tokens(trainer: Trainer, tokenizer: Tokenizer, rows: Sequence[Example]) -> None:
@@ -55,7 +59,7 @@ def settle_stop_tokens(trainer: Trainer, tokenizer: Tokenizer, rows: Sequence[Ex
         for token in stops:
             ending = [row for row in rows if token in row.targets]
             is_doubtful = ending and _looks_untrained(head, token)
-            if is_doubtful and not _is_ever_predicted(trainer, ending, token):
+            if is_doubtful and not _is_expected(trainer, ending, token):
                 raise ValueError(
                     f"answers end with {tokenizer.token(token)}, which {tokenizer.source} never "
                     "learnt to write, and --lora freezes the head, so it would never stop; "
