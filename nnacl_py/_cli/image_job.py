@@ -113,8 +113,8 @@ def image_job(
     if resumed is None:
         model = _new_model(args, start, dataset, sets["training"][0].shape[1:])
         if weights:
-            classes = dataset.class_names or dataset.classes
-            load_weights(model, weights, source and adapted(source, args, classes))
+            wanted = dataset.class_names or dataset.classes
+            load_weights(model, weights, source and adapted(source, args, wanted))
         trainer = new_trainer(with_trained_part(model, args), args, dataset.train.labels)
     else:
         trainer = resumed

@@ -30,6 +30,7 @@ class Rows:
     def taking(self, is_kept: Array) -> "Rows":
         if is_kept.all():
             return self
+        x: Any
         if isinstance(self.x, list):
             x = list(itertools.compress(self.x, is_kept))
         elif isinstance(self.x, np.ndarray):

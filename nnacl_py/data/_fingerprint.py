@@ -86,7 +86,10 @@ class SeenRows(NamedTuple):
         return self.matches(keys)
 
     def stored(self) -> dict[str, Any]:
-        arrays = {"bits": np.packbits(self.bits), "cleared": self.cleared.astype(KEY)}
+        arrays: dict[str, Array] = {
+            "bits": np.packbits(self.bits),
+            "cleared": self.cleared.astype(KEY),
+        }
         texts = {name: base64.b64encode(array.tobytes()).decode() for name, array in arrays.items()}
         return texts | {"hashes": self.hashes}
 
