@@ -151,6 +151,19 @@ def test_without_an_output_each_run_is_saved_and_resumed_under_its_own_name(nnac
     assert sorted(shown(Path("runs")).values()) == sorted(expected * 2)
 
 
+def test_runs_within_the_data_are_not_taken_for_a_class(nnacl, stopped):
+    os.chdir("photos")
+    stopped(f"{PHOTOS} --data .")
+    assert "saved .runs/cnn-" in nnacl(f"{PHOTOS} --data . --resume").err
+
+
+def test_a_checkpoint_may_lie_in_the_output_folder(nnacl, stopped):
+    os.mkdir("out")
+    stopped(command := f"{CHATS} --output out --checkpoint out/run")
+    assert "resuming" in nnacl(f"{command} --resume").err
+    assert {"run", "model.safetensors"} <= saved("out").keys()
+
+
 def test_a_named_checkpoint_stays_and_needs_no_flags_again(nnacl, stopped):
     nnacl(f"{ARRAYS} --seed 2 --output whole")
     stopped(f"{ARRAYS} --seed 2 --checkpoint run")

@@ -20,7 +20,6 @@ from .._model.publishing import earlier_files
 from .._predicting.opening import is_onnx
 from .arguments import flag
 
-RUNS = "runs"
 INNER_NAME = "nnacl_py-model"  # stands for a folder that can have nothing beside it
 ADAPTER_FOLDER = "adapter"
 
@@ -33,15 +32,23 @@ def check_distinct(args: Namespace, written: tuple[str, ...], read: tuple[str, .
             raise ValueError(f"{flag(name)} would replace {flag(same[0])}; give it another name")
 
 
-def fresh_output(model: Model, source: str) -> str:
+def runs_folder(args: Namespace) -> str:
+    """Name the folder for runs without --output. Within the data, it is hidden from the readers."""
+    is_in_data = args.data and Path.cwd().is_relative_to(os.path.realpath(args.data))
+    return ".runs" if is_in_data else "runs"
+
+
+def fresh_output(model: Model, args: Namespace) -> str:
     """Make up a name, which differs even between runs that start in the same second."""
     try:
-        os.makedirs(RUNS, exist_ok=True)
+        os.makedirs(runs := runs_folder(args), exist_ok=True)
     except OSError as error:
-        raise OSError(f"give --output: no folder {RUNS} can be made here ({error})") from None
-    stem = os.path.basename(os.path.abspath(source)).removesuffix(SAFETENSORS).removesuffix(ONNX)
+        raise OSError(f"give --output: no folder {runs} can be made here ({error})") from None
+    stem = (
+        os.path.basename(os.path.abspath(args.model)).removesuffix(SAFETENSORS).removesuffix(ONNX)
+    )
     name = f"{stem:.60}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-    return os.path.join(RUNS, re.sub(r"[^\w-]", "_", name) + ("" if model._origin else SAFETENSORS))
+    return os.path.join(runs, re.sub(r"[^\w-]", "_", name) + ("" if model._origin else SAFETENSORS))
 
 
 def beside(output: str, suffix: str) -> str:
@@ -71,21 +78,22 @@ def _earlier_files(model: Model, folder: str) -> list[str]:
     return [name for name in names if os.path.isfile(os.path.join(folder, name))]
 
 
-def _is_empty(folder: str) -> bool:
-    """Pass over a checkpoint, and what a killed save leaves: its stage, and links to nothing."""
-    names = (n for n in files_under(folder) if not n.startswith((STAGE_PREFIX, INNER_NAME)))
+def _is_empty(folder: str, checkpoint: str | None) -> bool:
+    """Pass over checkpoints, and what a killed save leaves: its stage, and links to nothing."""
+    own = (STAGE_PREFIX, INNER_NAME, *([os.path.relpath(checkpoint, folder)] if checkpoint else []))
+    names = (name for name in files_under(folder) if not name.startswith(own))
     return not any(os.path.exists(os.path.join(folder, name)) for name in names)
 
 
-def _check_folder(model: Model, path: str) -> None:
+def _check_folder(model: Model, path: str, checkpoint: str | None) -> None:
     is_ours = os.path.isfile(os.path.join(path, SETTINGS_FILE))
-    if not (is_ours or (os.path.isdir(path) and _is_empty(path))):
+    if not (is_ours or (os.path.isdir(path) and _is_empty(path, checkpoint))):
         raise ValueError(f"--output {path} exists, and train did not write it; name a new folder")
     for name in (INNER_NAME, *_earlier_files(model, path)):
         check_replaceable(os.path.join(path, name))
 
 
-def check_output(model: Model, path: str) -> None:
+def check_output(model: Model, path: str, checkpoint: str | None = None) -> None:
     """Fail now rather than after training."""
     if _has_content(path) and not formats.holds_a_model(path):
         raise ValueError(f"{path} exists and is not a model, so it is not replaced; name another")
@@ -98,7 +106,7 @@ def check_output(model: Model, path: str) -> None:
         with needs_extra("onnx", "onnx"):
             import onnx  # noqa: F401
     if _is_folder(model, path) and os.path.exists(path):
-        _check_folder(model, path)
+        _check_folder(model, path, checkpoint)
     elif not _is_folder(model, path) and (path.endswith(os.sep) or os.path.isdir(path)):
         raise ValueError(f"--output {path} is a folder; for this model, name a {SAFETENSORS} file")
     else:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from .._base import checks
 from .._base.arrays import checksum
-from .._files.container import opened_file
-from .arguments import flag, given_flags
+from .._files.container import blamed, opened_file
+from .arguments import check_numbers, flag, given_flags
 from .job import say
-from .output import RUNS, beside
+from .output import beside, runs_folder
 
 CHECKPOINT = ".checkpoint"
 SOURCES = {"data": "other", "model": "another", "weights": "other"}
@@ -23,7 +23,7 @@ CHANGEABLE = (*EXTENT, "lr", "batch_size", "patience", "augment")
 class Run(NamedTuple):
     """What a checkpoint notes of its command. It holds no path, since users share checkpoints."""
 
-    command: int  # a checksum of the first command, which tells the runs in RUNS apart
+    command: int  # a checksum of the first command, which tells the runs in a folder apart
     flags: dict[str, Any]
     sources: dict[str, int]  # a checksum for each of SOURCES that is known so far
 
@@ -67,15 +67,15 @@ def _earlier(path: str) -> Earlier:
     return Earlier(path, is_whole, run)
 
 
-def _newest_in_runs(command: int) -> str | None:
-    paths = sorted(glob.glob(os.path.join(RUNS, f"*{CHECKPOINT}")), key=os.path.getmtime)[::-1]
+def _newest_in(runs: str, command: int) -> str | None:
+    paths = sorted(glob.glob(os.path.join(runs, f"*{CHECKPOINT}")), key=os.path.getmtime)[::-1]
     for path in paths:
         if (run := _earlier(path).run) and run.command == command:
             return path
     if paths:
         outputs = [path.removesuffix(CHECKPOINT) for path in paths]
         raise ValueError(
-            f"no stopped run in {RUNS}/ had these flags, --data and --model; repeat its command, "
+            f"no stopped run in {runs}/ had these flags, --data and --model; repeat its command, "
             f"choose it by --output ({checks.listing(outputs, 3)}), or leave out --resume"
         )
     return None
@@ -91,6 +91,8 @@ def _take_flags(args: Namespace, path: str, flags: dict[str, Any]) -> None:
             raise ValueError(f"{path} was trained {words}, which cannot change on resuming")
     known = vars(args).keys() - {*given, *SOURCES, *PLACES}
     vars(args).update({name: value for name, value in flags.items() if name in known})
+    with blamed(path):
+        check_numbers(args)
 
 
 def find_earlier(args: Namespace) -> Earlier | None:
@@ -98,7 +100,7 @@ def find_earlier(args: Namespace) -> Earlier | None:
     if not args.resume:
         return None
     path = args.checkpoint or (args.output and beside(args.output, CHECKPOINT))
-    if not path and (path := _newest_in_runs(Run.of(args).command)):
+    if not path and (path := _newest_in(runs_folder(args), Run.of(args).command)):
         args.output = path.removesuffix(CHECKPOINT)
     if not (path and os.path.lexists(path)):
         # The run may have been stopped while it still read its data.

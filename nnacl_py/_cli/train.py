@@ -83,6 +83,7 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
     """Also gives the number of epochs in all."""
     start = _checked_start(args, run, earlier)
     resumed = Trainer.load(earlier.path) if earlier and earlier.is_whole else None
+    args.resume = resumed is not None  # any other job must be built just as it first was
     start = resumed.model if resumed else start
     if not resumed and (start is None or start._origin is None):
         refuse(args, ("frozen_weights",), "is for pretrained transformers")
@@ -91,8 +92,8 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
         job = text_job(args, settings, resumed, start)
     else:
         job = image_job(args, settings, resumed, start)
-    classes = meaning_of(job.trainer.model).classes
-    run.sources["data"] = fingerprints.of_data([*job.train, *(job.test or ())], classes)
+    sets = [data for pair in (job.train, job.validation, job.test) for data in pair or ()]
+    run.sources["data"] = fingerprints.of_data(sets, meaning_of(job.trainer.model).classes)
     if earlier:
         earlier.check_sources(run)
     if earlier and not earlier.is_whole:
@@ -162,9 +163,9 @@ def train(args: Namespace) -> None:
     job, last_epoch = _prepare(args, run, earlier)
     trainer, model = job.trainer, job.trainer.model
     if not args.output:
-        args.output = fresh_output(model, args.model)
+        args.output = fresh_output(model, args)
         job.notes.append(f"there is no --output, so the model will be saved as {args.output}")
-    check_output(model, args.output)
+    check_output(model, args.output, args.checkpoint)
     checkpoint = RunCheckpoint(trainer, args, run, is_resumed=earlier is not None)
     fit = _checked_fit(job, checkpoint)
     with checkpoint.guarding():
