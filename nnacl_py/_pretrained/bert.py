@@ -42,11 +42,20 @@ def positions_from(start: Any, input_ids: Any) -> Any:
 
 
 def first_token(body: Layer, **inputs: Any) -> Any:
-    """Gives the state at each row's first real token, as if the padding were on the right."""
+    """Gives the state of each row's first real token, as if the padding were on the right.
+
+    That token changes places with position 0, which spares the last layer all other positions.
+    """
     mask = inputs["attention_mask"]
     steps = F.arange(length := F.size(mask, 1))
     start = F.min(F.where(mask, steps, length), 1, keepdims=True)
-    return F.sum(body(**inputs, start=start) * F.equal(steps, start)[:, :, None], 1)
+    is_first = F.equal(steps, start)
+
+    def exchanged(x: Any) -> Any:
+        first = F.sum(F.where(is_first, x, 0), 1, keepdims=True)
+        return F.astype(F.where(steps == 0, first, F.where(is_first, x[:, :1], x)), x.dtype)
+
+    return body(**{key: exchanged(x) for key, x in inputs.items()}, start=start)[:, 0]
 
 
 class Residual(Layer):
