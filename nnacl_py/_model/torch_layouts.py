@@ -12,7 +12,7 @@ from .._files import formats
 from .._files.container import PathLike, checked_path, read_foreign_tensors
 from .._files.replacing import replace_file
 from .._files.tensors import encode
-from ..layers._convolution import LinearLayer, WindowedLayer
+from ..layers._convolution import WindowedLayer
 from ..layers._recurrent import Recurrent
 from .feature_order import feature_orders, uses_of
 from .network import Network
@@ -46,7 +46,8 @@ def _torch_axes(layer: layers.TrainableFunction, key: str, ndim: int) -> tuple[i
     """For each of our axes, PyTorch's."""
     if isinstance(layer, WindowedLayer) and ndim == 4:
         return 2, 3, 1, 0
-    is_reversed = isinstance(layer, (LinearLayer, Recurrent)) and key.startswith("weight")
+    is_linear = isinstance(layer, (layers.Dense, layers.Conv1D, WindowedLayer, Recurrent))
+    is_reversed = is_linear and key.startswith("weight")
     return tuple(range(ndim))[:: -1 if is_reversed else 1]
 
 

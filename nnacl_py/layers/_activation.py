@@ -11,7 +11,7 @@ from .._graph.composite import Site
 from .._graph.sizes import Sizes
 from .._graph.tensor import Tensor
 from .._operations import rows
-from .._operations.activation import BY_NAME, Activate, Function, Sloped, activate, checked_name
+from .._operations.activation import BY_NAME, Activate, Function, Sloped, checked_name
 from .._operations.random import Drop
 from ._builtin import Arrays, BuiltinLayer, Declared
 
@@ -160,20 +160,6 @@ class ElementwiseActivationLayer(BuiltinLayer):
 
 
 Activation = ElementwiseActivationLayer
-
-
-class ActivatedLayer(BuiltinLayer):
-    """A layer that takes ``activation=``."""
-
-    def __init__(self, activation: str | None, name: str | None) -> None:
-        super().__init__(name=name)
-        self.activation = checked_name(activation)
-
-    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        return activate(self._before_activation(site, arrays, inputs[0]), self.activation)
-
-    def _before_activation(self, site: Site, arrays: Arrays, x: Tensor) -> Tensor:
-        raise NotImplementedError
 
 
 def channels(shape: Sizes) -> Any:

@@ -5,15 +5,15 @@ from .._graph.composite import Site
 from .._graph.sizes import Sizes
 from .._graph.tensor import Tensor
 from .._operations import signals
-from .._operations.activation import activate
+from .._operations.activation import activate, checked_name
 from .._operations.convolution import Convolve
 from .._operations.shaping import reshape
 from .._operations.window import Axis, Convolution, convolution
-from ._builtin import Arrays, Declared
-from ._convolution import LinearLayer
+from ._builtin import Arrays, BuiltinLayer, Declared
+from ._convolution import weight_and_bias
 
 
-class Conv1D(LinearLayer):
+class Conv1D(BuiltinLayer):
     """A convolution along ``(length, channels)``. The weight is ``(kernel, in / groups, filters)``.
 
     Parameters
@@ -48,7 +48,8 @@ class Conv1D(LinearLayer):
         activation: str | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(use_bias, activation, name)
+        super().__init__(name=name)
+        self.use_bias, self.activation = checks.flag("use_bias", use_bias), checked_name(activation)
         self.filters = checks.integer("filters", filters)
         self.kernel_size = checks.integer("kernel_size", kernel_size)
         self.stride = checks.integer("stride", stride)
@@ -69,7 +70,9 @@ class Conv1D(LinearLayer):
         return convolution(signals.image_sizes(shape), self.filters, *window, self.groups)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
-        return self._with_bias(self._convolution(shape).weight_shape[1:], self.filters)
+        return weight_and_bias(
+            self._convolution(shape).weight_shape[1:], self.filters, self.use_bias
+        )
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
         conv = self._convolution(inputs[0]._sizes)

@@ -6,26 +6,22 @@ from .._base import checks
 from .._graph.composite import Site
 from .._graph.sizes import Sizes, is_fixed
 from .._graph.tensor import Tensor
+from .._operations.activation import activate, checked_name
 from .._operations.convolution import Convolve, ConvolveGradInput
 from .._operations.elementwise import add
 from .._operations.product import product
 from .._operations.window import Convolution, IntOrPair, Padding, checked_padding, convolution
-from ._activation import ActivatedLayer, channels
-from ._builtin import Arrays, Declared
+from ._activation import channels
+from ._builtin import Arrays, BuiltinLayer, Declared
 
 
-class LinearLayer(ActivatedLayer):
-    def __init__(self, use_bias: bool, activation: str | None, name: str | None) -> None:
-        super().__init__(activation, name)
-        self.use_bias = checks.flag("use_bias", use_bias)
-
-    def _with_bias(self, shape: Sizes, outputs: int) -> dict[str, Declared]:
-        fan_in = math.prod(shape[:-1]) if is_fixed(shape) else 0
-        bias = {"bias": Declared((outputs,), fan_in=fan_in)}
-        return {"weight": Declared(shape, fan_in=fan_in)} | (bias if self.use_bias else {})
+def weight_and_bias(shape: Sizes, outputs: int, use_bias: bool) -> dict[str, Declared]:
+    fan_in = math.prod(shape[:-1]) if is_fixed(shape) else 0
+    bias = {"bias": Declared((outputs,), fan_in=fan_in)}
+    return {"weight": Declared(shape, fan_in=fan_in)} | (bias if use_bias else {})
 
 
-class Dense(LinearLayer):
+class Dense(BuiltinLayer):
     """``x @ weight + bias`` on the last axis. The weight is ``(in, units)``."""
 
     def __init__(
@@ -36,17 +32,25 @@ class Dense(LinearLayer):
         activation: str | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(use_bias, activation, name)
+        super().__init__(name=name)
+        self.use_bias, self.activation = checks.flag("use_bias", use_bias), checked_name(activation)
         self.units = checks.integer("units", units)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
-        return self._with_bias((channels(shape), self.units), self.units)
+        return weight_and_bias((channels(shape), self.units), self.units, self.use_bias)
 
-    def _before_activation(self, site: Site, arrays: Arrays, x: Tensor) -> Tensor:
-        return product(x, arrays["weight"], arrays.get("bias"))
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        return activate(product(x, arrays["weight"], arrays.get("bias")), self.activation)
 
 
-class WindowedLayer(LinearLayer):
+class WindowedLayer(BuiltinLayer):
+    """Holds what the convolutions of images share."""
+
+    def __init__(self, use_bias: bool, activation: str | None, name: str | None) -> None:
+        super().__init__(name=name)
+        self.use_bias, self.activation = checks.flag("use_bias", use_bias), checked_name(activation)
+
     def _set_window(
         self, kernel_size: IntOrPair, stride: IntOrPair, padding: Padding, dilation: IntOrPair
     ) -> None:
@@ -65,10 +69,11 @@ class WindowedLayer(LinearLayer):
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         conv = self._convolution(shape)
-        return self._with_bias(conv.weight_shape, conv.output_shape[-1])
+        return weight_and_bias(conv.weight_shape, conv.output_shape[-1], self.use_bias)
 
-    def _before_activation(self, site: Site, arrays: Arrays, x: Tensor) -> Tensor:
-        return Convolve(self._convolution(x._sizes))(x=x, **arrays)
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        return activate(Convolve(self._convolution(x._sizes))(x=x, **arrays), self.activation)
 
 
 class Conv2D(WindowedLayer):
@@ -169,8 +174,9 @@ class Conv2DTranspose(WindowedLayer):
         return self._slide((shape[0], *sizes, self.filters), shape[-1], 1)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
-        return self._with_bias(self._convolution(shape).weight_shape, self.filters)
+        return weight_and_bias(self._convolution(shape).weight_shape, self.filters, self.use_bias)
 
-    def _before_activation(self, site: Site, arrays: Arrays, x: Tensor) -> Tensor:
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
         y = ConvolveGradInput(self._convolution(x._sizes))(dy=x, weight=arrays["weight"])
-        return add(y, arrays["bias"]) if self.use_bias else y
+        return activate(add(y, arrays["bias"]) if self.use_bias else y, self.activation)

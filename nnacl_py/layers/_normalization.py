@@ -4,9 +4,10 @@ from .._base import checks
 from .._graph.composite import Site
 from .._graph.sizes import Sizes, volume
 from .._graph.tensor import Tensor
+from .._operations.activation import activate, checked_name
 from .._operations.normalization import Grouping, Statistics, normalize
 from .._operations.rows import LayerNormalize
-from ._activation import ActivatedLayer, channels
+from ._activation import channels
 from ._builtin import Arrays, BuiltinLayer, Declared
 
 
@@ -16,7 +17,7 @@ class Normalization(BuiltinLayer):
         return {"weight": Declared(size, 1.0), "bias": Declared(size, 0.0)}
 
 
-class BatchNorm(Normalization, ActivatedLayer):
+class BatchNorm(Normalization):
     """Normalises each channel over the batch and the pixels.
 
     Outside training, and when frozen, it uses ``state["running_mean"]`` and
@@ -32,7 +33,8 @@ class BatchNorm(Normalization, ActivatedLayer):
         activation: str | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(activation, name)
+        super().__init__(name=name)
+        self.activation = checked_name(activation)
         self.momentum = checks.finite("momentum", momentum, 0, 1)
         self.eps = checks.finite("eps", eps, 0)
 
@@ -42,7 +44,8 @@ class BatchNorm(Normalization, ActivatedLayer):
             "running_var": Declared(shape[-1:], 1.0, trained=False),
         }
 
-    def _before_activation(self, site: Site, arrays: Arrays, x: Tensor) -> Tensor:
+    def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
         *rows, width = x._sizes
         learns = site.training and bool(self.trainable)
         if learns and volume(rows) == 1:
@@ -51,7 +54,8 @@ class BatchNorm(Normalization, ActivatedLayer):
                 f"but its input has shape {x._sizes}"
             )
         grouping = Grouping(1, volume(rows), width, width)
-        return normalize(Statistics(grouping, self.eps, self.momentum), x, learns, **arrays)
+        y = normalize(Statistics(grouping, self.eps, self.momentum), x, learns, **arrays)
+        return activate(y, self.activation)
 
 
 class GroupNorm(Normalization):
