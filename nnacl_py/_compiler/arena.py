@@ -18,7 +18,7 @@ Recorder = Callable[[Sequence[Size]], Mapping[str, Section]]
 
 
 def compiled(record: Recorder, free: Sequence[int]) -> Plan:
-    """With a layout for these sizes, but no memory yet."""
+    """Compiles a plan that has a layout for these sizes, but no memory yet."""
     trace = Trace(free)
     plan = Plan(record(trace.free), trace)
     plan.adopt(free)
@@ -40,7 +40,10 @@ class Arena:
         self._plans: dict[Hashable, list[Plan]] = {}
 
     def plan(self, purpose: Hashable, free: tuple[int, ...], record: Recorder) -> Plan:
-        """Ready to run. Whatever another plan has left in the memory is lost."""
+        """Returns a plan that is ready to run.
+
+        Whatever another plan has left in the memory is lost.
+        """
         plans = self._variants(purpose)
         for plan in plans:
             if plan.settled_for == free and self.memory.size <= plan.most_floats:
@@ -82,7 +85,7 @@ class Arena:
 
 
 def evaluated(outputs: Sequence[Tensor]) -> list[Array]:
-    """The values of tensors that follow from stored ones alone."""
+    """Computes the values of tensors that follow from stored ones alone."""
     plan = Arena().plan(None, (), lambda free: {"": Section((), outputs)})
     plan.run("")
     return plan.outputs[""]

@@ -26,7 +26,7 @@ TAKE_ADDEND = (
 
 
 def private_maker(tensor: Tensor, graph: Graph) -> Node | None:
-    """The node whose first output this is, if nothing else reads it and it has no clamp yet."""
+    """Returns the node whose first output this is, if it has no other reader and no clamp yet."""
     node: Node | None = tensor._node
     if node is None or node.result is not tensor or not graph.is_read_once(tensor):
         return None
@@ -34,7 +34,7 @@ def private_maker(tensor: Tensor, graph: Graph) -> Node | None:
 
 
 def _follows_side_results(tensor: Tensor, node: Node, graph: Graph) -> bool:
-    """Whether it needs one of the node's later outputs, so that the node cannot read it."""
+    """Tells whether the tensor needs a later output of the node, which then cannot read it."""
     pending, seen = list(node.outputs.values())[1:], set[Node]()
     last = graph.positions.get(tensor._node, -1)  # no later node can lead to the tensor
     while pending:

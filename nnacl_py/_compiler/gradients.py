@@ -10,7 +10,10 @@ from .._operations.shaping import Fill
 
 
 def gradients(seeds: Sequence[tuple[Tensor, Tensor]], sources: Sequence[Tensor]) -> list[Tensor]:
-    """Of the sources, given some tensors with their own gradients. Zeros where no path leads."""
+    """Derives the sources' gradients from those of the seeds.
+
+    A source that no path leads to gets zeros.
+    """
     nodes = Graph([tensor for tensor, _ in seeds]).nodes
     dependent = set(sources)
     for node in nodes:

@@ -11,7 +11,7 @@ from .._graph.tensor import Tensor
 
 
 class Label(NamedTuple):
-    """The scope of an operation's node, for profiles and errors."""
+    """Names the scope of an operation's node, for profiles and errors."""
 
     name: str
     backward: bool = False
@@ -20,7 +20,10 @@ class Label(NamedTuple):
 def inlined(
     graph: Graph, inputs: Sequence[Tensor], names: Sequence[str], site: Site
 ) -> list[Tensor]:
-    """``names`` has one for each node. Positions count on from the site's."""
+    """Expands a graph of calls on these inputs.
+
+    ``names`` has one for each node. Positions count on from the site's.
+    """
 
     def expand(index: int, op: Composite, operands: dict[str, Tensor]) -> Tensor:
         scope = graph.nodes[index].scope

@@ -18,7 +18,7 @@ from .._operations.shaping import Embed, Fill, Range, concat, is_same_shape, who
 
 
 class _Band(NamedTuple):
-    """A term that is zeros but for a fixed stretch of one axis."""
+    """Describes a term that is zeros but for a fixed stretch of one axis."""
 
     axis: int
     start: int

@@ -13,7 +13,10 @@ FLOAT_BYTES = 4
 
 
 def within_limit(steps: Sequence[Step], trace: Trace, limit: int, scratch: int) -> list[Step]:
-    """``limit`` and ``scratch`` are bytes. The error names a limit that would do."""
+    """Chooses the steps that recompute the least and fit the limit.
+
+    ``limit`` and ``scratch`` are bytes. The error names a limit that would do.
+    """
     recomputer = Recomputer(steps, trace.value)
     choices = recomputer.choices()
 

@@ -26,7 +26,7 @@ def _is_zero(x: Tensor) -> bool:
 
 
 def _mask_under(x: Tensor, sizes: Sizes, is_boolean: bool = True) -> Tensor | None:
-    """The mask of these ``(batch, length)`` tokens that x is, in whatever shape and type."""
+    """Returns the mask of ``(batch, length)`` tokens that x is, in whatever shape and type."""
     if differ(x._sizes, (*sizes[:2], *[1] * (len(sizes) - 2))):
         return None
     mask = None
@@ -44,7 +44,7 @@ def _mask_under(x: Tensor, sizes: Sizes, is_boolean: bool = True) -> Tensor | No
 
 
 def masked_inputs(node: Node) -> dict[str, Tensor | None]:
-    """The inputs whose padding the node itself masks, with the mask."""
+    """Returns the inputs whose padding the node itself masks, with the mask."""
     op, sizes = node.op, node.result._sizes
     if isinstance(op, Attend) and "mask" in node.inputs:
         return dict.fromkeys("kv", _mask_under(node["mask"], node["k"]._sizes[:2]))
@@ -58,7 +58,7 @@ def masked_inputs(node: Node) -> dict[str, Tensor | None]:
 
 
 def tokenwise_inputs(node: Node, tokens: Sizes) -> list[str]:
-    """Where the node treats each of ``(batch, length)`` tokens alike, the inputs that vary."""
+    """Returns the inputs that vary, if the node treats all ``(batch, length)`` tokens alike."""
     op, y = node.op, node.result
     if y.dtype != FLOAT or y.ndim < 3 or differ(y._sizes[:2], tokens):
         return []
@@ -79,7 +79,10 @@ def tokenwise_inputs(node: Node, tokens: Sizes) -> list[str]:
 
 
 def _token_inputs(node: Node, mask: Tensor) -> list[str]:
-    """Attention also works token by token, among those that its mask lets through."""
+    """Returns the inputs that differ between tokens.
+
+    Attention also works token by token, among those that its mask lets through.
+    """
     if not isinstance(node.op, Attend):
         return tokenwise_inputs(node, mask._sizes)
     is_own = masked_inputs(node).get("k") is mask and not differ(node["q"]._sizes[:2], mask._sizes)
@@ -87,12 +90,15 @@ def _token_inputs(node: Node, mask: Tensor) -> list[str]:
 
 
 def keeps_its_axes(node: Node, operand: Tensor) -> bool:
-    """Broadcasting from fewer axes would put an operand's first two elsewhere."""
+    """Tells whether an operand's first two axes are the result's.
+
+    Broadcasting from fewer axes would put an operand's first two elsewhere.
+    """
     return not isinstance(node.op, (Binary, Select)) or operand.ndim == node.result.ndim
 
 
 def _skipping_nodes(graph: Graph) -> dict[Node, Tensor]:
-    """Each with its mask, in the graph's order."""
+    """Returns the nodes that can skip padding, each with its mask, in the graph's order."""
     skipping: dict[Node, Tensor] = {}
     ignored: dict[Tensor, list[Tensor | None]] = {}  # for each use: the mask that it ignores
     for tensor in graph.outputs:
@@ -116,7 +122,7 @@ def _skipping_nodes(graph: Graph) -> dict[Node, Tensor]:
 
 
 def _for_packed(op: Op, tokens: Tokens) -> tuple[Op, dict[str, Tensor]]:
-    """The same operation on packed tokens, and the inputs that it then needs."""
+    """Returns the same operation on packed tokens, and the inputs that it then needs."""
     if isinstance(op, Attend):
         return op.changed(packed=True), {}
     if isinstance(op, Drop):

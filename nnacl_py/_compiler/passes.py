@@ -12,7 +12,10 @@ from .precision import POINTWISE_CONVOLUTIONS, in_precision
 
 
 def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> list[Tensor]:
-    """A fused node keeps less for its gradient than its parts would."""
+    """Runs the passes that precede the gradients.
+
+    A fused node keeps less for its gradient than its parts would.
+    """
     graph = Graph(outputs)
     if precision == "bfloat16":
         graph = rewritten(graph, POINTWISE_CONVOLUTIONS)

@@ -55,7 +55,7 @@ def _owners_of_views(steps: Sequence[Step]) -> dict[Tensor, Tensor]:
 
 
 def _renamed(step: Step, node: Node | None, new: Mapping[Tensor, Tensor]) -> Step:
-    """The very same calls: an output that one left out might change how it sums."""
+    """Repeats a step's very calls on other tensors: leaving an output out might change a sum."""
     calls = [
         call._replace(
             arguments={k: new[v] if isinstance(v, Tensor) else v for k, v in call.arguments.items()}
@@ -71,7 +71,10 @@ def _is_repeatable(step: Step) -> bool:
 
 
 class Recomputer:
-    """``value`` gives a size's value for the batch at hand."""
+    """Weighs the ways to recompute a plan's activations.
+
+    ``value`` gives a size's value for the batch at hand.
+    """
 
     def __init__(self, steps: Sequence[Step], value: Callable[[Dim], int]) -> None:
         self._steps, self._value = steps, value
@@ -108,7 +111,7 @@ class Recomputer:
         return (self._value(node.op.flops(node)) if node else 0) + FLOAT_COST * moved
 
     def _cheap(self) -> set[Tensor]:
-        """Those that need no product, and nothing but what is kept anyway."""
+        """Returns the tensors that need no product, and nothing but what is kept anyway."""
         cheap = set[Tensor]()
         for tensor in filter(self._saved.__contains__, self._droppable):
             node = tensor._node
@@ -118,7 +121,7 @@ class Recomputer:
         return cheap
 
     def _cuts(self, count: int) -> list[int]:
-        """The steps at which segments end. They save about equal amounts."""
+        """Returns the steps at which segments end. They save about equal amounts."""
         changes, saved = [0] * (self._turn + 1), [0] * (self._turn + 1)
         for tensor in self._droppable:
             made = self._makers[tensor]
@@ -145,7 +148,7 @@ class Recomputer:
         }
 
     def _repetitions(self, dropped: Collection[Tensor]) -> dict[int, float]:
-        """The steps to repeat, and when: in their order, just before the first that needs them."""
+        """Returns when to repeat which steps: in order, just before the first that needs them."""
         times, needed = dict[int, float](), dict(self._first_needed)
         for index in reversed(range(self._turn)):
             if waiting := [needed[t] for t in self._writes[index] if t in dropped and t in needed]:
@@ -173,7 +176,7 @@ class Recomputer:
         return Choice(sum(self._costs[index] for index in times), int(live), dropped)
 
     def choices(self) -> list[Choice]:
-        """From the cheapest on. Each needs less memory than those before it."""
+        """Lists the choices from the cheapest on. Each needs less memory than those before it."""
         cheap, sets = self._cheap(), dict[frozenset[Tensor], None]()
         for count in (1, *SEGMENT_COUNTS):
             cuts = self._cuts(count)

@@ -13,7 +13,7 @@ FOR_EVER = 1 << 60
 
 
 class Storage:
-    """In the arena from step ``first`` to step ``last``, unless it is a lasting array."""
+    """Is memory in the arena from step ``first`` to step ``last``, or else a lasting array."""
 
     __slots__ = ("array", "first", "last", "movable", "size")
 
@@ -29,7 +29,7 @@ class Location(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A node's calls; or, with no node, a moment at which the caller fills or reads tensors."""
+    """Holds a node's calls or, with no node, marks where the caller fills or reads tensors."""
 
     node: Node | None
     calls: list[Call]
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 
 def _last_uses(steps: Sequence[Step], kept: Collection[Tensor]) -> dict[Tensor, int]:
-    """A view's uses count as those of its source."""
+    """Finds each tensor's last step. A view's uses count as those of its source."""
     last = dict.fromkeys(kept, FOR_EVER)
     for index in reversed(range(len(steps))):
         node, _, tensors = steps[index]
@@ -52,7 +52,10 @@ def _last_uses(steps: Sequence[Step], kept: Collection[Tensor]) -> dict[Tensor, 
 
 
 def locate(steps: Sequence[Step], kept: Collection[Tensor]) -> dict[Tensor, Location]:
-    """``kept`` tensors outlast the steps. A Store whose input is in its array needs no copy."""
+    """Gives each tensor its storage.
+
+    ``kept`` tensors outlast the steps. A Store whose input is in its array needs no copy.
+    """
     last, locations = _last_uses(steps, kept), dict[Tensor, Location]()
     for index, (node, calls, tensors) in enumerate(steps):
         if node is not None and node.op.is_view:
@@ -92,7 +95,7 @@ def _new(tensor: Tensor, index: int, last: dict[Tensor, int]) -> Location:
 def _donor(
     node: Node, tensors: Sequence[Tensor], locations: dict[Tensor, Location], index: int
 ) -> Storage | None:
-    """Memory that dies here, and that the result may take."""
+    """Finds memory that dies here, and that the result may take."""
     used = [locations[tensor].storage for tensor in tensors if tensor in locations]
     for tensor in (node.inputs[name] for name in node.op.reuses if name in node.inputs):
         storage, _, whole = locations[tensor]

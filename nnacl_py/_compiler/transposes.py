@@ -57,7 +57,10 @@ RULES: dict[type, list[Rule]] = {Permute: [_merge, _exchange_operands], Product:
 
 
 def _narrow_side_first(node: Node, graph: Graph) -> Substitutes | None:
-    """A weight's gradient of few columns would fill half a vector, and read x across its rows."""
+    """Computes a narrow weight's gradient as its transpose.
+
+    A weight's gradient of few columns would fill half a vector, and read x across its rows.
+    """
     sizes = node["y"]._sizes
     if node.op.a_axes != (1, 0) or len(node.inputs) > 2 or not is_fixed(sizes) or sizes[2:]:
         return None

@@ -13,7 +13,7 @@ BLOCK_VALUES = 1 << 17  # are converted at a time, so that no temporary is as la
 
 
 def bfloat16_bits(values: Array) -> Array:
-    """Rounded to the nearest, ties to even. NaN stays NaN."""
+    """Rounds floats to the bits of the nearest bfloat16, ties to even. NaN stays NaN."""
     bits = np.asarray(values, np.float32).view(np.uint32)
     rounded = np.where(np.isnan(values), bits | 0x400000, bits + (0x7FFF + (bits >> 16 & 1)))
     return (rounded >> 16).astype(np.uint16)
@@ -25,7 +25,9 @@ def _blocks(shape: tuple[int, ...]) -> list[slice]:
 
 
 class CompactParameter(Parameter):
-    """``elements`` are the bits of bfloat16 values, or int8 values that ``scales`` multiply.
+    """Holds a frozen matrix in fewer bits.
+
+    ``elements`` are the bits of bfloat16 values, or int8 values that ``scales`` multiply.
 
     ``scales`` has the shape ``(rows, 1)`` or ``(1, columns)``. It has no ``array`` or ``grad``.
     """
@@ -41,7 +43,10 @@ class CompactParameter(Parameter):
 
     @classmethod
     def of(cls, values: Array, storage: str, channel_axis: int) -> "CompactParameter":
-        """An int8 matrix has a scale for each place along ``channel_axis``."""
+        """Rounds a matrix of floats.
+
+        An int8 matrix has a scale for each place along ``channel_axis``.
+        """
         scales = None
         if storage == "int8":
             across: dict[str, Any] = {"axis": 1 - channel_axis, "keepdims": True}
@@ -60,7 +65,7 @@ class CompactParameter(Parameter):
 
     @property
     def value(self) -> Array:
-        """A float32 copy, to which writing would be in vain."""
+        """Returns a float32 copy, to which writing would be in vain."""
         if self.scales is None:
             values = np.left_shift(self.elements, 16, dtype=np.uint32).view(np.float32)
         else:

@@ -20,7 +20,7 @@ from .tensor import Tensor, Type
 
 
 class Site(NamedTuple):
-    """What a call may depend on beside its inputs."""
+    """Holds what a call may depend on beside its inputs."""
 
     training: bool
     counter: Array  # for random numbers: the seed, the step and the first row
@@ -28,11 +28,11 @@ class Site(NamedTuple):
 
 
 _site: ContextVar[Site | None] = ContextVar("site", default=None)
-_FOR_SHAPES = Site(False, np.zeros(3, np.int64), 0)
+FOR_SHAPES = Site(False, np.zeros(3, np.int64), 0)
 
 
 def current_site() -> Site | None:
-    """None unless a call is being expanded."""
+    """Returns the site of the call that is being expanded, if there is one."""
     return _site.get()
 
 
@@ -52,11 +52,11 @@ class Composite(Op):
         raise NotImplementedError
 
     def with_sizes(self, substitution: Substitution) -> "Composite":
-        """With free sizes among the settings replaced."""
+        """Returns this call with the free sizes among its settings replaced."""
         return self
 
     def mixes_rows(self, node: Node) -> bool:
-        """Whether a row's result may depend on other rows, even though the shapes hide it."""
+        """Tells whether a row's result may depend on other rows, though the shapes hide it."""
         return False
 
     def expanded(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
@@ -67,7 +67,7 @@ class Composite(Op):
             _site.reset(token)
 
     def types(self, node: Node) -> dict[str, Type]:
-        kind = self.expanded(_FOR_SHAPES, node.inputs)._type
+        kind = self.expanded(FOR_SHAPES, node.inputs)._type
         known = [max(size, 1) if is_fixed([size]) else 1 for size in kind.sizes]
         checks.shape("the output", known or [1], batched=True)
         return {"y": kind}
@@ -78,7 +78,10 @@ def replayed(
     inputs: Sequence[Tensor],
     visit: Callable[[int, Composite, dict[str, Tensor]], Tensor],
 ) -> list[Tensor]:
-    """The outputs for other inputs. ``visit`` gets each node's index, operation and new inputs."""
+    """Returns the outputs for other inputs.
+
+    ``visit`` gets each node's index, operation and new inputs.
+    """
     new, sizes = dict(zip(graph.inputs, inputs, strict=True)), Substitution()
     for old, tensor in new.items():
         sizes.learn(old._sizes, tensor._sizes)

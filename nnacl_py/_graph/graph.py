@@ -14,7 +14,7 @@ Substitutes = Mapping[Tensor, Tensor]
 def _after_their_inputs(
     nodes: Iterable[Node], sources: Callable[[Node], Iterable[Node | None]]
 ) -> list[Node]:
-    """The nodes and all that they need, in the given order where that allows."""
+    """Lists the nodes and all that they need, in the given order where that allows."""
     done: dict[Node, None] = {}
     pending = list(nodes)[::-1]
     while pending:
@@ -28,7 +28,7 @@ def _after_their_inputs(
 
 
 class Graph:
-    """What ``outputs`` need, back to ``inputs`` or to tensors that no node makes."""
+    """Holds what ``outputs`` need, back to ``inputs`` or to tensors that no node makes."""
 
     def __init__(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> None:
         self.outputs, self.inputs = list(outputs), list(inputs)
@@ -49,7 +49,7 @@ class Graph:
 
     @cached_property
     def readers(self) -> Mapping[Tensor, list[Node | None]]:
-        """A node for each time that a tensor is read, and None for being an output."""
+        """Maps a tensor to a node for each time that it is read, and None for being an output."""
         readers = defaultdict[Tensor, list[Node | None]](list)
         for node in self.nodes:
             for tensor in node.inputs.values():
@@ -66,7 +66,7 @@ class Graph:
         return len(self.readers.get(tensor, ())) == 1
 
     def substituted(self, substitutes: Substitutes) -> "Graph":
-        """The substitutes may themselves read tensors that are being replaced."""
+        """Replaces tensors. The substitutes may themselves read tensors that are being replaced."""
 
         def final(tensor: Tensor) -> Tensor:
             while tensor in substitutes:
@@ -89,7 +89,10 @@ class Graph:
         return Graph([renewed(tensor) for tensor in self.outputs], self.inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As a flat list, since pickle would recurse once for each node. Each has one output."""
+        """Pickles the nodes as a flat list, since pickle would recurse once for each.
+
+        Each has one output.
+        """
         numbers = {t: i for i, t in enumerate([*self.inputs, *(n.result for n in self.nodes)])}
         steps = [
             (n.op, {name: numbers[t] for name, t in n.inputs.items()}, n.types, n.scope)

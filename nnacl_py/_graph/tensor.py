@@ -42,7 +42,7 @@ def _operator(name: str, swapped: bool = False) -> Callable[["Tensor", Any], "Te
 
 
 class Sameness:
-    """Whether two tensors are one. A plain bool would pass for a mask without a word."""
+    """Tells whether two tensors are one. A plain bool would pass for a mask without a word."""
 
     def __init__(self, answer: bool) -> None:
         self.answer = answer
@@ -65,7 +65,7 @@ def _equality(name: str, if_same: bool) -> Callable[["Tensor", Any], Any]:
 
 
 class Tensor:
-    """An :class:`Input`, or the result of a layer or a function. It holds no values.
+    """Stands for an :class:`Input`, or the result of a layer or a function. It holds no values.
 
     It has ``+ - * / ** @``, ``< <= > >=``, ``& | ~`` and NumPy's basic indexing. ``==`` and ``!=``
     compare its values with a number or an array; for those of two tensors use ``functional.equal``.
@@ -91,7 +91,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """The shape, with None for the batch axis and other free axes."""
+        """Gives the shape, with None for the batch axis and other free axes."""
         return tuple(None if isinstance(size, Size) else size for size in self._sizes)
 
     @property
@@ -104,12 +104,12 @@ class Tensor:
 
     @property
     def mT(self) -> "Tensor":
-        """With the last two axes exchanged."""
+        """Gives this tensor with its last two axes exchanged."""
         return self._functions["matrix_transpose"](self)
 
     @property
     def T(self) -> "Tensor":
-        """With the axes reversed."""
+        """Gives this tensor with its axes reversed."""
         return self._functions["permute_dims"](self, tuple(reversed(range(self.ndim))))
 
     def __repr__(self) -> str:
@@ -153,7 +153,7 @@ class Tensor:
 
 
 class Input(Tensor):
-    """Where a graph starts.
+    """Marks where a graph starts.
 
     Parameters
     ----------
@@ -171,7 +171,7 @@ class Input(Tensor):
 
 
 class Stored(Tensor):
-    """A tensor whose values are in an array that outlasts a step."""
+    """Stands for values in an array that outlasts a step."""
 
     def __init__(self, array: Array, dtype: np.dtype[Any] | None = None) -> None:
         self._type, self.array = Type(array.shape, dtype or array.dtype), array
@@ -182,7 +182,9 @@ class Stored(Tensor):
 
 
 class Parameter(Stored):
-    """A weight and its gradient. Neither ever moves, since users and programs hold on to them.
+    """Holds a weight and its gradient.
+
+    Neither ever moves, since users and programs hold on to them.
 
     ``array`` is for plans, which only read it. All others borrow ``value``, and every view of that
     keeps the loan alive, so a plan can tell whether the weight may have changed.
@@ -218,7 +220,7 @@ class Parameter(Stored):
 
 
 class Frozen(Stored):
-    """A parameter that is not being trained."""
+    """Stands for a parameter that is not being trained."""
 
     def __init__(self, parameter: Parameter) -> None:
         super().__init__(parameter.array)

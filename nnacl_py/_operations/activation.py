@@ -23,7 +23,7 @@ class Function(NamedTuple):
 
     @property
     def output_tells_gradient(self) -> bool:
-        """If so, the input need not be kept."""
+        """Tells whether the gradient follows from the output, so the input need not be kept."""
         return self.kind in ("clamp", "sigmoid", "tanh", "exp", "sqrt") or (
             self.kind == "leaky_relu" and self.alpha >= 0
         )
@@ -78,7 +78,7 @@ def activate(x: Tensor, name: str | None) -> Tensor:
 
 
 class Clamping(Op):
-    """Can end in the clamp that its setting ``clamp`` gives, which spares a trip through memory."""
+    """Ends in the clamp of its setting ``clamp``, which spares a trip through memory."""
 
     def before_clamp(self, node: Node, dy: Tensor) -> Tensor:
         if (clamp := node.op.clamp) == NO_CLAMP:
@@ -87,12 +87,15 @@ class Clamping(Op):
 
 
 def channel_matrix(x: Tensor) -> dict[str, Any]:
-    """A tensor as a matrix over its last axis."""
+    """Describes a tensor as a matrix over its last axis."""
     return {"rows": volume(x._sizes[:-1]), "channels": x._sizes[-1]}
 
 
 class Sloped(LikeX):
-    """``values`` where x is positive, else times the slopes. With x for values, a leaky ReLU."""
+    """Gives ``values`` where x is positive, and else ``values`` times the slopes.
+
+    With x for values, a leaky ReLU.
+    """
 
     kernel, reuses = "sloped", ("values",)
 

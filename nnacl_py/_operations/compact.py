@@ -17,7 +17,7 @@ def compact_arguments(parameter: CompactParameter) -> dict[str, Any]:
 
 
 class Widen(Op):
-    """The matrix as floats or, with indices, those rows of it. Products need neither."""
+    """Gives the matrix as floats or, with indices, those rows of it. Products need neither."""
 
     parameter: CompactParameter
     kernel = "widen"
@@ -34,7 +34,7 @@ class Widen(Op):
 
 
 class CompactProduct(Op):
-    """It takes the place of a product once the gradients are derived."""
+    """Multiplies by a compact matrix. It replaces a product once the gradients are derived."""
 
     parameter: CompactParameter
     transposed: bool
@@ -63,5 +63,5 @@ class CompactHead(HeadCrossEntropy):
 
 
 def widened(parameter: CompactParameter) -> Tensor:
-    """What stands for the parameter in a graph of operations."""
+    """Returns what stands for the parameter in a graph of operations."""
     return Widen(parameter)()

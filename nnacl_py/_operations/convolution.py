@@ -24,7 +24,7 @@ class _Pass(Op):
 
 
 class Convolve(_Pass, Clamping):
-    """The moments, if a node reads them, are the output's, for a batch norm."""
+    """Convolves images. The moments, if a node reads them, are the output's, for a batch norm."""
 
     clamp: Clamp = NO_CLAMP
     norm_clamp: Clamp = NO_CLAMP
@@ -40,7 +40,10 @@ class Convolve(_Pass, Clamping):
 
 
 class ConvolveAndPool(_Pass, Clamping):
-    """The pool takes the maximum of windows that tile the image, and halves one side or both."""
+    """Convolves and pools in one trip.
+
+    The pool takes the maximum of windows that tile the image, and halves one side or both.
+    """
 
     windows: Windows
     clamp: Clamp = NO_CLAMP
@@ -71,7 +74,10 @@ def _gradients(node: Node, dy: Tensor) -> Gradients:
 
 
 class _WeightsPass(_Pass):
-    """With winners, dy is the gradient of a `ConvolveAndPool` that halves those sides."""
+    """Computes a convolution's gradient for its weights.
+
+    With winners, dy is the gradient of a `ConvolveAndPool` that halves those sides.
+    """
 
     norm_clamp: Clamp = NO_CLAMP
     halves_h: bool = False
@@ -79,7 +85,9 @@ class _WeightsPass(_Pass):
 
 
 class ConvolveBackward(_WeightsPass):
-    """Both gradients in one trip. It may also apply the next norm's gradient to dy as it reads.
+    """Computes both gradients in one trip.
+
+    It may also apply the next norm's gradient to dy as it reads.
 
     The norm's sums, if a node reads them, are for x's norm; dx then has that norm's clamp applied.
     """
@@ -100,7 +108,10 @@ class ConvolveBackward(_WeightsPass):
 
 
 class ConvolveGradInput(_Pass):
-    """As a forward pass, this is a transposed convolution."""
+    """Computes a convolution's gradient for its input.
+
+    As a forward pass, this is a transposed convolution.
+    """
 
     kernel, reuses = "conv_grad_input", ("addend",)
 

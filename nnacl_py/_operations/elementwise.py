@@ -66,7 +66,7 @@ class Binary(Clamping):
 
 
 def binary(kind: str, a: Tensor, b: Tensor) -> Tensor:
-    """Of two tensors of one type."""
+    """Combines two tensors of one type, value by value."""
     return Binary(kind)(a=a, b=b)
 
 
@@ -123,7 +123,7 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 class Convert(Op):
-    """From floats to integers, or back."""
+    """Converts from floats to integers, or back."""
 
     dtype: np.dtype[Any]
     reuses = ("x",)
@@ -147,13 +147,13 @@ def astype(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
 
 
 def promoted(tensors: Sequence[Tensor], least: np.dtype[Any] = BOOL) -> list[Tensor]:
-    """All in the widest of their types, from bool to int32 to float32."""
+    """Converts tensors to the widest of their types, from bool to int32 to float32."""
     dtype = max([least, *(t.dtype for t in tensors)], key=(BOOL, INT, FLOAT).index)
     return [astype(tensor, dtype) for tensor in tensors]
 
 
 class Extreme(Op):
-    """A view of the maxima or minima of x. The values that tie for one share its gradient."""
+    """Gives a view of the maxima or minima of x. The values that tie for one share its gradient."""
 
     axes: tuple[int, ...]
     is_view = True

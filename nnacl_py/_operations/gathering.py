@@ -36,7 +36,7 @@ class Take(Op):
 
 
 class LookUp(Take):
-    """Rows of an embedding. No index counts from the end, and ``padding`` has no gradient."""
+    """Takes rows of an embedding. No index counts from the end, and ``padding`` has no gradient."""
 
     padding: int | None
 
@@ -51,7 +51,7 @@ class LookUp(Take):
 
 
 class TakeGrad(Op):
-    """Zeros, or an addend, plus the parts of dy at their indices."""
+    """Gives zeros, or an addend, plus the parts of dy at their indices."""
 
     axis: int
     sizes: Sizes

@@ -38,7 +38,7 @@ class CrossEntropy(_Loss):
 
 
 class HeadCrossEntropy(Op):
-    """The cross-entropy of ``x @ weight + bias``, which is never whole in memory."""
+    """Computes the cross-entropy of ``x @ weight + bias``, which is never whole in memory."""
 
     scale: Dim
     smoothing: float
@@ -68,7 +68,7 @@ class HeadCrossEntropy(Op):
         return node["weight"]
 
     def flops(self, node: Node) -> Dim:
-        """In training, if all rows count."""
+        """Counts a training step in which all rows count."""
         weight = self._weight(node)
         products = 2 if isinstance(weight, (Frozen, CompactParameter)) else 3
         return volume((2 * products, *node["x"]._sizes[:-1], *weight._sizes))

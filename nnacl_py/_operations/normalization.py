@@ -41,7 +41,10 @@ class Moments(_Stage):
 
 
 class Statistics(_Stage):
-    """From moments, which also update the running statistics if there are any; or from those."""
+    """Derives a norm's statistics from moments, or else from its running statistics.
+
+    Moments also update the running statistics, if there are any.
+    """
 
     eps: float
     momentum: float = 0.0
@@ -52,7 +55,10 @@ class Statistics(_Stage):
 
 
 class _Map(_Stage):
-    """Its gradient covers the statistics' part too, which is why it has the weight as an input."""
+    """Applies a norm's statistics, weight and bias.
+
+    Its gradient covers the statistics' part too, which is why it has the weight as an input.
+    """
 
     def types(self, node: Node) -> dict[str, Type]:
         return {"y": node["x"]._type}
@@ -101,7 +107,10 @@ class _Activating(_Stage):
 
 
 class NormalizeAndActivate(_Activating, _Map):
-    """The gradient normalises x again, so the activation's input is never stored."""
+    """Normalises and activates in one trip.
+
+    The gradient normalises x again, so the activation's input is never stored.
+    """
 
     kernel, reuses = "norm_activation", ("x",)
 
@@ -126,7 +135,10 @@ class GradSums(_Stage):
 
 
 class GradTerms(_Stage):
-    """The line is what dx owes to x's part in its own statistics."""
+    """Derives the terms of a norm's gradient.
+
+    The line is what dx owes to x's part in its own statistics.
+    """
 
     kernel = "norm_grad_terms"
 
@@ -144,7 +156,7 @@ class NormalizeGrad(_Stage):
 
 
 def normalize(statistics: Statistics, x: Tensor, measures: bool, **arrays: Tensor) -> Tensor:
-    """``arrays`` are the weight, the bias and any running statistics."""
+    """Composes a norm. ``arrays`` are the weight, the bias and any running statistics."""
     grouping, bias = statistics.grouping, arrays.pop("bias")
     saved = statistics(moments=Moments(grouping)(x=x) if measures else None, **arrays)
     return Normalize(grouping)(x=x, saved=saved, weight=arrays["weight"], bias=bias)

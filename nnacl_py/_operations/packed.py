@@ -21,7 +21,7 @@ class PackedMatrix:
         self._pack.add("pack_matrix", b=parameter.array, packed=self.array, **sizes)
 
     def refresh(self) -> None:
-        """Whoever holds the weights may write to them at any time."""
+        """Packs the weights again if anyone may have written to them."""
         loans = self._parameter.loans
         if self._parameter.is_lent():
             self.is_current[0], self._loans = 0, -1

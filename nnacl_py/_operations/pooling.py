@@ -52,7 +52,7 @@ class _Pool(Op):
 
 
 class MaxPool(_Pool, Clamping):
-    """A window whose maximum is clamped has no winner."""
+    """Takes each window's maximum. A window whose maximum is clamped has no winner."""
 
     clamp: Clamp = NO_CLAMP
     kernel = "max_pool"
@@ -89,7 +89,7 @@ class AveragePoolGrad(MaxPoolGrad):
 
 
 def global_max(x: Tensor) -> Tensor:
-    """Over all axes between the first and the last, which stay, with size 1."""
+    """Takes the maximum over all axes between the first and the last, which stay, with size 1."""
     rows, *inner, channels = x._sizes
     row = reshape(x, (rows, 1, length := volume(inner), channels))
     axes = (Axis(1, 1, 1, 1, 0, 0), Axis(length, length, length, 1, 0, 0))

@@ -21,7 +21,10 @@ def _as_matrix(x: Tensor) -> Tensor:
 
 
 class Product(Clamping):
-    """``clamp(a @ b + bias + addend)``. The operands may be read with their axes permuted."""
+    """Computes ``clamp(a @ b + bias + addend)``.
+
+    The operands may be read with their axes permuted.
+    """
 
     a_axes: tuple[int, ...] | None = None
     b_axes: tuple[int, ...] | None = None

@@ -32,7 +32,10 @@ class Drop(LikeX):
 
 
 class DropPacked(Drop):
-    """x has the tokens at ``places`` of sequences of ``length``, and gets their masks."""
+    """Applies dropout to packed tokens.
+
+    x has the tokens at ``places`` of sequences of ``length``, and gets their masks.
+    """
 
     length: Dim
     kernel = "packed_dropout"

@@ -32,7 +32,10 @@ class _Pass(Op):
 
 
 class Scan(_Pass):
-    """``projected`` is the input's product for all steps. ``bias`` and ``mask`` are optional."""
+    """Runs a recurrent cell over all steps.
+
+    ``projected`` is the input's product for all steps. ``bias`` and ``mask`` are optional.
+    """
 
     kernel = "recurrent"
 

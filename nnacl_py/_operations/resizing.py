@@ -19,7 +19,7 @@ def checked_interpolation(interpolation: Any) -> str:
 
 
 def nearest_places(size: int, length: int) -> Array:
-    """Those that the kernel reads, along an axis that goes from ``size`` to ``length``."""
+    """Returns the places that the kernel reads, on an axis resized from ``size`` to ``length``."""
     if length % size == 0:
         return np.arange(length) // (length // size)
     places = np.arange(length, dtype=np.float32) * (np.float32(size) / np.float32(length))

@@ -40,7 +40,7 @@ class SoftmaxGrad(Op):
 
 
 class LayerNormalize(Op):
-    """Without a bias it is an RMS norm, which leaves the mean in."""
+    """Normalises the last axis. Without a bias it is an RMS norm, which leaves the mean in."""
 
     eps: float
     kernel, reuses = "layer_norm", ("x",)

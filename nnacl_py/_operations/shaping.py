@@ -19,7 +19,10 @@ def strides_of(sizes: Sizes) -> Sizes:
 def strided_copy(
     sizes: Sizes, x: Tensor, y: Tensor, source: Sizes | None = None, dest: Sizes | None = None
 ) -> Call:
-    """``source`` and ``dest`` are an offset and then strides, where not contiguous."""
+    """Makes the call that copies x to y.
+
+    ``source`` and ``dest`` are an offset and then strides, where not contiguous.
+    """
     arguments = {"shape": sizes, "x": x, "y": y}
     for name, walk in (("x", source), ("y", dest)):
         offset, *strides = walk or (0, *strides_of(sizes))
@@ -49,7 +52,7 @@ def reshape(x: Tensor, sizes: Sequence[Dim]) -> Tensor:
 
 
 class Reinterpret(Op):
-    """The same bits, with no gradient."""
+    """Gives the same bits, with no gradient."""
 
     dtype: np.dtype[Any]
     is_view = True
@@ -136,7 +139,7 @@ def whole_but(sizes: Sizes, axis: int, part: Range) -> tuple[Range, ...]:
 
 
 class Fill(Op):
-    """``start``, ``start + step`` and so on, in row-major order."""
+    """Gives ``start``, ``start + step`` and so on, in row-major order."""
 
     type: Type
     start: Dim = 0
@@ -151,7 +154,7 @@ class Fill(Op):
 
 
 def constant(value: Any, dtype: np.dtype[Any] = FLOAT) -> Tensor:
-    """Of an array, a number or a free size."""
+    """Makes a tensor of an array, a number or a free size."""
     if not is_fixed([value]):
         return Fill(Type((), dtype), value)()
     with np.errstate(over="ignore"):
@@ -159,7 +162,7 @@ def constant(value: Any, dtype: np.dtype[Any] = FLOAT) -> Tensor:
 
 
 class Embed(Op):
-    """Zeros, with x in the ranges."""
+    """Gives zeros, with x in the ranges."""
 
     ranges: tuple[Range, ...]
     sizes: Sizes
@@ -215,7 +218,7 @@ class Concat(Op):
 
 
 def numbered(tensors: Sequence[Tensor | None], stem: str = "x") -> dict[str, Tensor]:
-    """As the inputs of an operation that takes any number."""
+    """Names tensors as the inputs of an operation that takes any number."""
     return {f"{stem}{i}": tensor for i, tensor in enumerate(tensors) if tensor is not None}
 
 

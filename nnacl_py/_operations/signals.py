@@ -30,7 +30,7 @@ def checked_signal_padding(padding: Any, words: Sequence[str] = ("same",)) -> Pa
 def signal_axes(
     sizes: Sizes, kernel: int, stride: int, dilation: int, padding: Pair | str
 ) -> list[Axis]:
-    """Those of the image: its one row, and then the length."""
+    """Returns the axes of a signal as an image: its one row, and then the length."""
     check_signal(sizes)
     if padding == "causal":
         padding = ((kernel - 1) * dilation, 0)

@@ -50,7 +50,7 @@ def broadcast_to(x: Tensor, sizes: Sizes) -> Tensor:
 
 
 class Reduce(Op):
-    """Over the neighbouring axes from ``start`` to before ``end``, which stay, with size 1."""
+    """Reduces the axes from ``start`` to before ``end``, which stay, with size 1."""
 
     start: int
     end: int

@@ -44,7 +44,7 @@ class Axis(NamedTuple):
 
     @property
     def count(self) -> Dim:  # type: ignore[override]
-        """Of the windows that fit."""
+        """Gives the number of windows that fit."""
         return derive(_core.window_count, *self[:4], self.before + self.after)
 
 

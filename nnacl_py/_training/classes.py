@@ -10,7 +10,7 @@ from .._model.model import Model
 
 
 def of(x: Any, y: Any) -> list[str] | None:
-    """What the labels stand for, if ``x`` is a folder and ``y`` follows its numbering."""
+    """Returns what the labels stand for, if ``x`` is a folder and ``y`` follows its numbering."""
     # Only the package's own data sets tell their numbering this way.
     if (folder := getattr(x, "_labelled_folder", None)) is None or not hasattr(y, "__array__"):
         return None
@@ -22,7 +22,10 @@ def of(x: Any, y: Any) -> list[str] | None:
 def check_against_training(
     classes: list[str] | None, trained: list[str] | None, model: Model, name: str
 ) -> None:
-    """Without ``trained``, the model's ``metadata["classes"]`` serves."""
+    """Refuses classes that are numbered otherwise than in training.
+
+    Without ``trained``, the model's ``metadata["classes"]`` serves.
+    """
     if classes is None:
         return
     differing = [(found, known) for found, known in zip(classes, trained or ()) if found != known]

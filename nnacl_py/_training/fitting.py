@@ -27,7 +27,10 @@ TARGET_VALUES_PER_CHECK = 1 << 20
 
 
 def asks_to_stop(answer: object) -> bool:
-    """Only True does: a callback may happen to return a loss, or the count from ``file.write``."""
+    """Tells whether a callback's answer ends training.
+
+    Only True does: a callback may happen to return a loss, or the count from ``file.write``.
+    """
     return isinstance(answer, (bool, np.bool_)) and bool(answer)
 
 
@@ -46,7 +49,7 @@ def _check_labels_move_along(x: Any, y: Any) -> None:
 
 
 class Fit:
-    """One call of ``fit``. Everything that can be checked is checked before the first step."""
+    """Runs one call of ``fit``. Everything that can be checked is checked before the first step."""
 
     is_alone = True  # rather than one of several ranks, which meet only at agreed points
 
@@ -121,7 +124,7 @@ class Fit:
         return diverged
 
     def shared_loss(self, loss: float) -> float:
-        """The validation loss that ``patience`` and ``keep_best`` go by."""
+        """Returns the validation loss that ``patience`` and ``keep_best`` go by."""
         return loss
 
     def _read(self, rows: Array) -> tuple[Any, Any]:
@@ -288,7 +291,10 @@ class Fit:
         return metrics
 
     def _check_last_update(self) -> None:
-        """It comes after the last loss, which therefore does not vouch for it."""
+        """Refuses to go on after an update that spoilt the state.
+
+        It comes after the last loss, which therefore does not vouch for it.
+        """
         trainer, broken = self.trainer, first_not_finite(self.trainer)
         if broken is None and self.autosave and self.last_batch is not None:
             # Weights may be finite and yet too large for any step to follow.

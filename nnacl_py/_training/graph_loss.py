@@ -29,7 +29,7 @@ MOST_TRACES = 16
 
 
 def structure_of_targets(y: Any) -> Structure:
-    """A list of numbers, or of lists of them, is one array."""
+    """Tells how the targets are nested. A list of numbers, or of lists of them, is one array."""
     is_list = isinstance(y, (list, tuple)) and len(y) > 0
     holds_arrays = is_list and all(part is None or _is_data(part) for part in y)
     return Structure.of(y) if holds_arrays or isinstance(y, Mapping) else LONE
@@ -49,7 +49,7 @@ def _dtype(array: Array) -> np.dtype[Any]:
 
 
 def _fits(tensor: Tensor, shape: Sequence[Any]) -> bool:
-    """``shape`` has None for free axes."""
+    """Tells whether the sizes fit a shape. ``shape`` has None for free axes."""
     return len(shape) == tensor.ndim and all(a in (None, b) for a, b in zip(tensor.shape, shape))
 
 
@@ -67,7 +67,10 @@ def with_sizes(tensors: Sequence[Tensor], free: Iterable[Size]) -> list[Tensor]:
 
 
 class LossGraph(NamedTuple):
-    """A loss, traced for some outputs and targets. Its inputs are the one and then the other."""
+    """Holds a loss that is traced for some outputs and targets.
+
+    Its inputs are the one and then the other.
+    """
 
     network: Network
     outputs: Structure
@@ -98,7 +101,10 @@ class LossGraph(NamedTuple):
 
 
 def _target_sizes(shape: Sequence[int], ys: Sequence[Tensor]) -> Sizes:
-    """Where the outputs have free axes, so has a target, but for sizes that match an output's."""
+    """Decides which of a target's axes are free.
+
+    Where the outputs have free axes, so has a target, but for sizes that match an output's.
+    """
     varies = any(None in y.shape[1:] for y in ys)
 
     def is_fixed(axis: int) -> bool:
@@ -109,7 +115,7 @@ def _target_sizes(shape: Sequence[int], ys: Sequence[Tensor]) -> Sizes:
 
 
 class GraphLoss:
-    """A loss from a function of tensors. Its gradient is derived, and it runs in C.
+    """Makes a loss from a function of tensors. Its gradient is derived, and it runs in C.
 
     Parameters
     ----------
@@ -155,7 +161,7 @@ class GraphLoss:
     def _for_batch(
         self, outputs: Structure, ys: Sequence[Tensor], y: Any, rows: int | None
     ) -> tuple[LossGraph, list[Array]]:
-        """The graph for these targets, and those that are not None."""
+        """Returns the graph for these targets, and those that are not None."""
         structure = structure_of_targets(y)
         given = dict(zip(structure.names("y"), structure.flatten("y", y)))
         arrays = {name: _target_array(name, v) for name, v in given.items() if v is not None}
@@ -208,7 +214,7 @@ class GraphLoss:
         return graph
 
     def __call__(self, prediction: Any, target: Any) -> tuple[float, Any]:
-        """The loss, and its gradient with respect to ``prediction``, in that one's structure."""
+        """Returns the loss, and its gradient in the structure of ``prediction``."""
         outputs = structure_of_targets(prediction)
         parts = zip(outputs.names("prediction"), outputs.flatten("prediction", prediction))
         arrays = [_target_array(name, part) for name, part in parts]
@@ -221,7 +227,7 @@ class GraphLoss:
     def _run(
         self, graph: LossGraph, arrays: Sequence[Array], wanted: int
     ) -> tuple[float, list[Any]]:
-        """With the gradients of the first ``wanted`` arrays."""
+        """Returns the loss, and the gradients of the first ``wanted`` arrays."""
         free = free_sizes(graph.network.graph.inputs, arrays)
         with self._lock:
             plan = self._arena.plan(

@@ -39,7 +39,7 @@ def check_plottable(path: PathLike) -> str:
 
 
 def _shortened(name: str) -> str:
-    """In the middle, since similar names differ at either end."""
+    """Shortens a name in the middle, since similar names differ at either end."""
     name, half = printable(name), LONGEST_NAME // 2
     return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[-half + 1 :]}"
 
@@ -83,7 +83,7 @@ def _draw_matrix(figure: Any, matrix: Matrix) -> None:
 def draw(
     path: PathLike, history: Mapping[str, Sequence[float]], matrix: Matrix | None = None
 ) -> None:
-    """The curves are left out if no epoch has been trained."""
+    """Draws a report. The curves are left out if no epoch has been trained."""
     kind = check_plottable(path)
     import matplotlib
     from matplotlib.figure import Figure  # unlike pyplot, it needs no screen and keeps no state

@@ -19,7 +19,10 @@ class LayerTime(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Profile(Tabular):
-    """Where a training step's time goes. Fused layers count under the one that does the work."""
+    """Shows where a training step's time goes.
+
+    Fused layers count under the one that does the work.
+    """
 
     layers: tuple[LayerTime, ...]
 

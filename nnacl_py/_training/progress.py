@@ -22,10 +22,10 @@ def _listed(metrics: dict[str, float]) -> str:
 
 class Silent:
     def advance(self, rows: int, metrics: dict[str, float]) -> None:
-        """After each step."""
+        """Counts the rows of a step."""
 
     def finish(self, metrics: dict[str, float]) -> None:
-        """After the epoch."""
+        """Shows the epoch's metrics."""
 
 
 class _Line(Silent):

@@ -12,7 +12,7 @@ MOST_EPOCHS_KEPT = 10_000  # of the history, which every checkpoint repeats
 
 
 class Watch(NamedTuple):
-    """The state of ``patience`` and ``keep_best``. The first three are checksums."""
+    """Holds the state of ``patience`` and ``keep_best``. The first three are checksums."""
 
     basis: int  # of what makes two validation losses comparable
     settings: int = 0  # of the optimizer's, and which layers are trained
@@ -25,7 +25,10 @@ class Watch(NamedTuple):
 
 
 class Record(NamedTuple):
-    """It is replaced rather than changed, so a pickle in another thread sees a whole one."""
+    """Holds what ``fit`` remembers.
+
+    It is replaced rather than changed, so a pickle in another thread sees a whole one.
+    """
 
     history: tuple[dict[str, Any], ...] = ()  # each epoch's number and metrics
     batch_size: int | None = None  # that the unfinished epoch was ordered for
@@ -39,21 +42,21 @@ class Record(NamedTuple):
 
 
 class Fitter(Stepper):
-    """The part of a trainer that ``fit`` and checkpoints work on."""
+    """Is the part of a trainer that ``fit`` and checkpoints work on."""
 
     _record = Record()
     _own_files: frozenset[object] = frozenset()  # the stamps of those it was saved to or read from
 
     @property
     def history(self) -> dict[str, list[float]]:
-        """``"epoch"`` and the metrics of all calls of ``fit``, with NaN where one was not taken."""
+        """Gives ``"epoch"`` and the metrics of all calls of ``fit``, with NaN for any not taken."""
         epochs = self._record.history
         names = dict.fromkeys(["epoch", "loss", *(name for epoch in epochs for name in epoch)])
         return {name: [epoch.get(name, float("nan")) for epoch in epochs] for name in names}
 
     @property
     def best_epoch(self) -> int | None:
-        """After a ``fit`` with ``patience`` or ``keep_best``: the one of the lowest val_loss."""
+        """Gives the epoch of the lowest val_loss, after ``patience`` or ``keep_best``."""
         return self._record.watch.best_epoch if self._record.watch else None
 
     def _scores(self, x: Any, y: Any, batch_size: int) -> dict[str, float]:

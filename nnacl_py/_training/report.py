@@ -29,7 +29,7 @@ class Tally:
         self._counts = np.bincount(places, np.append(self._counts, counts)).astype(np.int64)
 
     def pairs(self) -> tuple[Array, Array, Array]:
-        """True classes, predicted classes and counts."""
+        """Returns true classes, predicted classes and counts."""
         return self._codes // self.classes, self._codes % self.classes, self._counts
 
     def matrix(self, chosen: Array) -> Array:
@@ -47,7 +47,7 @@ def _share(part: Array, whole: Array) -> Array:
 
 
 class Report(Tabular):
-    """What ``Trainer.report`` gives. It prints as a table.
+    """Holds what ``Trainer.report`` has found. It prints as a table.
 
     Attributes
     ----------
@@ -75,7 +75,7 @@ class Report(Tabular):
         return cls(tally, classes)
 
     def _by_class(self, truth: Array, predicted: Array, counts: Array) -> list[Array]:
-        """How often each is rightly predicted, true and predicted."""
+        """Returns how often each is rightly predicted, true and predicted."""
         return [
             np.bincount(index, weights, self._tally.classes).astype(np.int64)
             for index, weights in [
@@ -127,7 +127,9 @@ class Report(Tabular):
 
 
 class LabelsReport(Report):
-    """For several answers of yes or no to a row. Each is a class, and its count is that of yes.
+    """Reports on several answers of yes or no to a row.
+
+    Each is a class, and its count is that of yes.
 
     In the tally, class ``2 * i`` is answer i's no, and the next its yes.
     """

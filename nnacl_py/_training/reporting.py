@@ -18,7 +18,10 @@ CLASSIFYING = (SoftmaxCrossEntropy, BinaryCrossEntropy)
 
 
 def _chosen_output(trainer: Fitter, output: Any) -> tuple[int, Any]:
-    """Its number, and its loss. A loss of the user's own may be a classifier's."""
+    """Returns the number and the loss of the output to report on.
+
+    A loss of the user's own may be a classifier's.
+    """
     keys = trainer.model._ports.outputs.keys or (0,)
     losses = {i: t.loss for t in trainer._objective.terms for i in range(len(keys))[t.chosen]}
     suited = {
@@ -38,7 +41,7 @@ def _chosen_output(trainer: Fitter, output: Any) -> tuple[int, Any]:
 
 
 def _labels(loss: Any, logits: Array, y: Any, first_row: int) -> tuple[Array, Array]:
-    """The true and the predicted ones, without those that the loss ignores."""
+    """Returns the true and the predicted labels, without those that the loss ignores."""
     y, ignore_index = real_array("y", y), getattr(loss, "ignore_index", None)
     if not isinstance(loss, _Loss) and y.dtype.kind == "i":  # as evaluate() counts them
         y, ignore_index = np.maximum(y, IGNORED), IGNORED
@@ -49,7 +52,7 @@ def _labels(loss: Any, logits: Array, y: Any, first_row: int) -> tuple[Array, Ar
 
 
 def _answers(logits: Array, y: Any, first_row: int, answers: int) -> tuple[Array, Array]:
-    """Of yes or no, numbered as a ``LabelsReport`` has them."""
+    """Returns the true and the predicted answers: 2i is no to question i, and 2i + 1 is yes."""
     target = BinaryCrossEntropy()._checked_target(y, logits.shape, first_row)
     no = 2 * np.arange(answers)
     return no + (target > 0.5), no + (logits > 0)

@@ -26,7 +26,10 @@ def _sample(data: Any) -> list[Array]:
 
 
 class Watcher:
-    """For one call of ``fit``. Its methods are called with the model's lock held."""
+    """Follows the validation loss for one call of ``fit``.
+
+    Its methods are called with the model's lock held.
+    """
 
     def __init__(
         self, trainer: Fitter, validation: tuple[Any, Any] | None, patience: Any, keep_best: Any
@@ -64,7 +67,7 @@ class Watcher:
         return checksum(self._trainer.model._network.live_arrays().values())
 
     def goes_on(self) -> bool:
-        """Whether this call continues the run that the trainer remembers."""
+        """Tells whether this call continues the run that the trainer remembers."""
         watch = self._trainer._record.watch
         if watch is None or watch.basis != self._basis:
             return False
@@ -83,7 +86,10 @@ class Watcher:
         self._change(ending=None)
 
     def note_settings(self) -> None:
-        """A callback may have thawed layers, which until now have had their best weights."""
+        """Remembers the trainer's settings.
+
+        A callback may have thawed layers, which until now have had their best weights.
+        """
         self._change(settings=self._settings())
         if kept := self._watch.kept:
             thawed = [key for key in trained_arrays(self._trainer) if key not in kept]
@@ -124,7 +130,7 @@ class Watcher:
 
 
 def trained_arrays(trainer: Stepper) -> dict[str, Array]:
-    """The weights and running statistics that a step may change."""
+    """Returns the weights and running statistics that a step may change."""
     return {
         f"{name}.{key}": array
         for name, layer in trainer.model._network.layers.items()

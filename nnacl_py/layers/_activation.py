@@ -55,7 +55,7 @@ def _choice(activation: Any, alpha: float | None, beta: float | None) -> tuple[s
 
 
 class ElementwiseActivationLayer(BuiltinLayer):
-    """An activation, named as in :mod:`nnacl_py.ops` or chosen in ``configure`` as in onert.
+    """Applies an activation, named as in :mod:`nnacl_py.ops` or chosen in ``configure``.
 
     For ReLU, ``alpha`` is the upper clamp and ``beta`` the lower. For leaky ReLU and ELU,
     ``alpha`` is the slope. The others ignore both.
@@ -80,12 +80,12 @@ class ElementwiseActivationLayer(BuiltinLayer):
 
     @property
     def alpha(self) -> float | None:
-        """None where it is the named activation's default."""
+        """Gives the setting, or None where it is the named activation's default."""
         return self._unusual("alpha")
 
     @property
     def beta(self) -> float | None:
-        """None where it is the named activation's default."""
+        """Gives the setting, or None where it is the named activation's default."""
         return self._unusual("beta")
 
     def _unusual(self, field: str) -> float | None:
@@ -169,7 +169,10 @@ def channels(shape: Sizes) -> Any:
 
 
 class PReLU(BuiltinLayer):
-    """Leaky ReLU with a trained slope, ``"weight"``, for each channel. Slopes start at 0.25."""
+    """Applies a leaky ReLU with a trained slope, ``"weight"``, for each channel.
+
+    Slopes start at 0.25.
+    """
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         return {"weight": Declared((channels(shape),), 0.25)}
@@ -179,7 +182,10 @@ class PReLU(BuiltinLayer):
 
 
 class Softmax(BuiltinLayer):
-    """Softmax over the last axis, or its logarithm. ``SoftmaxCrossEntropy`` needs neither."""
+    """Takes the softmax over the last axis, or its logarithm.
+
+    ``SoftmaxCrossEntropy`` needs neither.
+    """
 
     def __init__(self, *, log: bool = False, name: str | None = None) -> None:
         super().__init__(name=name)

@@ -16,7 +16,7 @@ class Arithmetic(BuiltinLayer):
 
 
 class Add(Arithmetic):
-    """``a + b``, of a list of two inputs, which broadcast.
+    """Computes ``a + b``, of a list of two inputs, which broadcast.
 
     Examples
     --------
@@ -28,7 +28,7 @@ class Add(Arithmetic):
 
 
 class Subtract(Arithmetic):
-    """``a - b``, of a list of two inputs, which broadcast.
+    """Computes ``a - b``, of a list of two inputs, which broadcast.
 
     Examples
     --------
@@ -40,7 +40,7 @@ class Subtract(Arithmetic):
 
 
 class Multiply(Arithmetic):
-    """``a * b``, of a list of two inputs, which broadcast.
+    """Computes ``a * b``, of a list of two inputs, which broadcast.
 
     Examples
     --------
@@ -52,7 +52,7 @@ class Multiply(Arithmetic):
 
 
 class Divide(Arithmetic):
-    """``a / b``, of a list of two inputs, which broadcast.
+    """Computes ``a / b``, of a list of two inputs, which broadcast.
 
     Examples
     --------

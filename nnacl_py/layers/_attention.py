@@ -12,7 +12,7 @@ from ._convolution import Dense
 
 
 class MultiHeadAttention(Layer):
-    """Attention on ``(batch, length, width)``, called as ``layer(x, mask=None, context=None)``.
+    """Attends over ``(batch, length, width)``. Call it as ``layer(x, mask=None, context=None)``.
 
     Keys and values come from ``context``, by default x. ``mask`` is ``(batch, their length)``, true
     at real tokens. The inner layers are ``query``, ``key``, ``value`` and ``output``.

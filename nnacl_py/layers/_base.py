@@ -31,7 +31,7 @@ class LayerCall(Composite):
 
 
 def shapes_to_build(inputs: Sequence[Tensor], listed: bool) -> Any:
-    """What ``build`` takes: a batch of one row, and None for other free axes."""
+    """Returns what ``build`` takes: a batch of one row, and None for other free axes."""
     shapes = [
         tuple(1 if size is BATCH else given for size, given in zip(x._sizes, x.shape))
         for x in inputs
@@ -84,7 +84,7 @@ def _same_memory(a: Array, b: Array) -> bool:
 
 
 class TrainableFunction:
-    """A layer: bound once to arrays that the caller owns, then run with no arguments.
+    """A layer is bound once to arrays that the caller owns, and then run with no arguments.
 
     To write one in NumPy, subclass this with :meth:`output_shape`, :meth:`forward`,
     :meth:`backward` and, for parameters, :meth:`build`. To be saved it needs :meth:`get_config`.
@@ -127,7 +127,7 @@ class TrainableFunction:
             self._made_in_call = True
 
     def output_shape(self, input_shape: Any) -> Shape:
-        """The output's shape for an input's, both with the batch axis."""
+        """Returns the output's shape for an input's, both with the batch axis."""
         raise NotImplementedError(f"{type(self).__name__} must define output_shape()")
 
     def build(self, input_shape: Any, rng: "np.random.Generator") -> Mapping[str, Any]:
@@ -143,22 +143,25 @@ class TrainableFunction:
         raise NotImplementedError(f"{type(self).__name__} must define backward()")
 
     def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments, as values that JSON can hold."""
+        """Returns the constructor's arguments, as values that JSON can hold."""
         raise TypeError(f"{type(self).__name__} must define get_config() to be saved")
 
     @property
     def params(self) -> Mapping[str, Array]:
-        """The live, writable parameters. Of one that is held in fewer bits, a read-only copy."""
+        """Gives the live, writable parameters.
+
+        Of one that is held in fewer bits, a read-only copy.
+        """
         return values_of(self._parameters)
 
     @property
     def grads(self) -> Mapping[str, Array]:
-        """The live, writable gradients of the parameters."""
+        """Gives the live, writable gradients of the parameters."""
         return gradients_of(self._parameters)
 
     @property
     def state(self) -> Mapping[str, Array]:
-        """Live arrays that are saved but not trained: batch norm's running statistics."""
+        """Gives live arrays that are saved but not trained: batch norm's running statistics."""
         return MappingProxyType(self._state)
 
     def configure(self, input: Any, output: Array, *, seed: int = 0) -> None:
@@ -205,7 +208,7 @@ class TrainableFunction:
         self._bind_backward(back_prop_input, back_prop_output)
 
     def configure_backward(self, *args: Any, **kwargs: Any) -> None:
-        """:meth:`configureBackward` in Python's spelling."""
+        """Is :meth:`configureBackward` in Python's spelling."""
         self.configureBackward(*args, **kwargs)
 
     def __call__(self, inputs: Tensor | Sequence[Tensor]) -> Tensor:
@@ -256,7 +259,7 @@ class TrainableFunction:
             self._check_built_for(input_shape)
 
     def _fits_channels_last(self, input: Any, input_shape: Any, output_shape: Shape) -> bool:
-        """Whether these shapes would be right if the input, or both, were converted from NCHW."""
+        """Tells whether the shapes would fit if the input, or both, were converted from NCHW."""
 
         def moved(shape: Shape) -> Shape:
             return layout_hints.channels_last(shape) if len(shape) == 4 else shape
@@ -291,7 +294,7 @@ class TrainableFunction:
         self._build_once(input_shape, entropy)
 
     def _needed_shapes(self, input_shape: Any) -> dict[str, Shape]:
-        """Of the arrays that this input needs, where that is known without making them."""
+        """Returns the shapes of the arrays that this input needs, where those are known."""
         return {}
 
     def _parameter_tensor(self, key: str) -> Tensor:
@@ -307,19 +310,19 @@ class TrainableFunction:
             )
 
     def _own_arrays(self) -> dict[str, Array]:
-        """Parameters and state, without those of inner layers."""
+        """Returns parameters and state, without those of inner layers."""
         return {name: p.value for name, p in self._parameters.items()} | dict(self._state)
 
     def _stored_arrays(self) -> dict[str, Array]:
-        """As :meth:`_own_arrays`, which widens some, but all live and as they are held."""
+        """Returns the parameters and state, all live and in the form in which they are held."""
         return stored_arrays(self._parameters) | dict(self._state)
 
     def _weighted(self) -> list["TrainableFunction"]:
-        """The layers with parameters of their own, among this one and its parts."""
+        """Returns the layers with parameters of their own, among this one and its parts."""
         return [self] if self._parameters else []
 
     def _inner_layers(self) -> dict[str, "TrainableFunction"]:
-        """All the layers that are part of this one, by their paths."""
+        """Returns all the layers that are part of this one, by their paths."""
         return {}
 
     def _parts_named_as_arrays(self) -> dict[str, Any]:
@@ -337,5 +340,8 @@ class TrainableFunction:
         self.back_prop_input, self.back_prop_output = back_prop_input, back_prop_output
 
     def _expand(self, site: Site, inputs: Sequence[Tensor], listed: bool) -> Tensor:
-        """The operations that this layer stands for. Here that is a call back into Python."""
+        """Returns the operations that this layer stands for.
+
+        Here that is a call back into Python.
+        """
         return _numpy.called_back(self, site, inputs, listed)

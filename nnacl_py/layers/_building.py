@@ -33,7 +33,7 @@ class ResultOf(Composite):
 
 
 def layers_of(node: Node) -> list[TrainableFunction]:
-    """Those that it is part of, from the outermost on."""
+    """Returns the layers that a node is part of, from the outermost on."""
     is_layers = isinstance(node.op, (LayerCall, WeightOf, ResultOf))
     return [*node.scope, node.op.layer] if is_layers else list(node.scope)
 

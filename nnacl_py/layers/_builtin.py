@@ -22,7 +22,7 @@ from ._bare import CompiledLayer
 
 
 class Declared(NamedTuple):
-    """An array that a layer needs: ``fill``, or PyTorch's uniform draw if there is a fan-in."""
+    """Declares an array: ``fill``, or PyTorch's uniform draw if there is a fan-in."""
 
     shape: Shape
     fill: float = 0.0
@@ -72,7 +72,10 @@ class BuiltinLayer(CompiledLayer):
             raise ValueError(f"{self!r}: {error}{hint}") from None
 
     def _arrays(self, shape: Sizes) -> Arrays:
-        """Until the layer is built, and where its arrays do not suit, stand-ins give the shapes."""
+        """Returns the layer's arrays as tensors.
+
+        Until the layer is built, and where its arrays do not suit, stand-ins give the shapes.
+        """
         shapes = self._needed_shapes(shape)
         if shapes and not self._built:
             self._weight_shapes = {k: d.shape for k, d in self._declare(shape).items() if d.trained}
@@ -135,7 +138,7 @@ class BuiltinLayer(CompiledLayer):
         self._built = True
 
     def _adopt(self, declared: dict[str, Declared], values: Mapping[str, Any]) -> None:
-        """A value is an array, or a parameter already."""
+        """Takes these values as the layer's own. A value is an array, or a parameter already."""
         parameters = {
             name: value if isinstance(value := values[name], Parameter) else Parameter(value)
             for name, d in declared.items()
@@ -160,7 +163,7 @@ def _constructor_defaults(cls: type) -> dict[str, Any]:
 
 
 def _compact(value: Any) -> Any:
-    """``(3, 3)`` as the ``3`` that it was probably written as."""
+    """Shows ``(3, 3)`` as the ``3`` that it was probably written as."""
     if isinstance(value, tuple) and len(value) == 2 and value[0] == value[1]:
         return _compact(value[0])
     return value

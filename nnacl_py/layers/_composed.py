@@ -44,7 +44,7 @@ def _held_layers(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, T
 
 
 class Layer(CompiledLayer):
-    """A layer of your own, with no gradient code. It runs in C, as the built-in ones do.
+    """Subclass this for a layer with no gradient code. It runs in C, as the built-in ones do.
 
     Make inner layers in ``__init__``; they are named by their attributes. ``build`` may return
     parameters of the layer's own, and ``call`` composes layers and functions.
@@ -67,7 +67,10 @@ class Layer(CompiledLayer):
     _bare_parts: Mapping[str, TrainableFunction] | None = None
 
     def call(self, *inputs: Any) -> Any:
-        """The result: a tensor, or a list or dict of them. Runs once for each use in a graph."""
+        """Returns the result: a tensor, or a list or dict of them.
+
+        Runs once for each use in a graph.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define call()")
 
     def build(self, input_shape: Any, rng: "np.random.Generator") -> Mapping[str, Any]:
@@ -80,7 +83,7 @@ class Layer(CompiledLayer):
 
     @property
     def trainable(self) -> bool:  # type: ignore[override]
-        """Setting it sets the inner layers' too."""
+        """Tells whether the layer learns. Setting it sets the inner layers' too."""
         return self._is_trainable
 
     @trainable.setter
@@ -100,17 +103,17 @@ class Layer(CompiledLayer):
 
     @property
     def params(self) -> Mapping[str, Array]:
-        """The live, writable parameters, the inner layers' too: ``"gain"``, ``"up.weight"``."""
+        """Gives the live, writable parameters, inner ones too: ``"gain"``, ``"up.weight"``."""
         return values_of(self._at_any_depth("_parameters"))
 
     @property
     def grads(self) -> Mapping[str, Array]:
-        """The live, writable gradients of the parameters."""
+        """Gives the live, writable gradients of the parameters."""
         return gradients_of(self._at_any_depth("_parameters"))
 
     @property
     def state(self) -> Mapping[str, Array]:
-        """The inner layers' running statistics."""
+        """Gives the inner layers' running statistics."""
         return MappingProxyType(self._at_any_depth("_state"))
 
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:  # type: ignore[override]

@@ -14,7 +14,7 @@ from ._convolution import weight_and_bias
 
 
 class Conv1D(BuiltinLayer):
-    """A convolution along ``(length, channels)``. The weight is ``(kernel, in / groups, filters)``.
+    """Convolves ``(length, channels)``. The weight is ``(kernel, in / groups, filters)``.
 
     Parameters
     ----------

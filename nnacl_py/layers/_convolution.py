@@ -22,7 +22,7 @@ def weight_and_bias(shape: Sizes, outputs: int, use_bias: bool) -> dict[str, Dec
 
 
 class Dense(BuiltinLayer):
-    """``x @ weight + bias`` on the last axis. The weight is ``(in, units)``."""
+    """Computes ``x @ weight + bias`` on the last axis. The weight is ``(in, units)``."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class WindowedLayer(BuiltinLayer):
 
 
 class Conv2D(WindowedLayer):
-    """A convolution of NHWC images. The weight is ``(kh, kw, in / groups, filters)``.
+    """Convolves NHWC images. The weight is ``(kh, kw, in / groups, filters)``.
 
     ``padding`` is an integer, ``(h, w)``, ``((top, bottom), (left, right))``, ``"valid"`` or
     ``"same"``, which gives ``ceil(input / stride)`` pixels.
@@ -131,7 +131,7 @@ class DepthwiseConv2D(WindowedLayer):
 
 
 class Conv2DTranspose(WindowedLayer):
-    """The input gradient of a convolution, as a layer. The weight is ``(kh, kw, filters, in)``.
+    """Computes a convolution's input gradient. The weight is ``(kh, kw, filters, in)``.
 
     ``padding="same"`` gives ``input * stride`` pixels. Otherwise ``output_padding``, which must be
     below the stride, adds rows at the bottom and columns at the right.
@@ -162,7 +162,7 @@ class Conv2DTranspose(WindowedLayer):
             raise ValueError("output_padding must be 0 with padding='same', which fixes the size")
 
     def _convolution(self, shape: Sizes) -> Convolution:
-        """The convolution that runs from this layer's output to its input."""
+        """Returns the convolution that runs from this layer's output to its input."""
         checks.image_shape("the input", shape)
         sizes = [size * step for size, step in zip(shape[1:3], self.stride)]
         if not isinstance(self.padding, str):

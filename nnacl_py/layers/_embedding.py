@@ -59,7 +59,7 @@ class Embedding(BuiltinLayer):
         self._weight_shapes = {"weight": checks.shape("the weight", (size, width), batched=False)}
 
     def attend(self, x: Tensor) -> Tensor:
-        """``x @ weight.T``: a head that is tied to this embedding."""
+        """Computes ``x @ weight.T``: a head that is tied to this embedding."""
         return functional.matmul(x, self.weight("weight").T)
 
     def output_shape(self, input_shape: Any) -> Shape:

@@ -86,7 +86,7 @@ class LayerNorm(Normalization):
 
 
 class RMSNorm(BuiltinLayer):
-    """``x / sqrt(mean(x ** 2) + eps) * weight`` over the last axis. It has no bias."""
+    """Computes ``x / sqrt(mean(x ** 2) + eps) * weight`` over the last axis. It has no bias."""
 
     def __init__(self, *, eps: float = 1e-6, name: str | None = None) -> None:
         super().__init__(name=name)

@@ -18,7 +18,7 @@ BATCH_PROBES, OTHER_PROBES = (2, 3), (240, 480)
 
 
 class _OutputShape(NamedTuple):
-    """As a function of all the inputs' sizes, one after the other."""
+    """Gives a layer's output shape as a function of all its inputs' sizes, one after the other."""
 
     layer: Any
     ranks: Sequence[int]
@@ -69,7 +69,7 @@ def _output_sizes(layer: Any, inputs: Sequence[Tensor], listed: bool) -> Sizes:
 
 
 class _Use:
-    """One call of a layer in a plan."""
+    """Runs one call of a layer in a plan."""
 
     def __init__(self, layer: Any, inputs: Sequence[Tensor], listed: bool, training: bool) -> None:
         self.layer, self.listed, self.training = layer, listed, training
@@ -113,7 +113,10 @@ class _Use:
             arrays[f"dw{i}"][...] = grad
 
     def _run_unrebound(self, method: Callable[[], None], result: str) -> None:
-        """``self.output = ...`` would leave the model reading memory that nothing wrote."""
+        """Runs a pass, and refuses it if it replaced an array.
+
+        ``self.output = ...`` would leave the model reading memory that nothing wrote.
+        """
 
         def bound() -> list[Any]:
             value = getattr(self.layer, result)

@@ -39,7 +39,7 @@ class Pool2D(BuiltinLayer):
 
 
 class MaxPool2D(Pool2D):
-    """The maximum of each window. Of equal values, the first takes the whole gradient.
+    """Takes the maximum of each window. Of equal values, the first takes the whole gradient.
 
     Parameters
     ----------
@@ -61,7 +61,7 @@ class MaxPool2D(Pool2D):
 
 
 class AvgPool2D(Pool2D):
-    """The mean of each window. Unlike in PyTorch, padding does not count unless asked for.
+    """Takes the mean of each window. Unlike in PyTorch, padding does not count unless asked for.
 
     Parameters
     ----------
@@ -121,7 +121,9 @@ class Pool1D(BuiltinLayer):
 
 
 class MaxPool1D(Pool1D):
-    """The maximum of each window along ``(length, channels)``. The first of equal values wins.
+    """Takes the maximum of each window along ``(length, channels)``.
+
+    The first of equal values wins.
 
     Parameters
     ----------
@@ -144,7 +146,7 @@ class MaxPool1D(Pool1D):
 
 
 class AvgPool1D(Pool1D):
-    """The mean of each window along ``(length, channels)``. Padding counts only if asked for.
+    """Takes the mean of each window along ``(length, channels)``. Padding counts only if asked for.
 
     Parameters
     ----------
@@ -199,7 +201,7 @@ class Reduction(BuiltinLayer):
 
 
 class Mean(Reduction):
-    """The mean over one axis or several.
+    """Takes the mean over one axis or several.
 
     Parameters
     ----------
@@ -254,7 +256,7 @@ class GlobalMaxPool(GlobalPool):
 
 
 class GlobalAvgPool2D(GlobalPool):
-    """The mean of each channel over the whole image.
+    """Takes the mean of each channel over the whole image.
 
     Parameters
     ----------
@@ -271,7 +273,7 @@ class GlobalAvgPool2D(GlobalPool):
 
 
 class GlobalAvgPool1D(GlobalPool):
-    """The mean of each channel of ``(length, channels)``.
+    """Takes the mean of each channel of ``(length, channels)``.
 
     Parameters
     ----------
@@ -288,7 +290,7 @@ class GlobalAvgPool1D(GlobalPool):
 
 
 class GlobalMaxPool2D(GlobalMaxPool):
-    """The maximum of each channel over the whole image. The first of equal values wins.
+    """Takes the maximum of each channel over the whole image. The first of equal values wins.
 
     Parameters
     ----------
@@ -305,7 +307,7 @@ class GlobalMaxPool2D(GlobalMaxPool):
 
 
 class GlobalMaxPool1D(GlobalMaxPool):
-    """The maximum of each channel of ``(length, channels)``. The first of equal values wins.
+    """Takes the maximum of each channel of ``(length, channels)``. The first of equal values wins.
 
     Parameters
     ----------

@@ -94,7 +94,7 @@ class Recurrent(BuiltinLayer):
 
 
 class LSTM(Recurrent):
-    """A long short-term memory over ``(length, features)``, with PyTorch's formulas.
+    """Runs a long short-term memory over ``(length, features)``, with PyTorch's formulas.
 
     Call it as ``layer(x, mask=None)``. The state starts at zero and stays as it is over masked
     steps, where the results are zeros. The parameters are ``weight_ih``, of ``(features, 4 *
@@ -122,7 +122,7 @@ class LSTM(Recurrent):
 
 
 class GRU(Recurrent):
-    """A gated recurrent unit over ``(length, features)``, with PyTorch's formulas.
+    """Runs a gated recurrent unit over ``(length, features)``, with PyTorch's formulas.
 
     Call it as ``layer(x, mask=None)``. The state starts at zero and stays as it is over masked
     steps, where the results are zeros. The parameters are ``weight_ih``, of ``(features, 3 *

@@ -30,7 +30,7 @@ class _Widening(Mapping[str, Array]):
 
 
 def storage_of(parameters: Mapping[str, Parameter]) -> str | None:
-    """None if all are float32."""
+    """Names the format of the parameters that are compact, or gives None if all are float32."""
     return next((p.storage for p in parameters.values() if isinstance(p, CompactParameter)), None)
 
 
@@ -47,7 +47,7 @@ def gradients_of(parameters: Mapping[str, Parameter]) -> Mapping[str, Array]:
 
 
 def stored_arrays(parameters: Mapping[str, Parameter]) -> dict[str, Array]:
-    """Live, and in the form in which they are held."""
+    """Returns the parameters' live arrays, in the form in which they are held."""
     arrays = {}
     for key, parameter in parameters.items():
         if not isinstance(parameter, CompactParameter):
