@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from nnacl_py._graph.compact import CompactParameter
+from nnacl_py._graph.compact_parameter import CompactParameter
 from nnacl_py.distributed import DataParallel
 
 from .pretrained_folders import VOCABULARY, write_folder

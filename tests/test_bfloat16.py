@@ -9,12 +9,12 @@ from nnacl_py import functional as F
 from nnacl_py._compiler import passes
 from nnacl_py._compiler.arena import evaluated
 from nnacl_py._compiler.precision import in_precision
-from nnacl_py._graph.compact import CompactParameter, bfloat16_bits
+from nnacl_py._graph.compact_parameter import CompactParameter, bfloat16_bits
 from nnacl_py._graph.tensor import Stored
-from nnacl_py._operations.compact import widened
 from nnacl_py._operations.gathering import LookUp
 from nnacl_py._operations.product import Product
 from nnacl_py._operations.shaping import permute
+from nnacl_py._operations.widening import widened
 
 from .support import assert_close, assert_same_arrays, compiled_calls
 

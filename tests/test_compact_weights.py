@@ -9,7 +9,7 @@ import safetensors
 
 import nnacl_py as nn
 from nnacl_py._files import tensors
-from nnacl_py._graph.compact import CompactParameter
+from nnacl_py._graph.compact_parameter import CompactParameter
 
 from .pretrained_folders import batch, change_tensors, disturb, write_folder
 from .support import assert_close, assert_same_arrays, needs_plain_build, python

@@ -5,8 +5,8 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import _core
-from nnacl_py._graph.compact import CompactParameter
-from nnacl_py._operations.compact import compact_arguments
+from nnacl_py._graph.compact_parameter import CompactParameter
+from nnacl_py._operations.widening import compact_arguments
 
 from .conftest import EFFORT
 from .support import assert_close, assert_same_arrays

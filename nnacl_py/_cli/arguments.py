@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from .._base import checks
 from .._base.version import __version__
 from .._compiler.precision import PRECISIONS
-from .._graph.compact import STORAGES
+from .._graph.compact_parameter import STORAGES
 from .meaning_flags import add_pixel_flags, add_task_flag
 from .starting import BUILT_IN
 

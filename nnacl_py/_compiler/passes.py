@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .._graph.graph import Graph, rewritten
 from .._graph.tensor import Tensor
-from . import compact, epilogues, heads, joining, norm_fusion, pool_fusion, transposes
+from . import compact_fusion, epilogues, heads, joining, norm_fusion, pool_fusion, transposes
 from .packing import with_packed_weights
 from .padding import without_padding
 from .positions import only_positions_read
@@ -31,6 +31,6 @@ def after_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> Gr
         *norm_fusion.STAGES,
         pool_fusion.BACKWARD,
     ]
-    for rules in (*stages, transposes.NARROW_GRADIENTS, compact.RULES):
+    for rules in (*stages, transposes.NARROW_GRADIENTS, compact_fusion.RULES):
         graph = rewritten(graph, rules)
     return with_packed_weights(in_precision(graph, precision))

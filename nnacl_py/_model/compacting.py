@@ -4,7 +4,7 @@ import numpy as np
 
 from .._base.checks import Shape
 from .._files.container import SavedFile
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from ..layers import Dense, Embedding, TrainableFunction
 from ..layers._storage import SCALES
 

@@ -11,7 +11,7 @@ from .._base import checks
 from .._base.arrays import Array, real_array
 from .._base.checks import Shape
 from .._files.formats import FROM_PYTORCH
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from .._graph.composite import blaming
 from ..layers._storage import SCALES, storage_of, stored_arrays
 from .compacting import channel_axis

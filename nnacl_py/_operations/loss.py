@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from .._graph.node import Gradients, Node, Op
 from .._graph.sizes import Dim, larger, smaller, volume
 from .._graph.tensor import INT, Frozen, Tensor, Type

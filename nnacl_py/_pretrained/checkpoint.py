@@ -9,7 +9,7 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.checks import Shape
 from .._files.shards import Shards
-from .._graph.compact import STORAGES, CompactParameter
+from .._graph.compact_parameter import STORAGES, CompactParameter
 from .._graph.tensor import Parameter
 from .._model.compacting import scales_shape
 from ..layers import TrainableFunction

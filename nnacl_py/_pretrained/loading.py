@@ -9,7 +9,7 @@ from .._base import checks
 from .._files.container import PathLike, blamed
 from .._files.json_files import json_bytes, read_json
 from .._files.shards import opened_shards
-from .._graph.compact import STORAGES
+from .._graph.compact_parameter import STORAGES
 from .._graph.graph import Graph
 from .._graph.tensor import Input, Tensor
 from .._model.leniency import Rule, set_rule

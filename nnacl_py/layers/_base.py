@@ -11,13 +11,13 @@ import numpy as np
 from .._base import checks, layout_hints
 from .._base.arrays import Array, aligned_copy, check_float32, real_array
 from .._base.checks import Shape
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from .._graph.composite import Composite, Site
 from .._graph.node import current_scope
 from .._graph.sizes import BATCH
 from .._graph.tensor import INT, Frozen, Parameter, Tensor
-from .._operations.compact import widened
 from .._operations.shaping import numbered
+from .._operations.widening import widened
 from . import _numpy
 from ._storage import gradients_of, storage_of, stored_arrays, values_of
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 
 from .._base.arrays import Array
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from .._graph.tensor import Parameter
 
 SCALES = "_scales"  # follows the key of an int8 weight

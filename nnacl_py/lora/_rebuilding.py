@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from .._graph.composite import Composite, replayed
 from .._graph.node import Node, placed
 from .._graph.tensor import Parameter, Tensor

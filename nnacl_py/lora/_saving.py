@@ -12,7 +12,7 @@ from .._files.folders import replace_files
 from .._files.json_files import json_bytes
 from .._files.shards import opened_shards
 from .._files.tensors import encode
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from .._model.adapters import Adapters
 from .._model.meaning import meaning_of, stated_facts
 from .._model.model import Model

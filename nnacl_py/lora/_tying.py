@@ -1,7 +1,7 @@
 """A pretrained language model whose head is its embedding. PEFT's files may part the two."""
 
 from .._files.json_files import json_bytes
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from .._graph.node import Node
 from .._graph.tensor import Parameter, Tensor
 from .._model.model import Model

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._graph.compact import CompactParameter
+from .._graph.compact_parameter import CompactParameter
 from .._graph.node import Node, Op
 from .._graph.sizes import Dim, volume
 from .._graph.tensor import Tensor, Type

@@ -3,10 +3,10 @@
 from .._graph.graph import Graph, Rule, Substitutes, outputs_of
 from .._graph.node import Node
 from .._graph.tensor import Tensor
-from .._operations.compact import CompactHead, CompactProduct, Widen
 from .._operations.gathering import LookUp
 from .._operations.loss import HeadCrossEntropy
 from .._operations.product import Product
+from .._operations.widening import CompactHead, CompactProduct, Widen
 
 
 def _widening(tensor: Tensor) -> Widen | None:
