@@ -35,6 +35,7 @@ PROCESSORS = {
     "no resize": BIT | {"do_resize": False, "crop_size": 28},
     "nearest": VIT | {"size": 12, "resample": 0, "image_mean": [0.1, 0.2, 0.3], "image_std": 0.3},
     "no rescale": VIT | {"size": 12, "do_rescale": False, "image_mean": 100, "image_std": 50},
+    "unscaled with small statistics": VIT | {"size": 12, "do_rescale": False},
     "own factor": VIT | {"size": 12, "rescale_factor": 1 / 127.5, "do_normalize": False},
     "nulls": BIT
     | {"size": [8, 8], "do_center_crop": None, "do_normalize": None, "image_std": None},

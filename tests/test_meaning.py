@@ -432,6 +432,7 @@ def test_flags_that_contradict_the_model_or_the_data_are_refused(nnacl, photos):
     for command, message in {
         "train --data photos --model run --size 8": "takes only 4×4",
         "predict photos --model run --size 8": "takes only 4×4",
+        "predict photos --model run --normalize 124/58": "from 0 to 1; divide by 255",
         "predict photos --model run --white 1": "--white is for .npy and .npz",
         "train --data photos --checkpoint run --resume --normalize imagenet": "cannot change",
     }.items():

@@ -11,9 +11,9 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.spelling import matched, spelling
 from .._model.model import Model
-from .._predicting.carried import generates, tokenizer_of
 from .._predicting.opening import open_model
 from .._predicting.pipeline import Pipeline
+from .._predicting.text_models import generates, tokenizer_of
 from .._text.examples import IGNORED
 from .._training import plots
 from .._training.losses import SoftmaxCrossEntropy

@@ -5,9 +5,9 @@ from argparse import Namespace
 
 from .._model.meaning import meaning_of
 from .._model.model import Model
-from .._predicting.carried import takes_text
 from .._predicting.opening import is_onnx, open_model
 from .._predicting.pixels import Scaling, fixed_size, takes_images
+from .._predicting.text_models import takes_text
 from .job import say
 from .output import check_output, write_output
 

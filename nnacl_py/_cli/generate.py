@@ -3,8 +3,8 @@
 import itertools
 from argparse import Namespace
 
-from .._predicting.carried import context_of, generates, tokenizer_of
 from .._predicting.opening import open_model
+from .._predicting.text_models import context_of, generates, tokenizer_of
 from .._pretrained.generating import new_ids
 from .._text.chat import Chat
 from .._text.chat_template import templates_of

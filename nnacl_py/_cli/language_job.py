@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from .._model.meaning import meaning_of
 from .._model.model import Model
-from .._predicting.carried import USUAL_LENGTH, context_of, length_of
+from .._predicting.text_models import USUAL_LENGTH, context_of, length_of
 from .._text.batches import PaddedRows, TokenBatches
 from .._text.chat_template import templates_of
 from .._text.examples import IGNORED, Example, blocks, examples, running_text

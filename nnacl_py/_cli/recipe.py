@@ -10,7 +10,7 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.batches import batch_ranges
 from .._model.model import Model
-from .._predicting.carried import files_of, generates
+from .._predicting.text_models import files_of, generates
 from .._text.examples import IGNORED
 from .._training.losses import SoftmaxCrossEntropy
 from .._training.optimizers import Adam

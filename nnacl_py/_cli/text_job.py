@@ -6,7 +6,7 @@ from typing import Any
 from .._base import checks
 from .._model.meaning import record
 from .._model.model import Model
-from .._predicting.carried import context_of, generates, length_of, tokenizer_of
+from .._predicting.text_models import context_of, generates, length_of, tokenizer_of
 from .._text.batches import TokenBatches
 from .._text.layouts import COLUMNS
 from .._text.tokenizer import Tokenizer

@@ -1,7 +1,7 @@
 """What the commands say about the text that they read."""
 
 from .._model.model import Model
-from .._predicting.carried import context_of, length_of
+from .._predicting.text_models import context_of, length_of
 
 
 def cut_note(cut: int, rows: int, model: Model, advise: bool = True) -> str:

@@ -10,8 +10,8 @@ from .._base.runtime import get_num_threads, isa
 from .._files.container import opened_file
 from .._model.meaning import meaning_of
 from .._model.model import Model
-from .._predicting.carried import generates, takes_text
 from .._predicting.opening import is_onnx, is_pretrained, open_model
+from .._predicting.text_models import generates, takes_text
 from .._training import plots
 from .._training.checkpoint import restore_changes
 from .._training.fitting import Fit

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.batches import batch_ranges
+from .._base.normalization import statistics
 from .._model.meaning import Meaning
 from ..data._normalized import SCALED_PEAK, UNSCALED_PEAK
 from .pixels import Scaling
@@ -111,6 +112,9 @@ def scaling_for(
     normalization, trained = meaning.normalize, meaning.white
     if white and given_white:
         raise ValueError(f"--white is for .npy and .npz files, and not for {name}")
+    are_pixels = white or (x.ndim > 2 and x.dtype == np.uint8)
+    if are_pixels and normalization and (statistics(normalization)[1] >= UNSCALED_PEAK).all():
+        raise ValueError("normalize takes a mean and a std for pixels from 0 to 1; divide by 255")
     if white or given_white:
         if white and normalization is None:
             raise _unknown_scaling(source)

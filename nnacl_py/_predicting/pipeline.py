@@ -17,8 +17,8 @@ from ..data._photos import Photos
 from ..data._rows.record import checked_text
 from .answers import answers_of
 from .array_scales import scaling_for
-from .carried import context_of, takes_text, tokenizer_of
 from .pixels import Scaling, fixed_size, framed, framing_of, takes_images
+from .text_models import context_of, takes_text, tokenizer_of
 
 ROWS_AT_ONCE = 32
 

@@ -63,7 +63,13 @@ def framed(x: Any, framing: Framing | None, scaling: "Scaling") -> Any:
 
 
 class _Scaled(Normalized):
-    _preparation = None  # the commands record it themselves, and know more
+    """Rows whose scale is settled, so that it needs no check and ``fit`` has nothing to record."""
+
+    _preparation = None
+
+    def __init__(self, x: Any, mean: Array, std: Array, size: Pair | None) -> None:
+        super().__init__(x, mean, std, size=size)
+        self._scale_checked = True
 
 
 class _Grey(View):
@@ -85,7 +91,7 @@ class Scaling(NamedTuple):
         if channels == 1 and self.white > 1 and x[np.arange(1)].shape[-1] == 3:
             x = _Grey(x)
         mean, std = (np.ones(3 if channels == 3 else 1) * part for part in self.statistics())
-        return _Scaled(x, mean, std, size=size)
+        return _Scaled(x, mean, std, size)
 
     def __str__(self) -> str:
         divisor = self.white / 255 if self.normalization == "none" else self.white

@@ -1,4 +1,4 @@
-"""What a text model carries: a pretrained checkpoint's small files, and its limits."""
+"""What a model of text needs beside its weights: its tokenizer, and the lengths of its rows."""
 
 from .._model.meaning import meaning_of
 from .._model.meaning_files import files_of
