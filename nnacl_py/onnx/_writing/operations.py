@@ -8,13 +8,13 @@ from ..._graph.tensor import BOOL, FLOAT, INT, Type
 from ..._operations import (
     activation,
     attention,
-    compact,
     elementwise,
     gathering,
     product,
     random,
     rows,
     shaping,
+    widening,
 )
 from ..._operations.resizing import Resize
 from ..._operations.summing import Broadcast, Reduce
@@ -182,7 +182,7 @@ OPERATION_WRITERS: dict[type, Callable[[Builder, Any, Inputs, Type], Value]] = {
     activation.Activate: _activate,
     attention.Attend: write_attention,
     attention.Rotate: write_rope,
-    compact.Widen: _widen,
+    widening.Widen: _widen,
     elementwise.Binary: _binary,
     elementwise.Compare: _compare,
     elementwise.Convert: _convert,
