@@ -204,6 +204,14 @@ def test_a_sequence_along_the_first_axis_is_refused(kind, path):
         nn.onnx.load(path)
 
 
+def test_a_fixed_sequence_along_the_first_axis_is_never_cut(rng, path):
+    text = "(float[300, 2, 3] x) => (float[] y) { y = LSTM<hidden_size=4>(x, w, r) }"
+    written(path, text, {"w": (1, 16, 3), "r": (1, 16, 4)})
+    model = loaded_as_written(path, x := rng.standard_normal((300, 2, 3), np.float32))
+    with pytest.raises(ValueError, match="300"):
+        model.predict(x)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 @pytest.mark.parametrize("free", [False, True])

@@ -143,6 +143,13 @@ def test_our_own_ties_and_constants_come_back(rng, path):
     assert set(again.grads) == set(model.grads)
 
 
+def test_our_own_softmax_across_rows_comes_back(rng, path):
+    x = nn.Input((2, 3))
+    nn.onnx.export(model := nn.Model(x, F.softmax(x, 0)), path)
+    batch = rng.standard_normal((4, 2, 3))
+    assert_close(nn.onnx.load(path).predict(batch), model.predict(batch))
+
+
 def module(torch, forward, **parts):
     network = type("Network", (torch.nn.Module,), {"forward": forward})()
     for name, part in parts.items():
@@ -181,6 +188,18 @@ def language_model(torch):
     return network, torch.randint(7, (2, 3))
 
 
+def fused(torch):
+    """The default exporter joins the pad to the convolution, and the sum to the product."""
+
+    def forward(m, x):
+        y = m.conv(torch.nn.functional.pad(x, (0, 1, 1, 0))).mean((2, 3))
+        return (y @ m.matrix + m.offset) * 0.5
+
+    T = torch.nn
+    weights = {"matrix": T.Parameter(torch.randn(4, 2)), "offset": T.Parameter(torch.randn(2))}
+    return module(torch, forward, conv=T.Conv2d(3, 4, 3), **weights), torch.randn(2, 3, 5, 5)
+
+
 EXPORTERS = {
     "traced": {"dynamo": False},
     "traced without folding": {"dynamo": False, "do_constant_folding": False},
@@ -194,7 +213,7 @@ def exported(torch, network, x, path, exporter="default"):
     return path
 
 
-@pytest.mark.parametrize("make", [levels, fresh_encoder, language_model])
+@pytest.mark.parametrize("make", [levels, fresh_encoder, language_model, fused])
 @pytest.mark.parametrize(
     "exporter", [pytest.param(e, marks=[pytest.mark.slow] * ("default" in e)) for e in EXPORTERS]
 )
@@ -235,6 +254,13 @@ def test_parameters_that_are_merged_past_repair_are_refused(torch, path):
         nn.onnx.load(exported(torch, network, torch.randn(2, 4), path))
     exported(torch, network, torch.randn(2, 4), path, "default without optimizing")
     assert trained_values(nn.onnx.load(path)) == 16
+
+
+@pytest.mark.slow
+def test_a_repeated_call_beside_an_unused_parameter_is_no_merger(torch, path):
+    parts = {"norm": torch.nn.LayerNorm(4), "spare": torch.nn.Sequential(torch.nn.Linear(4, 4))}
+    network = module(torch, lambda m, x: m.norm(x).relu() + m.norm(x).tanh(), **parts)
+    assert trained_values(nn.onnx.load(exported(torch, network, torch.randn(2, 4), path))) == 8
 
 
 FLATTENINGS = {

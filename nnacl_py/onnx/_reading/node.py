@@ -54,20 +54,23 @@ class Context:
         self._names.add(name)
         return name
 
-    def as_trained(self, name: str) -> Trained:
-        return Trained((name,), functools.cache(lambda: self._weight(name)))
+    def as_trained(self, name: str, module: str | None = None) -> Trained:
+        """``module`` names the weight's holder, for a weight that has lost its own name."""
+        return Trained((name,), functools.cache(lambda: self._weight(name, module)))
 
-    def _weight(self, name: str) -> Tensor:
+    def _weight(self, name: str, module: str | None) -> Tensor:
         if name in self.sharing.lent:
             layer, key = self.sharing.lent[name]
             return F.reshape(layer.weight(key), self.values[name].shape)
         self.sharing.claim([name], AS_TENSOR)
+        self.calculator.spend(self.values[name].size)
+        if module:
+            return Weights(name=module).hold("weight", self.values[name])
         stem, _, key = name.rpartition(".")
         if not (stem and key.isidentifier()):
             stem, key = name, "weight"
         if stem not in self._holders or key in self._holders[stem].params:
             self._holders[stem] = Weights(name=self.unique(stem))
-        self.calculator.spend(self.values[name].size)
         return self._holders[stem].hold(key, self.values[name])
 
     def roots(self, name: str) -> Roots:
@@ -141,8 +144,9 @@ class Node:
     def weight(self, index: int) -> Value:
         """An operand that the operator takes as a weight, and so is trained whatever its name."""
         context, name = self.context, self.input_name(index)
-        if name in context.survey.trainable and is_constant(self.inputs[index]):
-            context.trained.setdefault(name, context.as_trained(name))
+        is_unnoticed = name in context.survey.trainable and name not in context.trained
+        if is_unnoticed and is_constant(self.inputs[index]):
+            context.trained[name] = context.as_trained(name, self.name() if index == 1 else None)
         return self.operand(index)
 
     def suits_layer(self, *indices: int) -> bool:
@@ -165,7 +169,8 @@ class Node:
     def steps_along(self, x: Tensor, *axes: int) -> None:
         """:meth:`works_along`, for the axes of a sequence or an image."""
         self.works_along(x, *axes)
-        if x.ndim > 2 and any(axis and x._sizes[axis] is BATCH for axis in axes):
+        is_moved_batch = x.ndim > 2 and any(axis and x._sizes[axis] is BATCH for axis in axes)
+        if is_moved_batch and not self.context.survey.is_ours:  # which was a batch all along
             raise ValueError(
                 "it takes the first axis of the file's input for a sequence, but a model cuts "
                 "that axis into batches; export the network with batch_first=True"
@@ -196,7 +201,7 @@ class Node:
             names.append(name)
         if not context.suits_layer(*names, *filter(None, [beside])):
             return []
-        self.operator, self.outputs = operators[-1], [result]
+        self.outputs = [result]
         context.absorbed.update(readers)
         self._weights += names
         return names

@@ -86,6 +86,8 @@ def prelu(node: Node, x: Tensor, slopes: Value) -> Tensor:
     """The layer has a slope for each channel, so it cannot keep a single slope one weight."""
     context, name = node.context, node.input_name(1)
     axes = varying_axes(x, slopes) if node.suits_layer(1) else None
+    if axes == [] and x.shape[1:2] == (1,):
+        axes = [1]
     is_weight = name in context.survey.trainable
     if not (x.dtype == FLOAT and is_weight and axes and len(axes) == 1 and axes[0] > 0):
         return F.where(x > 0, x, node.do("multiply", x, node.weight(1)))
