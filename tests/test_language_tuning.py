@@ -177,6 +177,8 @@ def test_long_and_dated_chats_resume_exactly_on_another_day(nnacl, tmp_path, mon
     assert max(length for _, length in sizes) > 700 and max(map(np.prod, sizes)) <= 4 * 512
     whole, parts = (Path(name, "model.safetensors").read_bytes() for name in ("whole", "parts"))
     assert whole == parts
+    trainer = nn.Trainer.load("run")  # its schedule counts the divided batches
+    assert trainer.steps > 2 * 6 and trainer.schedule.milestones[0] > 0.6 * trainer.steps
 
 
 def test_empty_rows_are_left_out_and_counted(nnacl, tmp_path):

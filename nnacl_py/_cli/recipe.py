@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
-from .._base.batches import batch_ranges
+from .._base.batches import epoch_batches, shuffled_rows
 from .._model.model import Model
 from .._predicting.text_models import files_of, generates
 from .._text.examples import IGNORED
@@ -68,7 +68,7 @@ def _schedule(steps: int) -> StepDecay:
     return StepDecay(milestones, 0.5, warmup=int(WARMUP_SHARE * steps))
 
 
-def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], rows: int) -> int:
+def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], x: Any) -> int:
     """Applies the flags that may change on resuming, and gives the number of epochs in all."""
     model, metadata = trainer.model, trainer.model.metadata
     usual_batch = 8 if generates(model) else 16 if _is_transformer(model) else 64
@@ -82,7 +82,9 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], rows: in
     if not isinstance(args.epochs, Default):
         metadata["epochs"] = args.epochs
     epochs = checks.integer("--epochs", metadata["epochs"], 0)
-    if steps := epochs * sum(1 for _ in batch_ranges(0, rows, metadata["batch_size"])):
+    size = metadata["batch_size"]
+    batches = epoch_batches(x, shuffled_rows(x, trainer._seed, 0, size), 0, size)
+    if steps := epochs * sum(1 for _ in batches):
         trainer.schedule = _schedule(steps)
     return epochs
 

@@ -99,7 +99,7 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
     if earlier and not earlier.is_whole:
         with opened_file(earlier.path) as file:
             restore_changes(job.trainer, file)
-    return job, recipe.settle(job.trainer, args, settings, len(job.train[1]))
+    return job, recipe.settle(job.trainer, args, settings, job.train[0])
 
 
 def _checked_fit(job: Job, checkpoint: RunCheckpoint) -> Fit:
