@@ -92,19 +92,22 @@ class Theirs:
         y = self.attention(q, k, v, mask=mask, causal=layer.causal)
         return self.call(layer.output, y.flatten(-2))
 
-    def attention(self, q, k, v, mask=None, causal=False, scale=None):
+    def attention(self, q, k, v, mask=None, causal=False, scale=None, window=None, bias=None):
         if q.shape[0] != k.shape[0] or (mask is not None and mask.shape != k.shape[:2]):
             raise ValueError("nothing broadcasts")
         seen = torch.ones(q.shape[1], k.shape[1], dtype=torch.bool)
         seen = seen.tril() if causal else seen
+        seen = seen.tril(window - 1).triu(1 - window) if window else seen
         seen = seen if mask is None else seen & (mask != 0)[:, None, None]
+        seen = seen if bias is None else torch.where(seen, bias, -torch.inf)
         q, k, v = (x.transpose(1, 2) for x in (q, k, v))
         attend = torch.nn.functional.scaled_dot_product_attention
         return attend(q, k, v, seen, scale=scale, enable_gqa=True).transpose(1, 2)
 
-    def rope(self, x, theta=10000):
+    def rope(self, x, theta=10000, frequencies=None):
         half = x.shape[-1] // 2
-        angles = widened(np.arange(x.shape[1])[:, None] / theta ** (np.arange(half) / half))
+        steps = theta ** -(np.arange(half) / half) if frequencies is None else frequencies
+        angles = widened(np.arange(x.shape[1])[:, None] * steps)
         turns = torch.polar(torch.ones_like(angles), angles).reshape(-1, *[1] * (x.ndim - 3), half)
         turned = torch.complex(x[..., :half], x[..., half:]) * turns
         return torch.cat([turned.real, turned.imag], -1)

@@ -35,6 +35,10 @@ Attention nnacl_attention_for(Call *call, const AttentionInputs *args) {
                     args->heads % args->kv_heads == 0);
   require(call, args->queries <= INT32_MAX && args->keys <= INT32_MAX &&
                     size_mul3(args->batch, args->heads, args->queries + 1) < SIZE_LIMIT);
+  (void)BUFFER(bias,
+               size_mul3(args->bias_by_row ? args->batch : 1, args->bias_by_head ? args->heads : 1,
+                         size_mul(args->queries, args->keys)));
+  require(call, args->window <= INT32_MAX);
   require(call, args->dropout >= 0 && args->dropout <= 1);
   require(call, !args->packed || (mask && args->queries == args->keys));
   if (args->packed) job.starts = packed_starts(call, args);
@@ -80,6 +84,18 @@ void nnacl_visit_head(const Attention *job, size_t row, size_t number, float *wo
                       job->value_apart);
 }
 
+static size_t keys_before(const Head *head, size_t place) {
+  size_t low = 0, high = head->keys;
+  while (low < high) {
+    const size_t middle = low + (high - low) / 2;
+    if (head->places[middle] < place)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
 Scores nnacl_scores_of(const Attention *job, const Head *head, Span queries,
                        uint32_t places[QUERY_BLOCK]) {
   const AttentionInputs *in = &job->in;
@@ -87,17 +103,34 @@ Scores nnacl_scores_of(const Attention *job, const Head *head, Span queries,
     const size_t query = queries.first + size_min(i, queries.count - 1);
     places[i] = in->packed ? head->places[query] : (uint32_t)query;
   }
-  size_t keys = head->keys;
-  if (in->causal) keys = size_min(keys, (size_t)places[QUERY_BLOCK - 1] + 1);
-  while (in->causal && keys > 0 && head->places[keys - 1] > places[QUERY_BLOCK - 1]) keys--;
+  const size_t earliest = places[0], latest = places[QUERY_BLOCK - 1];
+  const size_t ahead = in->causal ? 1 : in->window;
+  const size_t end = ahead ? keys_before(head, latest + ahead) : head->keys;
+  const size_t first =
+      in->window && earliest >= in->window ? keys_before(head, earliest - in->window + 1) : 0;
   return (Scores){
-      .keys = keys,
+      .keys = end - first,
       .queries = round_up(queries.count, job->kernels->lanes),
-      .key_places = head->places,
+      .first_key = first,
+      .key_places = head->places + first,
       .query_places = places,
       .hides_later_keys = in->causal,
+      .window = (uint32_t)in->window,
       .random_key = stir(stir(job->stream.key, job->stream.first_row + head->row), head->head),
       .dropout = in->dropout};
+}
+
+void nnacl_add_bias(const Attention *job, const Head *head, const Scores *block, size_t queries,
+                    float *scores) {
+  const AttentionInputs *in = &job->in;
+  const size_t row = in->bias_by_row ? head->row : 0;
+  const size_t matrix = in->bias_by_head ? row * in->heads + head->head : row;
+  for (size_t query = 0; query < queries; query++) {
+    const float *bias =
+        in->bias.data + (matrix * in->queries + block->query_places[query]) * in->keys;
+    for (size_t key = 0; key < block->keys; key++)
+      scores[key * QUERY_BLOCK + query] += bias[block->key_places[key]];
+  }
 }
 
 void nnacl_want_next_queries(Multiplier *m, const Attention *job, const Head *head, Span queries,

@@ -6,9 +6,14 @@
 #include "matmul/formats.h"
 #include "random/stream.h"
 
+typedef size_t OptionalSize;  // 0 if absent
+#define OptionalSize_FIELD size_t_FIELD, .optional = true
+
 // q is (batch, queries, heads, size), k is (batch, keys, kv_heads, size), and v ends in value_size.
 // The mask is (batch, keys), and is not 0 at real tokens. If `packed`, those alone are in q, k, v
-// and y, one after the other, and there are `tokens` of them.
+// and y, one after the other, and there are `tokens` of them. A query sees only keys that are
+// less than `window` places away, if there is one. The bias is (batch, heads, queries, keys), or
+// without its flag has 1 for either of the first two. Places count the padding, packed or not.
 #define ATTENTION_INPUTS(X)       \
   STREAM(X)                       \
   X(size_t, batch)                \
@@ -19,6 +24,10 @@
   X(size_t, size)                 \
   X(size_t, value_size)           \
   X(Flag, causal)                 \
+  X(OptionalSize, window)         \
+  X(OptionalFlag, bias_by_row)    \
+  X(OptionalFlag, bias_by_head)   \
+  X(OptionalFloats, bias)         \
   X(Flag, packed)                 \
   X(size_t, tokens)               \
   X(OptionalPrecision, precision) \
@@ -69,9 +78,18 @@ static inline size_t key_piece(const Scores *all) {
 
 static inline Scores some_keys(Scores all, size_t first) {
   all.keys = size_min(key_piece(&all), all.keys - first);
+  all.first_key += first;
   all.key_places += first;
   return all;
 }
+
+// The most keys that one block of queries sees.
+static inline size_t keys_in_reach(const AttentionInputs *in) {
+  return in->window ? size_min(in->keys, 2 * in->window + QUERY_BLOCK) : in->keys;
+}
+
+// Adds the bias to the block's first `queries` columns.
+void nnacl_add_bias(const Attention *, const Head *, const Scores *, size_t queries, float *scores);
 
 // A head's rows lie far apart, which defeats the CPU's prefetcher. So each product asks for one of
 // the arrays that are read or written next.

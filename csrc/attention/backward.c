@@ -17,11 +17,12 @@ typedef struct {
 typedef struct {
   Attention all;
   const float *y, *dy, *log_totals;
-  float *dq;
+  float *dq, *dbias;
   KeyGradient dk, dv;
   BothWays q_copy, dy_copy;
   size_t scores_at, gradients_at, sums_at;
-  Split split;  // of each head's queries and real keys
+  size_t rows_at_once;  // a task takes all sequences that add to the same part of dbias
+  Split split;          // of each head's queries and real keys
 } Backward;
 
 static void copy_both_ways(const Attention *all, const float *rows, size_t count, size_t size,
@@ -59,6 +60,17 @@ static Multiplier multiplier_for(const Backward *job, const Head *head, Span que
   return m;
 }
 
+static void add_to_bias(const Backward *job, const Head *head, const Scores *block, size_t queries,
+                        const float *gradients) {
+  const AttentionInputs *in = &job->all.in;
+  const size_t matrix = (in->bias_by_row ? head->row : 0) * in->heads + head->head;
+  for (size_t query = 0; query < queries; query++) {
+    float *sums = job->dbias + (matrix * in->queries + block->query_places[query]) * in->keys;
+    for (size_t key = 0; key < block->keys; key++)
+      sums[block->key_places[key]] += gradients[key * QUERY_BLOCK + query];
+  }
+}
+
 static void attend_back(const Backward *job, const Head *head, Span queries, Span own_keys,
                         float *workspace) {
   const Attention *all = &job->all;
@@ -77,8 +89,12 @@ static void attend_back(const Backward *job, const Head *head, Span queries, Spa
   }
 
   Scores seen = nnacl_scores_of(all, head, queries, places);
-  seen.keys = span_below(own_keys, seen.keys).count;
-  seen.key_places += own_keys.first;
+  const size_t first = size_max(seen.first_key, own_keys.first);
+  seen.keys = span_below((Span){first, SIZE_MAX},
+                         size_min(seen.first_key + seen.keys, own_keys.first + own_keys.count))
+                  .count;
+  seen.key_places += first - seen.first_key;
+  seen.first_key = first;
   if (seen.keys == 0 && !job->dq) return;
   copy_both_ways(all, in->q.data + at * size, queries.count, size, all->size_apart,
                  (float)in->scale, job->q_copy, workspace);
@@ -91,14 +107,16 @@ static void attend_back(const Backward *job, const Head *head, Span queries, Spa
   if (seen.keys == 0) memset(sums, 0, size * QUERY_BLOCK * sizeof(float));
   for (size_t done = 0; done < seen.keys; done += key_piece(&seen)) {
     const Scores block = some_keys(seen, done);
-    const size_t key = own_keys.first + done;
+    const size_t key = block.first_key;
     const Span keys = {key, block.keys};
     const Matrix k = {head->k + key * all->size_apart, all->size_apart, 1};
     const Matrix v = {head->v + key * all->value_apart, all->value_apart, 1};
     nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, keys.count, size, block.queries, false);
     nnacl_multiply_blocks(&m, v, dy, gradients, QUERY_BLOCK, keys.count, value_size, block.queries,
                           false);
+    if (in->bias.data) nnacl_add_bias(all, head, &block, queries.count, scores);
     kernels->weigh_grad(&block, scores, gradients, log_totals, dots);
+    if (job->dbias) add_to_bias(job, head, &block, queries.count, gradients);
     add_to_keys(&m, &job->dv, scores, workspace + job->dy_copy.rows_at, keys, queries.count,
                 workspace);
     add_to_keys(&m, &job->dk, gradients, workspace + job->q_copy.rows_at, keys, queries.count,
@@ -135,36 +153,46 @@ static void store_sums(const Attention *all, const KeyGradient *gradient, const 
   }
 }
 
+static void head_back(const Backward *job, const Head *head, Part part, float *workspace) {
+  const Span queries = span_below(part.rows, head->queries.count);
+  const Span keys = span_below(part.columns, head->keys);
+  clear_sums(&job->dk, keys, workspace);
+  clear_sums(&job->dv, keys, workspace);
+  for (size_t done = 0; done < queries.count; done += QUERY_BLOCK) {
+    const Span block = {queries.first + done, size_min(QUERY_BLOCK, queries.count - done)};
+    attend_back(job, head, block, keys, workspace);
+  }
+  store_sums(&job->all, &job->dk, head, keys, workspace);
+  store_sums(&job->all, &job->dv, head, keys, workspace);
+}
+
 static void backward_tasks(const void *context, size_t begin, size_t end, float *workspace) {
   const Backward *job = context;
-  const size_t heads = job->all.in.heads;
+  const size_t heads = job->all.in.heads, scores = job->all.in.queries * job->all.in.keys;
   Head head = {0};
   for (size_t task = begin; task < end; task++) {
     const Part part = nth_part(&job->split, task);
-    nnacl_visit_head(&job->all, part.grid / heads, part.grid % heads, workspace, &head);
-    const Span queries = span_below(part.rows, head.queries.count);
-    const Span keys = span_below(part.columns, head.keys);
-    clear_sums(&job->dk, keys, workspace);
-    clear_sums(&job->dv, keys, workspace);
-    for (size_t done = 0; done < queries.count; done += QUERY_BLOCK) {
-      const Span block = {queries.first + done, size_min(QUERY_BLOCK, queries.count - done)};
-      attend_back(job, &head, block, keys, workspace);
+    if (job->dbias) memset(job->dbias + part.grid * scores, 0, scores * sizeof(float));
+    for (size_t row = 0; row < job->rows_at_once; row++) {
+      nnacl_visit_head(&job->all, part.grid / heads + row, part.grid % heads, workspace, &head);
+      head_back(job, &head, part, workspace);
     }
-    store_sums(&job->all, &job->dk, &head, keys, workspace);
-    store_sums(&job->all, &job->dv, &head, keys, workspace);
   }
 }
 
 // dq sums over the keys, and the others over the queries, so each allows one side to be cut.
-static Split split_for(const Call *call, const AttentionInputs *in, bool for_queries,
-                       bool for_keys) {
+static Split split_for(const Call *call, const Backward *job, bool for_queries, bool for_keys) {
+  const AttentionInputs *in = &job->all.in;
   const size_t queries = size_max(in->queries, 1), keys = size_max(in->keys, 1);
   const double size = (double)(in->size + in->value_size), lanes = (double)call->kernels->lanes;
   const double products = 2 + for_queries + 2 * for_keys;
-  return nnacl_split(call, (Work){in->batch * in->heads,
+  const size_t rows = job->dbias && !in->bias_by_row ? 1 : in->batch;
+  const double visits =
+      (double)job->rows_at_once * (double)size_max(keys_in_reach(in), 1) / (double)keys;
+  return nnacl_split(call, (Work){rows * in->heads,
                                   {queries, queries, for_keys ? queries : QUERY_BLOCK, 2 * size},
                                   {keys, keys, for_queries ? keys : STRIP_ROWS, size / 2},
-                                  (products * size / 4 + 12) / lanes,
+                                  visits * (products * size / 4 + 12) / lanes,
                                   1000 + (double)keys * size / 4});
 }
 
@@ -175,11 +203,10 @@ static void run_job(Call *call, Backward job, Split split, size_t workspace) {
 
 // With few heads for the threads, it pays to compute the weights twice.
 static void share_out(Call *call, Backward job, size_t workspace) {
-  const AttentionInputs *in = &job.all.in;
-  const Split together = split_for(call, in, true, true);
-  const Split for_queries = split_for(call, in, true, false),
-              for_keys = split_for(call, in, false, true);
-  if (call->planning ||
+  const Split together = split_for(call, &job, true, true);
+  const Split for_queries = split_for(call, &job, true, false),
+              for_keys = split_for(call, &job, false, true);
+  if (call->planning || job.dbias ||
       for_queries.cycles + for_keys.cycles + CYCLES_PER_THREAD >= together.cycles) {
     run_job(call, job, together, workspace);
     return;
@@ -218,6 +245,7 @@ static BothWays both_ways(size_t apart, size_t *workspace) {
   return (BothWays){rows_at, workspace_floats(workspace, size_mul(apart, QUERY_BLOCK))};
 }
 
+// dbias has the bias's shape, but always all the heads.
 #define ATTENTION_GRAD(X)  \
   ATTENTION_INPUTS(X)      \
   X(Floats, y)             \
@@ -225,7 +253,8 @@ static BothWays both_ways(size_t apart, size_t *workspace) {
   X(Floats, dy)            \
   X(OptionalFloatsOut, dq) \
   X(OptionalFloatsOut, dk) \
-  X(OptionalFloatsOut, dv)
+  X(OptionalFloatsOut, dv) \
+  X(OptionalFloatsOut, dbias)
 OPERATION(attention_grad, ATTENTION_GRAD) {
   Backward job = {.all = nnacl_attention_for(call, &GATHER(AttentionInputs, ATTENTION_INPUTS))};
   const Attention *all = &job.all;
@@ -234,6 +263,9 @@ OPERATION(attention_grad, ATTENTION_GRAD) {
   job.log_totals = BUFFER(log_totals, size_mul(all->query_rows, args->heads));
   job.dq = BUFFER(dq, args->q.length);
   float *dk = BUFFER(dk, args->k.length), *dv = BUFFER(dv, args->v.length);
+  job.dbias = BUFFER(dbias, size_mul3(args->bias_by_row ? args->batch : 1, args->heads,
+                                      size_mul(args->queries, args->keys)));
+  job.rows_at_once = job.dbias && !args->bias_by_row ? args->batch : 1;
   if (call->status != NNACL_OK) return;
   size_t workspace = all->workspace;
   job.dk = key_gradient(call, all, dk, args->size, all->size_apart, &workspace);

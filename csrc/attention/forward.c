@@ -1,4 +1,4 @@
-// softmax(scale q k^T) v. A query that sees no key gives zeros.
+// softmax(scale q k^T + bias) v. A query that sees no key gives zeros.
 #include <float.h>
 
 #include "attention/attention.h"
@@ -32,10 +32,11 @@ static void attend(const Forward *job, const Head *head, Span queries, float *wo
   if (seen.keys == 0) memset(sums, 0, in->value_size * QUERY_BLOCK * sizeof(float));
   for (size_t key = 0; key < seen.keys; key += key_piece(&seen)) {
     const Scores block = some_keys(seen, key);
-    const Matrix k = {head->k + key * all->size_apart, all->size_apart, 1};
-    const Matrix v_transposed = {head->v + key * all->value_apart, 1, all->value_apart};
+    const Matrix k = {head->k + block.first_key * all->size_apart, all->size_apart, 1};
+    const Matrix v_transposed = {head->v + block.first_key * all->value_apart, 1, all->value_apart};
     nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, block.keys, in->size, block.queries,
                           false);
+    if (in->bias.data) nnacl_add_bias(all, head, &block, queries.count, scores);
     kernels->weigh(&block, scores, largest, totals, sums, key > 0 ? in->value_size : 0);
     nnacl_multiply_blocks(&m, v_transposed, scores, sums, QUERY_BLOCK, in->value_size, block.keys,
                           block.queries, key > 0);
@@ -75,9 +76,10 @@ OPERATION(attention, ATTENTION) {
   job.queries_at = workspace_floats(&workspace, size_mul(args->size, QUERY_BLOCK));
   job.scores_at = workspace_floats(&workspace, KEY_BLOCK * QUERY_BLOCK);
   job.sums_at = workspace_floats(&workspace, size_mul(args->value_size, QUERY_BLOCK));
-  const size_t cycles = size_mul3(args->keys + 16, size_min(args->queries, QUERY_BLOCK),
-                                  args->size + args->value_size + 32) /
-                        32;
+  const size_t cycles =
+      size_mul3(keys_in_reach(&job.all.in) + 16, size_min(args->queries, QUERY_BLOCK),
+                args->size + args->value_size + 32) /
+      32;
   nnacl_parallel(
       call, (Job){forward_tasks, &job, args->batch * args->heads * job.blocks, cycles, workspace});
 }

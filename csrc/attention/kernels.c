@@ -65,6 +65,21 @@ INLINE void hide_later_keys(const Scores *s, float *scores) {
   }
 }
 
+INLINE void hide_distant_keys(const Scores *s, float *scores) {
+  const int32_t window = (int32_t)s->window, first = (int32_t)s->query_places[0],
+                last = (int32_t)s->query_places[s->queries - 1];
+  for (size_t key = 0; key < s->keys; key++) {
+    const int32_t place = (int32_t)s->key_places[key];
+    if (last - place < window && place - first < window) continue;
+    for (size_t column = 0; column < s->queries; column += LANES) {
+      float *at = scores + key * QUERY_BLOCK + column;
+      const ivec ahead = (ivec)query_places(s, column) - place;
+      const ivec distant = (ahead >= window) | (ahead <= -window);
+      vec_store(at, vec_select(distant, vec_splat(-INFINITY), vec_load(at)));
+    }
+  }
+}
+
 // Each query and each key draws a number, and a weight's own mixes the two. Any two weights are
 // still independent, at a fifth of the cost of a draw for each.
 typedef struct {
@@ -135,6 +150,7 @@ INTERLEAVED static void weigh(const Scores *block, float *scores, float *largest
   Draws draws;
   draw_for_keys(&s, &draws);
   if (s.hides_later_keys) hide_later_keys(&s, scores);
+  if (s.window) hide_distant_keys(&s, scores);
   for (size_t column = 0; column < s.queries; column += LANES) {
     const vec before = vec_load(largest + column);
     const vec top = largest_in_column(scores + column, s.keys, before);
@@ -174,6 +190,7 @@ INTERLEAVED static void weigh_grad(const Scores *block, float *scores, float *gr
   Draws draws;
   draw_for_keys(&s, &draws);
   if (s.hides_later_keys) hide_later_keys(&s, scores);
+  if (s.window) hide_distant_keys(&s, scores);
   for (size_t column = 0; column < s.queries; column += LANES) {
     const vec log_total = vec_load(log_totals + column), dot = vec_load(dots + column);
     if (s.dropout > 0) {

@@ -11,8 +11,10 @@ enum { QUERY_BLOCK = 64, KEY_BLOCK = 96 };
 // A block of scores. Places count through a sequence, its padding included.
 typedef struct {
   size_t keys, queries;
+  size_t first_key;                           // among the sequence's real keys
   const uint32_t *key_places, *query_places;  // the second in whole vectors
   bool hides_later_keys;
+  uint32_t window;  // hides the keys that are this far from a query, or further; 0 hides none
   uint64_t random_key;
   double dropout;
 } Scores;

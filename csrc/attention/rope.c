@@ -1,4 +1,5 @@
-// Rotary positions: pair i of a head of `size` turns by position / theta^(2 i / size).
+// Rotary positions: pair i of a head of `size` turns by position / theta^(2 i / size), or by
+// position * frequencies[i].
 #include "attention/kernels.h"
 #include "net/operations.h"
 
@@ -9,7 +10,7 @@ typedef struct {
   size_t length, heads, size;
   double theta, direction;
   const int32_t *places;
-  const float *x;
+  const float *frequencies, *x;
   float *y, *turns;
 } Rope;
 
@@ -22,7 +23,9 @@ static void table_tasks(const void *context, size_t begin, size_t end, float *wo
   for (size_t task = begin; task < end; task++) {
     const Span positions = nth_piece(job->length, POSITIONS_PER_TASK, task);
     for (size_t i = 0; i < half; i++) {
-      const double step = job->direction * pow(job->theta, -(double)i / (double)half);
+      const double step =
+          job->direction * (job->frequencies ? (double)job->frequencies[i]
+                                             : pow(job->theta, -(double)i / (double)half));
       cosines[i] = cos(step * (double)positions.first), step_cosines[i] = cos(step);
       sines[i] = sin(step * (double)positions.first), step_sines[i] = sin(step);
     }
@@ -49,15 +52,16 @@ static void rope_rows(const void *context, size_t begin, size_t end, float *work
 }
 
 // The rows are sequences of `length` or, with `places`, those tokens of such sequences.
-#define ROPE(X)               \
-  X(size_t, rows)             \
-  X(size_t, length)           \
-  X(size_t, heads)            \
-  X(size_t, size)             \
-  X(double, theta)            \
-  X(Flag, inverse)            \
-  X(OptionalIntegers, places) \
-  X(Floats, x)                \
+#define ROPE(X)                  \
+  X(size_t, rows)                \
+  X(size_t, length)              \
+  X(size_t, heads)               \
+  X(size_t, size)                \
+  X(double, theta)               \
+  X(OptionalFloats, frequencies) \
+  X(Flag, inverse)               \
+  X(OptionalIntegers, places)    \
+  X(Floats, x)                   \
   X(FloatsOut, y)
 OPERATION(rope, ROPE) {
   const size_t size = args->size, total = size_mul3(args->rows, args->heads, size);
@@ -68,6 +72,7 @@ OPERATION(rope, ROPE) {
               .theta = args->theta,
               .direction = args->inverse ? -1 : 1,
               .places = BUFFER(places, args->rows),
+              .frequencies = BUFFER(frequencies, size / 2),
               .x = BUFFER(x, total),
               .y = BUFFER(y, total)};
   if (total == 0 || !require(call, size % 2 == 0 && job.length > 0 && job.theta > 0)) return;

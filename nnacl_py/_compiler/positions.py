@@ -104,6 +104,10 @@ def _one_position(read: Node, nodes: list[Node]) -> Tensor:
                 places = Fill(Type((batch,), INT), position, length)()
                 x = reshape(inputs["x"], (1, batch, volume(sizes[2:])))
                 op, inputs = DropPacked(op.rate, op.site, length), {"x": x, "places": places}
+            elif isinstance(op, Attend) and "bias" in inputs:
+                inputs["bias"] = sliced(
+                    node["bias"], whole_but(node["bias"]._sizes, 2, Range(0, 1))
+                )
             elif isinstance(op, Reshape):
                 op = Reshape(sizes)
             elif isinstance(op, Slice):

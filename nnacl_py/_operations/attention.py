@@ -9,6 +9,8 @@ from .._graph.sizes import Dim, volume
 from .._graph.tensor import Tensor, Type
 from .activation import LikeX
 from .random import stream
+from .shaping import is_same_shape
+from .summing import sum_to
 
 
 class Attend(Op):
@@ -16,6 +18,7 @@ class Attend(Op):
     scale: float
     dropout: float
     site: Site
+    window: int = 0  # a query sees only keys that are nearer than this; 0 for all
     packed: bool = False  # q, k and v are one sequence, of the mask's real tokens
     precision: str = "float32"
     kernel = "attention"
@@ -26,7 +29,10 @@ class Attend(Op):
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         back = Node(AttendGrad(**vars(self)), node.inputs | node.outputs | {"dy": dy})
-        return {name: back[f"d{name}"] for name in "qkv"}
+        gradients = {name: back[f"d{name}"] for name in "qkv"}
+        if "bias" in wanted:
+            gradients["bias"] = sum_to(back["dbias"], node["bias"]._sizes)
+        return gradients
 
     def arguments(self, node: Node) -> dict[str, Any]:
         batch, queries, heads, size = node["q"]._sizes
@@ -34,7 +40,11 @@ class Attend(Op):
         tokens = queries
         if self.packed:
             batch, queries = _, keys = node["mask"]._sizes
+        bias = node["bias"]._sizes if "bias" in node.inputs else (1, 1)
         return stream(self.site) | {
+            "bias_by_row": not is_same_shape(bias[:1], (1,)),
+            "bias_by_head": bias[1] != 1,
+            "window": self.window,
             **{"batch": batch, "queries": queries, "keys": keys, "tokens": tokens},
             **{"heads": heads, "kv_heads": kv_heads, "size": size, "value_size": value_size},
             **{name: getattr(self, name) for name in ("causal", "packed", "scale", "dropout")},
@@ -42,7 +52,7 @@ class Attend(Op):
         }
 
     def flops(self, node: Node) -> Dim:
-        """Of whole sequences, however little of them is real."""
+        """Of whole sequences, however little of them is real or inside a window."""
         sizes = self.arguments(node)
         scores = volume(sizes[name] for name in ("batch", "heads", "queries", "keys"))
         return scores * (sizes["size"] + sizes["value_size"]) * (1 if self.causal else 2)
@@ -52,14 +62,21 @@ class AttendGrad(Attend):
     kernel = "attention_grad"
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {f"d{name}": node[name]._type for name in "qkv"}
+        types = {f"d{name}": node[name]._type for name in "qkv"}
+        if "bias" in node.inputs:
+            rows, _, *scores = node["bias"]._sizes
+            types["dbias"] = Type((rows, node["q"]._sizes[2], *scores))
+        return types
 
     def flops(self, node: Node) -> Dim:
         return 2 * super().flops(node)
 
 
 class Rotate(LikeX):
-    """With ``places``, x has the tokens at those places of sequences of ``length``."""
+    """With ``places``, x has the tokens at those places of sequences of ``length``.
+
+    An input ``frequencies`` takes the place of ``theta``.
+    """
 
     theta: float
     length: Dim

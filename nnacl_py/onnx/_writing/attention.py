@@ -1,5 +1,6 @@
 """Attention, rotary positions and RMS norms, which the operator set has only the parts of."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,16 +29,22 @@ def write_attention(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
     q, v = (b.node("Transpose", x, perm=[0, 2, 1, 3]) for x in (q, v))
     scores = b.node("MatMul", q, b.node("Transpose", k, perm=[0, 2, 3, 1]))
     scores, visible = b.node("Mul", scores, b.constant(op.scale)), []
+    if "bias" in inputs:
+        scores = b.node("Add", scores, bias := b.read(inputs["bias"]))
+        visible.append(b.node("Not", b.node("Equal", bias, b.constant(-np.inf))))
     if "mask" in inputs:
         mask = b.read(inputs["mask"], dtype=BOOL)
         visible.append(b.node("Unsqueeze", mask, b.sizes.vector([1, 2])))
     if op.causal:
         visible.append(b.node("LessOrEqual", _positions(b, keys, 0), _positions(b, queries, 1)))
+    if op.window:
+        apart = b.node("Abs", b.node("Sub", _positions(b, keys, 0), _positions(b, queries, 1)))
+        visible.append(b.node("Less", apart, b.constant(op.window)))
     if visible:
-        seen = b.node("And", *visible) if visible[1:] else visible[0]
+        seen = functools.reduce(functools.partial(b.node, "And"), visible)
         scores = b.node("Where", seen, scores, b.constant(np.finfo(np.float32).min))
     weights = b.node("Softmax", scores, axis=-1)
-    if "mask" in inputs:  # a query may see no key at all
+    if op.window or inputs.keys() & {"mask", "bias"}:  # a query may see no key at all
         weights = b.node("Where", seen, weights, b.constant(0))
     return Value(b.node("Transpose", b.node("MatMul", weights, v), perm=[0, 2, 1, 3]), *y)
 
@@ -46,11 +53,14 @@ def write_rope(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
     x, size = b.read(inputs["x"]), y.sizes[-1]
     if not isinstance(size, int):
         raise ValueError("rope needs a fixed last axis to be exported")
-    steps = op.theta ** -(np.arange(size // 2) / (size // 2))
     # With the first half's angles negated, both halves follow one formula.
-    angles = b.node(
-        "Mul", _positions(b, op.length, len(y.sizes) - 2), b.constant([*-steps, *steps])
-    )
+    if "frequencies" in inputs:
+        given = b.read(inputs["frequencies"])
+        signed = b.node("Concat", b.node("Neg", given), given, axis=0)
+    else:
+        steps = op.theta ** -(np.arange(size // 2) / (size // 2))
+        signed = b.constant([*-steps, *steps])
+    angles = b.node("Mul", _positions(b, op.length, len(y.sizes) - 2), signed)
     partners = b.constant(np.roll(np.arange(size), size // 2), np.int64)
     across = b.node("Mul", b.node("Gather", x, partners, axis=-1), b.node("Sin", angles))
     return Value(b.node("Add", b.node("Mul", x, b.node("Cos", angles)), across), *y)
