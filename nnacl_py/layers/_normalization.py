@@ -1,5 +1,7 @@
 """Batch, group, layer and RMS normalisation."""
 
+import numpy as np
+
 from .._base import checks
 from .._graph.composite import Site
 from .._graph.sizes import Sizes, volume
@@ -7,6 +9,7 @@ from .._graph.tensor import Tensor
 from .._operations.activation import activate, checked_name
 from .._operations.normalization import Grouping, Statistics, normalize
 from .._operations.rows import LayerNormalize
+from .._operations.shaping import constant
 from ._activation import channels
 from ._builtin import Arrays, BuiltinLayer, Declared
 
@@ -77,23 +80,39 @@ class GroupNorm(Normalization):
 class LayerNorm(Normalization):
     """Normalises over the last axis."""
 
-    def __init__(self, *, eps: float = 1e-5, name: str | None = None) -> None:
+    def __init__(
+        self, *, eps: float = 1e-5, use_bias: bool = True, name: str | None = None
+    ) -> None:
         super().__init__(name=name)
         self.eps = checks.finite("eps", eps, 0)
+        self.use_bias = checks.flag("use_bias", use_bias)
+
+    def _declare(self, shape: Sizes) -> dict[str, Declared]:
+        declared = super()._declare(shape)
+        return declared if self.use_bias else {"weight": declared["weight"]}
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        return LayerNormalize(self.eps)(x=inputs[0], **arrays)
+        weight = arrays["weight"]  # with no bias at all, the operation would be an RMS norm
+        bias = arrays["bias"] if self.use_bias else constant(np.zeros(weight.shape, np.float32))
+        return LayerNormalize(self.eps)(x=inputs[0], weight=weight, bias=bias)
 
 
 class RMSNorm(BuiltinLayer):
-    """Computes ``x / sqrt(mean(x ** 2) + eps) * weight`` over the last axis. It has no bias."""
+    """Computes ``x / sqrt(mean(x ** 2) + eps) * weight`` over the last axis. It has no bias.
 
-    def __init__(self, *, eps: float = 1e-6, name: str | None = None) -> None:
+    With ``zero_centered`` it multiplies by ``1 + weight``, and the weight starts at zero.
+    """
+
+    def __init__(
+        self, *, eps: float = 1e-6, zero_centered: bool = False, name: str | None = None
+    ) -> None:
         super().__init__(name=name)
         self.eps = checks.finite("eps", eps, 0)
+        self.zero_centered = checks.flag("zero_centered", zero_centered)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
-        return {"weight": Declared((channels(shape),), 1.0)}
+        return {"weight": Declared((channels(shape),), 0.0 if self.zero_centered else 1.0)}
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        return LayerNormalize(self.eps)(x=inputs[0], **arrays)
+        gain = arrays["weight"] + 1 if self.zero_centered else arrays["weight"]
+        return LayerNormalize(self.eps)(x=inputs[0], weight=gain)
