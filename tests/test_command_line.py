@@ -38,7 +38,7 @@ def test_the_default_run_and_info(tmp_path):
         f"nnacl_py {nn.__version__}",
         "instruction set: portable",
         "threads: 5",
-        "bfloat16 products: emulated, and no faster",
+        "faster than float32: nothing",
     ]
 
 
