@@ -103,6 +103,16 @@ def test_a_handler_of_ones_own_runs_between_steps_and_an_ignored_signal_stays_so
     assert seen == [1, 2, 3] and left == handlers
 
 
+def test_a_fit_that_follows_ctrl_c_can_be_stopped_too(tmp_path):
+    trainer = new_trainer(lambda: signal.raise_signal(signal.SIGTERM))
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        with stopping_in_order(), pytest.raises(Terminated):
+            trainer.fit(X, Y, 3, checkpoint=tmp_path / "run", **SETTINGS)
+    assert nn.Trainer.load(tmp_path / "run").steps == 1
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_signal_that_comes_within_a_destructor_is_not_lost(tmp_path):
     class Signalling:

@@ -125,11 +125,12 @@ WRITERS = {
     "pretrained": lambda base, seed: classifier(base, seed).save_pretrained,
     "adapters": lambda base, seed: functools.partial(nn.lora.save, adapted(base, seed)),
 }
+SLOW = ("plot.png", "pretrained", "adapters")
 
 
 @each_strike
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "plot.png")) for n in WRITERS]
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in WRITERS]
 )
 def test_each_writer_leaves_the_old_or_the_new(name, strike, tmp_path):
     base, folder = write_folder(tmp_path / "base", "bert"), tmp_path / "folder"

@@ -44,11 +44,9 @@ def fresh_output(model: Model, args: Namespace) -> str:
         os.makedirs(runs := runs_folder(args), exist_ok=True)
     except OSError as error:
         raise OSError(f"give --output: no folder {runs} can be made here ({error})") from None
-    stem = (
-        os.path.basename(os.path.abspath(args.model)).removesuffix(SAFETENSORS).removesuffix(ONNX)
-    )
+    stem = re.sub(r"[^\w-]", "_", Path(args.model).absolute().name.removesuffix(SAFETENSORS))
     name = f"{stem:.60}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-    return os.path.join(runs, re.sub(r"[^\w-]", "_", name) + ("" if model._origin else SAFETENSORS))
+    return os.path.join(runs, name if model._origin else name + SAFETENSORS)
 
 
 def beside(output: str, suffix: str) -> str:
@@ -81,8 +79,8 @@ def _earlier_files(model: Model, folder: str) -> list[str]:
 def _is_empty(folder: str, checkpoint: str | None) -> bool:
     """Pass over checkpoints, and what a killed save leaves: its stage, and links to nothing."""
     own = (STAGE_PREFIX, INNER_NAME, *([os.path.relpath(checkpoint, folder)] if checkpoint else []))
-    names = (name for name in files_under(folder) if not name.startswith(own))
-    return not any(os.path.exists(os.path.join(folder, name)) for name in names)
+    files = filter(Path.is_file, Path(folder).rglob("*"))
+    return all(os.path.relpath(path, folder).startswith(own) for path in files)
 
 
 def _check_folder(model: Model, path: str, checkpoint: str | None) -> None:

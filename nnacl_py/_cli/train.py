@@ -16,7 +16,7 @@ from .._training import plots
 from .._training.checkpoint import restore_changes
 from .._training.fitting import Fit
 from .._training.trainer import Trainer
-from . import fingerprints, recipe
+from . import checksums, recipe
 from .arguments import given_flags, refuse
 from .checkpointing import RunCheckpoint
 from .image_job import image_job
@@ -69,10 +69,10 @@ def _checked_start(args: Namespace, run: Run, earlier: Earlier | None) -> Model 
         names = {name for name in names & set(given) if os.path.realpath(given[name]) != own}
     if "model" in names:
         start = _opened_start(args)
-        run.sources["model"] = fingerprints.of_model(start) if start else checksum([], args.model)
+        run.sources["model"] = checksums.of_model(start) if start else checksum([], args.model)
     if "weights" in names:
         run.sources["weights"] = (
-            fingerprints.of_file(weights_file(args.weights)) if args.weights else 0
+            checksums.of_file(weights_file(args.weights)) if args.weights else 0
         )
     if earlier:
         earlier.check_sources(run)
@@ -93,7 +93,7 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
     else:
         job = image_job(args, settings, resumed, start)
     sets = [data for pair in (job.train, job.validation, job.test) for data in pair or ()]
-    run.sources["data"] = fingerprints.of_data(sets, meaning_of(job.trainer.model).classes)
+    run.sources["data"] = checksums.of_data(sets, meaning_of(job.trainer.model).classes)
     if earlier:
         earlier.check_sources(run)
     if earlier and not earlier.is_whole:

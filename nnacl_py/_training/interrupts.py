@@ -29,11 +29,11 @@ def exit_status(stop: KeyboardInterrupt) -> int:
     return 128 + (stop.number if isinstance(stop, Terminated) else signal.SIGINT)
 
 
-def _is_stopping() -> bool:
+def _stop_being_handled() -> BaseException | None:
     error = sys.exc_info()[1]
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
-    return error is not None
+    return error
 
 
 def _die_of(number: int) -> None:
@@ -62,12 +62,12 @@ def stopping_in_order() -> Iterator[None]:
     Further signals do not disturb the code that handles the first. One that is ignored, as under
     ``nohup``, or that has a handler of the user's own, stays so.
     """
-    process = os.getpid()
+    process, earlier_stop = os.getpid(), _stop_being_handled()
 
     def stop(number: int, frame: FrameType | None) -> None:
         if number != signal.SIGINT and os.getpid() != process:  # a forked worker saves nothing
             _die_of(number)
-        if _is_stopping():
+        if _stop_being_handled() not in (None, earlier_stop):
             return
         if number == signal.SIGINT:
             raise KeyboardInterrupt
@@ -114,5 +114,5 @@ class Interrupts:
         held, self._held = dict(self._held), []
         for number, frame in held.items():
             self._handlers[number](number, frame)
-        if _terminations and not _is_stopping():
+        if _terminations and not _stop_being_handled():
             raise Terminated(_terminations[0])
