@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,6 +8,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 MAX_THREADS: int
 MAX_RANK: int
+IGNORED: int
+FORMULAS: tuple[str, ...]
+TARGET_KINDS: tuple[str, ...]
 # Rows, each of samples by channels, in the buffers that a norm's operations hand on.
 NORM_MOMENT_ROWS: int
 NORM_SAVED_ROWS: int
@@ -27,7 +30,16 @@ def optional_buffers(operation: str) -> frozenset[str]: ...
 def accepts(operation: str, /, **arguments: Any) -> bool: ...
 def scratch(size: int) -> NDArray[np.uint8]: ...
 def fill(ports: Sequence[NDArray[Any]], arrays: Sequence[Any]) -> None: ...
-def narrow_labels(labels: NDArray[Any], classes: int) -> NDArray[np.int32] | None: ...
+def encoded(*items: Any) -> bytes: ...
+def operation_number(name: str) -> int: ...
+def schedule_factor(
+    updates: float,
+    warmup: float,
+    cosine_steps: float,
+    floor: float,
+    factor: float,
+    milestones: Sequence[float],
+) -> float: ...
 def timed_tasks(
     work: Callable[[], Any], capacity: int
 ) -> list[tuple[str | None, int | None, float]]: ...
@@ -43,17 +55,72 @@ class Region:
         self, base: NDArray[Any] | int, offset: int | Late, length: int | Late, dtype: str
     ) -> None: ...
 
-class BadIndex(Exception):
-    program: Program
-    instruction: int
-    index: int
-    size: int
+class Frame:
+    formulas: bytes
+    free_count: int
+    count: int
+    values: NDArray[np.float64]
+    def set_formulas(
+        self, formulas: bytes, free_count: int, count: int, functions: dict[int, Any]
+    ) -> None: ...
+    def worked_out(self, free: Sequence[int]) -> NDArray[np.float64] | None: ...
+    def survey(
+        self, points: NDArray[Any], bounds: NDArray[Any] | None = None
+    ) -> tuple[NDArray[np.bool_], NDArray[np.float64]]: ...
+    def settle(self, values: Sequence[Any], places: Sequence[int], arena: NDArray[Any]) -> None: ...
+    def unsettle(self) -> None: ...
 
 class Program:
-    @property
-    def scratch_bytes(self) -> int: ...
-    def add(self, operation: str, /, **arguments: Any) -> None: ...
-    def settle(self, values: list[Any], places: Sequence[int], arena: NDArray[Any]) -> None: ...
-    def unsettle(self) -> None: ...
-    def run(self, *then: Program) -> None: ...
+    arrays: list[NDArray[Any]]
+    code: bytes
+    def __init__(self, frame: Frame | None = None) -> None: ...
+    def add(self, operation: str, label: str = "", /, **arguments: Any) -> None: ...
+    def add_call(self, function: Callable[[], Any]) -> None: ...
+    def bind(self) -> int: ...
+    def run(self) -> None: ...
     def timed(self) -> NDArray[np.float64]: ...
+
+class TargetRule:
+    kind: str
+    ignore_index: int | None
+    class_weights: NDArray[np.float64] | None
+    def __init__(
+        self,
+        kind: str,
+        classes: int = 1,
+        ignore_index: int | None = None,
+        class_weights: NDArray[np.float64] | None = None,
+    ) -> None: ...
+    def first_fault(self, given: NDArray[Any]) -> int | None: ...
+    def labels(self, given: NDArray[Any]) -> NDArray[np.int32]: ...
+    def terms(self, checked: NDArray[Any]) -> float: ...
+    def refill(self, ports: list[NDArray[Any]], x: Any, y: Any) -> float | None: ...
+
+class Driver:
+    programs: dict[str, Program]
+    dials: NDArray[np.float64]
+    rates: NDArray[np.float64]
+    counter: NDArray[np.int64]
+    def __init__(
+        self,
+        programs: Mapping[str, Program],
+        dials: NDArray[np.float64],
+        rates: NDArray[np.float64],
+        largest_norm: float,
+        counter: NDArray[np.int64] | None = None,
+        accumulate: int = 1,
+        clip_norm: float | None = None,
+        averages: bool = True,
+    ) -> None: ...
+    def step(
+        self,
+        gradients: Program,
+        loss: NDArray[np.float32],
+        weight: float,
+        position: Any,
+        latest: Any,
+        lr: float,
+        lr_factor: float,
+    ) -> float: ...
+    def update(self, position: Any, lr: float, lr_factor: float) -> None: ...
+    def update_if_finite(self, lr: float) -> bool: ...

@@ -36,9 +36,12 @@ cdef extern from "norm/layout.h":
         SUM_ROWS "NORM_SUM_ROWS"
         LINE_ROWS "NORM_LINE_ROWS"
 
+include "_core_code.pxi"
 include "_core_arguments.pxi"
+include "_core_frame.pxi"
 include "_core_program.pxi"
 include "_core_activation.pxi"
+include "_core_step.pxi"
 include "_core_task_log.pxi"
 
 MAX_RANK = MOST_AXES
@@ -105,22 +108,3 @@ def fill(ports, arrays):
             continue
         with nogil:
             nnacl_copy_now(source, destination, length)
-
-
-def narrow_labels(cnp.ndarray labels, cnp.int64_t classes):
-    """Contiguous int64 labels as int32; None for other arrays, or if one is not a class.
-
-    NumPy's four calls for this would take a thirtieth of a small model's step.
-    """
-    if cnp.PyArray_TYPE(labels) != cnp.NPY_INT64 or not cnp.PyArray_ISCARRAY_RO(labels):
-        return None
-    cdef cnp.ndarray narrow = cnp.PyArray_EMPTY(
-        cnp.PyArray_NDIM(labels), cnp.PyArray_DIMS(labels), cnp.NPY_INT32, 0)
-    cdef const cnp.int64_t *source = <const cnp.int64_t *>cnp.PyArray_DATA(labels)
-    cdef cnp.int32_t *dest = <cnp.int32_t *>cnp.PyArray_DATA(narrow)
-    cdef Py_ssize_t i
-    for i in range(cnp.PyArray_SIZE(labels)):
-        if not 0 <= source[i] < classes:
-            return None
-        dest[i] = <cnp.int32_t>source[i]
-    return narrow

@@ -1,14 +1,12 @@
-# From Python's values to the fields of an operation's arguments; see csrc/base/arguments.h.
+# From Python's values to the code of an operation's arguments; see csrc/runtime/program.h.
 
 cimport cython
 cimport numpy as cnp
 from cpython.float cimport PyFloat_AsDouble
 from cpython.long cimport PyLong_AsSsize_t
 from cpython.number cimport PyNumber_Index
-from libc.math cimport INFINITY
-from libc.stddef cimport ptrdiff_t
 
-cdef extern from "net/program.h" nogil:
+cdef extern from "runtime/operations.h" nogil:
     enum:
         MOST_AXES "MAX_RANK"
     ctypedef enum FieldKind:
@@ -20,29 +18,16 @@ cdef extern from "net/program.h" nogil:
         FIELD_STRIDES
         FIELD_CHOICE
         FIELD_BUFFER
-    ctypedef bint Flag
-    ctypedef struct Clamp:
-        float low, high
-    ctypedef struct Shape:
-        size_t rank
-        size_t of[MOST_AXES]
-    ctypedef struct Strides:
-        size_t rank
-        ptrdiff_t of[MOST_AXES]
-    ctypedef struct Buffer:
-        void *data
-        size_t length
     ctypedef struct Field:
         const char *name
-        size_t offset
         FieldKind kind
         const char *words
         bint written, optional
     ctypedef struct Operation:
         const char *name
-        size_t argument_bytes, field_count
+        size_t field_count
         const Field *fields
-    const Operation *nnacl_find_operation(const char *name)
+    const Operation *nnacl_operation(size_t number)
 
 # The types of elements, each a bit.
 cdef enum:
@@ -69,9 +54,36 @@ cdef int type_bit(cnp.ndarray array) noexcept:
 
 
 @cython.final
+cdef class Late:
+    """A number that is the frame's value at this index."""
+
+    cdef readonly Py_ssize_t index
+
+    def __init__(self, Py_ssize_t index):
+        if index < 0:
+            raise ValueError(f"index must be at least 0, not {index}")
+        self.index = index
+
+
+@cython.final
+cdef class Region:
+    """Part of an array or, where ``base`` is an int, of the arena from ``places[base]`` on."""
+
+    cdef object base, offset, length
+    cdef str dtype
+    cdef int type
+
+    def __cinit__(self, base, offset, length, str dtype):
+        self.base, self.offset, self.length, self.dtype = base, offset, length, dtype
+        self.type = TYPE_BITS.get(dtype, 0) & (FLOAT32 | INT32)
+        if not self.type:
+            raise ValueError(f"a region's dtype must be float32 or int32, not {dtype}")
+
+
+@cython.final
 @cython.internal
 cdef class Argument:
-    """One field of an operation. Each ``put`` checks a value and stores it at ``target``."""
+    """One field of an operation. Each ``put`` checks a value and writes its code."""
 
     cdef const Field *field
     cdef str operation, name
@@ -103,33 +115,43 @@ cdef class Argument:
         except OverflowError:
             raise self.wrong(ValueError, "within the range of floats", value) from None
 
-    cdef int put_number(self, value, void *target) except -1:
-        """A size, a real, or one element of a shape or of strides."""
+    cdef int put_number(self, value, Writer code) except -1:
+        """A size, a real, or one element of a shape, of strides or of a region."""
+        if isinstance(value, Late):
+            return code.number((<Late>value).index + 1)
+        code.number(0)
         if self.field.kind == FIELD_REAL:
-            (<double *>target)[0] = self.real(value)
-        elif self.field.kind == FIELD_STRIDES:
-            (<ptrdiff_t *>target)[0] = self.integer(value)
-        else:
-            (<size_t *>target)[0] = self.size(value)
+            return code.real(self.real(value))
+        is_stride = self.field.kind == FIELD_STRIDES
+        return code.signed_number(self.integer(value) if is_stride else self.size(value))
+
+    cdef int put_axes(self, value, Writer code) except -1:
+        if not isinstance(value, (tuple, list)):
+            raise self.wrong(TypeError, "a tuple", repr(value))
+        cdef tuple axes = tuple(value)
+        if len(axes) > MOST_AXES:
+            raise self.wrong(ValueError, f"of at most {MOST_AXES} axes", len(axes))
+        code.number(len(axes))
+        for axis in axes:
+            self.put_number(axis, code)
         return 0
 
-    cdef int put_flag(self, value, Flag *target) except -1:
+    cdef int put_flag(self, value, Writer code) except -1:
         if value not in (False, True):
             raise self.wrong(TypeError, "True or False", repr(value))
-        target[0] = bool(value)
-        return 0
+        return code.number(bool(value))
 
-    cdef int put_clamp(self, value, Clamp *target) except -1:
+    cdef int put_clamp(self, value, Writer code) except -1:
         if not isinstance(value, (tuple, list)) or len(value) != 2:
             raise self.wrong(TypeError, "a pair (low, high)", repr(value))
-        target[0] = Clamp(<float>self.real(value[0]), <float>self.real(value[1]))
-        return 0
+        code.number(1)
+        code.real(self.real(value[0]))
+        return code.real(self.real(value[1]))
 
-    cdef int put_choice(self, value, int *target) except -1:
+    cdef int put_choice(self, value, Writer code) except -1:
         if value not in self.words:
             raise self.wrong(ValueError, "one of " + ", ".join(self.words), repr(value))
-        target[0] = self.words.index(value)
-        return 0
+        return code.number(self.words.index(value))
 
     cdef int check_memory(self, cnp.ndarray array) except -1:
         if not cnp.PyArray_ISCARRAY_RO(array):
@@ -138,45 +160,32 @@ cdef class Argument:
             raise self.wrong(ValueError, "writable", "read-only")
         return 0
 
-    cdef int put_array(self, value, Buffer *target) except -1:
+    cdef int check_array(self, value) except -1:
         if not cnp.PyArray_Check(value):
             raise self.wrong(TypeError, "an array", type(value).__name__)
-        cdef cnp.ndarray array = <cnp.ndarray>value
-        if not type_bit(array) & self.types:
+        if not type_bit(<cnp.ndarray>value) & self.types:
             raise self.wrong(TypeError, " or ".join(self.words), value.dtype)
-        self.check_memory(array)
-        target[0] = Buffer(cnp.PyArray_DATA(array), cnp.PyArray_SIZE(array))
-        return 0
+        return self.check_memory(<cnp.ndarray>value)
 
-    cdef str shown(self, const char *args):
-        """This argument for an error message, if its value can make an operation invalid."""
-        cdef const void *at = args + self.field.offset
-        cdef const Shape *shape = <const Shape *>at
-        cdef const Strides *strides = <const Strides *>at
-        cdef FieldKind kind = self.field.kind
-        if kind == FIELD_SIZE:
-            return f"{self.name}={(<const size_t *>at)[0]}"
-        if kind == FIELD_REAL:
-            return f"{self.name}={(<const double *>at)[0]}"
-        if kind == FIELD_CHOICE:
-            return f"{self.name}={self.words[(<const int *>at)[0]]}"
-        if kind == FIELD_SHAPE:
-            return f"{self.name}={[shape.of[i] for i in range(shape.rank)]}"
-        if kind == FIELD_STRIDES:
-            return f"{self.name}={[strides.of[i] for i in range(strides.rank)]}"
-        if kind == FIELD_BUFFER and (<const Buffer *>at).data != NULL:
-            return f"{self.name} of length {(<const Buffer *>at).length}"
-        return ""
+    cdef int check_region(self, Region region) except -1:
+        if not region.type & self.types:
+            raise self.wrong(TypeError, " or ".join(self.words), region.dtype)
+        if not cnp.PyArray_Check(region.base):
+            return 0
+        if not type_bit(<cnp.ndarray>region.base) & (FLOAT32 | INT32):
+            raise self.wrong(TypeError, "in an array of float32 or int32", region.base.dtype)
+        return self.check_memory(<cnp.ndarray>region.base)
 
 
 @cython.final
 @cython.internal
 cdef class Signature:
-    cdef const Operation *operation
+    cdef size_t number
     cdef str name
     cdef dict arguments
     cdef list required
     cdef frozenset optional_buffers
+    cdef bint reads_integers  # and so may meet a bad index
 
     cdef Argument argument(self, name):
         argument = self.arguments.get(name)
@@ -184,17 +193,14 @@ cdef class Signature:
             raise TypeError(f"{self.name} has no argument {name}")
         return <Argument>argument
 
-    cdef void put_defaults(self, char *args) noexcept:
-        """Into memory that is zeroed, where every buffer is absent."""
-        cdef const Field *fields = self.operation.fields
-        for i in range(self.operation.field_count):
-            if fields[i].kind == FIELD_CLAMP:
-                (<Clamp *>(args + fields[i].offset))[0] = Clamp(-INFINITY, INFINITY)
-
-    cdef str shown(self, const char *args):
-        cdef Argument argument
-        shown = [argument.shown(args) for argument in self.arguments.values()]
-        return ", ".join(filter(None, shown))
+    cdef int check_names(self, dict given) except -1:
+        cdef Py_ssize_t required = 0
+        for name in given:
+            required += not self.argument(name).field.optional
+        if required < len(self.required):
+            missing = [name for name in self.required if name not in given]
+            raise TypeError(f"{self.name} needs {', '.join(missing)}")
+        return 0
 
 
 cdef dict signatures = {}
@@ -207,21 +213,30 @@ cdef Signature signature_of(str name):
     return <Signature>known
 
 
+def operation_number(str name not None):
+    cdef size_t number = 0
+    while nnacl_operation(number) != NULL:
+        if nnacl_operation(number).name.decode() == name:
+            return number
+        number += 1
+    raise ValueError(f"there is no operation {name}")
+
+
 cdef Signature read_signature(str name):
     cdef Signature signature = Signature()
     cdef Argument argument
-    signature.operation = nnacl_find_operation(name.encode())
-    if signature.operation == NULL:
-        raise ValueError(f"there is no operation {name}")
+    signature.number = operation_number(name)
     signature.name, signature.arguments, signature.required, optional = name, {}, [], []
-    for i in range(signature.operation.field_count):
+    cdef const Operation *operation = nnacl_operation(signature.number)
+    for i in range(operation.field_count):
         argument = Argument()
-        argument.field = &signature.operation.fields[i]
+        argument.field = &operation.fields[i]
         argument.operation, argument.name = name, intern(argument.field.name.decode())
         if argument.field.words != NULL:
             argument.words = tuple(argument.field.words.decode().lower().split())
         if argument.field.kind == FIELD_BUFFER:
             argument.types = sum([TYPE_BITS[word] for word in argument.words])
+            signature.reads_integers |= argument.types == INT32 and not argument.field.written
         if not argument.field.optional:
             signature.required.append(argument.name)
         elif argument.field.kind == FIELD_BUFFER:

@@ -1,6 +1,7 @@
 """The extension module's checks of arguments, and its late binding of sizes and memory."""
 
 import gc
+import itertools
 import weakref
 from typing import Any
 
@@ -9,7 +10,10 @@ import pytest
 from numpy.typing import NDArray
 
 from nnacl_py import _core
-from nnacl_py._core import Late, Program, Region
+from nnacl_py._compiler.formulas import set_formulas
+from nnacl_py._core import Frame, Late, Program, Region
+from nnacl_py._graph.sizes import Trace, derive
+from nnacl_py._model.describing import SIZE_FUNCTIONS
 
 from .conftest import DEFAULT_ISA
 
@@ -115,36 +119,41 @@ def test_a_program_keeps_its_arrays_in_place() -> None:
     assert alive() is None
 
 
-def test_a_stop_skips_the_programs_after_it() -> None:
-    x, arguments, check, work = floats(np.nan), relu(), Program(), Program()
-    check.add("stop_unless_finite", length=1, x=x)
-    work.add("activation", **arguments)
-    check.run(*[work] * 11)
-    assert arguments["y"].tolist() == [0, 0]
-    x[0] = 1
-    check.run(*[work] * 11)
-    assert arguments["y"].tolist() == [0, 2]
-    with pytest.raises(ValueError, match="at most 12 programs"):
-        check.run(*[work] * 12)
+def test_a_call_into_python_runs_in_its_turn_and_may_end_the_run() -> None:
+    before, after, program, seen = relu(), relu(), Program(), []
+
+    def look():
+        seen.append((before["y"].tolist(), after["y"].tolist()))
+        if len(seen) == 1:
+            raise KeyboardInterrupt
+
+    program.add("activation", **before)
+    program.add_call(look)
+    program.add("activation", **after)
+    with pytest.raises(KeyboardInterrupt):
+        program.run()
+    assert len(program.timed()) == 3
+    assert seen == [([0, 2], [0, 0])] * 2
+    assert after["y"].tolist() == [0, 2]
 
 
-def late_clamp(source: NDArray[np.float32]) -> Program:
+def late_clamp(source: NDArray[np.float32]) -> tuple[Frame, Program]:
     """Its values are a length, an offset into the source and an upper bound."""
-    program = Program()
+    program = Program(frame := Frame())
     x, y = Region(source, Late(1), Late(0), "float32"), Region(1, 1, Late(0), "float32")
     program.add("activation", **relu(length=Late(0), alpha=Late(2), x=x, y=y))
-    return program
+    return frame, program
 
 
 def test_settling_gives_new_sizes_and_places() -> None:
-    program = late_clamp(floats(1, 2, 3, 4))
+    frame, program = late_clamp(floats(1, 2, 3, 4))
     for values, place, expected in [
         ([2, 0, 9], 0, [0, 1, 2, 0, 0]),
         ([3, 1, 3.5], 1, [0, 0, 2, 3, 3.5]),
         ([0, 4, 9], 4, [0, 0, 0, 0, 0]),
     ]:
         arena = zeros(5)
-        program.settle(values, (0, place), arena)
+        frame.settle(values, (0, place), arena)
         program.run()
         assert arena.tolist() == expected
 
@@ -155,51 +164,85 @@ def test_settling_gives_new_sizes_and_places() -> None:
         ([2, 3, 9], [0, 0], "x must be within 4 elements, not 2 from element 3"),
         ([2, 0, 9], [0, 3], "y must be within 5 elements, not 2 from element 4"),
         ([2, 0, 9], [0, 2**63 - 1], "y must be within 5 elements"),
-        ([2, 0, 9], [0, -1], "y must be at least 0"),
+        ([2, 0, 9], [0, -1], "y must be within 5 elements"),
         ([-2, 0, 9], [0, 0], "length must be at least 0"),
-        ([2, 0], [0, 0], "values has 2 entries"),
-        ([2, 0, 9], [0], "places has 1 entries"),
+        ([1.5, 0, 9], [0, 0], "length must be an integer"),
+        ([2, 0], [0, 0], "damaged"),
+        ([2, 0, 9], [0], "damaged"),
     ],
 )
-def test_a_failed_settle_leaves_nothing_to_run(
+def test_a_program_that_does_not_fit_its_frame_does_not_run(
     values: list[int], places: list[int], message: str
 ) -> None:
-    program = late_clamp(zeros(4))
-    program.settle([2, 0, 9], [0, 0], zeros(5))
-    with pytest.raises(ValueError, match=message):
-        program.settle(values, places, zeros(5))
-    with pytest.raises(RuntimeError, match="must be settled"):
-        program.run()
+    frame, program = late_clamp(floats(1, 2, 3, 4))
+    frame.settle([2, 0, 9], [0, 0], zeros(5))
+    program.run()
+    frame.settle(values, places, arena := zeros(5))
+    for _ in range(2):
+        with pytest.raises(ValueError, match=message):
+            program.run()
+    assert not arena.any()
 
 
 def test_the_arena_is_held_only_while_settled() -> None:
-    program, arena = late_clamp(zeros(4)), zeros(5)
+    (frame, program), arena = late_clamp(zeros(4)), zeros(5)
     with pytest.raises(RuntimeError, match="must be settled"):
-        Program().run(program)
+        program.run()
     with pytest.raises(ValueError, match="arena must be"):
-        program.settle([2, 0, 9], [0, 0], read_only(zeros(5)))
-    program.settle([2, 0, 9], [0, 0], arena)
+        frame.settle([2, 0, 9], [0, 0], read_only(zeros(5)))
+    frame.settle([2, 0, 9], [0, 0], arena)
     alive = weakref.ref(arena)
     del arena
     assert alive() is not None
-    program.unsettle()
+    frame.unsettle()
     assert alive() is None
     with pytest.raises(RuntimeError, match="must be settled"):
         program.run()
 
 
 def test_settling_plans_again() -> None:
-    program, arena = Program(), zeros(1 << 20)
+    program, arena = Program(frame := Frame()), zeros(1 << 20)
     shape = {"samples": 1, "rows": Late(0), "columns": 1}
     x = Region(0, 0, Late(1), "float32")
     program.add("reduce", kind="sum", integers=False, **shape, x=x, y=zeros(1))
     sizes = []
     for length in (1, len(arena), 1):
-        program.settle([length, length], [0], arena)
-        sizes.append(program.scratch_bytes)
+        frame.settle([length, length], [0], arena)
+        sizes.append(program.bind())
     assert sizes[0] == sizes[2] < sizes[1]
+    frame.settle([2, 3], [0], arena)
     with pytest.raises(ValueError, match=r"reduce cannot run with .* rows=2, .* x of length 3"):
-        program.settle([2, 3], [0], arena)
+        program.bind()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [f for f in SIZE_FUNCTIONS.values() if f is not _core.window_count],
+    ids=lambda f: f.__name__,
+)
+def test_the_driver_works_sizes_out_as_python_does(function) -> None:
+    trace, frame = Trace([1, 1]), Frame()
+    result = derive(function, *trace.free)
+    set_formulas(frame, trace)
+    for a, b in itertools.product([-7, -2, 0, 1, 3, 12, 2.5, 10**6], repeat=2):
+        values = frame.worked_out([a, b])
+        try:
+            expected = function(a, b)
+        except (ArithmeticError, ValueError):
+            assert values is None
+        else:
+            assert values[result.index] == expected
+
+
+def test_sizes_are_served_only_while_the_assumptions_hold() -> None:
+    trace, frame = Trace([4, 6]), Frame()
+    rows, length = trace.free
+    assert (tokens := rows * length) > 10
+    assert rows != length
+    set_formulas(frame, trace)
+    holds, largest = frame.survey([[4, 6], [2, 5], [5, 5], [9, 2]])
+    assert holds.tolist() == [True, False, False, True]
+    assert largest[[rows.index, tokens.index]].tolist() == [9, 24]
 
 
 @pytest.mark.parametrize(
@@ -273,36 +316,39 @@ def test_window_count(window: tuple[int, ...], count: int) -> None:
     assert _core.window_count(*window) == count
 
 
-def test_narrow_labels() -> None:
-    narrow = _core.narrow_labels(np.array([0, 2], np.int64), 3)
-    assert narrow is not None
-    assert (narrow.dtype, narrow.tolist()) == (np.int32, [0, 2])
-    assert _core.narrow_labels(np.array([0, 3], np.int64), 3) is None
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_labels_are_checked_and_counted(dtype) -> None:
+    rule = _core.TargetRule("labels", 3, 2, np.array([0.5, 4, 9]))
+    assert rule.first_fault(np.array([0, 2, 1], dtype)) is None
+    assert rule.first_fault(np.array([0, 3, -1], dtype)) == 1
+    labels = rule.labels(np.array([0, 2, 1], dtype))
+    assert (labels.dtype, labels.tolist(), rule.terms(labels)) == (np.int32, [0, -1, 1], 4.5)
 
 
 def test_shapes_and_strides_may_be_late() -> None:
-    x, y, program = floats(1, 2, 3, 4, 5, 6), zeros(3), Program()
+    x, y, program = floats(1, 2, 3, 4, 5, 6), zeros(3), Program(frame := Frame())
     views = {"x_offset": Late(1), "x_strides": (Late(2),), "y_offset": 0, "y_strides": (1,)}
     program.add("copy", shape=(Late(0),), **views, x=x, y=y)
-    program.settle([3, 5, -2], [], zeros(0))
+    frame.settle([3, 5, -2], [], zeros(0))
     program.run()
     assert y.tolist() == [6, 4, 2]
+    frame.settle([4, 5, -2], [], zeros(0))
     with pytest.raises(ValueError, match=r"copy cannot run with shape=\[4\], x_offset=5"):
-        program.settle([4, 5, -2], [], zeros(0))
+        program.run()
     with pytest.raises(ValueError, match=f"copy: shape must be of at most {_core.MAX_RANK} axes"):
         program.add("copy", shape=(1,) * (_core.MAX_RANK + 1), **views, x=x, y=y)
 
 
 def test_a_bad_index_says_where_it_was_met() -> None:
-    first, second, after = Program(), Program(), relu()
+    program, after = Program(), relu()
     sizes = {"outer": 1, "size": 3, "count": 1, "inner": 1}
-    second.add("activation", **relu())
-    second.add("take", **sizes, indices=np.array([7], np.int32), x=zeros(3), y=zeros(1))
-    second.add("activation", **after)
-    with pytest.raises(_core.BadIndex) as caught:
-        first.run(second)
-    error = caught.value
-    assert (error.program, error.instruction, error.index, error.size) == (second, 1, 7, 3)
+    program.add("activation", "first", **relu())
+    program.add("take", "table", **sizes, indices=np.array([7], np.int32), x=zeros(3), y=zeros(1))
+    program.add("activation", **after)
+    with pytest.raises(
+        ValueError, match="table: the index 7 is out of range for an axis of size 3"
+    ):
+        program.run()
     assert after["y"].tolist() == [0, 0]
 
 
@@ -315,6 +361,7 @@ def test_a_failed_run_names_the_call_and_the_cause():
     try:
         program = Program()
         program.add("conv_forward", **sizes, x=zeros(4096), weight=zeros(1024), y=zeros(64))
+        program.bind()
     finally:
         _core.cap_isa(DEFAULT_ISA)
     cause = (

@@ -350,9 +350,9 @@ def test_take_and_its_gradient(rng):
 def test_a_bad_index_is_named_before_anything_is_written(index):
     indices, x, y = np.int32([*range(20), index]), np.ones(21, np.float32), np.zeros(21, np.float32)
     lookup = {"outer": 1, "size": 21, "count": 21, "inner": 1, "indices": indices}
-    with pytest.raises(_core.BadIndex, match=str(index)):
+    with pytest.raises(ValueError, match=str(index)):
         run("take", x=x, y=y, **lookup)
-    with pytest.raises(_core.BadIndex, match=str(index)):
+    with pytest.raises(ValueError, match=str(index)):
         run("take_grad", dy=x, dx=y, **lookup)
     assert not y.any()
 

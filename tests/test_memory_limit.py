@@ -30,7 +30,7 @@ def least_limit(trainer, x, y):
 def planned_bytes(trainer):
     arena = trainer.model._runner.arena
     plans = [plan for plans in arena._plans.values() for plan in plans if plan.settled_for]
-    return arena.memory.nbytes + plans[-1]._stages["step"][-1].scratch_bytes
+    return arena.memory.nbytes + plans[-1].programs["step"].bind()
 
 
 def results(trainer, batches):

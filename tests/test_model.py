@@ -11,7 +11,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
-from nnacl_py import _core
 
 from .layer_cases import case_model, each_case
 from .support import (
@@ -339,7 +338,7 @@ def test_a_step_is_one_call_into_c_and_smaller_batches_share_its_memory():
     trainer.step(X[:5], Y[:5])
     assert trainer.model._runner.arena.memory is memory
     ((plan,),) = trainer.model._runner.arena._plans.values()
-    assert [type(stage) for stage in plan._stages["step"]] == [_core.Program]
+    assert not plan._python_calls
 
 
 def test_state_dicts():

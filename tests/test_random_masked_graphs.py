@@ -47,7 +47,7 @@ def check_against_whole_rows(model, batches):
         expected = results(model, batches)
     for key, whole in expected.items():
         assert_close(found[key], whole, 1e-4, floor=1, name=str(key))
-    return sum(call.counts is not None for call in calls)
+    return sum(call.action == "find_real" for call in calls)
 
 
 @pytest.mark.parametrize("order", [*itertools.permutations(range(3))])

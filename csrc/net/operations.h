@@ -65,9 +65,7 @@
   X(blend)                   \
   X(sum_squares)             \
   X(add_up)                  \
-  X(clip)                    \
-  X(stop_unless_finite)      \
-  X(stop_unless_within)
+  X(clip)
 
 #define DECLARE_OPERATION(name) const Operation *nnacl_op_##name(void);
 EACH_OPERATION(DECLARE_OPERATION)

@@ -9,18 +9,15 @@ from .arrays import Array
 
 
 class Backup:
-    """One call into C takes it, however many arrays there are."""
+    """Two programs, which take the copies and put them back, however many arrays there are."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         self.arrays = arrays
-        words = [array.reshape(-1).view(np.int32) for array in arrays]
-        self._pairs = [(array, np.empty_like(array)) for array in words]
-        program = _core.Program()
-        for x, y in self._pairs:
-            walks = {"x_offset": 0, "x_strides": (1,), "y_offset": 0, "y_strides": (1,)}
-            program.add("copy", shape=x.shape, x=x, y=y, **walks)
-        self.take = program.run
-
-    def restore(self) -> None:
-        for array, copy in self._pairs:
-            array[...] = copy
+        self.programs = {"backup": _core.Program(), "restore": _core.Program()}
+        walks = {"x_offset": 0, "x_strides": (1,), "y_offset": 0, "y_strides": (1,)}
+        self.copies = [np.empty(array.nbytes // 4, np.int32) for array in arrays]
+        for array, copy in zip(arrays, self.copies):
+            words = array.reshape(-1).view(np.int32)
+            self.programs["backup"].add("copy", shape=words.shape, x=words, y=copy, **walks)
+            self.programs["restore"].add("copy", shape=words.shape, x=copy, y=words, **walks)
+        self.take, self.restore = (program.run for program in self.programs.values())

@@ -108,11 +108,11 @@ class Placement:
         self.locations = locate(steps, kept)
         in_arena = dict.fromkeys(s for s, _, _ in self.locations.values() if s.array is None)
         self.numbers = {storage: i for i, storage in enumerate(in_arena)}
-        self._sizes = [trace.index(storage.size) for storage in in_arena]
+        self.size_indices = [trace.index(storage.size) for storage in in_arena]
         self.layout = Layout(list(in_arena))
 
     def fit(self, values: Sequence[Any], tightly: bool) -> None:
-        self.layout.fit([values[i] for i in self._sizes], tightly)
+        self.layout.fit([int(values[i]) for i in self.size_indices], tightly)
 
     def forget_tensors(self) -> None:
         self.locations, self.numbers = {}, {}

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from .. import _core
 from .._graph.graph import Graph, Rule, Substitutes, outputs_of
 from .._graph.node import Node
-from .._graph.sizes import holds, volume
+from .._graph.sizes import Question, holds, volume
 from .._graph.tensor import Tensor
 from .._operations.activation import NO_CLAMP
 from .._operations.convolution import (
@@ -28,8 +27,8 @@ MOST_JOINT_CHANNEL_PAIRS = 64 * 64
 MOST_JOINT_TAPS = 25
 
 
-def _is_accepted(question: str, *numbers: int) -> bool:
-    return _core.accepts(question, **dict(zip(CONVOLUTION_ARGUMENTS, numbers)))
+_HAS_JOINT_BACKWARD = Question("conv_has_joint_backward", CONVOLUTION_ARGUMENTS)
+_READS_NORM = Question("conv_reads_norm", CONVOLUTION_ARGUMENTS)
 
 
 def _gains_by_joint_backward(conv: Convolution) -> bool:
@@ -39,7 +38,7 @@ def _gains_by_joint_backward(conv: Convolution) -> bool:
     else:
         most = MOST_JOINT_WEIGHTS if kernel == [1, 1] else MOST_JOINT_CHANNEL_PAIRS
         gains = ins * outs <= most and volume(conv.input_shape[:3]) >= FEWEST_JOINT_PIXELS
-    return gains and holds(_is_accepted, "conv_has_joint_backward", *conv.numbers)
+    return gains and holds(_HAS_JOINT_BACKWARD, *conv.numbers)
 
 
 def _gains_by_normalizing(conv: Convolution) -> bool:
@@ -48,7 +47,7 @@ def _gains_by_normalizing(conv: Convolution) -> bool:
     is_narrow = conv.kernel == (1, 1) and filters <= MOST_FILTERS_TO_READ_ONCE
     reads_once = is_narrow or 1 < conv.groups == conv.input_shape[-1]
     if reads_once and volume(conv.input_shape) >= LARGE_INPUT_FLOATS:
-        return holds(_is_accepted, "conv_reads_norm", *conv.numbers)
+        return holds(_READS_NORM, *conv.numbers)
     return _gains_by_joint_backward(conv)
 
 

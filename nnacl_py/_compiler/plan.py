@@ -2,26 +2,24 @@
 
 import math
 import mmap
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _core
-from .._base.arrays import Array, allocate
+from .._base.arrays import Array
 from .._graph.graph import Graph
-from .._graph.node import Call, Node
+from .._graph.node import Node
 from .._graph.sizes import Size, Trace, volume
 from .._graph.tensor import FLOAT, Tensor
 from .._operations.shaping import Store
+from .formulas import set_formulas
 from .inlining import Label
 from .limiting import FLOAT_BYTES, within_limit
 from .memory import Placement
 from .passes import after_gradients
 from .storage import Location, Step
-
-_NO_MEMORY = allocate((0,))
 
 
 class Execution(NamedTuple):
@@ -50,7 +48,7 @@ def _step(node: Node, graph: Graph) -> Step:
         return Step(node, [], [next(iter(node.inputs.values()))])
     calls = node.op.calls(node)
     unread = [name for name, tensor in node.outputs.items() if tensor not in graph.readers]
-    for action, arguments, _ in calls:
+    for action, arguments in calls:
         if isinstance(action, str):
             for name in _core.optional_buffers(action).intersection(unread):
                 del arguments[name]
@@ -69,15 +67,21 @@ class _Port(NamedTuple):
 
 
 class _PythonCall:
-    def __init__(self, call: Call, ports: dict[str, _Port]) -> None:
-        self.function: Any = call.action
-        self.ports = ports
-        self.counted = None if call.counts is None else call.counts.index
+    """A layer or a loss in Python. It may write to weights, so ``after`` prepares anew."""
+
+    def __init__(self, function: Callable[..., Any], ports: dict[str, _Port]) -> None:
+        self.function, self.ports = function, ports
         self.arrays: dict[str, Array] = {}
+        self.after: list[Callable[[], None]] = []
+
+    def __call__(self) -> None:
+        self.function(**self.arrays)
+        for prepare in self.after:
+            prepare()
 
 
 class Plan:
-    """A section without Python layers is one call into C."""
+    """Each section is one program for the driver, and all of them share a frame."""
 
     def __init__(self, sections: Mapping[str, Section], trace: Trace) -> None:
         self._trace = trace
@@ -86,7 +90,7 @@ class Plan:
         self.outputs: dict[str, list[Array]] = {}
         self.settled_for: tuple[int, ...] | None = None
         self._values: list[Any] = []
-        self._arena = _NO_MEMORY
+        self.frame = _core.Frame()
         self.most_floats: float = math.inf  # that the limit leaves for the arena
         self.repeated_steps = 0
         steps, ports = _scheduled(sections, precision)
@@ -96,11 +100,12 @@ class Plan:
             steps[name] = within_limit(plain, trace, self._limit, self.scratch_bytes(trace.values))
             self.repeated_steps = len(steps[name]) - len(plain)
             self._bind(steps)
-        self._ports = {
+        self.ports = {
             name: [[self._port(tensor) for tensor in side] for side in sides]
             for name, sides in ports.items()
         }
         self._placement.forget_tensors()
+        set_formulas(self.frame, trace)
         trace.finish()
 
     def _bind(self, steps: Mapping[str, list[Step]]) -> None:
@@ -111,9 +116,10 @@ class Plan:
         kept = [*saved, *first[0].tensors] if later else []
         self._placement = Placement([s for part in steps.values() for s in part], kept, self._trace)
         self.layout = self._placement.layout
-        self._work: dict[Any, list[Work]] = {}
-        self._preparations: dict[_core.Program, list[Callable[[], None]]] = {}
-        self._stages = {name: self._staged(section) for name, section in steps.items()}
+        self._python_calls: list[_PythonCall] = []
+        self._work: dict[str, list[Work]] = {name: [] for name in steps}
+        self._preparations: dict[str, list[Callable[[], None]]] = {name: [] for name in steps}
+        self.programs = {name: self._program(name, section) for name, section in steps.items()}
 
     def _base(self, location: Location) -> Array | int:
         storage = location.storage
@@ -137,25 +143,26 @@ class Plan:
         dtype = "float32" if value.dtype == FLOAT else "int32"
         return _core.Region(self._base(location), offset, size, dtype)
 
-    def _staged(self, steps: Sequence[Step]) -> list[Any]:
-        """Programs, with a call into Python between each two."""
-        stages: list[Any] = [_core.Program()]
+    def _program(self, name: str, steps: Sequence[Step]) -> _core.Program:
+        program, preparations = _core.Program(self.frame), self._preparations[name]
         for node, calls, _ in steps:
             if node is None or (isinstance(node.op, Store) and self._is_in_place(node)):
                 continue
             if prepare := node.op.preparation():
-                self._preparations.setdefault(stages[-1], []).append(prepare)
-            for i, call in enumerate(calls):
-                action, arguments, _ = call
+                preparations.append(prepare)
+            label = node.scope or Label("")
+            for i, (action, arguments) in enumerate(calls):
                 if isinstance(action, str):
-                    stage = stages[-1]
-                    stage.add(action, **{k: self._argument(v) for k, v in arguments.items()})
+                    bound = {key: self._argument(value) for key, value in arguments.items()}
+                    program.add(action, label.name, **bound)
                 else:
-                    stage = _PythonCall(call, {k: self._port(t) for k, t in arguments.items()})
-                    stages += stage, _core.Program()
+                    call = _PythonCall(action, {k: self._port(t) for k, t in arguments.items()})
+                    program.add_call(call)
+                    self._python_calls.append(call)
+                    preparations = call.after
                 flops = self._trace.index(0 if i else node.op.flops(node))
-                self._work.setdefault(stage, []).append(Work(node.scope or Label(""), flops))
-        return stages
+                self._work[name].append(Work(label, flops))
+        return program
 
     def _is_in_place(self, store: Node) -> bool:
         return (
@@ -165,12 +172,9 @@ class Plan:
 
     def adopt(self, free: Sequence[int], tightly: bool = False) -> bool:
         """Whether this plan serves these free sizes. If so, it now has a layout for them."""
-        try:
-            values = self._trace.evaluate(free)
-        except ValueError:  # compiling will say whose fault it is
+        if (found := self.frame.worked_out(free)) is None:
             return False
-        if values is None:
-            return False
+        values = found.tolist()
         self.unsettle()
         self._values = values
         return self._fits(values, tightly) or (not tightly and self._fits(values, tightly=True))
@@ -185,11 +189,11 @@ class Plan:
         """Of a plan that is not settled. The whole layout may be more than the machine has."""
         arena = np.frombuffer(mmap.mmap(-1, (self.layout.largest + 1) * FLOAT_BYTES), FLOAT)
         overlapping = [0] * len(self.layout.places)  # nothing runs, and no page is touched
-        programs = [program for stages in self._stages.values() for program in stages[::2]]
-        for program in programs:
-            program.settle(values or self._values, overlapping, arena)
-            program.unsettle()
-        return max(program.scratch_bytes for program in programs)
+        self.frame.settle(values or self._values, overlapping, arena)
+        try:
+            return max(program.bind() for program in self.programs.values())
+        finally:
+            self.frame.unsettle()
 
     def settle(self, free: tuple[int, ...], arena: Array) -> None:
         """Binds the sizes that were adopted last, and memory of the layout's size."""
@@ -198,71 +202,38 @@ class Plan:
         def array(port: _Port) -> Array:
             base = port.base
             memory = arena[places[base] :] if isinstance(base, int) else base.reshape(-1)
-            flat = memory[values[port.offset] :][: values[port.size]]
-            return flat.view(port.dtype).reshape([values[i] for i in port.shape])
+            flat = memory[int(values[port.offset]) :][: int(values[port.size])]
+            return flat.view(port.dtype).reshape([int(values[i]) for i in port.shape])
 
-        for stages in self._stages.values():
-            for program in stages[::2]:
-                program.settle(values, places, arena)
-                _core.scratch(program.scratch_bytes)  # a MemoryError should come before any work
-            for call in stages[1::2]:
-                call.arrays = {name: array(port) for name, port in call.ports.items()}
-        for name, sides in self._ports.items():
+        self.frame.settle(values, places, arena)
+        for program in self.programs.values():
+            _core.scratch(program.bind())  # a MemoryError should come before any work
+        for call in self._python_calls:
+            call.arrays = {name: array(port) for name, port in call.ports.items()}
+        for name, sides in self.ports.items():
             self.inputs[name], self.outputs[name] = ([*map(array, side)] for side in sides)
-        self.settled_for, self._arena = free, arena
+        self.settled_for = free
 
     def unsettle(self) -> None:
         """Lets go of the arena."""
-        self.settled_for, self.inputs, self.outputs, self._arena = None, {}, {}, _NO_MEMORY
-        for stages in self._stages.values():
-            for program in stages[::2]:
-                program.unsettle()
-            for call in stages[1::2]:
-                call.arrays = {}
+        self.settled_for, self.inputs, self.outputs = None, {}, {}
+        self.frame.unsettle()
+        for call in self._python_calls:
+            call.arrays = {}
 
-    def _prepared(self, program: _core.Program) -> _core.Program:
-        for prepare in self._preparations.get(program, ()):
+    def prepared(self, section: str) -> _core.Program:
+        """Returns the section's program, which must run before any weight changes."""
+        for prepare in self._preparations[section]:
             prepare()
-        return program
+        return self.programs[section]
 
-    def _call_python(self, call: _PythonCall) -> None:
-        """A counted size is at most what the layout allows for, so nothing moves."""
-        count = call.function(**call.arrays)
-        if call.counted is not None and count != self._values[call.counted]:
-            free, self.settled_for = self.settled_for, None
-            assert free is not None
-            self._values = self._trace.recounted(self._values, call.counted, count)
-            self.settle(free, self._arena)
-
-    def run(self, section: str, *then: _core.Program) -> None:
-        stages = self._stages[section]
-        try:
-            for i in range(1, len(stages), 2):
-                self._prepared(stages[i - 1]).run()
-                self._call_python(stages[i])
-            (self._prepared(stages[-1]) if self._preparations else stages[-1]).run(*then)
-        except _core.BadIndex as fault:
-            name = self._work[fault.program][fault.instruction].label.name
-            raise ValueError(
-                f"{name}: the index {fault.index} is out of range for an axis of size {fault.size}"
-            ) from None
+    def run(self, section: str) -> None:
+        self.prepared(section).run()
 
     def work(self, section: str) -> list[tuple[Label, int]]:
-        """The label and the FLOPs of each call."""
-        calls = [work for stage in self._stages[section] for work in self._work.get(stage, ())]
-        return [(label, self._values[flops]) for label, flops in calls]
-
-    def timed(self, section: str) -> list[float]:
-        """Runs the section, and returns the seconds of each call."""
-        seconds: list[float] = []
-        for stage in self._stages[section]:
-            if isinstance(stage, _core.Program):
-                seconds += self._prepared(stage).timed().tolist()
-            else:
-                start = time.perf_counter()
-                self._call_python(stage)
-                seconds.append(time.perf_counter() - start)
-        return seconds
+        """The label and the FLOPs of each call, as of the latest run."""
+        values = self._values if self.settled_for is None else self.frame.values
+        return [(label, int(values[flops])) for label, flops in self._work[section]]
 
 
 def _scheduled(

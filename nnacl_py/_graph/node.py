@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-from .sizes import Dim, Size
+from .sizes import Dim
 from .tensor import Tensor, Type
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ class Call(NamedTuple):
 
     action: str | Callable[..., Any]
     arguments: dict[str, Any]
-    counts: Size | None = None  # the size that the function returns
 
 
 @dataclass_transform()

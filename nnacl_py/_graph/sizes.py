@@ -3,7 +3,7 @@
 While a graph is built, such a size has no value, and every comparison with it is false: ``a != b``
 says that the two are known to differ. While a graph is compiled, it has the value of the batch at
 hand, and a :class:`Trace` records the arithmetic and what each comparison gave. The result then
-serves any batch for which the comparisons give the same, at the cost of redoing the arithmetic.
+serves any batch for which the comparisons give the same, once the driver has redone the arithmetic.
 """
 
 import math
@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from .. import _core
 from .._base.checks import MAX_ELEMENTS
 
 Dim = Any  # an int or a Size
@@ -85,11 +86,21 @@ class Size:
 BATCH = Size()  # all inputs have the same rows
 
 
-class _Count:
+class Count:
     """Makes a :func:`counted` size. Each has its own, as two with the same bound may differ."""
 
     def __call__(self, most: int) -> int:
         return most
+
+
+class Question:
+    """Whether a C operation accepts some sizes. ``names`` are all its arguments, in their order."""
+
+    def __init__(self, operation: str, names: Sequence[str]) -> None:
+        self.operation, self.names = operation, names
+
+    def __call__(self, *sizes: int) -> bool:
+        return _core.accepts(self.operation, **dict(zip(self.names, sizes)))
 
 
 def _applied(function: Function, operands: Sequence[Any]) -> Any:
@@ -107,7 +118,9 @@ class Trace:
 
     def __init__(self, free: Sequence[int] = ()) -> None:
         self.values: list[Any] = []
-        self._steps: list[tuple[int, Function, tuple[int, ...], bool]] = []
+        # By a value's index: its function, its operands' indices, and whether it is assumed.
+        self.steps: dict[int, tuple[Function, tuple[int, ...], bool]] = {}
+        self.free_count = len(free)
         self._derived: dict[tuple[Any, ...], Size] = {}
         self._numbers: dict[tuple[type, Any], int] = {}
         self.free = [self._new(Size(), value) for value in free]
@@ -118,7 +131,7 @@ class Trace:
         return size
 
     def index(self, number: Dim) -> int:
-        """Its place in what :meth:`evaluate` returns."""
+        """Returns its place among the values."""
         if isinstance(number, Size):
             return number.index
         if (key := (type(number), number)) not in self._numbers:
@@ -135,37 +148,13 @@ class Trace:
         if (key := (function, indices, assumed)) not in self._derived:
             value = _applied(function, [self.values[i] for i in indices])
             size = self._derived[key] = self._new(Size(function, operands), value)
-            self._steps.append((size.index, function, indices, assumed))
+            self.steps[size.index] = key
         return self._derived[key]
 
     def finish(self) -> None:
         """Lets go of the sizes, which refer back to this."""
         self._derived.clear()
         self.free = []
-
-    def evaluate(self, free: Sequence[int]) -> list[Any] | None:
-        """All the values for other free sizes, or None if an assumption fails."""
-        values = self.values.copy()
-        values[: len(free)] = free
-        value_at = values.__getitem__
-        for index, function, operands, assumed in self._steps:
-            try:
-                value = function(*map(value_at, operands))
-            except ArithmeticError:
-                return None  # compiling for these sizes then says what is wrong
-            if assumed and value != values[index]:
-                return None
-            values[index] = value
-        return values
-
-    def recounted(self, values: list[Any], counted: int, count: int) -> list[Any]:
-        """The values once the :func:`counted` size at that place is known. Other counts stay."""
-        values = values.copy()
-        values[counted] = count
-        for index, function, operands, assumed in self._steps:
-            if index > counted and not assumed and not isinstance(function, _Count):
-                values[index] = function(*map(values.__getitem__, operands))
-        return values
 
 
 def _traced(operands: Sizes) -> Trace | None:
@@ -196,7 +185,7 @@ def derive(function: Function, *operands: Dim) -> Dim:
 
 def counted(most: Size) -> Size:
     """A size that only the data will settle. Until then, and in all comparisons, it is ``most``."""
-    return derive(_Count(), most)
+    return derive(Count(), most)
 
 
 def holds(condition: Function, *operands: Dim) -> bool:

@@ -49,8 +49,12 @@ class Runner:
         self._unanswered_forwards = 0  # training passes since the latest backward()
         self._lost_a_forward = False  # whether that backward() came after several
 
+    def forget_forward(self) -> None:
+        """Before any plan runs, as all of them share the memory."""
+        self._awaiting_backward = None
+
     def plan(self, purpose: Hashable, free: Free, record: Recorder) -> Plan:
-        self._awaiting_backward = None  # all plans share the memory
+        self.forget_forward()
         return self.arena.plan(purpose, free, record)
 
     def operations(self, free: Sequence[Size], training: bool) -> tuple[list[Tensor], list[Tensor]]:

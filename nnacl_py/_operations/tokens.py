@@ -2,10 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from .._base.arrays import Array
-from .._graph.node import Call, Node, Op
+from .._graph.node import Node, Op
 from .._graph.sizes import Size, counted, volume
 from .._graph.tensor import INT, Tensor, Type
 from .gathering import Take, TakeGrad
@@ -16,18 +13,13 @@ class FindReal(Op):
     """The places where a mask is not 0, and room for all others. Running it settles the count."""
 
     count: Size
+    kernel, is_repeatable = "find_real", False
 
     def types(self, node: Node) -> dict[str, Type]:
         return {"places": Type((volume(node["mask"]._sizes),), INT)}
 
-    def calls(self, node: Node) -> list[Call]:
-        return [Call(self._find, node.inputs | node.outputs, self.count)]
-
-    @staticmethod
-    def _find(mask: Array, places: Array) -> int:
-        real = np.flatnonzero(mask)
-        places[: len(real)] = real
-        return len(real)
+    def arguments(self, node: Node) -> dict[str, Any]:
+        return {"count_index": self.count.index}
 
 
 class Tokens:

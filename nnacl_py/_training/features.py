@@ -28,8 +28,9 @@ class _HeadStepper(Fitter):
     def __getattr__(self, name: str) -> Any:
         return getattr(self._whole, name)
 
-    def _take_step(self, *arguments: Any, **keywords: Any) -> float:
-        return self._whole._take_step(*arguments, **keywords)
+    def _take_step(self, flags: tuple[bool, ...], *rest: Any, **keywords: Any) -> float:
+        flags = self._whole.model._network.trainable_flags()
+        return self._whole._take_step(flags, *rest, **keywords)
 
 
 class Features:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from .._operations.loss import CrossEntropy, PointwiseLoss
 from .._operations.shaping import constant
 from .._operations.summing import broadcast_to
 
-_ROW_SUM_TOLERANCE = 0.02  # for probabilities that were rounded, or kept in 16 bits
-
-IGNORED = -1  # the label of a row that does not count, as the kernel takes it
+IGNORED = _core.IGNORED  # the label of a row that does not count, as the kernel takes it
+_NO_LABEL = 2**62  # stands for a value that is not a whole number
+_NUMBERS, _FRACTIONS = _core.TargetRule("numbers"), _core.TargetRule("fractions")
 
 
 class Score(NamedTuple):
@@ -33,16 +33,26 @@ def _without_unit_axis(shape: Shape) -> Shape:
     return shape[:-1] if len(shape) > 1 and shape[-1] == 1 else shape
 
 
-def _check_rows(target: Array, valid: Array, first_row: int, expected: str) -> None:
-    if not valid.all():
-        place = np.unravel_index(valid.argmin(), valid.shape)
-        raise ValueError(
-            f"target in row {first_row + place[0]} must be {expected}, not {target[place]}"
-        )
+def _refuse(target: Array, index: int, first_row: int, expected: str) -> NoReturn:
+    place = np.unravel_index(index, target.shape)
+    raise ValueError(
+        f"target in row {first_row + place[0]} must be {expected}, not {target[place]}"
+    )
 
 
-def _check_probabilities(target: Array, first_row: int) -> None:
-    _check_rows(target, (target >= 0) & (target <= 1), first_row, "between 0 and 1")
+def _check_fractions(target: Array, first_row: int) -> None:
+    if (fault := _FRACTIONS.first_fault(float_array("target", target))) is not None:
+        _refuse(target, fault, first_row, "between 0 and 1")
+
+
+def _whole_numbers(target: Array) -> Array:
+    """As the driver takes labels: contiguous int32 or int64."""
+    if target.dtype in (np.int32, np.int64) and target.flags.c_contiguous and target.flags.aligned:
+        return target
+    with np.errstate(invalid="ignore"):
+        whole = target.astype(np.int64, order="C")
+    whole[whole != target] = _NO_LABEL
+    return whole
 
 
 def _checked_weights(name: str, value: Any) -> tuple[float, ...]:
@@ -82,7 +92,8 @@ class _Loss:
         """The loss, and its gradient with respect to ``prediction``."""
         prediction = float_array("prediction", prediction)
         shape = checks.shape("prediction", prediction.shape, batched=True)
-        arrays = self._arrays(self._checked_target(target, shape))
+        target = self._checked_target(target, shape)
+        arrays = self._arrays(target, self._rule(target, shape[-1]).terms(target))
         loss = self._of(Stored(prediction), *map(Stored, arrays))
         value, gradient = evaluated([loss, loss._node["gradient"]])
         return float(value), gradient
@@ -98,16 +109,16 @@ class _Loss:
         """A checked target in a form that would pass the checks again."""
         return target
 
-    def _terms(self, target: Array) -> float:
-        """What a mean over this target divides by."""
-        return target.size
+    def _rule(self, target: Array, classes: int) -> _core.TargetRule:
+        """What the driver asks of targets like this checked one, and how it counts their terms."""
+        return _NUMBERS
 
     def _terms_per_row(self, shape: Shape) -> int:
         """Of a prediction of this shape, with None for free axes."""
         return math.prod(filter(None, shape[1:]))
 
-    def _arrays(self, target: Array) -> tuple[Array, ...]:
-        """What ``_of`` takes after the prediction: the target, and perhaps numbers."""
+    def _arrays(self, target: Array, terms: float) -> tuple[Array, ...]:
+        """What ``_of`` takes after the prediction: the target, and perhaps a mean's divisor."""
         return (target,)
 
     def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
@@ -154,10 +165,6 @@ class SoftmaxCrossEntropy(_Loss):
     def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
         target = real_array("target", target)
         _check_classes("class_weights", self.class_weights, shape[-1])
-        is_plain = target.shape == shape[:-1] and shape[1:] and self.ignore_index is None
-        labels = _core.narrow_labels(target, shape[-1]) if is_plain and shape[-1] > 1 else None
-        if labels is not None:
-            return labels
         if len(shape) < 2:
             raise ValueError(f"prediction must have a class axis after the batch, not be {shape}")
         if (classes := shape[-1]) == 1:
@@ -166,53 +173,46 @@ class SoftmaxCrossEntropy(_Loss):
                 "loss=BinaryCrossEntropy() for yes or no, or loss=MeanSquaredError() for a number"
             )
         if target.shape == shape:
-            _check_probabilities(target, first_row)
+            _check_fractions(target, first_row)
             probabilities = float_array("target", target)
-            sums = probabilities.sum(-1)
-            _check_rows(
-                sums,
-                abs(sums - 1) <= _ROW_SUM_TOLERANCE,
-                first_row,
-                "probabilities (BinaryCrossEntropy takes independent labels) whose sum is 1",
-            )
+            if (fault := self._rule(probabilities, classes).first_fault(probabilities)) is not None:
+                _refuse(
+                    probabilities.sum(-1),
+                    fault // classes,
+                    first_row,
+                    "probabilities (BinaryCrossEntropy takes independent labels) whose sum is 1",
+                )
             return probabilities
         if target.shape not in (shape[:-1], (*shape[:-1], 1)):
             raise ValueError(
                 f"target must be labels of shape {shape[:-1]} or probabilities of shape {shape}, "
                 f"not of shape {target.shape}"
             )
-        valid = (target >= 0) & (target < classes)
-        if target.dtype.kind == "f":
-            valid &= target == np.floor(target)
-        expected = f"a label from 0 to {classes - 1}"
-        if self.ignore_index is None:
-            _check_rows(target, valid, first_row, expected)
-            return target.astype(np.int32, order="C").reshape(shape[:-1])
-        ignored = target == self.ignore_index
-        _check_rows(target, valid | ignored, first_row, f"{expected}, or {self.ignore_index}")
-        labels = target.astype(np.int32, order="C")
-        labels[ignored] = IGNORED
-        return labels.reshape(shape[:-1])
+        labels = _whole_numbers(target)
+        rule = self._rule(labels, classes)
+        if (fault := rule.first_fault(labels)) is not None:
+            others = "" if self.ignore_index is None else f", or {self.ignore_index}"
+            _refuse(target, fault, first_row, f"a label from 0 to {classes - 1}{others}")
+        return rule.labels(labels).reshape(shape[:-1])
 
     def _as_given(self, target: Array) -> Array:
         if self.ignore_index is None or target.dtype != INT:
             return target
         return np.where(target == IGNORED, np.int32(self.ignore_index), target)
 
-    def _terms(self, target: Array) -> float:
-        if target.dtype != INT:
-            return math.prod(target.shape[:-1])
-        if self.class_weights is None:
-            return target.size if self.ignore_index is None else counted_labels(target)
-        return float(np.array(self.class_weights)[target[target >= 0]].sum())
+    def _rule(self, target: Array, classes: int) -> _core.TargetRule:
+        if target.dtype.kind == "f":
+            return _core.TargetRule("probabilities", classes)
+        weights = None if self.class_weights is None else np.array(self.class_weights)
+        return _core.TargetRule("labels", classes, self.ignore_index, weights)
 
     def _terms_per_row(self, shape: Shape) -> int:
         return super()._terms_per_row(shape[:-1])
 
-    def _arrays(self, target: Array) -> tuple[Array, ...]:
+    def _arrays(self, target: Array, terms: float) -> tuple[Array, ...]:
         if self.reduction == "sum" or (self.ignore_index is None and self.class_weights is None):
             return (target,)
-        return target, np.array(self._terms(target), np.float32)
+        return target, np.array(terms, np.float32)
 
     def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
         scale = 1.0 if numbers else self._scale(volume(prediction._sizes[:-1]))
@@ -290,8 +290,11 @@ class BinaryCrossEntropy(_PointwiseLoss):
     def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
         _check_classes("pos_weight", self.pos_weight, shape[-1] if shape[1:] else 1)
         checked = super()._checked_target(target, shape)
-        _check_probabilities(checked, first_row)
+        _check_fractions(checked, first_row)
         return checked
+
+    def _rule(self, target: Array, classes: int) -> _core.TargetRule:
+        return _FRACTIONS
 
     def _accuracy(self, prediction: Array, target: Array) -> Score:
         return Score(int(((prediction > 0) == (target > 0.5)).sum()), target.size)

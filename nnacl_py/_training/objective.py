@@ -1,6 +1,7 @@
 """What a trainer minimises: a loss for each output or one for all, as part of a step's plan."""
 
 import functools
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -36,6 +37,15 @@ class Batch(NamedTuple):
     execution: Execution
 
 
+class _Latest(NamedTuple):
+    """The latest step's plan, if it took one array and a built-in loss's targets."""
+
+    settings: tuple[tuple[bool, ...], Execution]
+    plan: weakref.ref[Plan]
+    rule: _core.TargetRule
+    terms_per_row: int
+
+
 class Objective:
     def __init__(self, model: Model, loss: Any) -> None:
         self._model, outputs = model, model._ports.outputs
@@ -57,12 +67,10 @@ class Objective:
             raise ValueError("loss must have a loss for some output, and all with one reduction")
         (self.reduction,) = reductions
         self._python_terms = [(i, t) for i, t in enumerate(self.terms) if isinstance(t, PythonTerm)]
-        self._step = model._counter[1:2].data  # its items cost less than an array's
         self.token = object()  # a plan's key that does not hold the losses
         self._weights = np.ones(len(outputs.names("")), np.float32)
-        self._value = np.zeros((), np.float32)
-        self._check = _core.Program()
-        self._check.add("stop_unless_finite", length=1, x=self._value)
+        self.value = np.zeros((), np.float32)  # which a step's program writes
+        self._latest: _Latest | None = None
 
     def warn_of_squashed_logits(self) -> None:
         for term in self.terms:
@@ -119,7 +127,7 @@ class Objective:
                         "a GraphLoss can be saved once step() or evaluate() has given it targets"
                     ) from error
 
-    def _record(self, batch: Batch, weighs: bool, free: Sequence[Size]) -> dict[str, Section]:
+    def record(self, batch: Batch, weighs: bool, free: Sequence[Size]) -> dict[str, Section]:
         runner, count = self._model._runner, len(batch.free)
         inputs, ys = runner.operations(free[:count], training=True)
         others, values = iter(free[count:]), []
@@ -130,12 +138,18 @@ class Objective:
                 values.append(multiply(value, weight))
                 inputs += placeholders
             (total,) = before_gradients([functools.reduce(add, values)], batch.execution.precision)
-            stores = [Store(self._value)(x=total), *runner.backward_section([(total, ONE)]).stores]
+            stores = [Store(self.value)(x=total), *runner.backward_section([(total, ONE)]).stores]
         return {"step": Section(inputs, (), stores, batch.execution)}
 
-    def _filled_plan(self, batch: Batch, weights: Any, flags: tuple[bool, ...]) -> Plan:
-        if weighs := weights is not None:
+    def set_weights(self, weights: Any) -> bool:
+        """Takes ``loss_weights`` for the next step, and returns whether there are any."""
+        if weights is not None:
             self._weights[:] = self.checked_weights(weights)
+        return weights is not None
+
+    def filled_plan(self, batch: Batch, weights: Any, flags: tuple[bool, ...]) -> Plan:
+        """Its ``"step"`` writes ``value``, and the gradients of the layers that ``flags`` train."""
+        weighs, self._latest = self.set_weights(weights), None
         purpose: tuple[Hashable, ...] = (self.token, weighs, flags, batch.execution)
         arrays, free, targets, _ = batch
         for variant, own, sizes, *_ in targets:
@@ -143,28 +157,33 @@ class Objective:
         for i, term in self._python_terms:
             term.prepare(targets[i])
         plan = self._model._runner.plan(
-            purpose, free, lambda sizes: self._record(batch, weighs, sizes)
+            purpose, free, lambda sizes: self.record(batch, weighs, sizes)
         )
         _core.fill(plan.inputs["step"], arrays)
+        ports = self._model._ports
+        if targets[0].rule and ports.inputs.keys is ports.outputs.keys is None:
+            settings, unit = (flags, batch.execution), self.terms[0].terms_per_row
+            self._latest = _Latest(settings, weakref.ref(plan), targets[0].rule, unit)
         return plan
 
-    def run(
-        self,
-        batch: Batch,
-        weights: Any,
-        flags: tuple[bool, ...],
-        then: Sequence[_core.Program] = (),
-    ) -> float:
-        """Fills the gradients of the layers that ``flags`` say are trained.
+    def refilled_plan(
+        self, x: Any, y: Any, settings: tuple[tuple[bool, ...], tuple[str, int | None]]
+    ) -> tuple[Plan, float] | None:
+        """Returns the latest step's plan and the batch's weight, if the driver can take x and y.
 
-        The programs that follow run only if the loss is finite.
+        It checks and copies a batch like the latest by itself, which halves a tiny model's step.
         """
-        plan = self._filled_plan(batch, weights, flags)
-        self._step[0] += 1
-        plan.run("step", self._check, *then)
-        return self._value.item()
+        if (latest := self._latest) is None or latest.settings != settings:
+            return None
+        if (plan := latest.plan()) is None or plan.settled_for is None:
+            return None
+        if (terms := latest.rule.refill(plan.inputs["step"], x, y)) is None:
+            return None
+        self._model._runner.forget_forward()
+        return plan, 1 if self.reduction == "sum" else terms / latest.terms_per_row
 
     def timed(self, batch: Batch, weights: Any) -> list[tuple[Label, int, float]]:
         """The label, the FLOPs and the seconds of each call."""
-        plan = self._filled_plan(batch, weights, self._model._network.trainable_flags())
-        return [(*work, seconds) for work, seconds in zip(plan.work("step"), plan.timed("step"))]
+        plan = self.filled_plan(batch, weights, self._model._network.trainable_flags())
+        seconds = plan.prepared("step").timed().tolist()
+        return [(*work, spent) for work, spent in zip(plan.work("step"), seconds)]

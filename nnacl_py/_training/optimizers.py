@@ -1,6 +1,7 @@
 """The optimizers."""
 
 import fnmatch
+import math
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from .._graph.tensor import Parameter
 from .._model.model import Model
 from ..layers._base import TrainableFunction
 from . import advice
-from .gradients import LARGEST_NORM, LARGEST_NORM_TO_SQUARE, GlobalNorm
+from .gradients import GradientPrograms
 
 MOST_GROUPS = 256  # each is tried on every parameter
 
@@ -60,7 +61,7 @@ def _checked_groups(groups: Any, checkers: Mapping[str, Any]) -> dict[str, dict[
 class _Optimizer:
     _operation: ClassVar[str]
     _setting_names: ClassVar[tuple[str, ...]]  # the operation's, beside the learning rate
-    _largest_norm: ClassVar[float] = LARGEST_NORM  # of gradients that its state can take
+    _largest_norm: ClassVar[float] = math.inf  # of gradients that its state can take
     _checkers: ClassVar[dict[str, Callable[[str, Any], Any]]]  # the constructor's arguments
     _groups: Mapping[str, dict[str, Any]] = {}
 
@@ -72,10 +73,11 @@ class _Optimizer:
     def _start_afresh(self) -> None:
         self._programs: dict[Any, _core.Program] = {}
         self._latest: tuple[Any, tuple[bool, ...], _core.Program] | None = None
-        self._norms: dict[_core.Program, GlobalNorm] = {}  # of the gradients that each reads
+        self._drivers: dict[_core.Program, _core.Driver] = {}  # for `step`, by the update
         # The kernel reads them at each step. A row for each group, and the last for all else.
-        self._settings = np.zeros((len(self._groups) + 1, 1 + len(self._setting_names)))
-        self._lr_factors = list(enumerate(g.get("lr_factor", 1.0) for g in self._each_group()))
+        self._settings = np.zeros((len(self._groups) + 1, len(self._setting_names)))
+        # The driver sets the first row, each group's rate, from the second.
+        self._rates = np.array([[g.get("lr_factor", 1.0) for g in self._each_group()]] * 2)
         self._warned = False
 
     @property
@@ -121,13 +123,17 @@ class _Optimizer:
 
     def _checked_update(self, layers: list[TrainableFunction], named: Named | None) -> None:
         flags = tuple([bool(layer.trainable) for layer in layers])
-        if (update := self._program(layers, flags, 1.0, named)) not in self._norms:
-            self._norms[update] = GlobalNorm(
+        if (update := self._program(layers, flags, named)) not in self._drivers:
+            gradients = GradientPrograms(
                 [p.grad for layer in layers if layer.trainable for p in layer._parameters.values()]
             )
-        norm = self._norms[update]
-        norm.measure.run(norm.check(self._largest_norm), update)
-        if not norm.passed:
+            self._drivers[update] = _core.Driver(
+                gradients.programs | {"update": update},
+                gradients.dials,
+                self._rates,
+                self._largest_norm,
+            )
+        if not self._drivers[update].update_if_finite(self.lr):
             advice.warn_of_skipped_step()
 
     @property
@@ -147,7 +153,6 @@ class _Optimizer:
         self,
         layers: list[TrainableFunction],
         flags: tuple[bool, ...],
-        lr_factor: float = 1.0,
         named: Named | None = None,
     ) -> _core.Program:
         """The update of these layers, at the present settings. ``flags`` say which are trained.
@@ -160,9 +165,7 @@ class _Optimizer:
             latest = self._latest = layers, flags, self._found_program(layers, flags, named)
             own = {name: getattr(self, name) for name in self._checkers}
             for row, group in zip(self._settings, self._each_group()):
-                row[1:] = self._kernel_settings(own | group)
-        for row_number, factor in self._lr_factors:
-            self._settings[row_number, 0] = self.lr * lr_factor * factor
+                row[:] = self._kernel_settings(own | group)
         return latest[2]
 
     def _group_numbers(
@@ -196,10 +199,11 @@ class _Optimizer:
         if key not in self._programs:
             program = _core.Program()
             for parameter, state in self._states(layers, names).items():
-                row = self._settings[numbers[parameter]].reshape(-1, 1)
+                group = numbers[parameter]
                 arrays = {"value": parameter.value, "grad": parameter.grad}
                 arrays |= {name: state[name] for name in names}
-                arrays |= zip(("lr", *self._setting_names), row)
+                arrays["lr"] = self._rates[0, group, None]
+                arrays |= zip(self._setting_names, self._settings[group].reshape(-1, 1))
                 program.add(self._operation, length=parameter.value.size, **arrays)
             self._programs[key] = program
         return self._programs[key]
@@ -213,7 +217,7 @@ class _Optimizer:
             for parameter in layer._parameters.values():
                 if bool(layer.trainable) != (parameter in self._state):
                     self._programs.clear()  # they hold the old state, or would not drop the new
-                    self._norms.clear()
+                    self._drivers.clear()
                 if not layer.trainable:
                     self._state.pop(parameter, None)
                     continue
@@ -240,7 +244,7 @@ class _Optimizer:
         return f"{type(self).__name__}({settings})"
 
     def __getstate__(self) -> dict[str, Any]:
-        remade = ("_programs", "_latest", "_norms", "_settings", "_lr_factors")
+        remade = ("_programs", "_latest", "_drivers", "_settings", "_rates")
         kept = {key: value for key, value in vars(self).items() if key not in remade}
         # A step in another thread may add to these dicts while pickle walks them.
         return kept | {"_state": {p: state.copy() for p, state in self._state.copy().items()}}
@@ -321,7 +325,7 @@ class Adam(_Optimizer):
 
     _operation = "adam"
     _setting_names = ("beta1", "beta2", "eps", "weight_decay", "decoupled_decay")
-    _largest_norm = LARGEST_NORM_TO_SQUARE
+    _largest_norm = 1e19  # whose square float32 can hold
     _checkers: ClassVar = {
         "lr": _not_negative,
         "betas": _betas,

@@ -8,6 +8,7 @@ class Position:
     """How far training has come. Checkpoints hold it field by field."""
 
     epoch: int = 0
+    # The driver counts the next four.
     steps: int = 0
     updates: int = 0
     # Accumulated since the last update.
@@ -20,13 +21,6 @@ class Position:
     loss_sum: float = 0.0
     weight_sum: float = 0.0  # that a mean loss is divided by
 
-    def count_step(self, weight: float, updated: bool) -> None:
-        self.steps += 1
-        self.pending_steps += 1
-        self.pending_rows += weight
-        if updated:
-            self.count_update()
-
     def count_rows(self, rows: int, loss: float, weight: float) -> None:
         self.rows_done += rows
         self.loss_sum += loss * weight
@@ -34,10 +28,6 @@ class Position:
 
     def rewind(self) -> None:
         self.rows_done, self.loss_sum, self.weight_sum = 0, 0.0, 0.0
-
-    def count_update(self) -> None:
-        self.updates += 1
-        self.pending_steps, self.pending_rows = 0, 0.0
 
 
 @dataclass

@@ -1,18 +1,33 @@
 """Learning-rate schedules."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from .. import _core
 from .._base import checks
 
 
-def _warmup_factor(step: int, steps: int) -> float:
-    return min((step + 1) / max(steps, 1), 1.0)
+class Curve(NamedTuple):
+    """Any built-in schedule, as the driver in csrc/runtime/step.c takes it."""
+
+    warmup: int = 0
+    cosine_steps: int = 0
+    floor: float = 0
+    factor: float = 1
+    milestones: Sequence[int] = ()
+
+
+class _Schedule:
+    def _curve(self) -> Curve:
+        raise NotImplementedError
+
+    def __call__(self, step: int) -> float:
+        return _core.schedule_factor(step, *self._curve())
 
 
 @dataclass(frozen=True)
-class Warmup:
+class Warmup(_Schedule):
     """Rises in a line to 1 over ``steps`` updates, and stays there.
 
     >>> Trainer(model, schedule=Warmup(100))
@@ -23,12 +38,12 @@ class Warmup:
     def __post_init__(self) -> None:
         vars(self).update(steps=checks.integer("steps", self.steps))
 
-    def __call__(self, step: int) -> float:
-        return _warmup_factor(step, self.steps)
+    def _curve(self) -> Curve:
+        return Curve(self.steps)
 
 
 @dataclass(frozen=True)
-class CosineDecay:
+class CosineDecay(_Schedule):
     """After ``warmup`` updates, falls along half a cosine to ``floor`` at update ``steps``.
 
     It gives a factor on the optimizer's rate, so ``floor`` lies between 0 and 1.
@@ -48,15 +63,12 @@ class CosineDecay:
             floor=checks.finite("floor", self.floor, 0, 1),
         )
 
-    def __call__(self, step: int) -> float:
-        if step < self.warmup:
-            return _warmup_factor(step, self.warmup)
-        progress = min((step - self.warmup) / (self.steps - self.warmup), 1)
-        return self.floor + (1 - self.floor) * (1 + math.cos(math.pi * progress)) / 2
+    def _curve(self) -> Curve:
+        return Curve(self.warmup, self.steps, self.floor)
 
 
 @dataclass(frozen=True)
-class StepDecay:
+class StepDecay(_Schedule):
     """After ``warmup`` updates, multiplies by ``factor`` at each of the ``milestones``.
 
     Those are numbers of updates, not of epochs.
@@ -77,6 +89,5 @@ class StepDecay:
             warmup=checks.integer("warmup", self.warmup, 0),
         )
 
-    def __call__(self, step: int) -> float:
-        passed = sum(step >= milestone for milestone in self.milestones)
-        return _warmup_factor(step, self.warmup) * self.factor**passed
+    def _curve(self) -> Curve:
+        return Curve(self.warmup, factor=self.factor, milestones=self.milestones)

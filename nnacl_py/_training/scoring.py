@@ -69,7 +69,7 @@ def _vocabulary_scores(model: Model, objective: Objective, batch: Batch, first_r
             batch.targets[0].given if end - start == rows else batch.targets[0].given[start:end]
         )
         assert isinstance(term, KernelTerm)
-        target = term.target_of(labels)
+        target = term.target_of(labels, term.tensors[0]._sizes[-1])
         record = functools.partial(_record, model, term, target)
         plan = runner.plan(purpose, (end - start, *others), record)
         fill(plan.inputs[""], [*(x[start:end] for x in batch.xs), *target.arrays])

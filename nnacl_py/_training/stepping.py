@@ -1,6 +1,5 @@
 """Training steps: forward, loss, backward and update."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,7 +17,7 @@ from .._files.container import PathLike
 from .._model.describing import Description
 from .._model.model import Model
 from . import advice, classes
-from .gradients import LARGEST_NORM, GradientPrograms
+from .gradients import GradientPrograms
 from .losses import SoftmaxCrossEntropy
 from .meaning import note_loss
 from .objective import Batch, Losses, Objective
@@ -59,7 +58,9 @@ class Stepper:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
+        # Each with what it was made for.
         self._programs: tuple[Any, GradientPrograms] | None = None
+        self._kept_driver: tuple[Any, _core.Driver] | None = None
         self._latest = LatestStep()
         self._warned_schedule: object = None
         self._noted_token: object = None  # of the objective that the model's meaning knows
@@ -86,6 +87,8 @@ class Stepper:
         if "model" in parts and "loss" in parts:
             self._objective: Objective = Objective(parts["model"], parts["loss"])
             self._objective.warn_of_squashed_logits()
+        if not name.startswith("_"):
+            self._kept_driver = None
         super().__setattr__(name, value)
 
     @property
@@ -104,11 +107,15 @@ class Stepper:
         A step that raises, or whose loss or gradients are not finite, changes only ``model.grads``.
         """
         with self.model._lock:
-            batch = self._checked_batch(x, y)
-            if batch.free[0] == 0:
-                raise ValueError("x has no rows")
-            compute = functools.partial(self._objective.run, batch, self.loss_weights)
-            return self._take_step(self._objective.weight(batch), compute)
+            objective, flags = self._objective, self.model._network.trainable_flags()
+            filled = objective.refilled_plan(x, y, (flags, (self.precision, self.memory_limit)))
+            if filled is None:
+                batch = self._checked_batch(x, y)
+                if batch.free[0] == 0:
+                    raise ValueError("x has no rows")
+                plan = objective.filled_plan(batch, self.loss_weights, flags)
+                filled = plan, objective.weight(batch)
+            return self._take_step(flags, filled[0].prepared("step"), objective.value, filled[1])
 
     def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
         """``"loss"``, and ``"accuracy"`` where the targets are classes, outside training.
@@ -164,60 +171,59 @@ class Stepper:
         execution = Execution(self.precision, self.memory_limit)
         return Batch(xs, free, self._objective.checked(y, free, first_row), execution)
 
-    def _take_step(self, weight: float, compute: Callable[..., float]) -> float:
-        """All or nothing. ``compute(flags, then)`` fills the gradients and returns the loss.
-
-        If that is finite it runs the programs ``then``, in one call so that no signal parts them.
-        """
-        position, model = self._position, self.model
+    def _take_step(
+        self, flags: tuple[bool, ...], gradients: _core.Program, value: Array, weight: float
+    ) -> float:
+        """Runs the driver's step. ``gradients`` fills them, and writes the loss to ``value``."""
+        position, latest = self._position, self._latest
         if self._noted_token is not self._objective.token:
             self._noted_token = self._objective.token
-            note_loss(model, self.loss)
-        programs, pending = self._gradient_programs(), position.pending_steps
-        accumulates, updates = self.accumulate > 1 or pending > 0, pending + 1 >= self.accumulate
-        norm = programs.norm
-        then = [norm.measure, norm.check(self._largest_norm(weight))]
-        if accumulates:
-            then.append(programs.accumulate.program(weight, pending > 0))
-        override_is_due = updates and self.optimizer._overrides_step
-        if updates:
-            summed = position.pending_rows + weight if accumulates else None
-            then += self._update_programs(programs, summed, override_is_due)
-
-        # What changes before the step's fate is known.
-        backup = model._runner.backup
-        if override_is_due:
-            backup = Backup([*backup.arrays, *self._sums.values()])
-        backup.take()
-        latest = self._latest
+            note_loss(self.model, self.loss)
+        if position.pending_steps + 1 >= self.accumulate:
+            latest.lr_factor = 1.0 if self.schedule is None else self._scheduled(self.schedule)
+        driver, lr = self._driver(flags), self.optimizer.lr
         latest.attempts, latest.skipped, latest.weight = latest.attempts + 1, True, weight
-        try:
-            loss = compute(programs.flags, then)
-            if override_is_due and norm.passed:
-                self.optimizer._scaled_step(model, latest.lr_factor)
-                override_is_due = False
-        finally:
-            if norm.passed and not override_is_due:
-                position.count_step(weight, updates)
-                latest.skipped = False
-            else:
-                backup.restore()
+        loss = driver.step(gradients, value, weight, position, latest, lr, latest.lr_factor)
         if latest.skipped and math.isfinite(loss) and not latest.in_fit:
             advice.warn_of_skipped_step()  # nothing else would tell the caller
         return loss
 
-    def _largest_norm(self, weight: float) -> float:
-        """Of a step's gradients, so that neither their sums nor the optimizer's state overflow."""
-        largest = self.optimizer._largest_norm
-        if self.clip_norm is not None and self.clip_norm <= largest:
-            largest = LARGEST_NORM
-        if self.accumulate > 1:
-            largest = min(largest, LARGEST_NORM / max(weight, 1)) / self.accumulate
-        return largest
+    def _scheduled(self, schedule: Callable[[int], float]) -> float:
+        return checks.finite("the schedule's factor", schedule(self._position.updates), 0)
 
-    def _gradient_programs(self) -> GradientPrograms:
+    def _driver(self, flags: tuple[bool, ...]) -> _core.Driver:
+        """Returns the driver for the present settings. ``flags`` say which layers are trained."""
+        optimizer, network = self.optimizer, self.model._network
         accumulating = self.accumulate > 1 or self._position.pending_steps > 0
-        key = (self.model, self.model._network.trainable_flags(), accumulating)
+        if optimizer._overrides_step:
+            self._kept_driver = None
+            gradients, update = self._gradient_programs(flags, accumulating), _core.Program()
+            update.add_call(lambda: optimizer._scaled_step(self.model, self._latest.lr_factor))
+            # It may fail after the sums have changed.
+            backup = Backup([*self.model._runner.backup.arrays, *self._sums.values()])
+            return self._new_driver(gradients, backup, update)
+        key = flags, accumulating, optimizer._program(network.weighted, flags, network.layers)
+        if self._kept_driver is None or self._kept_driver[0] != key:
+            gradients = self._gradient_programs(flags, accumulating)
+            self._kept_driver = key, self._new_driver(gradients, self.model._runner.backup, key[2])
+        return self._kept_driver[1]
+
+    def _new_driver(
+        self, gradients: GradientPrograms, backup: Backup, update: _core.Program
+    ) -> _core.Driver:
+        return _core.Driver(
+            backup.programs | gradients.programs | {"update": update},
+            gradients.dials,
+            self.optimizer._rates,
+            self.optimizer._largest_norm,
+            self.model._counter,
+            self.accumulate,
+            self.clip_norm,
+            self._objective.reduction == "mean",
+        )
+
+    def _gradient_programs(self, flags: tuple[bool, ...], accumulating: bool) -> GradientPrograms:
+        key = (self.model, flags, accumulating)
         if self._programs is None or self._programs[0] != key:
             grads = self.model.grads
             self._sums = {
@@ -225,43 +231,15 @@ class Stepper:
                 for name, grad in grads.items()
                 if accumulating
             }
-            self._programs = (
-                key,
-                GradientPrograms(key[1], list(grads.values()), list(self._sums.values())),
-            )
+            self._programs = key, GradientPrograms([*grads.values()], [*self._sums.values()])
         return self._programs[1]
 
-    def _update_programs(
-        self, gradients: GradientPrograms, weights: float | None, overridden: bool
-    ) -> list[_core.Program]:
-        """From the sums of batches with these weights or, for None, from measured gradients.
-
-        An optimizer's overridden ``step`` is left to the caller.
-        """
-        factor = 1.0
-        if self.schedule is not None:
-            factor = checks.finite(
-                "the schedule's factor", self.schedule(self._position.updates), 0
-            )
-        self._latest.lr_factor = factor
-        programs = []
-        if is_summed := weights is not None:
-            programs.append(gradients.release.program(1 / self._divisor(weights or 0)))
-        if self.clip_norm is not None:
-            norm = gradients.norm
-            programs += [norm.measure] * is_summed + [norm.clip(self.clip_norm)]
-        if not overridden:
-            layers, named = self.model._network.weighted, self.model._network.layers
-            programs.append(self.optimizer._program(layers, gradients.flags, factor, named))
-        return programs
-
-    def _update(self, weights: float | None = None) -> None:
-        gradients, overridden = self._gradient_programs(), self.optimizer._overrides_step
-        gradients.norm.measure.run(*self._update_programs(gradients, weights, overridden))
-        if overridden:
-            self.optimizer._scaled_step(self.model, self._latest.lr_factor)
+    def _update(self) -> None:
+        """Updates from the pending steps or, if there are none, from the present gradients."""
+        factor = 1.0 if self.schedule is None else self._scheduled(self.schedule)
+        self._latest.lr_factor, flags = factor, self.model._network.trainable_flags()
+        self._driver(flags).update(self._position, self.optimizer.lr, factor)
 
     def _complete_accumulation(self) -> None:
         if self._position.pending_steps:
-            self._update(self._position.pending_rows)
-            self._position.count_update()
+            self._update()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _core
 from .._base.arrays import Array, check_shape, float_array, real_array
 from .._base.checks import Shape
 from .._base.structure import LONE, Structure
@@ -30,6 +31,7 @@ class Target(NamedTuple):
     free: Free = ()
     given: Any = None  # for a loss in Python
     weight: float | None = None  # among batches, if not the number of rows
+    rule: _core.TargetRule | None = None  # of a built-in loss's first array
 
 
 class Term:
@@ -39,11 +41,8 @@ class Term:
         self.loss, self.chosen, self.structure = loss, chosen, structure
         self.tensors = model._network.graph.outputs[chosen]
         if isinstance(loss, _Loss):
-            self._terms_per_row = loss._terms_per_row(self.tensors[0].shape)
-
-    def _weight(self, target: Array) -> float:
-        """The tokens that count, in a unit that makes it the rows if their shape is fixed."""
-        return self.loss._terms(target) / self._terms_per_row
+            # A batch weighs its terms in this unit: they are the rows, if their shape is fixed.
+            self.terms_per_row = loss._terms_per_row(self.tensors[0].shape)
 
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
         raise NotImplementedError
@@ -60,10 +59,13 @@ class Term:
 
 class KernelTerm(Term):
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
-        return self.target_of(self.loss._checked_target(y, shapes[0], first_row))
+        return self.target_of(self.loss._checked_target(y, shapes[0], first_row), shapes[0][-1])
 
-    def target_of(self, array: Array) -> Target:
-        return Target(array.dtype == INT, self.loss._arrays(array), (), array, self._weight(array))
+    def target_of(self, array: Array, classes: int) -> Target:
+        rule = self.loss._rule(array, classes)
+        terms = rule.terms(array)
+        arrays = self.loss._arrays(array, terms)
+        return Target(array.dtype == INT, arrays, (), array, terms / self.terms_per_row, rule)
 
     def record(
         self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
@@ -133,7 +135,8 @@ class PythonTerm(Term):
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
         if isinstance(self.loss, _Loss):
             array = self.loss._checked_target(y, shapes[0], first_row)
-            return Target(None, (), (), self.loss._as_given(array), self._weight(array))
+            weight = self.loss._rule(array, shapes[0][-1]).terms(array) / self.terms_per_row
+            return Target(None, (), (), self.loss._as_given(array), weight)
         is_array = y is not None and self.structure_of(y) == LONE
         return Target(None, (), (), real_array("y", y) if is_array else y)
 

@@ -49,7 +49,8 @@ class Trainer(Fitter):
 
     def __getstate__(self) -> dict[str, Any]:
         with self.model._lock:
-            kept = {k: v for k, v in vars(self).items() if k not in ("_programs", "_objective")}
+            remade = ("_programs", "_kept_driver", "_objective")
+            kept = {key: value for key, value in vars(self).items() if key not in remade}
             return kept | {"_late_steps": LateSteps(self)}  # must come last
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import os
 import traceback
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from .._base.batches import dataset
 from .._base.runtime import get_num_threads, isa, set_num_threads
 from .._files.container import PathLike
 from .._training.fitting import Callback, DivergenceError, Fit, asks_to_stop
-from .._training.gradients import Blend
+from .._training.gradients import Scaling
 from .._training.objective import Batch
 from .._training.trainer import Trainer
 from ..layers._storage import stored_arrays
@@ -58,9 +57,9 @@ class _Exchange:
         ends = np.cumsum([array.size for array in (*grads, *statistics)], dtype=np.int64)
         self.buffer = allocate((int(ends.max(initial=0)) + 1,))
         parts = np.split(self.buffer, ends)[:-1]
-        self.pack_grads = Blend(grads, parts[: len(grads)])
-        self.pack_statistics = Blend(statistics, parts[len(grads) :])
-        self.unpack = Blend(parts, [*grads, *statistics])
+        self.pack_grads = Scaling(grads, parts[: len(grads)])
+        self.pack_statistics = Scaling(statistics, parts[len(grads) :])
+        self.unpack = Scaling(parts, [*grads, *statistics])
 
 
 class DataParallel:
@@ -110,8 +109,11 @@ class DataParallel:
                 own = trainer._objective.weight(batch) if batch else 0
                 weight = self._sum(own) if trainer._objective.reduction == "mean" else 1
                 share = own / (weight or 1)
-                average = functools.partial(self._average, batch, first_row, total, share)
-                loss = trainer._take_step(weight, average)
+                flags, average = model._network.trainable_flags(), _core.Program()
+                average.add_call(
+                    functools.partial(self._average, batch, first_row, total, share, flags)
+                )
+                loss = trainer._take_step(flags, average, trainer._objective.value, weight)
                 self._even_out_rounding()
                 return loss
         raise ValueError("x has no rows on any rank")
@@ -201,32 +203,28 @@ class DataParallel:
         total: int,
         weight: float,
         flags: tuple[bool, ...],
-        then: list[_core.Program],
-    ) -> float:
+    ) -> None:
+        """Makes the gradients, the running statistics and the loss those of all ranks."""
         trainer, model = self.trainer, self.trainer.model
         self._check_alike(self._settings() | {"schedule's factor": trainer._latest.lr_factor})
         if self._exchange is None or self._exchange[0] != flags:
             self._exchange = flags, _Exchange(trainer)
         exchange = self._exchange[1]
         if batch is None:
-            model._counter[1] += 1
             exchange.buffer[...] = 0
         else:
             rows = batch.free[0]
             model._counter[2] = first_row  # dropout then draws what one process would
             try:
-                exchange.buffer[-1] = (
-                    trainer._objective.run(batch, trainer.loss_weights, flags) * weight
-                )
+                trainer._objective.filled_plan(batch, trainer.loss_weights, flags).run("step")
             finally:
                 model._counter[2] = 0
+            exchange.buffer[-1] = trainer._objective.value.item() * weight
             exchange.pack_grads(weight)
             exchange.pack_statistics(rows / total)
         self._comm.Allreduce(mpi().IN_PLACE, exchange.buffer)
         exchange.unpack(1)
-        if math.isfinite(loss := float(exchange.buffer[-1])):
-            _core.Program.run(*then)
-        return loss
+        trainer._objective.value[...] = exchange.buffer[-1]
 
     def _settings(self) -> dict[str, Any]:
         """Those that would let the ranks' weights drift apart."""

@@ -240,8 +240,6 @@ static const char *const CASES[] = {
     "sum_squares length=r*c piece=1000000 x=r*c sums=1",
     "add_up length=r terms=r:0.0625 total=1",
     "clip length=r*c grad=r*c:updated squares=1:0.0625 limit=1:0.1",
-    "stop_unless_finite length=r*c x=r*c",
-    "stop_unless_within value=1:0.0625 limit=1:0.1 passed=1",
 };
 enum { CASE_COUNT = sizeof CASES / sizeof *CASES };
 

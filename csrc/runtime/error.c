@@ -1,0 +1,25 @@
+#include "runtime/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char message[1024];
+
+const char *nnacl_last_error(void) { return message; }
+
+int nnacl_fail(int status, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  vsnprintf(message, sizeof message, format, values);
+  va_end(values);
+  return status;
+}
+
+void nnacl_explain(const char *format, ...) {
+  const size_t used = strlen(message);
+  va_list values;
+  va_start(values, format);
+  vsnprintf(message + used, sizeof message - used, format, values);
+  va_end(values);
+}
