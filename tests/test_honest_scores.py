@@ -120,6 +120,14 @@ def test_a_model_that_is_trained_further_remembers_its_earlier_rows(nnacl):
         assert "cannot test it" in refusal(nnacl, f"{EVALUATE} --data first.npz")
 
 
+def test_a_resumed_run_still_knows_what_its_starting_model_saw(nnacl):
+    np.savez("noise.npz", x=X, y=Y)
+    nnacl(f"{MEMORISE} --data noise.npz --epochs 1 --test-fraction 0 --output first.safetensors")
+    command = f"{MEMORISE} --data noise.npz --model first.safetensors --checkpoint run"
+    for flags in ("--epochs 1", "--epochs 2 --resume"):
+        assert nnacl(f"{command} {flags}").out.startswith("training loss")
+
+
 def test_the_test_fraction(nnacl):
     np.savez("noise.npz", x=X, y=Y)
     command = f"{MEMORISE} --epochs 1 --data noise.npz --test-fraction"

@@ -1,6 +1,7 @@
 """What the commands show on a terminal."""
 
 import fcntl
+import io
 import os
 import struct
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._cli.terminal import plain_stdout
 
 from .commands import nnacl, refusal, rows_of  # noqa: F401
 
@@ -61,3 +63,10 @@ def test_the_version_and_the_help(nnacl, capsys):
     with pytest.raises(SystemExit) as ending:
         nnacl("--version")
     assert ending.value.code == 0 and capsys.readouterr().out == f"nnacl_py {nn.__version__}\n"
+
+
+def test_a_file_gets_every_character_in_any_locale(monkeypatch):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    with plain_stdout():
+        print("caf\xe9", flush=True)
+    assert stream.buffer.getvalue() == "caf\xe9\n".encode()

@@ -43,7 +43,7 @@ def table(tmp_path):
         '\ufeffText;LABEL\r\n"fine, really; yes";a\r\n"say ""né""";b',
         'label\ttext\ra\tfine, really; yes\rb\t"say ""né"""\r',
         'label\ttext\na\tfine, really; yes\n\nb\tsay "né"\n',
-        'Text, by label,\n\n,\ntext , label\n"fine, really; yes", a \n,\n\nsay "né", b\n,\n',
+        'Text, by label,\n\n,\ntext , label\n"fine, really; yes", a\n,\n\nsay "né", b\n,\n',
         'sep=;\n;text;label;;\n0;"fine, really; yes";a;;\n1;"say ""né""";b\n',
         '"text","label"\n"fine, really; yes","a",\ntext,label\n"say ""né""","b"\n',
         'A "title\ntext|label\nfine, really; yes|a\nsay "né"|b\n',
@@ -60,6 +60,11 @@ def test_in_tsv_without_quoting_a_quote_is_text(table):
 
 def test_a_lone_column_keeps_its_commas(table):
     assert table('Text\na, b; c\n"d, e"\ntext\n', ["text"]) == [("a, b; c",), ("d, e",), ("text",)]
+
+
+@pytest.mark.parametrize("top", ["```csv", "sep=,", "# Exported: today\n# Source: a shop"])
+def test_what_is_no_row_around_a_lone_column(top, table):
+    assert table(f"{top}\ntext\nfine\n```\n", ["text"]) == [("fine",)]
 
 
 def test_a_cell_may_be_a_long_document(table):
@@ -158,7 +163,8 @@ def test_the_encoding_is_named_unless_a_mark_names_it(table):
     [
         'text,label\n"The wok is"," round"\n',
         "text,label\nThe wok is, round\n",
-        'text, label\n The wok is , " round"\n',
+        'text , label\nThe wok is  , " round"\n',
+        "text, label\nThe wok is,  round\n",
         'text\tlabel\nThe wok is\t" round"\n',
     ],
 )

@@ -1,6 +1,7 @@
 """Printing results, in which labels and texts must not steer the terminal."""
 
 import contextlib
+import io
 import sys
 from typing import Any
 
@@ -23,4 +24,7 @@ class _PlainText:
 
 def plain_stdout() -> contextlib.AbstractContextManager[Any]:
     """Within it, whatever is printed shows its control characters as text."""
+    if isinstance(stream := sys.stdout, io.TextIOWrapper):
+        # A file gets every character, whatever the locale; a screen gets those that it can show.
+        stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     return contextlib.redirect_stdout(sys.stdout and _PlainText(sys.stdout))

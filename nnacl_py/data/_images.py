@@ -166,7 +166,11 @@ def pixel_digest(path: str) -> bytes:
             raise ValueError("it is empty")
         stored = Image.open(file)
         stored.draft(None, (DIGEST_SIDE, DIGEST_SIDE))
-        return hashlib.blake2b(_upright(stored).tobytes()).digest()
+        content = _upright(stored).tobytes()
+        if stored.format in ("HEIF", "AVIF"):  # their decoders' rounding changes between versions
+            file.seek(0)
+            content = file.read()
+        return hashlib.blake2b(content).digest()
 
 
 def is_photo(path: str) -> bool:

@@ -27,7 +27,9 @@ class Splitting(NamedTuple):
 def _held_out(rows: Rows, fraction: float | None, from_the_end: bool, by_row: bool) -> Array:
     """Chooses rows with all their copies, evenly in order of class, or else the last ones."""
     keys = np.arange(len(rows)) if by_row else rows.keys
-    _, first, group, copies = np.unique(keys, True, True, True)
+    _, first, group, copies = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
     if fraction is not None:
         share = Fraction(fraction).limit_denominator(10**9)
     elif by_row:
@@ -131,8 +133,7 @@ def split(dataset: Dataset, how: Splitting) -> Dataset:
         train, validation = _with_validation(train, test, dataset, notes)
     seen = np.concatenate([part.keys for part in (train, validation) if part is not None])
     own = SeenRows.of(seen, seen[:0] if test is None else test.keys)
-    # Another run on the same rows adds nothing.
-    earlier = [run for run in how.inherited if run.stored() != own.stored()]
+    earlier = {str(run.stored()): run for run in how.inherited}.values()  # each set of rows once
     fingerprint = Fingerprint([*earlier, own], how.by_row)
     return dataset._replace(
         train=train, test=test, validation=validation, notes=notes, fingerprint=fingerprint

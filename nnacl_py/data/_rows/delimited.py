@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..._base import checks
 from .header import MOST_ROWS_ABOVE_HEADER, Row, find_header, records_under, required_header
@@ -63,25 +63,28 @@ def _with_own_spaces(cells: list[str], written: str, delimiter: str) -> list[str
     if f"{delimiter} " not in delimiter + written:
         return cells
     spaced = next(_parsed([written], delimiter))
-    return (
-        spaced
-        if [cell.lstrip(" ") for cell in spaced] == [cell.lstrip(" ") for cell in cells]
-        else cells
-    )
+    if len(spaced) != len(cells):
+        return cells
+    return [
+        own if own.lstrip(" ") == cell.lstrip(" ") else cell for own, cell in zip(spaced, cells)
+    ]
 
 
-def _without_padding(cells: list[str], written: str) -> list[str]:
-    return [c if '"{}"'.format(c.replace('"', '""')) in written else c.strip() for c in cells]
+def _unpadded(cells: list[str], written: str, titles: Sequence[str]) -> list[str]:
+    """An unquoted cell loses the spaces that stand around its title in the header too."""
+    for place, (cell, title) in enumerate(zip(cells, titles)):
+        if title != title.strip(" ") and '"{}"'.format(cell.replace('"', '""')) not in written:
+            before = min(len(text) - len(text.lstrip(" ")) for text in (title, cell))
+            cells[place] = cell[before:].rstrip(" " if title.endswith(" ") else "")
+    return cells
 
 
-def _quoted_rows(lines: Lines, header: Row, is_padded: bool) -> Iterator[Row]:
+def _quoted_rows(lines: Lines, header: Row, titles: Sequence[str]) -> Iterator[Row]:
     number, body = header.number + 1, itertools.islice(lines, header.number, None)
     try:
         for end, cells, written in _rows_as_written(body, header.delimiter, strict=True):
-            if is_padded:
-                yield Row(number, _without_padding(cells, written))
-            else:
-                yield Row(number, _with_own_spaces(cells, written, header.delimiter))
+            cells = _with_own_spaces(cells, written, header.delimiter)
+            yield Row(number, _unpadded(cells, written, titles))
             number = header.number + end + 1
     except csv.Error:
         raise ValueError(
@@ -90,10 +93,10 @@ def _quoted_rows(lines: Lines, header: Row, is_padded: bool) -> Iterator[Row]:
         ) from None
 
 
-def _tabbed_rows(lines: Lines, header: Row, is_padded: bool) -> Iterator[Row]:
+def _tabbed_rows(lines: Lines, header: Row, titles: Sequence[str]) -> Iterator[Row]:
     """Each line is a row. Many programs write TSV with no quoting, so quotes may be text."""
     for number, line in itertools.islice(enumerate(lines, 1), header.number, None):
-        cells = (cell.strip() if is_padded else cell for cell in line.rstrip("\n").split("\t"))
+        cells = _unpadded(line.rstrip("\n").split("\t"), "", titles)
         yield Row(
             number, [m[1].replace('""', '"') if (m := QUOTED.fullmatch(c)) else c for c in cells]
         )
@@ -105,14 +108,13 @@ def _has_a_row_to_a_line(lines: Lines, header: Row) -> bool:
 
 
 def read_table(lines: Lines, choices: Choices) -> Iterator[Record]:
-    """Spaces belong to a cell, unless it is unquoted and the header is padded with them too."""
     header = required_header(lines.path, "line", _top_rows(lines), choices)
     if len(header.cells) == 1:  # a program quotes only its own delimiter, which we cannot tell
         header = header._replace(delimiter=NO_DELIMITER)
     written = next(itertools.islice(lines, header.number - 1, None))
-    is_padded = any(cell != cell.strip(" ") for cell in written.strip("\n").split(header.delimiter))
+    titles = written.rstrip("\n").split(header.delimiter)
     is_tabbed = header.delimiter == "\t" and _has_a_row_to_a_line(lines, header)
-    rows = (_tabbed_rows if is_tabbed else _quoted_rows)(lines, header, is_padded)
+    rows = (_tabbed_rows if is_tabbed else _quoted_rows)(lines, header, titles)
     return records_under(lines.path, "line", header, rows)
 
 

@@ -1,5 +1,6 @@
 """Finds a table's header below any titles, and names the cells under it."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from .record import Choices, Record, field_key
 
 MOST_ROWS_ABOVE_HEADER = 100
 MOST_WIDE_TITLES = 2
+FENCE = "```"  # around a table that was copied from Markdown
+NO_ROW = re.compile(rf"{FENCE}|# |sep=")  # how a line above the header may start
 
 
 class Row(NamedTuple):
@@ -28,7 +31,11 @@ def _is_below_titles(row: Row, rows: Sequence[Row]) -> bool:
     """A title fills fewer cells than the header, or is one of a few that stand apart from it."""
     alike = [other for other in rows if other.delimiter == row.delimiter]
     place = alike.index(row)
-    wide = [other for other in alike[:place] if other.filled >= row.filled]
+    wide = [
+        other
+        for other in alike[:place]
+        if other.filled >= row.filled and not NO_ROW.match(other.cells[0])
+    ]
     if not wide:
         return True
     is_double_spaced = not any(other.filled for other in alike[place + 1 : place + 2])
@@ -76,5 +83,5 @@ def records_under(name: str, unit: str, header: Row, rows: Iterable[Row]) -> Ite
                 f"put a cell that holds {header.delimiter!r} in quotes"
             )
         is_header_again = width > 1 and row.names == names
-        if row.filled and not is_header_again:
+        if row.filled and not is_header_again and row.cells != [FENCE]:
             yield Record(place, dict(zip(names, row.cells + [""] * width)))
