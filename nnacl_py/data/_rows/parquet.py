@@ -27,5 +27,5 @@ def read_parquet(path: str) -> Iterator[Record]:
             for number, row in enumerate((row for b in batches for row in b.to_pylist()), 1):
                 fields = {name: _without_gaps(cell) for name, cell in row.items()}
                 yield Record.of(f"{path}, row {number}", fields)
-        except (pyarrow.ArrowException, OSError) as error:
+        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
             raise ValueError(f"cannot read {path} as Parquet: {error}") from None
