@@ -15,35 +15,42 @@ MOST_TO_PLACE_BY_SIZE = 100
 
 
 class _Heap:
-    """Best fit, over a sorted list of the gaps below the top."""
+    """Gives out the smallest gap that fits, and else room at the top."""
 
     def __init__(self) -> None:
-        self.gaps: list[tuple[int, int]] = []
-        self.top = 0
+        self._ends: dict[int, int] = {}  # of the gaps, by their starts
+        self._starts: dict[int, int] = {}
+        self._by_size: list[tuple[int, int]] = []  # each gap's size and start, sorted
+        self._top = 0
+
+    def _add_gap(self, start: int, end: int) -> None:
+        self._ends[start], self._starts[end] = end, start
+        bisect.insort(self._by_size, (end - start, start))
+
+    def _remove_gap(self, start: int) -> int:
+        """Returns its end."""
+        del self._starts[end := self._ends.pop(start)]
+        del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
+        return end
 
     def take(self, size: int) -> int:
-        fitting = [
-            (end - start, i) for i, (start, end) in enumerate(self.gaps) if end - start >= size
-        ]
-        if fitting:
-            index = min(fitting)[1]
-            start, end = self.gaps.pop(index)
-            if start + size < end:
-                self.gaps.insert(index, (start + size, end))
+        index = bisect.bisect_left(self._by_size, (size, 0))
+        if index < len(self._by_size):
+            start = self._by_size[index][1]
+            if start + size < (end := self._remove_gap(start)):
+                self._add_gap(start + size, end)
             return start
-        start = self.gaps.pop()[0] if self.gaps and self.gaps[-1][1] == self.top else self.top
-        self.top = start + size
+        if (start := self._starts.get(self._top, self._top)) < self._top:
+            self._remove_gap(start)
+        self._top = start + size
         return start
 
     def release(self, start: int, size: int) -> None:
-        end = start + size
-        index = bisect.bisect(self.gaps, (start, end))
-        if index < len(self.gaps) and self.gaps[index][0] == end:
-            end = self.gaps.pop(index)[1]
-        if index > 0 and self.gaps[index - 1][1] == start:
-            index -= 1
-            start = self.gaps.pop(index)[0]
-        self.gaps.insert(index, (start, end))
+        if (end := start + size) in self._ends:
+            end = self._remove_gap(end)
+        if start in self._starts:
+            self._remove_gap(start := self._starts[start])
+        self._add_gap(start, end)
 
 
 def _in_order_of_time(events: Iterable[tuple[bool, int]], sizes: Sequence[int]) -> list[int]:
