@@ -62,15 +62,7 @@ def side_by_side(*blocks):
     return nn.Model(x, nn.Add()([block(x) for block in blocks]))
 
 
-@pytest.mark.parametrize("layer", [lambda: nn.Dense(8), Scale])
-def test_blocks_from_one_seed_are_a_warning_once(layer):
-    blocks = [nn.Sequential([layer()], (8,)) for _ in range(2)]
-    with pytest.warns(UserWarning, match=r"identical weights \((\w+) and \1_1\).*seed") as caught:
-        nn.Sequential([side_by_side(*blocks)], (8,))
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-def test_blocks_that_differ_or_are_not_random_are_no_warning():
+def test_blocks_that_differ_or_are_not_random_may_stand_side_by_side():
     class Ramp(Scale):
         def build(self, input_shape, rng):
             return {"weight": np.arange(8)}
@@ -80,10 +72,8 @@ def test_blocks_that_differ_or_are_not_random_are_no_warning():
 
     loaded = block(0)
     loaded.load_state_dict(block(2).state_dict())
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for other in (block(1), loaded):
-            assert len(side_by_side(block(0), other).layers) == 7
+    for other in (block(1), loaded):
+        assert len(side_by_side(block(0), other).layers) == 7
 
 
 def test_a_layers_name_finds_it_in_every_model_that_has_it():

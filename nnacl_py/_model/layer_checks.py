@@ -1,15 +1,15 @@
 """Checks a new model's layers for faults that show only when they are put together."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from .._base import checks, layout_hints
-from .._base.checks import Shape
 from .._graph.graph import Graph
+from .._graph.tensor import Tensor
 from ..layers._bare import CompiledLayer
 from ..layers._base import LayerCall, TrainableFunction
+from ..layers._building import ResultOf
 from ..layers._composed import Layer
 from ..layers._convolution import Conv2D, DepthwiseConv2D
 
@@ -29,25 +29,34 @@ def _same_weights(a: TrainableFunction, b: TrainableFunction) -> bool:
     return all(map(np.array_equal, a.params.values(), b.params.values()))
 
 
-def warn_of_twins(layers: Mapping[str, TrainableFunction]) -> None:
-    """Models that were built alike from one seed have equal weights, and may never part."""
-    by_draw: dict[Shape, list[str]] = defaultdict(list)
-    twins: list[tuple[str, str]] = []
-    for name, layer in layers.items():
-        if layer._drawn_from and layer._parameters:
-            earlier = by_draw[layer._drawn_from]
-            if original := next((n for n in earlier if _same_weights(layers[n], layer)), None):
-                twins.append((original, name))
-            else:
-                earlier.append(name)
-    if twins:
-        pairs = checks.listing([f"{a} and {b}" for a, b in twins], 3)
-        checks.warn(
-            f"layers start with identical weights ({pairs}), so they may learn the same thing; "
-            "give each of the models that they come from a seed of its own"
-        )
-    for _, twin in twins:
-        layers[twin]._drawn_from = ()  # so that a model around this one does not warn again
+def _layers_by_place(graph: Graph) -> Iterator[tuple[Hashable, TrainableFunction]]:
+    """Yields the weighted layers, each with the inputs behind it and the count of those between."""
+    behind = {x: (frozenset([x]), 0) for x in graph.inputs}
+    for node in graph.nodes:
+        sources = [behind[x] for x in node.inputs.values()]
+        inputs = frozenset[Tensor]().union(*(inputs for inputs, _ in sources))
+        depth = max((depth for _, depth in sources), default=0)
+        if isinstance(node.op, (LayerCall, ResultOf)) and node.op.layer._parameters:
+            yield (inputs, depth), node.op.layer
+            depth += 1
+        behind[node.result] = inputs, depth
+
+
+def check_no_twins(graph: Graph, layers: Mapping[str, TrainableFunction]) -> None:
+    """Refuses layers side by side that were drawn from one seed, as they may never part."""
+    names = {id(layer): name for name, layer in layers.items()}
+    first_drawn: dict[Hashable, TrainableFunction] = {}
+    for place, layer in _layers_by_place(graph):
+        if not (layer._drawn_from and layer.trainable):
+            continue
+        shapes = tuple(parameter.shape for parameter in layer._parameters.values())
+        other = first_drawn.setdefault((place, layer._drawn_from, shapes), layer)
+        if other is not layer and _same_weights(other, layer):
+            raise ValueError(
+                f"{names[id(other)]} and {names[id(layer)]} have identical weights and the same "
+                "input, so they would learn the same thing; give each of the models that they "
+                "come from a seed of its own, as in Sequential(..., seed=1)"
+            )
 
 
 def warn_of_channels_first(graph: Graph) -> None:

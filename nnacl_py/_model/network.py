@@ -15,9 +15,9 @@ from ..layers._bare import CompiledLayer
 from ..layers._building import build_layers, layers_of
 from .layer_checks import (
     check_layers_are_kept,
+    check_no_twins,
     check_runs_in_model,
     warn_of_channels_first,
-    warn_of_twins,
 )
 from .naming import give_names, named_layers
 
@@ -52,7 +52,7 @@ class Network:
         )
         if twice := [key for key, count in keys.items() if count > 1]:
             raise ValueError(f"two weights have the name {checks.listing(twice)}")
-        warn_of_twins(self.layers)
+        check_no_twins(graph, self.layers)
         warn_of_channels_first(graph)
         check_layers_are_kept([self.layers[name] for name in self.outer_names])
         give_names(self.layers)

@@ -50,6 +50,9 @@ def load_state(network: Network, given: Mapping[str, Any], strict: bool) -> list
                 )
     for key, array in converted.items():
         live[key][...] = array
+    for name, layer in network.layers.items():
+        if any(f"{name}.{key}" in converted for key in layer._parameters):
+            layer._drawn_from = ()  # if it now equals another layer, that is meant
     return skipped
 
 
