@@ -84,6 +84,39 @@ def graphs():
     check_ranks_agree(parallel.trainer.model, alone.model)
 
 
+class Padded:
+    """Rows that are padded, on the left or on the right, to their batch's longest."""
+
+    def __init__(self, rows, side):
+        self.rows, self.side = rows, side
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, indices):
+        rows = [self.rows[i] for i in indices]
+        longest = max(map(len, rows))
+        return np.stack([np.pad(row, (0, longest - len(row))[:: self.side]) for row in rows])
+
+
+def padded_text():
+    def trainer(seed):
+        ids = nn.Input((None,), "int32")
+        h = nn.Dropout(0.3)(nn.Dense(4)(nn.Embedding(9, 4)(ids)))
+        h = nn.MultiHeadAttention(2, dropout=0.3)(h, mask=(real := ids != 0))
+        model = nn.Model(ids, nn.Dense(9)(F.where(real[:, :, None], h, 0)), seed=seed)
+        return nn.Trainer(model, nn.SoftmaxCrossEntropy(ignore_index=0), nn.SGD(0.1))
+
+    rng = np.random.default_rng(0)
+    rows = [rng.integers(1, 9, length) for length in rng.integers(1, 30, 23)]
+    for text in (Padded(rows, 1), Padded(rows, -1)):
+        alone, ours = trainer(0), trainer(WORLD.rank)
+        settings = {"epochs": 2, "batch_size": 10, "progress": False}
+        history = DataParallel(ours).fit(text, text, **settings)
+        assert_close(history["loss"], alone.fit(text, text, **settings)["loss"])
+        check_ranks_agree(ours.model, alone.model)
+
+
 def compact_weights(storage):
     folder = write_folder(FOLDER / f"rank{WORLD.rank}", "llama", num_hidden_layers=1)
     alone, ours = (

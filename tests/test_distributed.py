@@ -37,6 +37,10 @@ def test_dicts_free_axes_noise_and_a_graph_loss_match_one_process(tmp_path):
     assert scenario("graphs", 3, tmp_path).returncode == 0
 
 
+def test_text_that_is_padded_batch_by_batch_gets_one_process_s_dropout(tmp_path):
+    assert scenario("padded_text", 2, tmp_path).returncode == 0
+
+
 @pytest.mark.parametrize("storage", ["bfloat16", "int8"])
 def test_adapters_on_compact_weights_match_one_process_and_widen_none(storage, tmp_path):
     assert scenario(f"compact_weights {storage}", 2, tmp_path).returncode == 0

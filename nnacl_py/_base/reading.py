@@ -65,6 +65,12 @@ def is_steady(data: Any) -> bool:
     return _is_known(data) and not is_random(data)
 
 
+def has_one_shape(data: Any) -> bool:
+    """Tells whether a row is known to have one shape in any batch, unlike text that is padded."""
+    sources = (part for part in parts_of(data) if not (_is_own(part) and part._origins()))
+    return all(hasattr(part, "shape") or hasattr(part, "__array__") for part in sources)
+
+
 def gains_by_reading_ahead(*sets: Any) -> bool:
     parts = (part for data in sets for part in parts_of(data))
     return all(map(_is_known, sets)) and any(getattr(part, "_is_slow", False) for part in parts)

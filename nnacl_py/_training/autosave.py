@@ -6,9 +6,9 @@ import numpy as np
 
 from .._files.container import PathLike, check_saveable, checked_path
 from .._files.previous import file_stamp, keep_previous
+from .early_stopping import trained_arrays
 from .progress import say
 from .record import Fitter
-from .watching import trained_arrays
 
 SECONDS_BETWEEN_SAVES = 600
 

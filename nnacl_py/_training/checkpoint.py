@@ -16,10 +16,10 @@ from .._model.model import Model
 from .._model.network import Network
 from .._model.restoring import Classes, GraphReader, restore_model, restored_structure
 from . import losses, optimizers, schedules
+from .early_stopping import trained_arrays
 from .graph_loss import MOST_TRACES, GraphLoss, LossGraph
 from .position import Position
 from .record import MOST_EPOCHS_KEPT, Fitter, Record, Watch
-from .watching import trained_arrays
 
 _Trainer = TypeVar("_Trainer", bound=Fitter)
 

@@ -10,11 +10,11 @@ from .._base.batches import Bundle, batch_ranges
 from .._base.reading import batches_of, gains_by_reading_ahead, is_steady, parts_of, read_rows
 from .._model.model import Model
 from .._model.splitting import Halves, halves, values_per_row
+from .early_stopping import trained_arrays
 from .objective import Objective
 from .progress import progress_report
 from .record import Fitter
 from .stepping import Stepper
-from .watching import trained_arrays
 
 MOST_FEATURE_BYTES = 256 << 20
 

@@ -14,12 +14,12 @@ from .._base.reading import batches_of, gains_by_reading_ahead, is_random, read_
 from .._files.container import PathLike
 from . import advice, classes
 from .autosave import Autosave, first_not_finite
+from .early_stopping import Watcher
 from .features import Features, frozen_features
 from .interrupts import Interrupts, stopping_in_order
 from .meaning import note_data
 from .progress import progress_report, say
 from .record import Fitter
-from .watching import Watcher
 
 Callback = Callable[[int, dict[str, float]], object]
 
@@ -111,8 +111,8 @@ class Fit:
             raise ValueError(f"{prefix}{error}") from None
         return x, y
 
-    def rows_to_read(self, rows: Array) -> Array:
-        return rows
+    def batch_of(self, rows: Array) -> tuple[Any, Any]:
+        return (self.features.x if self.features else self.x)[rows], self.y[rows]
 
     def step(self, x: Any, y: Any) -> float:
         return self.trainer.step(x, y)
@@ -128,9 +128,8 @@ class Fit:
         return loss
 
     def _read(self, rows: Array) -> tuple[Any, Any]:
-        x, own = (self.features.x if self.features else self.x), self.rows_to_read(rows)
         with reading_for((self.trainer._seed, self.trainer.epoch)):
-            return (x[own], self.y[own]) if len(own) else (own, own)
+            return self.batch_of(rows)
 
     def _train_on(self, rows: Array, batch: tuple[Any, Any]) -> None:
         trainer, latest = self.trainer, self.trainer._latest

@@ -13,6 +13,7 @@ from .. import _core
 from .._base import checks
 from .._base.arrays import Array, allocate, checksum
 from .._base.batches import dataset
+from .._base.reading import has_one_shape
 from .._base.runtime import get_num_threads, isa, set_num_threads
 from .._files.container import PathLike
 from .._training.fitting import Callback, DivergenceError, Fit, asks_to_stop
@@ -281,8 +282,19 @@ class _ShardedFit(Fit):
     parallel: DataParallel
     is_alone = False
 
-    def rows_to_read(self, rows: Array) -> Array:
-        return _shard(rows, self.parallel.rank, self.parallel.size)
+    @functools.cached_property
+    def _may_be_padded(self) -> bool:
+        return bool(self.trainer.model._ports.free_axes) and not has_one_shape(self.x)
+
+    def batch_of(self, rows: Array) -> tuple[Any, Any]:
+        """Returns this rank's part of a batch, padded as the whole is: dropout goes by places."""
+        own = _shard(np.arange(len(rows)), self.parallel.rank, self.parallel.size)
+        if not len(own):
+            return own, own
+        if not self._may_be_padded:
+            return super().batch_of(rows[own])
+        x, y = self.trainer._datasets(*super().batch_of(rows))
+        return x[own], y[own]
 
     def step(self, x: Any, y: Any) -> float:
         return self.parallel.step(x, y)
