@@ -8,6 +8,8 @@ from PIL import Image
 
 import nnacl_py as nn
 
+from .support import Scale
+
 pytestmark = pytest.mark.filterwarnings("error")
 
 X = np.random.default_rng(0).standard_normal((40, 4))
@@ -40,34 +42,6 @@ def test_rows_that_are_not_probabilities_are_refused(row):
 
 def test_rounded_probabilities_are_taken():
     assert nn.SoftmaxCrossEntropy()([[0, 0, 0]], [[0.33] * 3])[0] == pytest.approx(0.99 * np.log(3))
-
-
-@pytest.mark.parametrize("loss", [nn.SoftmaxCrossEntropy(), nn.BinaryCrossEntropy()])
-@pytest.mark.parametrize(
-    ("ending", "advice"),
-    [
-        (lambda: [nn.Dense(3), nn.Softmax()], "remove the layer 'softmax'"),
-        (lambda: [nn.Dense(3), nn.Activation("sigmoid")], "remove the layer 'activation'"),
-        (
-            lambda: [nn.Dense(3, activation="sigmoid")],
-            "activation='sigmoid' from the layer 'dense'",
-        ),
-        (lambda: [nn.Dense(3, activation="hsigmoid"), nn.Flatten()], "activation='hsigmoid'"),
-    ],
-)
-def test_probabilities_in_place_of_logits_warn_once(loss, ending, advice):
-    with pytest.warns(UserWarning, match=advice) as caught:
-        trainer = nn.Trainer(chain(*ending()), loss)
-        trainer.fit(X, np.eye(3)[Y], 2, validation=(X, np.eye(3)[Y]), **QUIET)
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-def test_only_a_loss_that_takes_logits_warns():
-    nn.Trainer(chain(nn.Dense(3), nn.Softmax(log=True)))
-    nn.Trainer(chain(nn.Dense(3, activation="sigmoid"), nn.Dense(3)))
-    trainer = nn.Trainer(chain(nn.Dense(3), nn.Softmax()), nn.MeanSquaredError())
-    with pytest.warns(UserWarning, match="takes logits"):
-        trainer.loss = nn.SoftmaxCrossEntropy()
 
 
 def schedule_warnings(schedule, *runs, batch_size=2, **aids):
@@ -143,3 +117,41 @@ def test_labels_that_agree_are_taken(folder):
     assert "accuracy" in trainer.evaluate(first_two, first_two.labels)
     trainer.fit(other, other.labels, validation=(other, other.labels), **QUIET)
     assert trainer.epoch == 2
+
+
+def twins(layer=lambda: nn.Dense(4)):
+    return [chain(layer(), nn.Dense(4)) for _ in range(2)]
+
+
+class Gain(nn.Layer):
+    def build(self, input_shape, rng):
+        return {"weight": rng.random(4)}
+
+    def call(self, x):
+        return x * self.weight("weight")
+
+
+@pytest.mark.parametrize("layer", [lambda: nn.Dense(4), Scale, Gain, nn.LayerNorm])
+def test_models_from_one_seed_side_by_side_are_an_error(layer):
+    x, (a, b) = nn.Input((4,)), twins(layer)
+    for output in (a(x) + b(x), [a(x), b(x * 1)]):
+        with pytest.raises(ValueError, match=r"(\w+) and \1_\d have identical weights.*seed=1"):
+            nn.Model(x, output)
+
+
+def test_twins_that_will_part_or_are_meant_are_taken():
+    x, other, (a, b) = nn.Input((4,)), nn.Input((4,)), twins()
+    nn.Model(x, a(x) + a(x))
+    for model, inputs in [
+        (nn.Model(x, b(a(x))), X),
+        (nn.Model([x, other], a(x) + b(other)), [X, -X]),
+    ]:
+        b.load_state_dict(a.state_dict())
+        nn.Trainer(model).step(inputs, Y)
+        assert not np.array_equal(a.params["dense.weight"], b.params["dense.weight"])
+    a, b = twins()
+    b.trainable = False
+    nn.Model(x, a(x) + b(x))
+    b.trainable = True
+    b.load_state_dict(a.state_dict())
+    nn.Model(x, a(x) + b(x))

@@ -16,6 +16,7 @@ from .._compiler.arena import Arena, Recorder
 from .._compiler.gradients import gradients
 from .._compiler.heads import FEWEST_CLASSES
 from .._compiler.inlining import Label, first_site
+from .._compiler.logits import logits_of
 from .._compiler.passes import before_gradients
 from .._compiler.plan import Execution, Plan, Section
 from .._core import fill
@@ -71,8 +72,11 @@ class Runner:
         stores = [Store(parameter.grad)(x=grad) for parameter, grad in zip(trained, found)]
         return Section([dy for _, dy in seeds], found[len(trained) :], stores)
 
-    def record_prediction(self, free: Sequence[Size]) -> dict[str, Section]:
+    def record_prediction(
+        self, free: Sequence[Size], as_logits: Sequence[int] = ()
+    ) -> dict[str, Section]:
         xs, ys = self.operations(free, training=False)
+        ys = [logits_of(y) if i in as_logits else y for i, y in enumerate(ys)]
         return {"forward": Section(xs, before_gradients(ys))}
 
     def record_training(self, input_grad: bool, free: Sequence[Size]) -> dict[str, Section]:
@@ -107,15 +111,22 @@ class Runner:
             self._gauge = (purpose, free), floats
         return self._gauge[1]
 
-    def _prediction_purpose(self) -> Hashable:
-        return "predict", self.network.trainable_flags()
+    def _prediction_purpose(self, as_logits: tuple[int, ...] = ()) -> Hashable:
+        return "predict", as_logits, self.network.trainable_flags()
 
     def predict(
-        self, xs: Sequence[Array], free: Free, first_row: int = 0, memory_limit: int | None = None
+        self,
+        xs: Sequence[Array],
+        free: Free,
+        first_row: int = 0,
+        memory_limit: int | None = None,
+        as_logits: tuple[int, ...] = (),
     ) -> list[Array]:
-        pieces, purpose = [], self._prediction_purpose()
+        """Runs a batch outside training. The outputs in ``as_logits`` lose their last function."""
+        pieces, purpose = [], self._prediction_purpose(as_logits)
+        record = functools.partial(self.record_prediction, as_logits=as_logits)
         for start, end in self.parts(0, free[0], free[1:], memory_limit):
-            plan = self.plan(purpose, (end - start, *free[1:]), self.record_prediction)
+            plan = self.plan(purpose, (end - start, *free[1:]), record)
             fill(plan.inputs["forward"], [x[start:end] for x in xs])
             self.counter[2] = first_row + start
             try:

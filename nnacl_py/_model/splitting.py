@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._base.structure import Structure
+from .._compiler.logits import ending_of
 from .._graph.composite import Composite, Site, replayed
 from .._graph.graph import Graph
 from .._graph.node import Node, placed
@@ -91,6 +92,8 @@ def halves(model: Model) -> Halves | None:
     ]
     if not cut or not all(is_fixed(tensor._sizes[1:]) for tensor in cut):
         return None
+    if any(map(ending_of, cut)) and any(map(ending_of, whole.outputs)):
+        return None  # a loss may need the logits behind those features
     front, back = Graph(cut, whole.inputs), Graph(whole.outputs, cut)
     if sum(map(_weights_read_by, front.nodes)) <= values_per_row(cut):
         return None

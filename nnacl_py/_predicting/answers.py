@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.arrays import Array
+from .._compiler.logits import ending_of
 from .._model.meaning import meaning_of, stated_facts
 from .._model.model import Model
-from .._training.advice import _last_function
 
 
 def _softmax(logits: Array) -> Array:
@@ -76,14 +76,13 @@ def _names(model: Model, source: str, task: str, outputs: int) -> list[str]:
 def _implied_task(model: Model, ending: str | None) -> str | None:
     """Users present a classifier by stating its classes or its pixels, or by how they end it."""
     is_stated = "normalize" in stated_facts(model.metadata) and not model._meaning.normalize
-    is_squashed = ending in (*GIVING_PROBABILITIES, "log_softmax")
-    return "classify" if meaning_of(model).classes or is_stated or is_squashed else None
+    return "classify" if meaning_of(model).classes or is_stated or ending else None
 
 
 def answers_of(model: Model, source: str, task: str | None, usual: str | None = None) -> Answers:
     """``task`` overrules the model's own, and ``usual`` serves where it has none."""
     outputs = _output_count(model, source)
-    ending, _ = _last_function(model._network, model.output)
+    ending = found.function if (found := ending_of(model.output)) else None
     task = task or meaning_of(model).task or usual or _implied_task(model, ending)
     if task is None:
         raise ValueError(

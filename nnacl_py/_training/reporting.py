@@ -13,6 +13,7 @@ from . import classes as numbering
 from .losses import IGNORED, BinaryCrossEntropy, SoftmaxCrossEntropy, _Loss
 from .record import Fitter
 from .report import LabelsReport, Report, Tally
+from .terms import outputs_as_logits
 
 CLASSIFYING = (SoftmaxCrossEntropy, BinaryCrossEntropy)
 
@@ -84,12 +85,12 @@ def report(trainer: Fitter, x: Any, y: Any, batch_size: int, classes: Any, outpu
     answers = (width or 1) if is_yes_or_no else 0
     known = [folder, trainer._classes, model.metadata.get("classes")]
     names = _names(classes, known, 2 if answers == 1 else width)
-    tally = Tally(2 * answers or width)
+    tally, as_logits = Tally(2 * answers or width), outputs_as_logits(trainer._objective.terms)
     for start, end in batch_ranges(0, len(x), batch_size):
         rows = np.arange(start, end)
         batch, targets = model._ports.checked(read_rows(x, rows)), read_rows(y, rows)
         with model._lock:
-            logits = model._runner.predict(*batch, start)[index]
+            logits = model._runner.predict(*batch, start, as_logits=as_logits)[index]
         if not np.isfinite(logits.max(-1)).all():
             raise ValueError(f"the model gives NaN or infinity among rows {start} to {end - 1}")
         if outputs != LONE and isinstance(targets, (dict, list, tuple)):

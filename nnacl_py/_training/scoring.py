@@ -15,7 +15,7 @@ from .._graph.sizes import Size
 from .._model.model import Model
 from .losses import Score, SoftmaxCrossEntropy, _Loss, counted_labels, label_hits
 from .objective import Batch, Objective
-from .terms import KernelTerm, Target, Term
+from .terms import KernelTerm, Target, Term, outputs_as_logits
 
 # A term's number, and "loss" or "accuracy". None says that the targets have no such score.
 Scores = Iterator[tuple[tuple[int, str], Score | None]]
@@ -88,7 +88,8 @@ def _scores(model: Model, objective: Objective, batch: Batch, first_row: int) ->
         if _has_vocabulary(objective, batch):
             yield from _vocabulary_scores(model, objective, batch, first_row)
             return
-        ys = model._runner.predict(batch.xs, batch.free, first_row, batch.execution.memory_limit)
+        limit, as_logits = batch.execution.memory_limit, outputs_as_logits(objective.terms)
+        ys = model._runner.predict(batch.xs, batch.free, first_row, limit, as_logits)
     for i, (term, target) in enumerate(zip(objective.terms, batch.targets)):
         value = term.value(ys[term.chosen], target)
         yield (i, "loss"), _loss_score(objective, value, target, batch.free[0])

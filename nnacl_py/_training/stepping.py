@@ -86,7 +86,6 @@ class Stepper:
         parts = vars(self) | {name: value} if name in ("model", "loss") else {}
         if "model" in parts and "loss" in parts:
             self._objective: Objective = Objective(parts["model"], parts["loss"])
-            self._objective.warn_of_squashed_logits()
         if not name.startswith("_"):
             self._kept_driver = None
         super().__setattr__(name, value)

@@ -10,6 +10,7 @@ from .._base.arrays import Array, check_shape, float_array, real_array
 from .._base.checks import Shape
 from .._base.structure import LONE, Structure
 from .._compiler.arena import evaluated
+from .._compiler.logits import ending_of, logits_of
 from .._graph.node import Call, Gradients, Node, Op
 from .._graph.sizes import Size
 from .._graph.tensor import FLOAT, INT, Stored, Tensor, Type
@@ -18,7 +19,7 @@ from .._model.ports import Free
 from .._operations.elementwise import multiply
 from .._operations.shaping import numbered
 from .graph_loss import GraphLoss, free_sizes, structure_of_targets, with_sizes
-from .losses import _Loss, kernel_of
+from .losses import BinaryCrossEntropy, SoftmaxCrossEntropy, _Loss, kernel_of
 
 LossFunction = Callable[[Any, Any], tuple[float, Any]]
 
@@ -35,7 +36,9 @@ class Target(NamedTuple):
 
 
 class Term:
-    """A loss on the outputs in ``chosen``, which have this structure."""
+    """Applies a loss to the outputs in ``chosen``, which have this structure."""
+
+    skips_ending = False  # whether the loss gets the logits behind a final softmax or sigmoid
 
     def __init__(self, model: Model, loss: Any, chosen: slice, structure: Structure) -> None:
         self.loss, self.chosen, self.structure = loss, chosen, structure
@@ -58,6 +61,21 @@ class Term:
 
 
 class KernelTerm(Term):
+    """Runs a built-in loss in C."""
+
+    def __init__(self, model: Model, loss: Any, chosen: slice, structure: Structure) -> None:
+        super().__init__(model, loss, chosen, structure)
+        takes_logits = isinstance(loss, (SoftmaxCrossEntropy, BinaryCrossEntropy))
+        if not (takes_logits and (ending := ending_of(self.tensors[0]))):
+            return
+        self.skips_ending = True
+        is_lone = ending.is_cut or self.tensors[0].shape[1:][-1:] in ((), (1,))
+        if isinstance(loss, BinaryCrossEntropy) and "softmax" in ending.function and is_lone:
+            raise ValueError(
+                "the model gives a part of a softmax, or one of a single class, which no logit "
+                "of its own settles; for BinaryCrossEntropy, end it in Dense(1) or in a sigmoid"
+            )
+
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
         return self.target_of(self.loss._checked_target(y, shapes[0], first_row), shapes[0][-1])
 
@@ -72,7 +90,8 @@ class KernelTerm(Term):
     ) -> tuple[Tensor, Sequence[Tensor]]:
         kind = Type(ys[0]._sizes[:-1], INT) if target.variant else ys[0]._type
         placeholders = [*map(Tensor._of, [kind, *[Type(())] * len(target.arrays[1:])])]
-        return self.loss._of(ys[0], *placeholders), placeholders
+        prediction = logits_of(ys[0]) if self.skips_ending else ys[0]
+        return self.loss._of(prediction, *placeholders), placeholders
 
     def value(self, ys: Sequence[Array], target: Target) -> float:
         arrays = [float_array("prediction", ys[0]), *target.arrays]
@@ -152,6 +171,11 @@ class PythonTerm(Term):
     def prepare(self, target: Target) -> None:
         """Just before a step."""
         self._op.waiting[:] = [(self.loss, target.given)]
+
+
+def outputs_as_logits(terms: Sequence[Term]) -> tuple[int, ...]:
+    """Lists the outputs that must be scored without their final softmax or sigmoid."""
+    return tuple(term.chosen.start for term in terms if term.skips_ending)
 
 
 def term_of(model: Model, name: str, loss: Any, chosen: slice, structure: Structure) -> Term:
