@@ -97,5 +97,7 @@ def test_a_frozen_branch_keeps_its_logits_in_fit():
 def test_one_probability_of_a_softmax_has_no_logit(units, key):
     x = nn.Input((4,))
     model = nn.Model(x, F.softmax(nn.Dense(units)(x))[key])
-    with pytest.raises(ValueError, match=r"softmax.*end it in Dense\(1\)"):
-        nn.Trainer(model, LOSSES[1])
+    trainer = nn.Trainer(model, LOSSES[1])
+    for call in (trainer.fit, trainer.step, trainer.evaluate):
+        with pytest.raises(ValueError, match=r"softmax.*end it in Dense\(1\)"):
+            call(X, Y[:, 0])

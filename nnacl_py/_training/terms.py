@@ -66,17 +66,22 @@ class KernelTerm(Term):
     def __init__(self, model: Model, loss: Any, chosen: slice, structure: Structure) -> None:
         super().__init__(model, loss, chosen, structure)
         takes_logits = isinstance(loss, (SoftmaxCrossEntropy, BinaryCrossEntropy))
-        if not (takes_logits and (ending := ending_of(self.tensors[0]))):
-            return
-        self.skips_ending = True
-        is_lone = ending.is_cut or self.tensors[0].shape[1:][-1:] in ((), (1,))
-        if isinstance(loss, BinaryCrossEntropy) and "softmax" in ending.function and is_lone:
-            raise ValueError(
-                "the model gives a part of a softmax, or one of a single class, which no logit "
-                "of its own settles; for BinaryCrossEntropy, end it in Dense(1) or in a sigmoid"
-            )
+        ending = ending_of(self.tensors[0]) if takes_logits else None
+        self.skips_ending = ending is not None
+        # Refused at the first batch, so that a checkpoint of such a model still opens.
+        self._lacks_logits = (
+            ending is not None
+            and "softmax" in ending.function
+            and isinstance(loss, BinaryCrossEntropy)
+            and (ending.is_cut or self.tensors[0].shape[1:][-1:] in ((), (1,)))
+        )
 
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
+        if self._lacks_logits:
+            raise ValueError(
+                "the model gives a part of a softmax, or a softmax of one class, which has no "
+                "logit of its own; for BinaryCrossEntropy, end it in Dense(1) or in a sigmoid"
+            )
         return self.target_of(self.loss._checked_target(y, shapes[0], first_row), shapes[0][-1])
 
     def target_of(self, array: Array, classes: int) -> Target:
