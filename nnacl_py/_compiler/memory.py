@@ -28,7 +28,7 @@ class _Heap:
         bisect.insort(self._by_size, (end - start, start))
 
     def _remove_gap(self, start: int) -> int:
-        """Returns its end."""
+        """Takes a gap out of the records, and returns its end."""
         del self._starts[end := self._ends.pop(start)]
         del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
         return end
@@ -64,7 +64,7 @@ def _in_order_of_time(events: Iterable[tuple[bool, int]], sizes: Sequence[int]) 
 
 
 def _in_order_of_size(lives: Sequence[tuple[int, int]], sizes: Sequence[int]) -> list[int]:
-    """Each takes the lowest place that the larger ones leave during its life."""
+    """Gives each storage the lowest place that the larger ones leave during its life."""
     places, placed = [0] * len(sizes), list[tuple[int, int, int, int]]()
     for i in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
         first, last = lives[i]
@@ -109,7 +109,7 @@ class Layout:
 
 
 class Placement:
-    """Where the tensors of some steps are. ``kept`` ones outlast the steps."""
+    """Holds where the tensors of some steps are. ``kept`` ones outlast the steps."""
 
     def __init__(self, steps: Sequence[Step], kept: Collection[Tensor], trace: Trace) -> None:
         self.locations = locate(steps, kept)

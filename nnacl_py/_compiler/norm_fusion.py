@@ -42,7 +42,7 @@ def _gains_by_joint_backward(conv: Convolution) -> bool:
 
 
 def _gains_by_normalizing(conv: Convolution) -> bool:
-    """Only where the input is read about once."""
+    """Tells whether normalising while reading pays: the input must be read about once."""
     filters = conv.output_shape[-1]
     is_narrow = conv.kernel == (1, 1) and filters <= MOST_FILTERS_TO_READ_ONCE
     reads_once = is_narrow or 1 < conv.groups == conv.input_shape[-1]
@@ -74,14 +74,14 @@ def _moments_from_convolution(node: Node, graph: Graph) -> Substitutes | None:
 
 
 def _read_only_as(name: str, tensor: Tensor, graph: Graph, kinds: tuple[type, ...]) -> list[Node]:
-    """All its readers, if they are of these kinds and have it as that input alone."""
+    """Returns a tensor's readers, if all are of these kinds and have it as that input alone."""
     readers = graph.readers[tensor]
     able = [n for n in readers if n and isinstance(n.op, kinds) and n.inputs.get(name) is tensor]
     return able if len(set(able)) == len(readers) else []
 
 
 def _normalize_while_reading(node: Node, graph: Graph) -> Substitutes | None:
-    """The norm's output is then never stored."""
+    """Moves a norm into the convolution after it, so that its output is never stored."""
     kinds = (Convolve, ConvolveBackward, ConvolveGradWeights)
     readers = _read_only_as("x", node["y"], graph, kinds)
     forward = [reader for reader in readers if isinstance(reader.op, Convolve)]
@@ -118,7 +118,7 @@ def _of_one_norm(nodes: Sequence[Node]) -> bool:
 
 
 def _differentiate_while_reading(node: Node, graph: Graph) -> Substitutes | None:
-    """The gradient of the norm's input is then never stored."""
+    """Moves a norm's gradient into the convolution before it, so that it is never stored."""
     readers = _read_only_as("dy", node["dx"], graph, (ConvolveBackward,))
     if len(readers) != 1 or "next_x" in readers[0].inputs or not _is_batch_norm(node):
         return None

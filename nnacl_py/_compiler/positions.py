@@ -38,7 +38,7 @@ def _takes_one_position(node: Node) -> bool:
 
 
 def _narrowed_inputs(node: Node, read: Node) -> list[str]:
-    """The inputs of which the node needs one position alone, if that is all that is read of it."""
+    """Returns the inputs of which the node needs one position, if no more is read of it."""
     op = node.op
     if isinstance(op, Select) and node.result is read["x"]:
         is_masking = masked_inputs(node).get("a") is not None and not node["b"].ndim
@@ -52,7 +52,7 @@ def _narrowed_inputs(node: Node, read: Node) -> list[str]:
 
 
 def _narrowed_nodes(graph: Graph) -> dict[Node, list[Node]]:
-    """For each slice, the nodes that serve it alone, from the last one back."""
+    """Maps each slice to the nodes that serve it alone, from the last one back."""
     narrowed: dict[Node, list[Node]] = {}
     reads: dict[Tensor, list[Node | None]] = {tensor: [None] for tensor in graph.outputs}
     for node in reversed(graph.nodes):
@@ -69,7 +69,7 @@ def _narrowed_nodes(graph: Graph) -> dict[Node, list[Node]]:
 
 
 def _one_position(read: Node, nodes: list[Node]) -> Tensor:
-    """What the slice gives, from copies of the nodes that each take one position."""
+    """Returns what the slice gives, from copies of the nodes that each take one position."""
     position: Dim = read.op.ranges[1].start
     batch, length = tokens = read["x"]._sizes[:2]
     masking = nodes[0] if isinstance(nodes[0].op, Select) else None

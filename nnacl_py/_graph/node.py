@@ -23,7 +23,10 @@ Gradients = Mapping[str, Tensor]
 
 
 class Call(NamedTuple):
-    """A C operation by name, or a Python function. Tensors among the arguments become memory."""
+    """Names a C operation by name, or a Python function.
+
+    Tensors among the arguments become memory.
+    """
 
     action: str | Callable[..., Any]
     arguments: dict[str, Any]
@@ -31,7 +34,7 @@ class Call(NamedTuple):
 
 @dataclass_transform()
 class Op:
-    """What a node computes. It knows no layer and no neighbour.
+    """Says what a node computes. It knows no layer and no neighbour.
 
     A subclass's annotations are its settings, as in a dataclass, which would be slow to import.
     Inputs and outputs have the names of the C operation's arguments.
@@ -56,7 +59,7 @@ class Op:
         return type(self)(**vars(self) | settings)
 
     def __call__(self, **inputs: Tensor | None) -> Tensor:
-        """The first output of a new node. An input of None is left out."""
+        """Returns the first output of a new node. An input of None is left out."""
         return Node(self, inputs).result
 
     def __repr__(self) -> str:
@@ -64,26 +67,29 @@ class Op:
         return f"{type(self).__name__}({settings})"
 
     def types(self, node: "Node") -> dict[str, Type]:
-        """The outputs, for the node's inputs. Raises if those do not suit."""
+        """Returns the outputs, for the node's inputs. Raises if those do not suit."""
         raise NotImplementedError
 
     def gradients(self, node: "Node", dy: Tensor, wanted: Collection[str]) -> Gradients:
-        """Of the inputs, from that of the first output. Nodes that nothing reads never run."""
+        """Derives the inputs' gradients from the first output's.
+
+        Nodes that nothing reads never run.
+        """
         return {}
 
     def arguments(self, node: "Node") -> dict[str, Any]:
-        """The kernel's arguments that are not tensors."""
+        """Returns the kernel's arguments that are not tensors."""
         raise NotImplementedError
 
     def calls(self, node: "Node") -> list[Call]:
         return [Call(self.kernel, self.arguments(node) | node.inputs | node.outputs)]
 
     def preparation(self) -> Callable[[], None] | None:
-        """What must run before each stretch of C that has this operation."""
+        """Returns what must run before each stretch of C that has this operation."""
         return None
 
     def view_offset(self, node: "Node") -> Dim:
-        """Where a view starts in its input."""
+        """Returns where a view starts in its input."""
         return 0
 
     def flops(self, node: "Node") -> Dim:
@@ -109,7 +115,7 @@ def placed(scope: Any, position: int | None = None) -> Iterator[None]:
 
 
 class Node:
-    """One use of an operation; it never changes.
+    """Is one use of an operation; it never changes.
 
     ``scope`` says whose it is. Nodes run in the ``order`` in which they were made.
     """
@@ -129,7 +135,7 @@ class Node:
         self.types: dict[str, Type] = types or op.types(self)
 
     def __getitem__(self, name: str) -> Tensor:
-        """An input or an output."""
+        """Returns an input or an output."""
         if name in self.inputs:
             return self.inputs[name]
         tensor = self._outputs[name]() if name in self._outputs else None
@@ -147,7 +153,7 @@ class Node:
         return {name: self[name] for name in self.types}
 
     def changed(self, op: Op | None = None, /, **inputs: Tensor | None) -> "Node":
-        """A node in this one's place, with outputs of the same types."""
+        """Returns a node in this one's place, with outputs of the same types."""
         node = Node(op or self.op, self.inputs | inputs, self.types)
         node.scope, node.order = self.scope, self.order
         return node

@@ -43,7 +43,7 @@ def _comparison(function: Function, with_itself: bool) -> Function:
 
 
 class Size:
-    """The size of a free axis, or a number that follows from such sizes."""
+    """Stands for the size of a free axis, or a number that follows from such sizes."""
 
     __slots__ = ("function", "index", "is_whole", "operands", "trace")
 
@@ -94,7 +94,10 @@ class Count:
 
 
 class Question:
-    """Whether a C operation accepts some sizes. ``names`` are all its arguments, in their order."""
+    """Asks whether a C operation accepts some sizes.
+
+    ``names`` are all its arguments, in their order.
+    """
 
     def __init__(self, operation: str, names: Sequence[str]) -> None:
         self.operation, self.names = operation, names
@@ -114,7 +117,7 @@ def _applied(function: Function, operands: Sequence[Any]) -> Any:
 
 
 class Trace:
-    """What one compilation has worked out from the free sizes, and has assumed of them."""
+    """Records what one compilation has worked out from the free sizes, and has assumed of them."""
 
     def __init__(self, free: Sequence[int] = ()) -> None:
         self.values: list[Any] = []
@@ -140,7 +143,7 @@ class Trace:
         return self._numbers[key]
 
     def value(self, number: Dim) -> Any:
-        """For the batch that is being compiled."""
+        """Returns a number's value for the batch that is being compiled."""
         return self.values[number.index] if isinstance(number, Size) else number
 
     def derive(self, function: Function, operands: Sizes, assumed: bool = False) -> Size:
@@ -166,7 +169,7 @@ def is_fixed(sizes: Iterable[Dim]) -> bool:
 
 
 def follows_batch(values: Iterable[Any]) -> bool:
-    """Whether any of these is a size that depends on the number of rows."""
+    """Tells whether any of these is a size that depends on the number of rows."""
     seen, pending = set[Size](), list(values)
     while pending:
         if isinstance(size := pending.pop(), Size) and size not in seen:
@@ -176,7 +179,7 @@ def follows_batch(values: Iterable[Any]) -> bool:
 
 
 def derive(function: Function, *operands: Dim) -> Dim:
-    """``function(*operands)``, now or when the batch is known."""
+    """Computes ``function(*operands)``, now or when the batch is known."""
     if is_fixed(operands):
         return _applied(function, operands)
     trace = _traced(operands)
@@ -184,12 +187,15 @@ def derive(function: Function, *operands: Dim) -> Dim:
 
 
 def counted(most: Size) -> Size:
-    """A size that only the data will settle. Until then, and in all comparisons, it is ``most``."""
+    """Makes a size that only the data will settle.
+
+    Until then, and in all comparisons, it is ``most``.
+    """
     return derive(Count(), most)
 
 
 def holds(condition: Function, *operands: Dim) -> bool:
-    """Whether ``condition(*operands)`` is known to be true."""
+    """Tells whether ``condition(*operands)`` is known to be true."""
     if is_fixed(operands):
         return bool(condition(*operands))
     trace = _traced(operands)
@@ -209,7 +215,10 @@ def larger(a: Dim, b: Dim) -> Dim:
 
 
 def differ(a: Sizes, b: Sizes) -> bool:
-    """Whether two shapes are known to. A tuple's own ``!=`` only knows that they may."""
+    """Tells whether two shapes are known to differ.
+
+    A tuple's own ``!=`` only knows that they may.
+    """
     return len(a) != len(b) or any(map(operator.ne, a, b))
 
 
@@ -238,7 +247,7 @@ def _factors(sizes: Iterable[Dim]) -> tuple[int, Counter[Size]]:
 
 
 def quotient(whole: Sizes, part: Sizes) -> tuple[Dim, Dim]:
-    """``divmod`` of two shapes' volumes, with the free sizes that they share cancelled."""
+    """Computes ``divmod`` of two shapes' volumes, with the free sizes that they share cancelled."""
     (above, free_above), (below, free_below) = _factors(whole), _factors(part)
     common = math.gcd(above, below) or 1
     numerator = volume([above // common, *(free_above - free_below).elements()])

@@ -52,7 +52,7 @@ class Attend(Op):
         }
 
     def flops(self, node: Node) -> Dim:
-        """Of whole sequences, however little of them is real or inside a window."""
+        """Counts whole sequences, however little of them is real or inside a window."""
         sizes = self.arguments(node)
         scores = volume(sizes[name] for name in ("batch", "heads", "queries", "keys"))
         return scores * (sizes["size"] + sizes["value_size"]) * (1 if self.causal else 2)
@@ -73,7 +73,9 @@ class AttendGrad(Attend):
 
 
 class Rotate(LikeX):
-    """With ``places``, x has the tokens at those places of sequences of ``length``.
+    """Applies rotary positions.
+
+    With ``places``, x has the tokens at those places of sequences of ``length``.
 
     An input ``frequencies`` takes the place of ``theta``.
     """

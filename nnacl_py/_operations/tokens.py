@@ -10,7 +10,10 @@ from .shaping import Range, reshape, sliced
 
 
 class FindReal(Op):
-    """The places where a mask is not 0, and room for all others. Running it settles the count."""
+    """Finds the places where a mask is not 0, and room for all others.
+
+    Running it settles the count.
+    """
 
     count: Size
     kernel, is_repeatable = "find_real", False
@@ -23,7 +26,10 @@ class FindReal(Op):
 
 
 class Tokens:
-    """Those of a mask. Tensors of ``(batch, length, ...)`` pack into ``(1, count, ...)``."""
+    """Packs and unpacks the real tokens of a mask.
+
+    Tensors of ``(batch, length, ...)`` pack into ``(1, count, ...)``.
+    """
 
     def __init__(self, mask: Tensor) -> None:
         self.mask, self.sizes = mask, mask._sizes
@@ -35,6 +41,6 @@ class Tokens:
         return Take(1)(x=rows, indices=self.places)
 
     def unpack(self, x: Tensor) -> Tensor:
-        """Of floats, with zeros for the padding."""
+        """Puts packed floats back in their places, with zeros for the padding."""
         rows = TakeGrad(1, (1, volume(self.sizes), *x._sizes[2:]))(dy=x, indices=self.places)
         return reshape(rows, (*self.sizes, *x._sizes[2:]))

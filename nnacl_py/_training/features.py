@@ -34,7 +34,9 @@ class _HeadStepper(Fitter):
 
 
 class Features:
-    """``x`` and ``validation`` stand in for the data sets; the latter may be None.
+    """Holds a frozen backbone's features.
+
+    ``x`` and ``validation`` stand in for the data sets; the latter may be None.
 
     They are computed in the rows' own order. A row's bits may depend on the size of its batch, and
     must not depend on the epoch at which a run was resumed.
@@ -50,7 +52,7 @@ class Features:
         self.x, self.validation = computed[0], computed[1] if computed[1:] else None
 
     def fingerprint(self) -> tuple[Any, ...]:
-        """Of all that they follow from, since a callback may change any of it."""
+        """Sums up all that the features follow from, since a callback may change any of it."""
         trainer, trained = self._trainer, trained_arrays(self._trainer)
         network = trainer.model._network
         frozen = [array for key, array in network.live_arrays().items() if key not in trained]
@@ -76,7 +78,10 @@ def _is_overridden(trainer: Stepper, method: str) -> bool:
 def frozen_features(
     trainer: Stepper, x: Any, validation: Any, batch_size: int, progress: bool
 ) -> Features | None:
-    """None if the rows vary, if too little is frozen, or if the features would be too large."""
+    """Computes a frozen backbone's features.
+
+    None if the rows vary, if too little is frozen, or if the features would be too large.
+    """
     if not is_steady(x) or _is_overridden(trainer, "step") or not (model := halves(trainer.model)):
         return None
     most_rows = MOST_FEATURE_BYTES // (4 * values_per_row(model.backbone.output))

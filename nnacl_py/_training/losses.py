@@ -23,7 +23,7 @@ _NUMBERS, _FRACTIONS = _core.TargetRule("numbers"), _core.TargetRule("fractions"
 
 
 class Score(NamedTuple):
-    """A batch's part in a mean."""
+    """Holds a batch's part in a mean."""
 
     total: float
     weight: float
@@ -46,7 +46,7 @@ def _check_fractions(target: Array, first_row: int) -> None:
 
 
 def _whole_numbers(target: Array) -> Array:
-    """As the driver takes labels: contiguous int32 or int64."""
+    """Converts labels to what the driver takes: contiguous int32 or int64."""
     if target.dtype in (np.int32, np.int64) and target.flags.c_contiguous and target.flags.aligned:
         return target
     with np.errstate(invalid="ignore"):
@@ -89,7 +89,7 @@ class _Loss:
         check_reduction(self.reduction)
 
     def __call__(self, prediction: Any, target: Any) -> tuple[float, Array]:
-        """The loss, and its gradient with respect to ``prediction``."""
+        """Returns the loss, and its gradient with respect to ``prediction``."""
         prediction = float_array("prediction", prediction)
         shape = checks.shape("prediction", prediction.shape, batched=True)
         target = self._checked_target(target, shape)
@@ -99,14 +99,14 @@ class _Loss:
         return float(value), gradient
 
     def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
-        """As the kernel takes it: labels as int32, all else as float32."""
+        """Returns the target as the kernel takes it: labels as int32, all else as float32."""
         target = float_array("target", target)
         if shape not in (target.shape, _without_unit_axis(target.shape), (*target.shape, 1)):
             raise ValueError(f"target must have the prediction's shape {shape}, not {target.shape}")
         return target.reshape(shape)
 
     def _as_given(self, target: Array) -> Array:
-        """A checked target in a form that would pass the checks again."""
+        """Returns a checked target in a form that would pass the checks again."""
         return target
 
     def _rule(self, target: Array, classes: int) -> _core.TargetRule:
@@ -114,7 +114,7 @@ class _Loss:
         return _NUMBERS
 
     def _terms_per_row(self, shape: Shape) -> int:
-        """Of a prediction of this shape, with None for free axes."""
+        """Counts the terms in a row of a prediction, whose shape has None for free axes."""
         return math.prod(filter(None, shape[1:]))
 
     def _arrays(self, target: Array, terms: float) -> tuple[Array, ...]:
@@ -132,7 +132,7 @@ class _Loss:
 
 
 def kernel_of(loss: object) -> _Loss | None:
-    """The loss, if calling it would do nothing but run its kernel."""
+    """Returns the loss, if calling it would do nothing but run its kernel."""
     return loss if isinstance(loss, _Loss) and type(loss).__call__ is _Loss.__call__ else None
 
 
@@ -242,21 +242,21 @@ class _PointwiseLoss(_Loss):
 
 @dataclass(frozen=True)
 class MeanSquaredError(_PointwiseLoss):
-    """``(prediction - target) ** 2``."""
+    """Computes ``(prediction - target) ** 2``."""
 
     _kind = "squared"
 
 
 @dataclass(frozen=True)
 class MeanAbsoluteError(_PointwiseLoss):
-    """``abs(prediction - target)``."""
+    """Computes ``abs(prediction - target)``."""
 
     _kind = "absolute"
 
 
 @dataclass(frozen=True)
 class Huber(_PointwiseLoss):
-    """Half the squared error up to ``delta``, and linear beyond it."""
+    """Computes half the squared error up to ``delta``, and linear beyond it."""
 
     delta: float = 1
     _kind = "huber"

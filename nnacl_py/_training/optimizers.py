@@ -100,7 +100,7 @@ class _Optimizer:
         """Raises for settings that are each valid but contradict one another."""
 
     def _kernel_settings(self, settings: Mapping[str, Any]) -> tuple[float, ...]:
-        """In the order of their names."""
+        """Returns the kernel's settings in the order of their names."""
         raise NotImplementedError
 
     def _state_names(self) -> tuple[str, ...]:
@@ -155,7 +155,9 @@ class _Optimizer:
         flags: tuple[bool, ...],
         named: Named | None = None,
     ) -> _core.Program:
-        """The update of these layers, at the present settings. ``flags`` say which are trained.
+        """Returns the update of these layers, at the present settings.
+
+        ``flags`` say which are trained.
 
         ``named`` has a model's names for them, which may differ from their own. It is empty for a
         bare layer, which is only a part of what the groups are for.
@@ -171,7 +173,7 @@ class _Optimizer:
     def _group_numbers(
         self, layers: list[TrainableFunction], named: Named | None
     ) -> dict[Parameter, int]:
-        """-1 for a parameter in no group."""
+        """Maps each parameter to its group's number, or to -1 if it is in none."""
         names = {id(layer): name for name, layer in (named or {}).items()}
         keys = {
             parameter: f"{names.get(id(layer), layer.name or '')}.{key}"
@@ -226,7 +228,7 @@ class _Optimizer:
         return states
 
     def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments."""
+        """Returns the constructor's arguments."""
         groups = {glob: dict(group) for glob, group in self._groups.items()}
         config = {name: getattr(self, name) for name in self._checkers}
         return config | {"groups": groups} if groups else config
@@ -264,7 +266,7 @@ def _owned_state(arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 class SGD(_Optimizer):
-    """Stochastic gradient descent, with optional momentum.
+    """Runs stochastic gradient descent, with optional momentum.
 
     Parameters
     ----------
@@ -312,7 +314,7 @@ class SGD(_Optimizer):
 
 
 class Adam(_Optimizer):
-    """Adam. ``weight_decay`` is added to the gradient.
+    """Runs Adam. ``weight_decay`` is added to the gradient.
 
     Parameters
     ----------
@@ -356,7 +358,9 @@ class Adam(_Optimizer):
 
 
 class AdamW(Adam):
-    """Adam, with a ``weight_decay`` that shrinks the weights directly. Its arguments are Adam's.
+    """Runs Adam with a ``weight_decay`` that shrinks the weights directly.
+
+    Its arguments are Adam's.
 
     >>> AdamW(1e-3, weight_decay=0.05, groups={"*.bias": {"weight_decay": 0}})
     """

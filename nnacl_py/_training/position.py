@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Position:
-    """How far training has come. Checkpoints hold it field by field."""
+    """Tells how far training has come. Checkpoints hold it field by field."""
 
     epoch: int = 0
     # The driver counts the next four.
@@ -32,7 +32,7 @@ class Position:
 
 @dataclass
 class LatestStep:
-    """What a trainer knows of its latest step, whether or not that was taken."""
+    """Holds what a trainer knows of its latest step, whether or not that was taken."""
 
     attempts: int = 0  # so far
     skipped: bool = False

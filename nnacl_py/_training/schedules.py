@@ -9,7 +9,7 @@ from .._base import checks
 
 
 class Curve(NamedTuple):
-    """Any built-in schedule, as the driver in csrc/runtime/step.c takes it."""
+    """Describes any built-in schedule, as the driver in csrc/runtime/step.c takes it."""
 
     warmup: int = 0
     cosine_steps: int = 0

@@ -61,7 +61,7 @@ def _record(model: Model, term: Term, target: Target, free: Sequence[Size]) -> d
 
 
 def _vocabulary_scores(model: Model, objective: Objective, batch: Batch, first_row: int) -> Scores:
-    """In the model's own plan, where the head joins the loss and the logits never exist at once."""
+    """Scores in a plan where the head joins the loss, so that the logits never exist at once."""
     (term,), runner, (rows, *others) = objective.terms, model._runner, batch.free
     purpose = (objective.token, "scores", model._network.trainable_flags())
     for start, end in runner.parts(0, rows, tuple(others), batch.execution.memory_limit):

@@ -25,7 +25,7 @@ LossFunction = Callable[[Any, Any], tuple[float, Any]]
 
 
 class Target(NamedTuple):
-    """One term's part of a batch."""
+    """Holds one term's part of a batch."""
 
     variant: Hashable  # what the plan depends on
     arrays: Sequence[Array]  # for the plan's inputs
@@ -53,7 +53,7 @@ class Term:
     def record(
         self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        """The value, and the inputs that the target's arrays fill."""
+        """Returns the value, and the inputs that the target's arrays fill."""
         raise NotImplementedError
 
     def value(self, ys: Sequence[Array], target: Target) -> float:
@@ -174,7 +174,7 @@ class PythonTerm(Term):
         return self._op(**numbered(ys, "y")), []
 
     def prepare(self, target: Target) -> None:
-        """Just before a step."""
+        """Hands the loss its target, just before a step."""
         self._op.waiting[:] = [(self.loss, target.given)]
 
 

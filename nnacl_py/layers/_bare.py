@@ -25,7 +25,7 @@ Mode = tuple[bool, ...]  # whether training, and then which layers are trained
 
 
 class _Binding:
-    """A bare layer's arrays and plans. The layer owns it, so it must not refer back."""
+    """Holds a bare layer's arrays and plans. The layer owns it, so it must not refer back."""
 
     def __init__(self, input: Any, output: Array, seed: int) -> None:
         # Views of their own, which a user who sets an array's shape leaves alone.
