@@ -15,16 +15,30 @@ VOCABULARY, LONGEST = 37, 14
 _LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 _BERT = _LAYERS | {"vocab_size": VOCABULARY, "intermediate_size": 20}
 _LLAMA = _BERT | {"num_key_value_heads": 2, "max_position_embeddings": LONGEST, "pad_token_id": 0}
+_WINDOW = {"sliding_window": 3}  # shorter than the rows
+_LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+# With a head of 16, some frequencies are kept, some blended and some divided.
+LLAMA_3_ROTARY = _LLAMA_3 | {"rope_theta": 50.0, "original_max_position_embeddings": 32}
 CONFIGS = {
     "bert": _BERT | {"max_position_embeddings": LONGEST},
     "roberta": _BERT | {"max_position_embeddings": LONGEST + 2, "type_vocab_size": 1},
     "xlm-roberta": _BERT | {"max_position_embeddings": LONGEST + 2, "layer_norm_eps": 1e-3},
     "distilbert": {"vocab_size": VOCABULARY, "dim": 16, "n_layers": 2, "n_heads": 4}
     | {"hidden_dim": 20, "max_position_embeddings": LONGEST},
+    "modernbert": _BERT
+    | {"max_position_embeddings": LONGEST, "local_attention": 4, "pad_token_id": 0}
+    | dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 2),
+    "mpnet": _BERT | {"max_position_embeddings": LONGEST + 2},
     "gpt2": {"vocab_size": VOCABULARY, "n_embd": 16, "n_layer": 2, "n_head": 4}
     | {"n_positions": LONGEST, "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 2},
     "llama": _LLAMA | {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}},
     "qwen2": _LLAMA | {"tie_word_embeddings": True},
+    "qwen3": _LLAMA | {"head_dim": 6},
+    "mistral": _LLAMA | _WINDOW,
+    "smollm3": _LLAMA | {"no_rope_layer_interval": 2, "bos_token_id": 2, "eos_token_id": 2},
+    "gemma3_text": _LLAMA
+    | _WINDOW
+    | {"head_dim": 6, "query_pre_attn_scalar": 5, "sliding_window_pattern": 2},
     "vit": _LAYERS | {"intermediate_size": 20, "image_size": 12, "patch_size": 4},
     "dinov2": _LAYERS | {"mlp_ratio": 2, "image_size": 20, "patch_size": 4},
 }
@@ -76,7 +90,9 @@ def batch(kind, rows=4, length=9, seed=0):
     if FAMILIES[kind].takes_images:
         return rng.standard_normal((rows, 12, 12, 3)).astype(np.float32)
     mask = np.arange(length) < np.r_[length, rng.integers(1, length, rows - 1)][:, None]
-    ids = np.where(mask, rng.integers(2, VOCABULARY, mask.shape), "roberta" in kind)
+    ids = np.where(
+        mask, rng.integers(2, VOCABULARY, mask.shape), "roberta" in kind or kind == "mpnet"
+    )
     types = {"token_type_ids": rng.integers(2, size=mask.shape) * mask} if kind == "bert" else {}
     return {"input_ids": ids, "attention_mask": mask.astype(np.int64)} | types
 

@@ -16,7 +16,7 @@ def logits_and_gradients(model, x):
     return {"logits": logits} | {key: grad.copy() for key, grad in model.grads.items()}
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert"])
+@pytest.mark.parametrize("kind", ["bert", "roberta", "distilbert", "modernbert", "mpnet"])
 def test_rows_padded_on_the_left_give_what_those_on_the_right_give(kind, tmp_path):
     model, right = (
         nn.from_pretrained(write_folder(tmp_path, kind), "classify", dropout=0),

@@ -124,8 +124,8 @@ def test_rope_theta_is_read_in_either_place(tmp_path):
         ("bert", "auto_map", {"AutoModel": "own.Model"}),
         ("bert", "model_type", "t5"),
         ("gpt2", "add_cross_attention", True),
-        ("llama", "rope_scaling", {"factor": 32.0, "rope_type": "llama3"}),
-        ("llama", "rope_scaling", {"factor": 2.0, "type": "linear"}),
+        ("llama", "rope_scaling", {"factor": 32.0, "rope_type": "longrope"}),
+        ("llama", "rope_scaling", {"factor": 2.0, "type": "dynamic"}),
         ("llama", "rope_parameters", {"rope_theta": 5.0, "rope_type": "yarn"}),
         ("llama", "partial_rotary_factor", 0.5),
         ("llama", "quantization_config", {"bits": 4}),
@@ -133,14 +133,34 @@ def test_rope_theta_is_read_in_either_place(tmp_path):
         ("llama", "is_causal", False),
         ("llama", "per_layer_config", {"0": {"intermediate_size": 8}}),
         ("bert", "transformers_weights", "tuned.safetensors"),
-        ("qwen2", "use_sliding_window", True),
-        ("qwen2", "layer_types", ["full_attention", "sliding_attention"]),
+        ("qwen3", "layer_types", ["full_attention", "chunked_attention"]),
+        ("mistral", "layer_types", ["full_attention", "sliding_attention"] * 16),
+        ("gemma3_text", "use_bidirectional_attention", True),
+        ("gemma3_text", "attn_logit_softcapping", 50.0),
+        ("gemma3_text", "rope_parameters", {"rope_theta": 5.0}),
+        ("modernbert", "classifier_pooling", "max"),
         ("dinov2", "use_swiglu_ffn", True),
     ],
 )
 def test_a_setting_that_is_not_implemented_is_named(kind, name, value, tmp_path):
     write_json(tmp_path / "config.json", {"model_type": kind, name: value})
     with pytest.raises(ValueError, match=rf"config\.json: .*{name} .* is not implemented"):
+        nn.from_pretrained(tmp_path, "features")
+
+
+@pytest.mark.parametrize(
+    "kind, changes, message",
+    [
+        ("qwen3", {"layer_types": ["sliding_attention"] * 2}, "no sliding_window is in use"),
+        ("smollm3", {"no_rope_layers": [1]}, "an entry for each of the 2 layers"),
+        ("llama", {"rope_parameters": {"rope_type": "llama3", "factor": 2}}, "low_freq_factor in"),
+        ("gemma3_text", {"query_pre_attn_scalar": 0}, "must be above 0"),
+        ("mpnet", {"relative_attention_num_buckets": 8}, "must be at least 32"),
+    ],
+)
+def test_settings_that_cannot_work(kind, changes, message, tmp_path):
+    write_json(tmp_path / "config.json", CONFIGS[kind] | {"model_type": kind} | changes)
+    with pytest.raises(ValueError, match=message):
         nn.from_pretrained(tmp_path, "features")
 
 
@@ -198,7 +218,7 @@ def test_which_head_a_classifier_gets(bert):
     "arguments, error, message",
     [
         ({"task": "fill"}, ValueError, "task must be"),
-        ({"task": "generate"}, ValueError, "is for GPT-2"),
+        ({"task": "generate"}, ValueError, "is for decoders"),
         ({"task": "features", "classes": 2}, ValueError, "classes is for"),
         ({"classes": 0}, ValueError, "classes must be at least"),
         ({"classes": "ab"}, TypeError, "classes must be"),

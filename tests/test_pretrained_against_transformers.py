@@ -7,12 +7,13 @@ import safetensors.numpy
 import nnacl_py as nn
 from nnacl_py._pretrained.families import FAMILIES
 
-from .pretrained_folders import CONFIGS, batch, disturb
+from .pretrained_folders import CONFIGS, LLAMA_3_ROTARY, batch, disturb
 from .support import assert_close, import_peer
 
 pytestmark = pytest.mark.slow
 
 CASES = [(kind, task) for kind, family in FAMILIES.items() for task in family.tasks]
+WINDOW = {"use_sliding_window": True, "sliding_window": 3}
 VARIATIONS = [
     ("bert", "classify", {"hidden_act": "gelu_new", "pad_token_id": 5}),
     ("distilbert", "features", {"sinusoidal_pos_embds": True, "activation": "relu"}),
@@ -20,6 +21,12 @@ VARIATIONS = [
     ("gpt2", "features", {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True}),
     ("llama", "generate", {"attention_bias": True, "mlp_bias": True, "head_dim": 6}),
     ("llama", "generate", {"tie_word_embeddings": True, "hidden_act": "gelu_pytorch_tanh"}),
+    ("llama", "generate", {"head_dim": 16, "rope_parameters": LLAMA_3_ROTARY}),
+    ("qwen3", "generate", {"attention_bias": True, "max_window_layers": 1} | WINDOW),
+    ("smollm3", "generate", {"attention_bias": True, "mlp_bias": True} | WINDOW),
+    ("gemma3_text", "generate", {"attention_bias": True, "final_logit_softcapping": 2.0}),
+    ("modernbert", "classify", {"classifier_pooling": "mean", "classifier_bias": True}),
+    ("modernbert", "classify", {"norm_bias": True, "attention_bias": True, "mlp_bias": True}),
     ("vit", "classify", {"qkv_bias": False, "patch_size": [3, 6]}),
     ("dinov2", "features", {"image_size": 12}),  # positions as they are
     ("dinov2", "features", {"image_size": 8}),  # and enlarged
@@ -120,6 +127,12 @@ def test_padding_on_the_left(kind, torch, tmp_path):
     assert_same_output(torch, nn.from_pretrained(tmp_path, task), peer, x)
 
 
+def test_mpnet_tells_far_distances_apart(torch, tmp_path):
+    peer = written_peer(torch, tmp_path, "mpnet", "features", max_position_embeddings=150)
+    x = batch("mpnet", rows=2, length=140)
+    assert_same_output(torch, nn.from_pretrained(tmp_path, "features"), peer, x)
+
+
 def test_dinov2_takes_pictures_of_any_size(torch, tmp_path, rng):
     peer = written_peer(torch, tmp_path, "dinov2", "classify")
     model = nn.from_pretrained(tmp_path, "classify")
@@ -135,9 +148,15 @@ def test_shards_of_half_precision(dtype, torch, tmp_path):
     model, x = nn.from_pretrained(tmp_path / "shards", "generate"), batch("llama")
     assert_same_output(torch, model, reopened(tmp_path / "shards", "llama", "generate"), x)
     model.save_pretrained(tmp_path / "again")
-    assert (
-        peer_class("llama", "generate").from_pretrained(tmp_path / "again").dtype == torch.float32
-    )
+    again = peer_class("llama", "generate").from_pretrained(tmp_path / "again")
+    assert again.dtype == getattr(torch, dtype)
+    assert all(map(torch.equal, again.parameters(), peer.parameters()))
+
+    # What was learnt is kept, although it is less than a half's last bit.
+    model.params["model.norm.weight"][0] *= 1 + 1e-5
+    model.save_pretrained(tmp_path / "again")
+    again = peer_class("llama", "generate").from_pretrained(tmp_path / "again")
+    assert again.model.norm.weight.tolist() == model.params["model.norm.weight"].tolist()
 
 
 def test_greedy_generation(torch, tmp_path):
@@ -187,6 +206,8 @@ def test_we_read_pefts_adapters_and_get_its_gradients(kind, task, options, torch
         options = options | (
             {"task_type": "SEQ_CLS"} if is_text else {"modules_to_save": ["classifier"]}
         )
+    if kind == "modernbert":  # we train all of a head
+        options |= {"modules_to_save": ["head.norm"]}
     peer = written_peer(torch, tmp_path / "base", kind, task).float()
     peer = peft.get_peft_model(peer, peft.LoraConfig(r=3, lora_alpha=5, **options))
     randomize(torch, [(name, p) for name, p in peer.named_parameters() if p.requires_grad])

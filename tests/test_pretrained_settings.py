@@ -10,7 +10,7 @@ import nnacl_py as nn
 from nnacl_py._pretrained import peft_config, settings
 from nnacl_py._pretrained.families import FAMILIES
 
-from .pretrained_folders import CONFIGS, batch, change_json
+from .pretrained_folders import CONFIGS, LLAMA_3_ROTARY, batch, change_json
 from .support import assert_close, import_peer
 from .test_pretrained_against_transformers import (
     assert_same_output,
@@ -34,6 +34,7 @@ REFUSED_IN_DECODERS = {"sliding_window": 4, "attention_chunk_size": 4, "layer_ty
 HARMLESS = {
     # How the same numbers are computed or returned. We always compute in float32.
     *("transformers_version", "output_hidden_states", "return_dict", "dtype", "use_cache"),
+    "output_attentions",
     *("chunk_size_feed_forward", "_attn_implementation", "reorder_and_upcast_attn"),
     *("pretraining_tp", "embedding_size", "label2id", "bos_token_id", "get_text_config"),
     # How a body's weights start. A checkpoint has them all.
@@ -47,7 +48,19 @@ HARMLESS = {
 HARMLESS_IN = {
     **{kind: {"tie_word_embeddings"} for kind in ("bert", "roberta", "xlm-roberta", "distilbert")},
     "gpt2": {"classifier_dropout"},  # of its classifier of tokens
-    "qwen2": {"max_window_layers", "sliding_window"},  # only with use_sliding_window
+    "mpnet": {"tie_word_embeddings", "pad_token_id"},  # its padding is always 1
+    # Of the model with pictures, whose code lies in the same file.
+    "gemma3_text": {"text_config", "vision_config", "image_token_id", "mm_tokens_per_image"},
+    "modernbert": {
+        "head_dim",  # transformers fails on any but the size that the heads have anyway
+        *("tie_word_embeddings", "decoder_bias", "sparse_prediction", "sparse_pred_ignore_index"),
+        *("cls_token_id", "sep_token_id", "deterministic_flash_attn", "initializer_cutoff_factor"),
+    },
+}
+MIXED = ["sliding_attention", "full_attention"]
+# As configs were written before rope_parameters and layer_types.
+OLDER = dict.fromkeys(("rope_parameters", "layer_types")) | {
+    "rope_scaling": {"rope_type": "linear", "factor": 8.0}
 }
 
 
@@ -74,7 +87,7 @@ def test_transformers_has_no_setting_that_we_overlook(kind):
     harmless = HARMLESS | HARMLESS_IN.get(kind, set())
     refused = REFUSED | (REFUSED_IN_DECODERS if family.generate else {})
     assert theirs - own - FOLLOWED - harmless - set(refused) == set()
-    for name in refused.keys() - harmless:
+    for name in refused.keys() - harmless - own:
         with pytest.raises(ValueError, match=f"the setting {name} = "):
             settings.settings_of({name: refused[name]}, family)
 
@@ -108,7 +121,8 @@ def test_peft_has_no_setting_that_we_overlook():
 @pytest.mark.parametrize("kind", [kind for kind in FAMILIES if kind != "xlm-roberta"])
 def test_each_dropout_rate_acts_where_it_does_in_transformers(kind, torch, tmp_path):
     """At a rate of 1 nothing is left to chance."""
-    rates, x = settings.dropout_rates(FAMILIES[kind]), batch(kind)
+    rows = 1 if "sliding_window" in CONFIGS[kind] else 4  # theirs is NaN for a window of padding
+    rates, x = settings.dropout_rates(FAMILIES[kind]), batch(kind, rows)
     written_peer(torch, tmp_path, kind, "classify")
     for rate in (rate for rate in rates if rate != "drop_path_rate"):  # theirs divides by 0
         change_json(tmp_path / "config.json", **dict.fromkeys(rates, 0.0) | {rate: 1.0})
@@ -126,6 +140,17 @@ def test_each_dropout_rate_acts_where_it_does_in_transformers(kind, torch, tmp_p
         ("llama", {"rope_parameters": {"rope_type": "default", "type": "linear", "factor": 2.0}}),
         ("llama", {"rms_norm_eps": 0.5, "rope_interleaved": True}),
         ("qwen2", {"attention_bias": False, "mlp_bias": True, "sliding_window": 2}),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 2.0}}),
+        ("llama", {"rope_scaling": LLAMA_3_ROTARY, "original_max_position_embeddings": 20}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 2, "layer_types": MIXED}),
+        ("mistral", {"sliding_window": None}),
+        ("smollm3", {"no_rope_layers": [0, 1], "sliding_window": 2, "layer_types": MIXED}),
+        ("gemma3_text", {"layer_types": MIXED[::-1], "hidden_act": "relu"}),
+        ("gemma3_text", OLDER | {"rope_theta": 30.0, "rope_local_base_freq": 3.0}),
+        ("modernbert", OLDER | {"global_rope_theta": 30.0, "local_rope_theta": 3.0}),
+        ("modernbert", {"layer_types": MIXED, "sliding_window": 1, "norm_eps": 0.5}),
+        ("modernbert", {"classifier_activation": "silu", "hidden_activation": "relu"}),
+        ("mpnet", {"pad_token_id": 5, "layer_norm_eps": 0.5}),
         ("gpt2", {"layer_norm_epsilon": 0.5, "reorder_and_upcast_attn": True, "pad_token_id": 5}),
         ("bert", {"layer_norm_eps": 0.5, "sliding_window": 2}),
         ("distilbert", {"layer_norm_eps": 0.5, "hidden_act": "relu", "num_attention_heads": 2}),

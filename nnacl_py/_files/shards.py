@@ -1,5 +1,6 @@
 """Tensors by name, from one safetensors file or from the shards that an index lists."""
 
+import collections
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
@@ -57,6 +58,14 @@ class Shards:
             raise ValueError(f"{name} is {entry.dtype}, but quantized weights are not implemented")
         if entry.shape != shape:
             raise ValueError(f"{name} has shape {entry.shape}, but the model needs {shape}")
+
+    def usual_type(self) -> str:
+        """The type that most of the bytes have."""
+        counts = collections.Counter({"F32": 0})
+        for name, reader in self._readers.items():
+            start, end, kind, _ = reader.entries[name]
+            counts[str(kind)] += end - start
+        return counts.most_common(1)[0][0]
 
     def blocks(self, name: str) -> Iterator[Array]:
         return self._readers[name].blocks(name)

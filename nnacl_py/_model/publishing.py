@@ -2,14 +2,18 @@
 
 import contextlib
 import functools
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from .._base.arrays import Array
 from .._files.container import PathLike, checked_path
 from .._files.folders import replace_files
-from .._files.json_files import read_bytes, read_json
+from .._files.json_files import json_bytes, json_object, read_bytes, read_json
 from .._files.shards import listed_shards
-from .._files.tensors import Deferred, encode
+from .._files.tensors import STORED_TYPES, Deferred, encode
 from .adapters import Adapters
 from .meaning import Meaningful
 from .meaning_files import MOST_SETTINGS_BYTES, folder_files
@@ -32,17 +36,53 @@ from .origin import (
 
 PYTORCH_METADATA = {"format": "pt"}
 OTHER_WEIGHTS = (INDEX, "pytorch_model.bin", "tf_model.h5", "flax_model.msgpack")
+HALF_TYPES = {"BF16": "bfloat16", "F16": "float16"}  # as safetensors and a config name them
 
 
-def _tensors(
-    network: Network, origin: Origin, adapters: Adapters | None
-) -> dict[str, Array | Deferred]:
+def dtype_settings(config: Mapping[str, Any], stored_type: str) -> dict[str, str]:
+    """What a config must say beside weights of this type. Others than halves become float32."""
+    keys = [key for key in ("dtype", "torch_dtype") if key in config]
+    keys = keys or ["dtype"] * (stored_type in HALF_TYPES)
+    return dict.fromkeys(keys, HALF_TYPES.get(stored_type, "float32"))
+
+
+def _halved(tensor: Deferred, stored_type: str) -> Array | None:
+    """None if that would change any value."""
+    values = tensor.make()
+    if stored_type == "BF16":  # a float32's upper half
+        bits = values.view(np.uint32)
+        return None if bits.astype(np.uint16).any() else (bits >> 16).astype(np.uint16)
+    with np.errstate(over="ignore"):
+        halves = values.astype(np.float16)
+    return halves if np.array_equal(halves, values) else None
+
+
+def _as_they_came(
+    tensors: dict[str, Deferred], config: Mapping[str, Any]
+) -> tuple[dict[str, Deferred], str]:
+    """The tensors and their type: the checkpoint's, if it holds all of them exactly.
+
+    Training moves a weight by less than a half's last bit, so rounding would undo much of it.
+    """
+    given = config.get("dtype", config.get("torch_dtype"))
+    for kind, name in HALF_TYPES.items():
+        if name == given and all(_halved(tensor, kind) is not None for tensor in tensors.values()):
+            dtype = np.dtype(STORED_TYPES[kind])
+            halved: Any = functools.partial(_halved, stored_type=kind)
+            return {
+                key: Deferred(tensor.shape, functools.partial(halved, tensor), dtype)
+                for key, tensor in tensors.items()
+            }, kind
+    return tensors, "F32"
+
+
+def _tensors(network: Network, origin: Origin, adapters: Adapters | None) -> dict[str, Deferred]:
     def stored(name: str, key: str, axes: tuple[int, ...]) -> Array:
         if adapters and key == "weight" and name in adapters.layers:
             return adapters.merged_weight(name, network).transpose(axes)
         return network.layers[name]._parameters[key].value.transpose(axes)
 
-    tensors: dict[str, Array | Deferred] = dict(origin.spare)
+    tensors = {name: Deferred(array.shape, array.view) for name, array in origin.spare.items()}
     left_out = adapters.own_layers if adapters else set()
     for name, layer in network.layers.items():
         for key, weight in layer._parameters.items() if name not in left_out else ():
@@ -89,7 +129,10 @@ def write_pretrained(
             "one is built around such a model, that model's save_pretrained(): they share weights"
         )
     small_files = folder_files(model, network.graph.outputs[0].shape[-1])
+    config = json_object(small_files[CONFIG])
+    tensors, stored_type = _as_they_came(_tensors(network, origin, adapters), config)
+    small_files[CONFIG] = json_bytes(config | dtype_settings(config, stored_type))
     files = {name: [content] for name, content in small_files.items()}
-    weights = encode(_tensors(network, origin, adapters), PYTORCH_METADATA)
+    weights = encode(tensors, PYTORCH_METADATA)
     stale = earlier_files(Path(path := checked_path(folder)), origin)
     replace_files(path, {WEIGHTS: weights, **files}, stale)

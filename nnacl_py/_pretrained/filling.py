@@ -14,7 +14,7 @@ from ..layers import Dense, TrainableFunction
 from .checkpoint import Checkpoint, give
 from .heads import Choice, copy_rows
 
-TOKEN_TABLES = (".word_embeddings", ".wte", ".embed_tokens")
+TOKEN_TABLES = (".word_embeddings", ".tok_embeddings", ".wte", ".embed_tokens")
 
 
 def weight_shapes(layers: Layers) -> dict[str, Mapping[str, tuple[int, ...]]]:
@@ -67,7 +67,10 @@ def draw_head(
             for axes in [stored_axes(None, name, layers[name], key, len(shape))]
         }
         values = {key: np.zeros(shape, np.float32) for key, shape in shapes.items()}
-        values["weight"] = spread * rng.standard_normal(shapes["weight"], np.float32)
+        if isinstance(layers[name], Dense):
+            values["weight"] = spread * rng.standard_normal(shapes["weight"], np.float32)
+        else:  # a norm
+            values["weight"] += 1
         for key, parameter in known.items():
             copy_rows(choice.rows, parameter.array, values[key])
         give(layers[name], {key: Parameter(value) for key, value in values.items()})

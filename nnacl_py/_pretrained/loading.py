@@ -19,7 +19,8 @@ from .._model.model import Model
 from .._model.naming import named_layers
 from .._model.origin import CONFIG, TASKS, Origin
 from .._model.private_paths import without_paths
-from ..layers import Dense
+from .._model.publishing import dtype_settings
+from ..layers import Dense, LayerNorm
 from . import folders, heads, settings
 from .adapted_shards import adapters_in, head_settings, with_adapters
 from .checkpoint import SPARE, Checkpoint
@@ -78,8 +79,7 @@ def _inputs(family: Family, config: Any) -> dict[str, Tensor]:
 def _written_config(config: dict[str, Any], architecture: str, keeps_head: bool) -> bytes:
     dropped = OUTDATED if keeps_head else (*OUTDATED, *OF_OWN_HEAD)
     kept = {key: value for key, value in config.items() if key not in dropped}
-    floats = {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
-    return json_bytes(kept | floats | {"architectures": [architecture]})
+    return json_bytes(kept | {"architectures": [architecture]})
 
 
 def _loaded(
@@ -105,7 +105,7 @@ def _loaded(
         output = family.body(own)(**inputs)
 
     layers, outer = named_layers(Graph([output], list(inputs.values())))
-    added = [name for name in outer if isinstance(layers[name], Dense)]  # to the body
+    added = [name for name in outer if isinstance(layers[name], (Dense, LayerNorm))]
     new = []
     if choice:  # a head that serves must be whole
         lacked = [] if choice.rows else [n for n in added[:-1] if f"{n}.weight" not in checkpoint]
@@ -144,8 +144,10 @@ def from_pretrained(
     weights: str = "float32",
     seed: int = 0,
 ) -> Model:
-    """A published transformer as a model: BERT, RoBERTa, XLM-R, DistilBERT, GPT-2, Llama, Qwen2,
-    ViT or DINOv2. No pickle is read, and no code from the source is run.
+    """A published transformer as a model. No pickle is read, and no code from the source is run.
+
+    The families are BERT, RoBERTa, XLM-R, DistilBERT, ModernBERT, MPNet, GPT-2, Llama, Qwen2,
+    Qwen3, Mistral, SmolLM3, Gemma 3 (text), ViT and DINOv2.
 
     Parameters
     ----------
@@ -171,7 +173,7 @@ def from_pretrained(
     family = family_of(found.config)
     if task not in found.tasks:
         raise ValueError(
-            f"the task {task!r} is for GPT-2, Llama and Qwen2, but {source} is a {family.stem}"
+            f"the task {task!r} is for decoders such as Llama, but {source} is a {family.stem}"
         )
     if rate is not None:
         found.config.update(dict.fromkeys(settings.dropout_rates(family), rate))
@@ -191,6 +193,7 @@ def from_pretrained(
         with_adapters(own, found.config, found.folder, found.adapters) as shards,
         blamed(source),
     ):
+        found.config.update(dtype_settings(found.config, own.usual_type()))
         checkpoint = Checkpoint(shards, family.plain_name)
         model = _loaded(found, origin, sentence, checkpoint, asked, weights, seed)
     if (path := found.folder / SETTINGS_FILE).exists():

@@ -14,7 +14,7 @@ from .._model.meaning_files import MOST_SETTINGS_BYTES
 from .._model.origin import ADAPTER_CONFIG, ADAPTER_MEANING, ADAPTER_WEIGHTS
 from .checkpoint import Checkpoint
 from .families import TIED_HEAD
-from .settings import unimplemented
+from .refusal import unimplemented
 
 MAX_CONFIG_BYTES = 1 << 20
 PREFIX = "base_model.model."  # of every tensor's name

@@ -4,14 +4,14 @@ Keys that transformers itself never reads are passed over: published configs are
 """
 
 import dataclasses
-import json
 import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from .._base import checks
 from .._model.origin import WEIGHTS
-from .families import Family
+from .families import Family, rotary
+from .refusal import unimplemented
 
 MAX_CONFIG_BYTES = 64 << 20  # it names each class twice
 MAX_LAYERS = 256
@@ -30,6 +30,7 @@ USUAL_NAMES = {
     **dict.fromkeys(("n_layer", "n_layers"), "num_hidden_layers"),
     "n_positions": "max_position_embeddings",
 }
+LOWEST = {"pad_token_id": -MAX_SIZE, "max_window_layers": 0, "sliding_window": 0}
 MUST_BE_OFF = (
     *("add_cross_attention", "is_encoder_decoder", "pruned_heads"),
     *("quantization_config", "compression_config"),
@@ -37,18 +38,19 @@ MUST_BE_OFF = (
 )
 
 
-def unimplemented(name: str, value: Any, advice: str = "") -> ValueError:
-    return ValueError(f"the setting {name} = {json.dumps(value):.120} is not implemented{advice}")
-
-
 def _checked(name: str, kind: Any, value: Any) -> Any:
     options = typing.get_args(kind)
     if typing.get_origin(kind) is Literal:
         if value is not None and value not in options:
             raise unimplemented(name, value)
-        return options[0]
+        return options[0 if value is None else options.index(value)]
     if type(None) in options:
         return None if value is None else _checked(name, options[0], value)
+    if typing.get_origin(kind) is list:  # with an entry for each layer
+        known = rotary.LAYER_TYPES if options == (str,) else (0, 1)
+        if not isinstance(value, list) or any(entry not in known for entry in value):
+            raise unimplemented(name, value)
+        return value
     if typing.get_origin(kind) is tuple:
         return tuple(_checked(name, int, size) for size in checks.pair(name, value))
     if kind is str:
@@ -60,20 +62,7 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
     if kind is float:
         return checks.finite(name, value, 0, 1 if "drop" in name else 1e12)
     is_depth = USUAL_NAMES.get(name, name) == "num_hidden_layers"
-    lowest = -MAX_SIZE if name == "pad_token_id" else 1
-    return checks.integer(name, value, lowest, MAX_LAYERS if is_depth else MAX_SIZE)
-
-
-def _rotary(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Newer configs keep these settings in a dict. Under its older name, it hides the other."""
-    name = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
-    if not isinstance(inner := config.get(name) or {}, dict):
-        raise unimplemented(name, inner)
-    if (kind := inner.get("rope_type", inner.get("type", "default"))) != "default":
-        raise unimplemented(name, {"rope_type": kind})
-    if any(isinstance(value, dict) for value in inner.values()):  # one for each type of layer
-        raise unimplemented(name, inner)
-    return {key: inner[key] for key in ("rope_theta", "partial_rotary_factor") if key in inner}
+    return checks.integer(name, value, LOWEST.get(name, 1), MAX_LAYERS if is_depth else MAX_SIZE)
 
 
 def _check_implemented(config: Mapping[str, Any], family: Family) -> None:
@@ -95,10 +84,12 @@ def _check_full_attention(config: Mapping[str, Any], family: Family) -> None:
     """transformers' cache obeys these in every family that generates."""
     if config.get("attention_chunk_size"):
         raise unimplemented("attention_chunk_size", config["attention_chunk_size"])
-    if config.get("sliding_window") and not hasattr(family.config, "use_sliding_window"):
+    if hasattr(family.config, "sliding_window"):
+        return
+    if config.get("sliding_window"):
         raise unimplemented("sliding_window", config["sliding_window"])
     kinds = config.get("layer_types") or []
-    if not isinstance(kinds, list) or any(kind != "full_attention" for kind in kinds):
+    if not isinstance(kinds, list) or any(kind != rotary.FULL for kind in kinds):
         raise unimplemented("layer_types", kinds)
 
 
@@ -119,18 +110,26 @@ def _check_consistent(settings: Any) -> None:
         settings.pad_token_id = padding % count
     if getattr(settings, "longest", 1) < 1:
         raise ValueError("max_position_embeddings leaves no position after pad_token_id")
+    layers = values["num_hidden_layers"]
+    for name, value in values.items():
+        if isinstance(value, list) and len(value) < layers:
+            raise ValueError(f"{name} must have an entry for each of the {layers} layers")
+    for layer in range(layers if hasattr(settings, "window") else 0):
+        settings.window(layer)  # which refuses settings that contradict each other
 
 
 def settings_of(config: Mapping[str, Any], family: Family) -> Any:
     _check_implemented(config, family)
-    rotary = _rotary(config) if hasattr(family.config, "rope_theta") else {}
-    given, values = {**config, **rotary}, {}
+    values = {}
     try:
         for field in dataclasses.fields(family.config):
             for name in (field.name, USUAL_NAMES.get(field.name)):
-                if name in given:
-                    values[field.name] = _checked(name, field.type, given[name])
+                if name and name in config and field.init and name != "rope_parameters":
+                    values[field.name] = _checked(name, field.type, config[name])
         _check_consistent(settings := family.config(**values))
+        if hasattr(settings, "ROTARY"):
+            complete = {**config, "max_position_embeddings": settings.longest}
+            settings.rope_parameters = rotary.read(complete, settings.ROTARY)
     except TypeError as error:
         raise ValueError(f"{error!s:.200}") from None
     return settings

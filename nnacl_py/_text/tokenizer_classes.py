@@ -131,6 +131,7 @@ BERT = TokenizerClass("WordPiece", _bert, _BERT, ("cls_token", "sep_token"))
 CLASSES = dict.fromkeys(("Bert", "DistilBert", "Electra", "MobileBert", "SqueezeBert"), BERT) | {
     "Roberta": TokenizerClass("ByteLevel", _gpt2, _ROBERTA, ("cls_token", "sep_token")),
     "XLMRoberta": TokenizerClass("Unigram", _xlm_roberta, _ROBERTA, ("bos_token", "eos_token")),
+    "MPNet": BERT._replace(special_tokens=_ROBERTA | _roles(unk="[UNK]")),
     "GPT2": TokenizerClass("ByteLevel", _gpt2, _roles(bos=_END, eos=_END, unk=_END)),
     "Qwen2": TokenizerClass("ByteLevel", _qwen2, _roles(eos=_END, unk=_END, pad=_END)),
     "Llama": TokenizerClass("SentencePiece", _llama, _LLAMA),
@@ -143,15 +144,20 @@ CLASSES_OF_MODELS = {
     "roberta": "Roberta",
     "xlm-roberta": "XLMRoberta",
     "gpt2": "GPT2",
+    "mpnet": "MPNet",
     "qwen2": "Qwen2",
+    "qwen3": "Qwen2",
+    "gemma3_text": "Gemma",
 }
+# Their checkpoints often name a wrong class, so that transformers passes over it.
+DISTRUSTED_MODELS = ("qwen2", "mistral", "modernbert")
 
 
 def class_name(settings: Settings, model_config: Settings) -> str:
     """The class that ``AutoTokenizer`` takes, as CLASSES names it."""
     model_type = str(model_config.get("model_type"))
     declared = settings.get("tokenizer_class") or model_config.get("tokenizer_class")
-    if not declared or model_type == "qwen2":  # whose checkpoints often name a wrong class
+    if not declared or model_type in DISTRUSTED_MODELS:
         return CLASSES_OF_MODELS.get(model_type, "")
     return str(declared).removesuffix("Fast").removesuffix("Tokenizer")
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .. import functional as F
-from ..layers import Dense, Dropout, Embedding
+from ... import functional as F
+from ...layers import Dense, Dropout, Embedding
 from . import bert
 
 
@@ -23,6 +23,13 @@ class XLMConfig(Config):
     vocab_size: int = 30522
 
 
+def positions(input_ids: Any, padding: int) -> Any:
+    """They count on from the padding's id, over the tokens that are not padding."""
+    real, steps = input_ids != padding, F.arange(F.size(input_ids, 1))
+    counts = F.matmul(real, steps[:, None] <= steps)
+    return F.astype(counts, "int32") * real + padding
+
+
 class Roberta(bert.Bert):
     def __init__(self, config: Config, name: str = "roberta") -> None:
         super().__init__(config, name)
@@ -32,13 +39,14 @@ class Roberta(bert.Bert):
         )
 
     def positions(self, input_ids: Any, start: Any) -> Any:
-        """They count on from the padding's id, over the tokens that are not padding."""
-        real, steps = input_ids != self.padding, F.arange(F.size(input_ids, 1))
-        counts = F.matmul(real, steps[:, None] <= steps)
-        return F.astype(counts, "int32") * real + self.padding
+        return positions(input_ids, self.padding)
+
+
+def head(pooled: Any, rate: float, classes: int) -> Any:
+    dense = Dense(pooled.shape[-1], activation="tanh", name="classifier.dense")
+    pooled = dense(Dropout(rate)(pooled))
+    return Dense(classes, name="classifier.out_proj")(Dropout(rate)(pooled))
 
 
 def classify(config: Config, classes: int, **inputs: Any) -> Any:
-    dense = Dense(config.hidden_size, activation="tanh", name="classifier.dense")
-    pooled = dense(Dropout(config.head_dropout)(bert.first_token(Roberta(config), **inputs)))
-    return Dense(classes, name="classifier.out_proj")(Dropout(config.head_dropout)(pooled))
+    return head(bert.first_token(Roberta(config), **inputs), config.head_dropout, classes)

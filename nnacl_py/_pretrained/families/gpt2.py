@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .. import functional as F
-from ..layers import Dense, Dropout, Embedding, Layer, LayerNorm
+from ... import functional as F
+from ...layers import Dense, Dropout, Embedding, Layer, LayerNorm
 
 
 @dataclass

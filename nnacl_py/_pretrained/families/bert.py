@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .. import functional as F
-from ..layers import Dense, Dropout, Embedding, Layer, LayerNorm
+from ... import functional as F
+from ...layers import Dense, Dropout, Embedding, Layer, LayerNorm
 
 
 @dataclass
@@ -41,14 +41,23 @@ def positions_from(start: Any, input_ids: Any) -> Any:
     return steps if start is None else F.maximum(steps - start, 0)
 
 
+def _start(mask: Any) -> Any:
+    length = F.size(mask, 1)
+    return F.min(F.where(mask, F.arange(length), length), 1, keepdims=True)
+
+
+def first_state(hidden: Any, mask: Any) -> Any:
+    """As :func:`first_token`, for a body that sees distances, so that no token may be moved."""
+    return F.sum(hidden * F.equal(F.arange(F.size(mask, 1)), _start(mask))[:, :, None], 1)
+
+
 def first_token(body: Layer, **inputs: Any) -> Any:
     """Gives the state of each row's first real token, as if the padding were on the right.
 
     That token changes places with position 0, which spares the last layer all other positions.
     """
     mask = inputs["attention_mask"]
-    steps = F.arange(length := F.size(mask, 1))
-    start = F.min(F.where(mask, steps, length), 1, keepdims=True)
+    steps, start = F.arange(F.size(mask, 1)), _start(mask)
     is_first = F.equal(steps, start)
 
     def exchanged(x: Any) -> Any:
@@ -59,7 +68,7 @@ def first_token(body: Layer, **inputs: Any) -> Any:
 
 
 class Residual(Layer):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Any) -> None:
         super().__init__()
         self.dense, self.dropout = Dense(config.hidden_size), Dropout(config.hidden_dropout_prob)
         self.LayerNorm = LayerNorm(eps=config.layer_norm_eps)

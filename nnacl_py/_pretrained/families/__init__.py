@@ -4,10 +4,25 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .._base import checks
-from .._graph.tensor import Tensor
-from ..layers import Layer
-from . import bert, dinov2, distilbert, gpt2, llama, roberta, vit
+from ..._base import checks
+from ..._graph.tensor import Tensor
+from ...layers import Layer
+from . import (
+    bert,
+    decoder,
+    dinov2,
+    distilbert,
+    gemma3,
+    gpt2,
+    llama,
+    mistral,
+    modernbert,
+    mpnet,
+    qwen,
+    roberta,
+    smollm3,
+    vit,
+)
 
 # What PyTorch's DataParallel and compile() put into names.
 WRAPPERS = re.compile(r"^(module\.)+|_orig_mod\.")
@@ -22,6 +37,10 @@ VIT_NAMES = ATTENTION_NAMES | {
     ".layers.": ".encoder.layer.",
     ".mlp.fc1.": ".intermediate.dense.",
     ".mlp.fc2.": ".output.dense.",
+}
+IRREGULAR_CLASSES = {
+    "GPT2ForCausalLM": "GPT2LMHeadModel",
+    "Gemma3TextForCausalLM": "Gemma3ForCausalLM",
 }
 TIED_HEAD = "lm_head"
 OLD_NORM_NAMES = {".gamma.": ".weight.", ".beta.": ".bias."}
@@ -46,9 +65,8 @@ class Family(NamedTuple):
 
     def architecture(self, task: str) -> str:
         classifier = f"For{'Image' if self.takes_images else 'Sequence'}Classification"
-        language_model = "LMHeadModel" if self.stem == "GPT2" else "ForCausalLM"
-        endings = {"features": "Model", "classify": classifier, "generate": language_model}
-        return self.stem + endings[task]
+        endings = {"features": "Model", "classify": classifier, "generate": "ForCausalLM"}
+        return IRREGULAR_CLASSES.get(regular := self.stem + endings[task], regular)
 
     def plain_name(self, name: str) -> str:
         """One spelling for all that checkpoints have of a name. It leaves out the prefix."""
@@ -72,9 +90,9 @@ _LLAMA = Family(
     "Llama",
     "model",
     llama.Config,
-    llama.Llama,
-    llama.classify,
-    llama.generate,
+    decoder.Decoder,
+    decoder.classify,
+    decoder.generate,
     token_table="model.embed_tokens",
 )
 FAMILIES = {
@@ -84,6 +102,10 @@ FAMILIES = {
     "distilbert": Family(
         "DistilBert", "distilbert", distilbert.Config, distilbert.DistilBert, distilbert.classify
     ),
+    "modernbert": Family(
+        "ModernBert", "model", modernbert.Config, modernbert.ModernBert, modernbert.classify
+    ),
+    "mpnet": Family("MPNet", "mpnet", mpnet.Config, mpnet.MPNet, mpnet.classify),
     "gpt2": Family(
         "GPT2",
         "transformer",
@@ -96,7 +118,11 @@ FAMILIES = {
         token_table="transformer.wte",
     ),
     "llama": _LLAMA,
-    "qwen2": _LLAMA._replace(stem="Qwen2", config=llama.Qwen2Config),
+    "qwen2": _LLAMA._replace(stem="Qwen2", config=qwen.Qwen2Config),
+    "qwen3": _LLAMA._replace(stem="Qwen3", config=qwen.Qwen3Config),
+    "mistral": _LLAMA._replace(stem="Mistral", config=mistral.Config),
+    "smollm3": _LLAMA._replace(stem="SmolLM3", config=smollm3.Config),
+    "gemma3_text": _LLAMA._replace(stem="Gemma3Text", config=gemma3.Config),
     "vit": Family(
         "ViT", "vit", vit.Config, vit.ViT, vit.classify, takes_images=True, newer_names=VIT_NAMES
     ),

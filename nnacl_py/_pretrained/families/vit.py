@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import functional as F
-from ..layers import Conv2D, Dense, Dropout, Layer, LayerNorm
+from ... import functional as F
+from ...layers import Conv2D, Dense, Dropout, Layer, LayerNorm
 
 
 @dataclass

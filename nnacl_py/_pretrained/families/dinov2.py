@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import functional as F
-from ..layers import Dense, Dropout, Layer, LayerNorm
+from ... import functional as F
+from ...layers import Dense, Dropout, Layer, LayerNorm
 from . import vit
 
 
