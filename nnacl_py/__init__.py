@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         data,
         distributed,
         functional,
+        gguf,
         layers,
         lora,
         losses,
@@ -148,6 +149,7 @@ __all__ = [
     "functional",
     "generate",
     "get_num_threads",
+    "gguf",
     "isa",
     "layers",
     "load_model",
@@ -165,7 +167,7 @@ __all__ = [
 # A name loads its module on first use, so a program pays only for what it needs.
 _MODULES = (
     *("data", "distributed", "functional", "layers", "losses", "models", "onnx", "ops"),
-    *("lora", "optimizers", "primitives", "schedules"),
+    *("gguf", "lora", "optimizers", "primitives", "schedules"),
 )
 _HOMES = {
     # By way of the model's module, which gives tensors their operators.

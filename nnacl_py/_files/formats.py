@@ -9,12 +9,13 @@ FROM_PYTORCH = (
     "map_location='cpu', weights_only=True), 'weights.safetensors'), and give that file to "
     "load_torch_weights() or --weights"
 )
-SAFETENSORS, ONNX = ".safetensors", ".onnx"
+SAFETENSORS, ONNX, GGUF = ".safetensors", ".onnx", ".gguf"
 FORMAT_SUFFIXES = {
     SAFETENSORS,
     ONNX,
+    GGUF,
     *(".pt", ".pth", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
-    *(".h5", ".hdf5", ".keras", ".pb", ".tflite", ".gguf", ".json"),
+    *(".h5", ".hdf5", ".keras", ".pb", ".tflite", ".json"),
     *(".csv", ".tsv", ".jsonl", ".txt", ".xlsx", ".parquet", ".png", ".jpg", ".zip"),
 }
 START_BYTES = 64
@@ -27,7 +28,8 @@ def suffix_of(path: str) -> str:
 def check_suffix(path: str, written: str) -> None:
     """Refuse a name that promises another format than the one with the suffix ``written``."""
     if (suffix := suffix_of(path)) in FORMAT_SUFFIXES - {written}:
-        writer = {ONNX: "nnacl_py.onnx.export(model, path)", SAFETENSORS: "save()"}.get(suffix)
+        writers = {own: f"nnacl_py{own}.export(model, path)" for own in (ONNX, GGUF)}
+        writer = (writers | {SAFETENSORS: "save()"}).get(suffix)
         raise ValueError(
             f"{path} would hold {written[1:]}, which programs that read {suffix} files cannot "
             f"open; end its name with {written}" + (f", or use {writer}" if writer else "")
@@ -35,11 +37,12 @@ def check_suffix(path: str, written: str) -> None:
 
 
 def holds_a_model(path: str) -> bool:
-    """Tell by its start whether a file is safetensors or, if it is so named, ONNX."""
+    """Tell by its start whether a file is safetensors or, if it is so named, ONNX or GGUF."""
     with open(path, "rb") as file:
         start = file.read(START_BYTES)
     is_onnx = suffix_of(path) == ONNX and start.startswith(b"\x08")  # the tag of its version
-    return is_onnx or (starts_like_safetensors(start) and not any(start[4:8]))
+    is_gguf = suffix_of(path) == GGUF and start.startswith(b"GGUF")
+    return is_onnx or is_gguf or (starts_like_safetensors(start) and not any(start[4:8]))
 
 
 def advice(path: str, *, besides: str) -> str:
@@ -50,6 +53,8 @@ def advice(path: str, *, besides: str) -> str:
         return "; for safetensors, use load_model() or load_torch_weights()"
     if start.startswith(b"version https://git-lfs"):
         return "; it is only Git LFS's pointer to one, so run `git lfs pull`"
+    if start.startswith(b"GGUF"):
+        return "; GGUF is written but never read, so use the model that it was made from"
     if start.startswith(b"\x93NUMPY") or (start.startswith(b"PK") and b".npy" in start):
         return "; for NumPy's arrays, use load_state_dict(numpy.load(path))"
     if start.startswith(b"\x89HDF") or suffix_of(path) == ".keras":

@@ -76,7 +76,11 @@ def _as_they_came(
     return tensors, "F32"
 
 
-def _tensors(network: Network, origin: Origin, adapters: Adapters | None) -> dict[str, Deferred]:
+def stored_tensors(
+    network: Network, origin: Origin, adapters: Adapters | None
+) -> dict[str, Deferred]:
+    """Give the weights in a checkpoint's names and layouts, with any adapters merged in."""
+
     def stored(name: str, key: str, axes: tuple[int, ...]) -> Array:
         if adapters and key == "weight" and name in adapters.layers:
             return adapters.merged_weight(name, network).transpose(axes)
@@ -130,7 +134,7 @@ def write_pretrained(
         )
     small_files = folder_files(model, network.graph.outputs[0].shape[-1])
     config = json_object(small_files[CONFIG])
-    tensors, stored_type = _as_they_came(_tensors(network, origin, adapters), config)
+    tensors, stored_type = _as_they_came(stored_tensors(network, origin, adapters), config)
     small_files[CONFIG] = json_bytes(config | dtype_settings(config, stored_type))
     files = {name: [content] for name, content in small_files.items()}
     weights = encode(tensors, PYTORCH_METADATA)
