@@ -3,6 +3,7 @@ VENV ?= .venv
 BUILD ?= build
 # Runs the C tests of a cross build, for example qemu-aarch64.
 EMULATOR ?=
+PREFIX ?= /usr/local
 
 # Without contraction only explicit FMAs fuse, so a loop's body and tail give the same bits. Without
 # errno, a square root is one instruction.
@@ -27,7 +28,21 @@ TEST_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/c/*.c))
 CYTHON = nnacl_py/_core.pyx $(wildcard nnacl_py/*.pxi)
 RUN = $(VENV)/bin/python
 
-.PHONY: demo test test-c lib extension bench lint clean always
+# The installed libraries hide every name that the header lacks.
+PUBLIC = $(BUILD)/public
+VERSION = $(shell cut -d '"' -f 2 nnacl_py/_base/version.py)
+ifneq ($(findstring darwin,$(shell $(CC) -dumpmachine)),)
+SHARED = libnnacl.0.dylib
+SHARED_FLAGS = -Wl,-install_name,$(abspath $(PREFIX))/lib/$(SHARED)
+HIDE_OTHERS = sed 's/^/_/' $(PUBLIC)/names > $(PUBLIC)/symbols && nmedit -s $(PUBLIC)/symbols
+else
+SHARED = libnnacl.so.0
+# The pool's threads outlive a dlclose.
+SHARED_FLAGS = -Wl,-soname,$(SHARED) -Wl,-z,nodelete
+HIDE_OTHERS = $(shell $(CC) -print-prog-name=objcopy) --keep-global-symbols=$(PUBLIC)/names
+endif
+
+.PHONY: demo test test-c lib install extension bench lint clean always
 
 demo: extension
 	$(RUN) -m nnacl_py train
@@ -40,6 +55,16 @@ test-c: $(BUILD)/c_tests
 
 lib: $(BUILD)/libnnacl.a
 
+install: $(PUBLIC)/libnnacl.a $(PUBLIC)/$(SHARED)
+	install -d "$(DESTDIR)$(PREFIX)/include" "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
+	install -m 644 csrc/include/nnacl.h "$(DESTDIR)$(PREFIX)/include"
+	install -m 644 $^ "$(DESTDIR)$(PREFIX)/lib"
+	ln -sf $(SHARED) "$(DESTDIR)$(PREFIX)/lib/$(subst .0,,$(SHARED))"
+	printf '%s\n' 'prefix=$(abspath $(PREFIX))' 'Name: nnacl' 'Version: $(VERSION)' \
+		'Description: Neural-network training on CPUs' 'Cflags: -I$${prefix}/include' \
+		'Libs: -L$${prefix}/lib -lnnacl' 'Libs.private: -lm -pthread' \
+		> "$(DESTDIR)$(PREFIX)/lib/pkgconfig/nnacl.pc"
+
 bench: extension $(VENV)/has-bench
 	$(RUN) -m benchmarks $(ARGS)
 
@@ -49,7 +74,7 @@ lint: $(VENV)/has-lint
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 	PATH="$(VENV)/bin:$$PATH" cython-lint $(CYTHON)
-	$(VENV)/bin/clang-format --dry-run -Werror $(SOURCES) $(HEADERS) $(wildcard tests/c/* examples/*.c benchmarks/*.c)
+	$(VENV)/bin/clang-format --dry-run -Werror $(SOURCES) $(HEADERS) $(wildcard tests/c/* examples/*.c examples/c/*.c benchmarks/*.c)
 
 clean:
 	rm -rf $(BUILD) $(VENV) nnacl_py/*.so *.egg-info
@@ -88,6 +113,17 @@ $(foreach isa,$(ISAS),$(eval $(call KERNEL_RULE,$(isa))))
 $(BUILD)/libnnacl.a: $(OBJECTS)
 	rm -f $@
 	$(AR) qcs $@ $^
+
+$(PUBLIC)/libnnacl.a: $(OBJECTS) csrc/include/nnacl.h
+	@mkdir -p $(@D)
+	sed -nE 's/^[a-z][^(]*[ *]([A-Za-z0-9_]+)\(.*/\1/p' csrc/include/nnacl.h > $(PUBLIC)/names
+	$(CC) -r -nostdlib $(OBJECTS) -o $(PUBLIC)/nnacl.o
+	$(HIDE_OTHERS) $(PUBLIC)/nnacl.o
+	rm -f $@
+	$(AR) qcs $@ $(PUBLIC)/nnacl.o
+
+$(PUBLIC)/$(SHARED): $(PUBLIC)/libnnacl.a
+	$(CC) $(C_FLAGS) -shared $(SHARED_FLAGS) $(PUBLIC)/nnacl.o $(LDFLAGS) -lm -o $@
 
 $(BUILD)/c_tests: $(TEST_OBJECTS) $(BUILD)/libnnacl.a
 	$(CC) $(C_FLAGS) $^ $(LDFLAGS) -lm -o $@

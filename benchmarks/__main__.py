@@ -14,7 +14,7 @@ from typing import Any
 
 import nnacl_py as nn
 
-from . import cases, footprint, many_cores, ours, products, report, savings, scaling
+from . import cases, footprint, from_c, many_cores, ours, products, report, savings, scaling
 from .timing import Duel
 from .transformer import measuring
 
@@ -96,6 +96,7 @@ def main() -> None:
             report.convolutions,
         ),
         "footprint": (lambda: footprints(args.threads, 1000), report.footprint),
+        "from-c": (lambda: from_c.measure(args.threads, args.rounds), from_c.report),
         "scaling": (lambda: scaling.measure(args.threads), report.scaling),
         "many-cores": (lambda: many_cores.measure(args.rounds), many_cores.report),
     }

@@ -1,4 +1,4 @@
-# A training step in the driver: its targets, its programs and its schedule.
+# A training step in the driver: its targets, its programs, its schedule, and the seal of its file.
 
 import numpy as np
 
@@ -58,6 +58,11 @@ cdef extern from "runtime/step.h" nogil:
     int nnacl_take_step(Trainer *, Host *, CProgram *gradients, const float *loss, double weight)
     int nnacl_update(Trainer *, Host *)
     double nnacl_schedule_factor(const Schedule *schedule, double updates)
+
+cdef extern from "runtime/model.h":
+    ctypedef struct Seal:
+        pass
+    Seal nnacl_seal(const void *program, size_t bytes)
 
 IGNORED = IGNORED_LABEL
 TARGET_KINDS = tuple(TARGET_WORDS.decode().lower().split())
@@ -245,3 +250,10 @@ def schedule_factor(double updates, double warmup, double cosine_steps, double f
         points = np.array(milestones, float)
         schedule.milestones = doubles(points)
     return nnacl_schedule_factor(&schedule, updates)
+
+
+def sealed(bytes program not None):
+    """A file's first tensor, which tells the C library that the program is whole and its own."""
+    cdef Seal seal = nnacl_seal(<const char *>program, len(program))
+    cdef bytes whole = (<char *>&seal)[:sizeof(seal)] + program
+    return whole + bytes(-len(whole) % 64)

@@ -1,4 +1,4 @@
-// The public C interface of nnacl_py. Link with: libnnacl.a -lm -pthread
+// The public C interface of nnacl_py. Link with: pkg-config --libs nnacl
 //
 // Arrays are contiguous float32 and need no more than a float's alignment. Images are NHWC and
 // convolution weights (kernel_h, kernel_w, in_c / groups, out_c). Every function may be called from
@@ -12,7 +12,88 @@
 extern "C" {
 #endif
 
-enum { NNACL_OK = 0, NNACL_ERR = 1, NNACL_NULL_PTR = 2, NNACL_PARAM_INVALID = 3 };
+enum {
+  NNACL_OK = 0,
+  NNACL_ERR = 1,
+  NNACL_NULL_PTR = 2,
+  NNACL_PARAM_INVALID = 3,
+  NNACL_NOT_FINITE = 4,
+  NNACL_NO_MEMORY = 5,
+  NNACL_BAD_FILE = 6,
+  NNACL_IO_ERROR = 7
+};
+
+// Training whole models, from a file that Trainer.export() or `nnacl export FILE.nnacl` has
+// written.
+//
+// One thread at a time may use a model; separate models may run on separate threads. A call that
+// fails changes nothing, and nnacl_last_error() says why.
+typedef struct NnaclModel NnaclModel;
+
+// Contiguous. Floats are float32, and integers and booleans int32.
+typedef struct {
+  void *data;
+  size_t ndim, shape[8];
+} NnaclArray;
+
+// The file is mapped. It may be replaced or deleted while the model is open, but not written into.
+int nnacl_open(const char *path, NnaclModel **model);
+// The bytes are not copied, and must stay as they are until the model is closed.
+int nnacl_open_memory(const void *data, size_t bytes, NnaclModel **model);
+void nnacl_close(NnaclModel *model);
+
+// Each array argument has one element for each of the model's inputs, targets or outputs, in order.
+// The batch and free axes may have any size from 1 up to the exported one.
+
+// Trains on one batch. `loss`, unless NULL, gets the loss from before the update. Where that or the
+// gradients are not finite, the step is skipped with NNACL_NOT_FINITE.
+int nnacl_step(NnaclModel *model, const NnaclArray *inputs, const NnaclArray *targets, float *loss);
+// The loss of one batch, outside training.
+int nnacl_evaluate(NnaclModel *model, const NnaclArray *inputs, const NnaclArray *targets,
+                   float *loss);
+// Sets each output's data and shape. The memory is the model's, and lasts until its next call.
+int nnacl_predict(NnaclModel *model, const NnaclArray *inputs, NnaclArray *outputs);
+
+// The optimizer's rate, which the schedule and the groups' factors then multiply.
+int nnacl_set_lr(NnaclModel *model, float lr);
+// The batches trained on so far, in Python too.
+unsigned long long nnacl_steps(const NnaclModel *model);
+
+// After a kill, a power cut or a full disk, the file is either the old one or the new one.
+int nnacl_save(NnaclModel *model, const char *path);
+
+// Only frozen weights have the last two types.
+typedef enum { NNACL_FLOAT32, NNACL_INT32, NNACL_BOOL, NNACL_BFLOAT16, NNACL_INT8 } NnaclType;
+
+typedef struct {
+  const char *name;
+  NnaclType type;
+  NnaclArray array;  // a weight itself; or no data, and the largest shape of a port
+  int is_writable;   // whether it is a weight that training changes, and so may the caller
+} NnaclTensor;
+
+// Each sets `count`. What these return lasts until the model is closed.
+const NnaclTensor *nnacl_inputs(const NnaclModel *model, size_t *count);
+const NnaclTensor *nnacl_targets(const NnaclModel *model, size_t *count);
+const NnaclTensor *nnacl_outputs(const NnaclModel *model, size_t *count);
+const NnaclTensor *nnacl_weights(const NnaclModel *model, size_t *count);
+// By its key in Python's `model.state_dict()`. NULL if there is none.
+const NnaclTensor *nnacl_weight(const NnaclModel *model, const char *name);
+// Python's `model.metadata`, as JSON in UTF-8.
+const char *nnacl_metadata(const NnaclModel *model);
+
+// In bytes.
+typedef struct {
+  size_t training;  // what a model takes that only steps and evaluates
+  size_t all;       // what it takes once it has also predicted
+  size_t mapped;    // beside those: frozen weights and the program, which stay in the file
+} NnaclMemory;
+
+// Checks the file as opening does, but loads nothing.
+int nnacl_memory_needed(const char *path, NnaclMemory *memory);
+
+// Of this thread's latest failure.
+const char *nnacl_last_error(void);
 
 // Activation gradients. src0 is dy. src1 is the forward pass's input, except for SigmoidGrad and
 // TanhGrad, where it is the output. dst may equal a source, but must not overlap one otherwise.

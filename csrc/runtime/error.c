@@ -23,3 +23,9 @@ void nnacl_explain(const char *format, ...) {
   vsnprintf(message + used, sizeof message - used, format, values);
   va_end(values);
 }
+
+int nnacl_blame(int status, const char *action, const char *subject) {
+  char cause[sizeof message];
+  memcpy(cause, message, sizeof cause);
+  return nnacl_fail(status, "%s %.400s: %s", action, subject, cause);
+}

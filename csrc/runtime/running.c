@@ -55,10 +55,15 @@ static int failure(const Program *program, size_t at, Outcome outcome) {
   const Instruction *instruction = &program->instructions[at];
   if (outcome.status == CALL_BAD_INDEX) {
     const Reader label = label_of(program, at);
-    return nnacl_fail(NNACL_PARAM_INVALID,
-                      "%.*s%sthe index %td is out of range for an axis of size %zu",
-                      (int)size_min(label.left, 500), (const char *)label.at,
-                      label.left ? ": " : "", outcome.bad_index, outcome.index_limit);
+    nnacl_fail(NNACL_PARAM_INVALID, "%.*s%s", (int)size_min(label.left, 500),
+               (const char *)label.at, label.left ? ": " : "");
+    // A saturated cast gives this index, and so does a check on data that ONNX import makes.
+    if (outcome.bad_index == INT32_MAX)
+      nnacl_explain("a value is out of range");
+    else
+      nnacl_explain("the index %td is out of range for an axis of size %zu", outcome.bad_index,
+                    outcome.index_limit);
+    return NNACL_PARAM_INVALID;
   }
   const bool lacks_scratch = outcome.status == NNACL_ERR;
   nnacl_fail_in(NNACL_ERR, instruction,

@@ -151,7 +151,10 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_export(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE.onnx")
+    add = parser.add_argument
+    add("file", metavar="FILE", help="ends in .onnx, or in .nnacl to train it from C")
+    add("--batch-size", metavar="N", type=int, help="for .nnacl: the most rows; default: 16")
+    add("--max-length", metavar="N", type=int, help="for .nnacl: the largest size of a free axis")
 
 
 def _add_generate(parser: argparse.ArgumentParser) -> None:
@@ -173,7 +176,7 @@ def new_parser() -> argparse.ArgumentParser:
     for name, add_arguments, help in (
         ("predict", _add_predict, "classify photos or texts; prints CSV"),
         ("evaluate", _add_evaluate, "score a model on labelled data, class by class"),
-        ("export", _add_export, "write a model as ONNX"),
+        ("export", _add_export, "write a model as ONNX, or for training from C"),
         ("generate", _add_generate, "let a language model answer or continue a prompt"),
     ):
         command = commands.add_parser(name, help=help)

@@ -23,7 +23,9 @@ def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> l
     return rewritten(graph, pool_fusion.FORWARD).outputs
 
 
-def after_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> Graph:
+def after_gradients(
+    outputs: Sequence[Tensor], precision: str = "float32", packs: bool = True
+) -> Graph:
     graph = Graph(outputs)
     stages = [
         norm_fusion.SPLITS | transposes.RULES | joining.RULES,
@@ -33,4 +35,5 @@ def after_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> Gr
     ]
     for rules in (*stages, transposes.NARROW_GRADIENTS, compact_fusion.RULES):
         graph = rewritten(graph, rules)
-    return with_packed_weights(in_precision(graph, precision))
+    graph = in_precision(graph, precision)
+    return with_packed_weights(graph) if packs else graph

@@ -56,7 +56,7 @@ def _step(node: Node, graph: Graph) -> Step:
     return Step(node, calls, tensors)
 
 
-class _Port(NamedTuple):
+class Port(NamedTuple):
     """Where an array is; numbers are places among the trace's values."""
 
     base: Array | int
@@ -69,7 +69,7 @@ class _Port(NamedTuple):
 class _PythonCall:
     """A layer or a loss in Python. It may write to weights, so ``after`` prepares anew."""
 
-    def __init__(self, function: Callable[..., Any], ports: dict[str, _Port]) -> None:
+    def __init__(self, function: Callable[..., Any], ports: dict[str, Port]) -> None:
         self.function, self.ports = function, ports
         self.arrays: dict[str, Array] = {}
         self.after: list[Callable[[], None]] = []
@@ -81,9 +81,12 @@ class _PythonCall:
 
 
 class Plan:
-    """Each section is one program for the driver, and all of them share a frame."""
+    """Each section is one program for the driver, and all of them share a frame.
 
-    def __init__(self, sections: Mapping[str, Section], trace: Trace) -> None:
+    Unless it ``packs``, it reads frozen weights where they are, and keeps no second copy.
+    """
+
+    def __init__(self, sections: Mapping[str, Section], trace: Trace, packs: bool = True) -> None:
         self._trace = trace
         precision, self._limit = next(iter(sections.values())).execution
         self.inputs: dict[str, list[Array]] = {}
@@ -93,7 +96,7 @@ class Plan:
         self.frame = _core.Frame()
         self.most_floats: float = math.inf  # that the limit leaves for the arena
         self.repeated_steps = 0
-        steps, ports = _scheduled(sections, precision)
+        steps, ports = _scheduled(sections, precision, packs)
         self._bind(steps)
         if self._limit is not None and not self._fits(trace.values, tightly=True):
             ((name, plain),) = steps.items()
@@ -115,7 +118,7 @@ class Plan:
         saved = [t for section in later for step in section for t in step.tensors if t in early]
         kept = [*saved, *first[0].tensors] if later else []
         self._placement = Placement([s for part in steps.values() for s in part], kept, self._trace)
-        self.layout = self._placement.layout
+        self.layout, self.size_indices = self._placement.layout, self._placement.size_indices
         self._python_calls: list[_PythonCall] = []
         self._work: dict[str, list[Work]] = {name: [] for name in steps}
         self._preparations: dict[str, list[Callable[[], None]]] = {name: [] for name in steps}
@@ -125,11 +128,11 @@ class Plan:
         storage = location.storage
         return self._placement.numbers[storage] if storage.array is None else storage.array
 
-    def _port(self, tensor: Tensor) -> _Port:
+    def _port(self, tensor: Tensor) -> Port:
         location, index = self._placement.locations[tensor], self._trace.index
         shape, size = [index(size) for size in tensor._sizes], index(volume(tensor._sizes))
         dtype = tensor._type.stored_dtype
-        return _Port(self._base(location), index(location.offset), size, shape, dtype)
+        return Port(self._base(location), index(location.offset), size, shape, dtype)
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Size):
@@ -185,6 +188,11 @@ class Plan:
             self.most_floats = (self._limit - self.scratch_bytes(values)) // FLOAT_BYTES
         return self.layout.size <= self.most_floats
 
+    def lay_out(self, values: Array) -> bool:
+        """Makes the layout serve all sizes up to these values. Returns whether the limit allows."""
+        self._placement.fit(values.tolist(), tightly=True)
+        return self.layout.size <= self.most_floats
+
     def scratch_bytes(self, values: list[Any] | None = None) -> int:
         """Of a plan that is not settled. The whole layout may be more than the machine has."""
         arena = np.frombuffer(mmap.mmap(-1, (self.layout.largest + 1) * FLOAT_BYTES), FLOAT)
@@ -199,7 +207,7 @@ class Plan:
         """Binds the sizes that were adopted last, and memory of the layout's size."""
         values, places = self._values, self.layout.places
 
-        def array(port: _Port) -> Array:
+        def array(port: Port) -> Array:
             base = port.base
             memory = arena[places[base] :] if isinstance(base, int) else base.reshape(-1)
             flat = memory[int(values[port.offset]) :][: int(values[port.size])]
@@ -237,11 +245,11 @@ class Plan:
 
 
 def _scheduled(
-    sections: Mapping[str, Section], precision: str
+    sections: Mapping[str, Section], precision: str, packs: bool
 ) -> tuple[dict[str, list[Step]], dict[str, tuple[Sequence[Tensor], list[Tensor]]]]:
     """Each section's steps after the passes, and its inputs and outputs."""
     graph = after_gradients(
-        [t for s in sections.values() for t in (*s.outputs, *s.stores)], precision
+        [t for s in sections.values() for t in (*s.outputs, *s.stores)], precision, packs
     )
     results, done = iter(graph.outputs), set[Node]()
     steps, ports = {}, {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._base.checks import Shape
-from . import formats
+from . import device, formats
 from .previous import keep_previous
 from .replacing import check_replaceable, replace_file
 from .tensors import TensorReader, encode, starts_like_safetensors
@@ -45,8 +45,11 @@ def check_saveable(path: PathLike, description: dict[str, Any]) -> None:
     _encoded(description)
 
 
-def write_file(path: PathLike, description: dict[str, Any], arrays: dict[str, Array]) -> None:
-    path, pieces = checked_path(path), encode(arrays, {METADATA_KEY: _encoded(description)})
+def write_file(
+    path: PathLike, description: dict[str, Any], arrays: dict[str, Array], keeps_order: bool = False
+) -> None:
+    path = checked_path(path)
+    pieces = encode(arrays, {METADATA_KEY: _encoded(description)}, keeps_order)
     try:
         formats.check_suffix(path, formats.SAFETENSORS)
     except ValueError as error:
@@ -72,6 +75,9 @@ class SavedFile:
                 f"it has format version {version}, and this release reads up to {FORMAT_VERSION}; "
                 "a newer file needs a newer nnacl_py"
             )
+        if device.PROGRAM in self.unread:
+            self.unread.remove(device.PROGRAM)  # Python compiles its own
+            device.take_progress(self.description, self.read)
 
     def read(self, name: str, shape: Shape | None = None, dtype: str | None = "F32") -> Array:
         if name not in self.unread:

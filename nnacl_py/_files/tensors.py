@@ -20,6 +20,7 @@ from .._base.checks import Shape
 MAX_HEADER_BYTES = 16 << 20
 MAX_AXES = 32  # NumPy 1 takes no more
 LENGTH_BYTES = 8
+LINE_BYTES = 64
 BLOCK_BYTES = 1 << 19  # small enough to be transposed within the cache
 NUMPY_TYPES = {
     "F16": "<f2",
@@ -45,21 +46,28 @@ class Deferred(NamedTuple):
         return self.make().ravel()
 
 
+def in_aligned_order(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Sorts them so that all are aligned, and those that fill whole cache lines start on one."""
+    return dict(sorted(arrays.items(), key=lambda item: -math.gcd(item[1].nbytes, LINE_BYTES)))
+
+
 def encode(
-    arrays: Mapping[str, Array | Deferred], metadata: dict[str, str]
+    arrays: Mapping[str, Array | Deferred], metadata: dict[str, str], keeps_order: bool = False
 ) -> Iterator[bytes | memoryview]:
     """A file's content, in pieces. Those that cannot share an array's memory come one at a time."""
     header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
     # The widest types go first, which leaves every tensor aligned.
-    names = sorted(arrays, key=lambda name: (-arrays[name].dtype.itemsize, name))
+    names = (
+        [*arrays] if keeps_order else sorted(arrays, key=lambda n: (-arrays[n].dtype.itemsize, n))
+    )
     for name in names:
         array = arrays[name]
         start, end = end, end + math.prod(array.shape) * array.dtype.itemsize
         kind = TYPE_NAMES[array.dtype]
         header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": (start, end)}
     text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-(LENGTH_BYTES + len(text)) % (LINE_BYTES if keeps_order else 8))
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(f"the model's description is over {MAX_HEADER_BYTES >> 20} MiB")
     head = [len(text).to_bytes(LENGTH_BYTES, "little"), text]

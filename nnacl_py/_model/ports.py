@@ -85,14 +85,16 @@ class Ports:
     def placeholders(self, free: Sequence[Dim]) -> list[Tensor]:
         return placeholders(self._types, free[0], free[1:])
 
+    def output_sizes(self, free: Sequence[Dim]) -> list[tuple[Dim, ...]]:
+        sizes = Substitution()
+        for kind, x in zip(self._types, self.placeholders(free)):
+            sizes.learn(kind.sizes, x._sizes)
+        return [tuple(map(sizes, y._sizes)) for y in self._graph.outputs]
+
     def output_shapes(self, free: Free) -> list[Shape]:
         latest = self._latest_shapes
         if latest[0] != free:
-            sizes = Substitution()
-            for kind, x in zip(self._types, self.placeholders(free)):
-                sizes.learn(kind.sizes, x._sizes)
-            shapes = [tuple(map(sizes, y._sizes)) for y in self._graph.outputs]
-            latest = self._latest_shapes = free, shapes
+            latest = self._latest_shapes = free, self.output_sizes(free)
         return latest[1]
 
     def results(self, arrays: Sequence[Array]) -> list[Array]:

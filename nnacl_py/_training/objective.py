@@ -17,7 +17,7 @@ from .._compiler.plan import Execution, Plan, Section
 from .._graph.composite import blaming
 from .._graph.node import placed
 from .._graph.sizes import Size
-from .._graph.tensor import Stored
+from .._graph.tensor import Stored, Tensor
 from .._model.model import Model
 from .._model.ports import Free
 from .._operations.elementwise import ONE, add, multiply
@@ -50,8 +50,8 @@ class Objective:
     def __init__(self, model: Model, loss: Any) -> None:
         self._model, outputs = model, model._ports.outputs
         is_several = isinstance(loss, (list, tuple, Mapping))
-        self._by_output = outputs.keys is not None and (is_several or isinstance(loss, _Loss))
-        if self._by_output:
+        self.by_output = outputs.keys is not None and (is_several or isinstance(loss, _Loss))
+        if self.by_output:
             losses = (
                 outputs.flatten("loss", loss) if is_several else [loss] * len(outputs.names(""))
             )
@@ -77,7 +77,7 @@ class Objective:
             advice.check_logits(self._model._network, term.tensors[0], term.loss)
 
     def structure_of(self, y: Any) -> Structure:
-        if self._by_output:
+        if self.by_output:
             return self._model._ports.outputs
         (term,) = self.terms
         if isinstance(term, GraphTerm):
@@ -88,7 +88,7 @@ class Objective:
         if weights is None:
             return None
         outputs = self._model._ports.outputs
-        if not self._by_output:
+        if not self.by_output:
             raise ValueError("loss_weights needs a model with several outputs, and a loss for each")
         given = weights.tolist() if isinstance(weights, np.ndarray) else weights
         parts = zip(outputs.names("loss_weights"), outputs.flatten("loss_weights", given))
@@ -97,7 +97,7 @@ class Objective:
     def checked(self, y: Any, free: Free, first_row: int = 0) -> list[Target]:
         ports = self._model._ports
         shapes = ports.output_shapes(free)
-        if not self._by_output:
+        if not self.by_output:
             return [self.terms[0].checked(y, shapes, free[0], first_row)]
         names, parts, targets = ports.outputs.names("y"), ports.outputs.flatten("y", y), []
         for term in self.terms:
@@ -127,9 +127,12 @@ class Objective:
                         "a GraphLoss can be saved once step() or evaluate() has given it targets"
                     ) from error
 
-    def record(self, batch: Batch, weighs: bool, free: Sequence[Size]) -> dict[str, Section]:
+    def record_loss(
+        self, batch: Batch, weighs: bool, free: Sequence[Size], training: bool
+    ) -> tuple[list[Tensor], Tensor]:
+        """Returns the tensors that a batch like this one fills, and its loss."""
         runner, count = self._model._runner, len(batch.free)
-        inputs, ys = runner.operations(free[:count], training=True)
+        inputs, ys = runner.operations(free[:count], training)
         others, values = iter(free[count:]), []
         with placed(Label("(loss)")):
             for term, target in zip(self.terms, batch.targets):
@@ -138,7 +141,13 @@ class Objective:
                 values.append(multiply(value, weight))
                 inputs += placeholders
             (total,) = before_gradients([functools.reduce(add, values)], batch.execution.precision)
-            stores = [Store(self.value)(x=total), *runner.backward_section([(total, ONE)]).stores]
+        return inputs, total
+
+    def record(self, batch: Batch, weighs: bool, free: Sequence[Size]) -> dict[str, Section]:
+        inputs, total = self.record_loss(batch, weighs, free, training=True)
+        with placed(Label("(loss)")):
+            backward = self._model._runner.backward_section
+            stores = [Store(self.value)(x=total), *backward([(total, ONE)]).stores]
         return {"step": Section(inputs, (), stores, batch.execution)}
 
     def set_weights(self, weights: Any) -> bool:

@@ -16,6 +16,7 @@ from .._model.describing import Description
 from .._model.restoring import custom_classes
 from ..layers import TrainableFunction
 from .checkpoint import describe_trainer, restore_trainer
+from .exporting.writing import export
 from .fitting import Callback, Fit
 from .objective import Objective
 from .profile import LayerTime, Profile
@@ -158,6 +159,17 @@ class Trainer(Fitter):
             replaced = file_stamp(checked_path(path))
             write_file(path, *self._described())
             self._own_files = self._own_files - {replaced} | {file_stamp(path)}
+
+    def export(self, path: PathLike, x: Any, y: Any) -> None:
+        """Write a checkpoint that the C library can train, with no Python.
+
+        The batch has the largest sizes that the device will use. :meth:`load` opens the file, and
+        also what the device saves.
+
+        >>> trainer.export("net.nnacl", x[:16], y[:16])
+        """
+        with self.model._lock:
+            export(self, path, x, y)
 
     @classmethod
     def load(
