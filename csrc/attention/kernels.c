@@ -223,5 +223,22 @@ static void rotate(const float *x, const float *turn, size_t heads, size_t half,
   }
 }
 
+static float weigh_row(float *scores, size_t count, const float *bias, const float *mask,
+                       float *largest) {
+  EACH_VECTOR(i, n, bias || mask ? count : 0, {
+    vec score = vec_load_n(scores + i, n);
+    if (bias) score += vec_load_n(bias + i, n);
+    if (mask) score += vec_load_n(mask + i, n);
+    vec_store_n(scores + i, score, n);
+  });
+  *largest = largest_in_row(scores, count);
+  const float shift = *largest == -INFINITY ? 0 : *largest;
+  EACH_VECTOR(i, n, count, {
+    const vec score = vec_load_n(scores + i, n);
+    vec_store_n(scores + i, vec_drop(score == -INFINITY, vec_exp(score - shift)), n);
+  });
+  return sum_row(scores, count);
+}
+
 DEFINE_KERNELS(attention) = {rows_to_block, block_to_rows, gather_rows, weigh,
-                             weigh_grad,    dot_columns,   rotate};
+                             weigh_grad,    dot_columns,   rotate,      weigh_row};

@@ -40,4 +40,8 @@ struct attention_kernels {
   void (*dot_columns)(const float *a, const float *b, size_t rows, size_t columns, float *dots);
   // Turns each head's pairs (i, i + half) by the angles whose cosines and then sines are `turn`.
   void (*rotate)(const float *x, const float *turn, size_t heads, size_t half, float *y);
+  // Turns one query's scores + bias + mask into weights, relative to the largest, and gives their
+  // sum. Either addend may be NULL.
+  float (*weigh_row)(float *scores, size_t count, const float *bias, const float *mask,
+                     float *largest);
 };

@@ -10,8 +10,8 @@ typedef struct {
   size_t length, heads, size;
   double theta, direction;
   const int32_t *places;
-  const float *frequencies, *x;
-  float *y, *turns;
+  const float *frequencies, *turns, *x;
+  float *y, *new_turns;
 } Rope;
 
 // Repeated rotation in doubles is as exact as a float can hold, and far cheaper than sin and cos.
@@ -29,7 +29,7 @@ static void table_tasks(const void *context, size_t begin, size_t end, float *wo
       cosines[i] = cos(step * (double)positions.first), step_cosines[i] = cos(step);
       sines[i] = sin(step * (double)positions.first), step_sines[i] = sin(step);
     }
-    float *turn = job->turns + positions.first * job->size;
+    float *turn = job->new_turns + positions.first * job->size;
     for (size_t left = positions.count; left > 0; left--, turn += job->size) {
       for (size_t i = 0; i < half; i++) {
         const double cosine = cosines[i], sine = sines[i];
@@ -52,6 +52,7 @@ static void rope_rows(const void *context, size_t begin, size_t end, float *work
 }
 
 // The rows are sequences of `length` or, with `places`, those tokens of such sequences.
+// `turns` has each position's cosines and then its sines, where the caller keeps them.
 #define ROPE(X)                  \
   X(size_t, rows)                \
   X(size_t, length)              \
@@ -59,6 +60,7 @@ static void rope_rows(const void *context, size_t begin, size_t end, float *work
   X(size_t, size)                \
   X(double, theta)               \
   X(OptionalFloats, frequencies) \
+  X(OptionalFloats, turns)       \
   X(Flag, inverse)               \
   X(OptionalIntegers, places)    \
   X(Floats, x)                   \
@@ -73,12 +75,15 @@ OPERATION(rope, ROPE) {
               .direction = args->inverse ? -1 : 1,
               .places = BUFFER(places, args->rows),
               .frequencies = BUFFER(frequencies, size / 2),
+              .turns = BUFFER(turns, size_mul(args->length, size)),
               .x = BUFFER(x, total),
               .y = BUFFER(y, total)};
   if (total == 0 || !require(call, size % 2 == 0 && job.length > 0 && job.theta > 0)) return;
-  job.turns = nnacl_scratch(call, size_mul(job.length, size));
-  const size_t table_cycles = size * (150 + size_min(job.length, POSITIONS_PER_TASK));
-  nnacl_parallel(call, (Job){table_tasks, &job, divide_up(job.length, POSITIONS_PER_TASK),
-                             table_cycles, 4 * size});
+  if (!job.turns) {
+    job.turns = job.new_turns = nnacl_scratch(call, size_mul(job.length, size));
+    const size_t table_cycles = size * (150 + size_min(job.length, POSITIONS_PER_TASK));
+    nnacl_parallel(call, (Job){table_tasks, &job, divide_up(job.length, POSITIONS_PER_TASK),
+                               table_cycles, 4 * size});
+  }
   nnacl_parallel(call, (Job){rope_rows, &job, args->rows, 30 + job.heads * size / 2, 0});
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "matmul/few_rows_kernels.h"
 #include "simd/vector.h"
 
 typedef uint16_t halves __attribute__((vector_size(LANES * sizeof(uint16_t))));
@@ -31,4 +32,4 @@ static void widen(const Compact *matrix, Span rows, Span columns, float *y) {
   }
 }
 
-DEFINE_KERNELS(compact) = {widen};
+DEFINE_KERNELS(compact) = {widen, multiply_few_rows, finish_row};

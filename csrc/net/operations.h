@@ -19,6 +19,7 @@
   X(matmul)                  \
   X(pack_matrix)             \
   X(compact_matmul)          \
+  X(few_rows_matmul)         \
   X(widen)                   \
   X(max_pool)                \
   X(max_pool_grad)           \
@@ -42,6 +43,7 @@
   X(softmax_grad)            \
   X(attention)               \
   X(attention_grad)          \
+  X(cached_attention)        \
   X(rope)                    \
   X(binary)                  \
   X(integer_binary)          \

@@ -146,6 +146,14 @@ static const char *const CASES[] = {
     "attention" PACKED_HEAD "precision=rounded y=c*c+90*c:rounded",
     "attention_grad" GROUPED_HEADS "dy=12*r dq=4*r*c:rounded dk=14*c:rounded dv=42:rounded",
     "attention_grad" PACKED_HEAD "log_totals=c+90 dy=c*c+90*c dv=c*c+90*c:rounded",
+    "cached_attention slots=1 capacity=128 tokens=r queries=c heads=4 kv_heads=2 size=3"
+    " value_size=5 window=70*f scale=0.125 bias_by_head=0 places=r:<128 query_places=c:<128"
+    " q=12*c k=6*r v=10*r kept_keys=768:updated kept_values=4096:updated y=20*c:rounded",
+    "cached_attention slots=2 capacity=64 tokens=r queries=r heads=2 kv_heads=1 size=c"
+    " value_size=16 window=0 scale=0.01 bias_by_head=1 places=r:<128 query_places=r:<128"
+    " q=2*r*c k=r*c v=16*r mask=r:<2 bias=128*r kept_mask=128:0 kept_keys=128*c:updated"
+    " kept_values=2048:updated y=32*r:rounded",
+    "rope rows=r length=3 heads=1 size=2*c theta=100 inverse=0 turns=6*c x=2*r*c y=2*r*c",
     "rope rows=r length=3 heads=2 size=2*c theta=100 inverse=f x=4*r*c y=4*r*c",
     "rope rows=r length=300 heads=1 size=2*c theta=100 inverse=f places=r x=2*r*c y=2*r*c",
 
@@ -177,6 +185,10 @@ static const char *const CASES[] = {
     "compact_matmul rows=r depth=4 columns=c transposed=f words=c scales=c scales_by_row=f"
     " a=4*r bias=c addend=r*c y=r*c",
     "compact_matmul rows=r depth=c columns=70 transposed=f words=35*c:1065369472 a=r*c y=70*r",
+    "few_rows_matmul rows=r depth=12 columns=c transposed=f words=3*c scales=c scales_by_row=f"
+    " a=12*r bias=c addend=r*c y=r*c",
+    "few_rows_matmul rows=r depth=c columns=70 transposed=f words=35*c:1065369472 a=r*c y=70*r",
+    "few_rows_matmul rows=r depth=300 columns=c transposed=f clamp=0,6 a=300*r b=300*c y=r*c",
     "widen rows=4 columns=c count=r indices=r:<4 words=c scales=4 scales_by_row=1 y=r*c",
     "widen rows=2 columns=c count=2 words=c:1065369472 y=2*c",
     "pack_matrix depth=r columns=64 b_strides=64,1 b=64*r:1:loose packed=64*r",
