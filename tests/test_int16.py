@@ -144,6 +144,15 @@ def test_gradients_stay_near_float32s_at_any_thread_count(isa, rng):
     assert_same_arrays(gradients("int16", 3), found)
 
 
+@pytest.mark.parametrize("precision", ["int16", "bfloat16"])
+def test_predict_takes_a_precision(precision, rng):
+    model, x = language_model(), rng.integers(2100, size=(2, 90))
+    exact, found = model.predict(x), model.predict(x, precision=precision)
+    limit = {"int16": 5e-4, "bfloat16": 1e-2}[precision] * np.linalg.norm(exact)
+    assert 0 < np.linalg.norm(found - exact) < limit
+    assert (model.predict(x) == exact).all()
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_step_that_is_not_finite_changes_nothing(value, rng):
     model = nn.Sequential([nn.Dense(128, activation="relu"), nn.Dense(128)], (128,))

@@ -13,6 +13,7 @@ import pytest
 import safetensors.numpy
 
 import nnacl_py as nn
+from nnacl_py import _core
 from nnacl_py._cli import checkpointing, train
 from nnacl_py._training import autosave
 from nnacl_py._training.fitting import Fit
@@ -218,6 +219,14 @@ def test_resuming_another_run_is_an_error(command, change, message, place, nnacl
     flags = flags if isinstance(change, str) else ""
     assert message in refusal(nnacl, f"{command} {place} {flags} --resume")
     assert saved("out.checkpoint") == checkpoint and not Path("out").exists()
+
+
+def test_the_fastest_precision_is_said_and_stays_on_another_cpu(nnacl, stopped, monkeypatch):
+    monkeypatch.setattr(_core, "speed_of", {"float32": 1, "int16": 2}.get)
+    stopped(f"{TEXT} --output out", "within a step")
+    monkeypatch.setattr(_core, "speed_of", {"float32": 1, "int16": 0.5}.get)
+    assert "products are in int16" in nnacl(f"{TEXT} --output out --resume").err
+    assert "products are in float32" in nnacl(f"{TEXT} --epochs 0").err
 
 
 def test_forgetting_resume_keeps_the_checkpoint(nnacl, stopped):

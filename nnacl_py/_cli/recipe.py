@@ -59,7 +59,8 @@ def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
     if labels is not None and model._origin is not None and not (args.freeze or args.lora):
         groups = {f"{model._origin.head[-1]}.*": {"lr_factor": HEAD_FACTOR}}
     optimizer = Adam(_transformer_rate(model, args), groups=groups)
-    return Trainer(model, loss, optimizer, clip_norm=None if args.freeze else 1, seed=args.seed)
+    clip_norm = None if args.freeze else 1
+    return Trainer(model, loss, optimizer, clip_norm=clip_norm, seed=args.seed, precision="auto")
 
 
 def _schedule(steps: int) -> StepDecay:
@@ -97,5 +98,5 @@ def described(trainer: Trainer) -> str:
     return (
         f"training {trained:,} of {total:,} parameters in batches of "
         f"{model.metadata['batch_size']}, by {type(optimizer).__name__} at {optimizer.lr:g}"
-        + schedule
+        + f"{schedule}; products are in {trainer.precision}"
     )

@@ -15,6 +15,7 @@ from .._base.locking import ModelLock
 from .._base.reading import read_rows
 from .._compiler.arena import compiled
 from .._compiler.plan import Plan
+from .._compiler.precision import checked_precision
 from .._files.container import PathLike, write_file
 from .._graph.composite import blaming
 from .._graph.graph import Graph
@@ -298,12 +299,13 @@ class Model:
             dxs = self._runner.backward(dy, checks.flag("input_grad", input_grad))
         return self._structures[0].build(dxs) if input_grad else None
 
-    def predict(self, x: Any, batch_size: int = 256) -> Any:
+    def predict(self, x: Any, batch_size: int = 256, *, precision: str = "float32") -> Any:
         """Run any number of rows outside training. Needs only ``len(x)`` and ``x[indices]``.
 
-        A batch whose activations would exceed 128 MiB is run in parts.
+        A batch whose activations would exceed 128 MiB is run in parts. ``precision`` is as a
+        ``Trainer``'s.
         """
-        x = dataset("x", x, self._ports.inputs)
+        x, precision = dataset("x", x, self._ports.inputs), checked_precision(precision)
         batches = list(batch_ranges(0, len(x), checks.integer("batch_size", batch_size)))
         if not self._ports.free_axes:  # then the parts are known before any row is read
             with self._lock:
@@ -318,7 +320,7 @@ class Model:
         for start, end in batches:
             batch = self._ports.checked(read_rows(x, np.arange(start, end)))
             with self._lock:
-                ys = self._runner.predict(*batch, start)
+                ys = self._runner.predict(*batch, start, precision=precision)
             if not batches[1:]:
                 return self._structures[1].build(ys)
             results = results or [np.empty((len(x), *y.shape[1:]), y.dtype) for y in ys]

@@ -73,11 +73,12 @@ class Runner:
         return Section([dy for _, dy in seeds], found[len(trained) :], stores)
 
     def record_prediction(
-        self, free: Sequence[Size], as_logits: Sequence[int] = ()
+        self, free: Sequence[Size], as_logits: Sequence[int] = (), precision: str = "float32"
     ) -> dict[str, Section]:
         xs, ys = self.operations(free, training=False)
         ys = [logits_of(y) if i in as_logits else y for i, y in enumerate(ys)]
-        return {"forward": Section(xs, before_gradients(ys))}
+        ys = before_gradients(ys, precision)
+        return {"forward": Section(xs, ys, execution=Execution(precision))}
 
     def record_training(self, input_grad: bool, free: Sequence[Size]) -> dict[str, Section]:
         xs, ys = self.operations(free, training=True)
@@ -111,8 +112,10 @@ class Runner:
             self._gauge = (purpose, free), floats
         return self._gauge[1]
 
-    def _prediction_purpose(self, as_logits: tuple[int, ...] = ()) -> Hashable:
-        return "predict", as_logits, self.network.trainable_flags()
+    def _prediction_purpose(
+        self, as_logits: tuple[int, ...] = (), precision: str = "float32"
+    ) -> Hashable:
+        return "predict", as_logits, precision, self.network.trainable_flags()
 
     def predict(
         self,
@@ -121,10 +124,11 @@ class Runner:
         first_row: int = 0,
         memory_limit: int | None = None,
         as_logits: tuple[int, ...] = (),
+        precision: str = "float32",
     ) -> list[Array]:
         """Runs a batch outside training. The outputs in ``as_logits`` lose their last function."""
-        pieces, purpose = [], self._prediction_purpose(as_logits)
-        record = functools.partial(self.record_prediction, as_logits=as_logits)
+        pieces, purpose = [], self._prediction_purpose(as_logits, precision)
+        record = functools.partial(self.record_prediction, as_logits=as_logits, precision=precision)
         for start, end in self.parts(0, free[0], free[1:], memory_limit):
             plan = self.plan(purpose, (end - start, *free[1:]), record)
             fill(plan.inputs["forward"], [x[start:end] for x in xs])

@@ -266,6 +266,7 @@ def describe_changes(trainer: Fitter) -> Description:
         "frozen": _frozen_checksum(trainer),
         "dropout_step": int(trainer.model._counter[1]),
         "meaning": trainer.model._meaning.facts(),
+        "precision": trainer.precision,
         "position": dataclasses.asdict(trainer._position),
         "fit": _describe_record(trainer._record, arrays),
     }
@@ -281,4 +282,5 @@ def restore_changes(trainer: Fitter, file: SavedFile) -> None:
         array[...] = file.read(key, array.shape)
     model._counter[1] = checks.integer("dropout_step", changes["dropout_step"], 0, 2**62)
     model._meaning = model._meaning.with_facts(changes["meaning"])
+    trainer.precision = changes["precision"]
     _restore_progress(trainer, changes, file)
