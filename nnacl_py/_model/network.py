@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from .._base import checks
 from .._base.arrays import Array
@@ -12,6 +13,7 @@ from .._graph.node import Node, current_scope, placed
 from .._graph.sizes import BATCH, Substitution, follows_batch
 from .._graph.tensor import Parameter, Tensor
 from ..layers._bare import CompiledLayer
+from ..layers._base import can_learn
 from ..layers._building import build_layers, layers_of
 from .layer_checks import (
     check_layers_are_kept,
@@ -61,7 +63,7 @@ class Network:
             names[id(layers[-1])] if (layers := layers_of(node)) else f"{node.op.name}()"
             for node in graph.nodes
         ]
-        self.weighted = [layer for layer in self.layers.values() if layer._parameters]
+        self.weighted = [layer for layer in self.layers.values() if can_learn(layer)]
         self.runs_python = not all(isinstance(x, CompiledLayer) for x in self.layers.values())
 
     def parameters(self, *, frozen: bool) -> dict[str, Parameter]:
@@ -80,8 +82,11 @@ class Network:
             for key, array in layer._stored_arrays().items()
         }
 
-    def trainable_flags(self) -> tuple[bool, ...]:
-        return tuple([bool(layer.trainable) for layer in self.weighted])
+    def trainable_flags(self) -> tuple[Any, ...]:
+        """They key the plans. None is a frozen layer whose earlier plans read a base's weights."""
+        return tuple(
+            [bool(x.trainable) or (None if x._copied_weights else False) for x in self.weighted]
+        )
 
     def inlined(self, inputs: Sequence[Tensor], site: Site) -> list[Tensor]:
         """The outputs, as operations on these inputs."""

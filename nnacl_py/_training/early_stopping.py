@@ -61,7 +61,8 @@ class Watcher:
 
     def _settings(self) -> int:
         trainer = self._trainer
-        return checksum([], (trainer.optimizer, trainer.model._network.trainable_flags()))
+        flags = tuple(map(bool, trainer.model._network.trainable_flags()))
+        return checksum([], (trainer.optimizer, flags))
 
     def _weights_checksum(self) -> int:
         return checksum(self._trainer.model._network.live_arrays().values())

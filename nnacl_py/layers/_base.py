@@ -43,6 +43,11 @@ def state_of(layers: Sequence["TrainableFunction"]) -> list[Array]:
     return [array for layer in layers for array in layer._state.values()]
 
 
+def can_learn(layer: "TrainableFunction") -> bool:
+    """Tells whether it has parameters or running statistics of its own."""
+    return bool(layer._parameters or layer._state)
+
+
 def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (list, tuple)) else [value]
 
@@ -114,6 +119,8 @@ class TrainableFunction:
     _takes_integers = False  # when bare
     _shape_to_build: Any = None  # from a call, for a graph that has the weights but not the call
     _is_shared = False  # some graph calls it more than once
+    _borrows_weights = False  # from a base model, for as long as it stays frozen
+    _copied_weights = False  # when it was thawed, and so stopped borrowing them
     # From an imported file: PyTorch's place for each of its input's features, or () for the same.
     _torch_order: tuple[int, ...] | None = None
 
@@ -225,6 +232,12 @@ class TrainableFunction:
             raise ValueError(f"{self!r} must keep the batch axis first and whole in a model")
         return y
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._borrows_weights and name in ("trainable", "_is_trainable") and value:
+            self._parameters = {key: Parameter(p.array) for key, p in self._parameters.items()}
+            self._borrows_weights, self._copied_weights = False, True
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"{self._type_name}({f'name={self.name!r}' if self.name else ''})"
 
@@ -318,8 +331,8 @@ class TrainableFunction:
         return stored_arrays(self._parameters) | dict(self._state)
 
     def _weighted(self) -> list["TrainableFunction"]:
-        """Returns the layers with parameters of their own, among this one and its parts."""
-        return [self] if self._parameters else []
+        """Returns the layers that can learn, among this one and its parts."""
+        return [self] if can_learn(self) else []
 
     def _inner_layers(self) -> dict[str, "TrainableFunction"]:
         """Returns all the layers that are part of this one, by their paths."""

@@ -16,7 +16,7 @@ from .._graph.graph import Graph
 from .._graph.node import current_scope, placed
 from .._graph.tensor import Parameter, Tensor, Type
 from ._bare import CompiledLayer
-from ._base import TrainableFunction, as_list, shapes_to_build
+from ._base import TrainableFunction, as_list, can_learn, shapes_to_build
 from ._building import ResultOf, build_layers, layers_of
 from ._storage import gradients_of, values_of
 
@@ -184,7 +184,7 @@ class Layer(CompiledLayer):
 
     def _weighted(self) -> list[TrainableFunction]:
         parts = self._inner_layers() if self._bare_parts is None else self._bare_parts
-        return [layer for layer in (self, *parts.values()) if layer._parameters]
+        return [layer for layer in (self, *parts.values()) if can_learn(layer)]
 
     def _graph(self, types: Sequence[Type], listed: bool) -> Graph:
         """Bare, the arrays of a list go to a ``call`` of several arguments one by one."""

@@ -125,6 +125,7 @@ def adapted(
         if name in replaced:
             own_weights(twin, weights.get(name, {}))
         set_trainable(twin, name in trained)
+        twin._borrows_weights = name not in replaced
     added = {
         name: _adapter_layers(name, layers[name], adapters, weights) for name in adapters.layers
     }
@@ -155,7 +156,8 @@ def add(
 ) -> Model:
     """A new model over the same weights, which trains only adapters and a classifier's head.
 
-    It has its own copy of that head, so training it leaves ``model`` as it is.
+    It has its own copy of that head, and of any layer that is thawed later, so training it leaves
+    ``model`` as it is.
 
     Parameters
     ----------

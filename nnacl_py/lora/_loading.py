@@ -97,8 +97,8 @@ def _read(model: Model, peft: PeftConfig, file: Checkpoint, seed: int) -> Model:
     weights = whole | _adapter_weights(model, names, peft.adapters.rank, file)
     statistics = {
         f"{name}.{key}": file.array(f"{name}.{key}")
-        for name in whole
-        for key in layers[name].state
+        for name, layer in layers.items()
+        for key in layer.state
         if f"{name}.{key}" in file
     }
     if file.unread:

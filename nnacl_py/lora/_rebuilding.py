@@ -24,6 +24,7 @@ def twins_of(layers: Layers) -> Layers:
         twin = SavedLayer(layer._type_name) if isinstance(layer, Layer) else copy.copy(layer)
         twin.name, twin._name_from_model, twin._drawn_from = name, None, ()
         twin._parameters, twin._made_in_call = dict(layer._parameters), False
+        twin._borrows_weights = twin._copied_weights = False
         twins[name] = twin
     by_id = {id(layer): twins[name] for name, layer in layers.items()}
     for name, layer in layers.items():

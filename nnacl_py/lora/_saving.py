@@ -30,6 +30,7 @@ from .._pretrained.checkpoint import Checkpoint
 from .._pretrained.families import TIED_HEAD, family_of
 from .._pretrained.folders import weight_files
 from .._pretrained.peft_config import PREFIX, has_ending
+from ..layers._base import can_learn
 from ._adapting import adapters_of, peft_name, trained_head
 from ._tying import tied_table
 
@@ -44,8 +45,8 @@ def _whole_modules(tuned: Model, adapters: Adapters) -> list[str]:
     names = [
         "classifier" if as_one and name.startswith("classifier.") else name
         for name, layer in tuned._network.layers.items()
-        if layer._parameters and (layer.trainable or name in adapters.replaced)
-        if name not in left_out
+        if layer.trainable or layer._copied_weights or name in adapters.replaced
+        if can_learn(layer) and name not in left_out
     ]
     return list(dict.fromkeys(names))
 
@@ -79,7 +80,8 @@ def _config(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[st
     targets, layers = ([*map(stored_name, n)] for n in (adapters.layers, tuned._network.layers))
     # Naming both ends of a tie also serves the releases of PEFT that cannot keep it.
     tied_head = [TIED_HEAD] if tied_table(tuned) in modules else []
-    saved = [stored_name(name) for name in modules if name not in adapters.layers] + tied_head
+    whole = [m for m in modules if not any(f"{n}.".startswith(f"{m}.") for n in adapters.layers)]
+    saved = [*map(stored_name, whole), *tied_head]
     return {
         "peft_type": "LORA",
         "task_type": TASK_TYPES[origin.task] if origin and has_task else None,
