@@ -9,7 +9,7 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 
-from .onnx_files import loaded_as_written, moves_values, written
+from .onnx_files import loaded_as_written, moves_values, run_file, written
 from .support import assert_close, assert_same_arrays, import_peer
 from .test_onnx_export import check_batches
 from .test_onnx_export_graphs import images
@@ -208,8 +208,9 @@ def test_a_fixed_sequence_along_the_first_axis_is_never_cut(rng, path):
     text = "(float[300, 2, 3] x) => (float[] y) { y = LSTM<hidden_size=4>(x, w, r) }"
     written(path, text, {"w": (1, 16, 3), "r": (1, 16, 4)})
     model = loaded_as_written(path, x := rng.standard_normal((300, 2, 3), np.float32))
-    with pytest.raises(ValueError, match="300"):
+    with pytest.raises(ValueError, match="x needs batches of 300 rows"):
         model.predict(x)
+    assert_close(model.predict(x, batch_size=300), run_file(path, x))
 
 
 @pytest.mark.filterwarnings("ignore")

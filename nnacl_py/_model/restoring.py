@@ -30,6 +30,7 @@ from .meaning_files import restore_from_description
 from .model import Model
 from .network import Network
 from .origin import Origin
+from .torch_layouts import checked_order
 
 Classes = dict[str, type[TrainableFunction]]
 
@@ -182,9 +183,7 @@ class GraphReader:
         layer.name, layer.trainable = name, checks.flag("trainable", entry["trainable"])
         self._names[id(layer)] = name
         if (order := entry.get("torch_order")) is not None:
-            if sorted(order) != list(range(len(order))):
-                raise ValueError(f"the torch_order of {name} is not an order of its features")
-            layer._torch_order = tuple(map(int, order))
+            layer._torch_order = checked_order(name, order)
         if "storage" in entry:
             if entry["storage"] not in FILE_TYPES:
                 raise ValueError(

@@ -12,6 +12,7 @@ from .._files import formats
 from .._files.container import PathLike, checked_path, read_foreign_tensors
 from .._files.replacing import replace_file
 from .._files.tensors import encode
+from ..layers._base import can_learn
 from ..layers._convolution import WindowedLayer
 from ..layers._recurrent import Recurrent
 from .feature_order import feature_orders, uses_of
@@ -22,6 +23,7 @@ WRAPPER_PREFIXES = ("module.", "_orig_mod.")
 BATCH_COUNT = "num_batches_tracked"
 PROJECTIONS = {"query": "q_proj_weight", "key": "k_proj_weight", "value": "v_proj_weight"}
 
+ORDERS_PROPERTY = "nnacl_py.torch_order"  # of an ONNX file
 Orders = tuple[Array | None, Array | None]  # PyTorch's places of a layer's inputs and outputs
 
 
@@ -57,6 +59,13 @@ def _in_our_layout(layer: layers.TrainableFunction, key: str, array: Array) -> A
     if isinstance(layer, layers.PReLU) and array.shape == (1,):
         return np.broadcast_to(array, layer.params[key].shape)
     return array.transpose(_torch_axes(layer, key, array.ndim))
+
+
+def checked_order(name: str, order: Sequence[int]) -> tuple[int, ...]:
+    """Returns a layer's ``torch_order``, as a file has it."""
+    if sorted(order) != list(range(len(order))):
+        raise ValueError(f"the torch_order of {name} is not an order of its features")
+    return tuple(map(int, order))
 
 
 def _agreed(name: str, orders: Sequence[Any]) -> Array | None:
@@ -153,7 +162,7 @@ def from_torch(network: Network, weights: PathLike | Mapping[str, Any]) -> dict[
 
 def to_torch(network: Network, pack_attention: bool) -> dict[str, Array]:
     """Copies."""
-    weighted = {name: layer for name, layer in network.layers.items() if layer._parameters}
+    weighted = {name: layer for name, layer in network.layers.items() if can_learn(layer)}
     state, orders = {}, _orders(network, weighted)
     for name, layer in weighted.items():
         inverses = [order if order is None else np.argsort(order) for order in orders[name]]

@@ -15,9 +15,17 @@ from ._builtin import Arrays, BuiltinLayer, Declared
 
 
 class Normalization(BuiltinLayer):
+    affine: bool
+
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         size = (channels(shape),)
-        return {"weight": Declared(size, 1.0), "bias": Declared(size, 0.0)}
+        return {"weight": Declared(size, 1.0), "bias": Declared(size, 0.0)} if self.affine else {}
+
+
+def _completed(arrays: Arrays, x: Tensor) -> dict[str, Tensor]:
+    """The operations need a weight and a bias, so constants stand in for those that are absent."""
+    ones = np.ones(channels(x._sizes), np.float32)
+    return {"weight": constant(ones), "bias": constant(0 * ones), **arrays}
 
 
 class BatchNorm(Normalization):
@@ -25,7 +33,8 @@ class BatchNorm(Normalization):
 
     Outside training, and when frozen, it uses ``state["running_mean"]`` and
     ``state["running_var"]``. ``momentum`` is the newest batch's weight in them, as in PyTorch.
-    A batch that would make them NaN or infinite leaves them as they are.
+    A batch that would make them NaN or infinite leaves them as they are. With ``affine=False`` it
+    has no ``weight`` or ``bias``.
     """
 
     def __init__(
@@ -33,12 +42,14 @@ class BatchNorm(Normalization):
         *,
         momentum: float = 0.1,
         eps: float = 1e-5,
+        affine: bool = True,
         activation: str | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
         self.activation = checked_name(activation)
         self.momentum = checks.finite("momentum", momentum, 0, 1)
+        self.affine = checks.flag("affine", affine)
         self.eps = checks.finite("eps", eps, 0)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
@@ -56,17 +67,23 @@ class BatchNorm(Normalization):
                 f"it needs more than one value per channel to train, "
                 f"but its input has shape {x._sizes}"
             )
-        grouping = Grouping(1, volume(rows), width, width)
+        grouping, arrays = Grouping(1, volume(rows), width, width), _completed(arrays, x)
         y = normalize(Statistics(grouping, self.eps, self.momentum), x, learns, **arrays)
         return activate(y, self.activation)
 
 
 class GroupNorm(Normalization):
-    """Normalises each sample over its pixels and each of ``groups`` groups of channels."""
+    """Normalises each sample over its pixels and each of ``groups`` groups of channels.
 
-    def __init__(self, groups: int, *, eps: float = 1e-5, name: str | None = None) -> None:
+    With ``affine=False`` it has no ``weight`` or ``bias``.
+    """
+
+    def __init__(
+        self, groups: int, *, eps: float = 1e-5, affine: bool = True, name: str | None = None
+    ) -> None:
         super().__init__(name=name)
         self.groups = checks.integer("groups", groups)
+        self.affine = checks.flag("affine", affine)
         self.eps = checks.finite("eps", eps, 0)
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
@@ -74,27 +91,32 @@ class GroupNorm(Normalization):
         if width % self.groups:
             raise ValueError(f"groups ({self.groups}) must divide the input's channels ({width})")
         grouping = Grouping(samples, volume(pixels), width, self.groups)
+        arrays = _completed(arrays, inputs[0])
         return normalize(Statistics(grouping, self.eps), inputs[0], True, **arrays)
 
 
 class LayerNorm(Normalization):
-    """Normalises over the last axis."""
+    """Normalises over the last axis. With ``affine=False`` it has no ``weight`` or ``bias``."""
 
     def __init__(
-        self, *, eps: float = 1e-5, use_bias: bool = True, name: str | None = None
+        self,
+        *,
+        eps: float = 1e-5,
+        use_bias: bool = True,
+        affine: bool = True,
+        name: str | None = None,
     ) -> None:
         super().__init__(name=name)
         self.eps = checks.finite("eps", eps, 0)
         self.use_bias = checks.flag("use_bias", use_bias)
+        self.affine = checks.flag("affine", affine)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         declared = super()._declare(shape)
-        return declared if self.use_bias else {"weight": declared["weight"]}
+        return {key: array for key, array in declared.items() if self.use_bias or key != "bias"}
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        weight = arrays["weight"]  # with no bias at all, the operation would be an RMS norm
-        bias = arrays["bias"] if self.use_bias else constant(np.zeros(weight.shape, np.float32))
-        return LayerNormalize(self.eps)(x=inputs[0], weight=weight, bias=bias)
+        return LayerNormalize(self.eps)(x=inputs[0], **_completed(arrays, inputs[0]))
 
 
 class RMSNorm(BuiltinLayer):

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
+
 from .._base import checks
 from .._graph.composite import Site
 from .._graph.sizes import Sizes, differ
@@ -10,7 +12,7 @@ from .._graph.tensor import BOOL, Tensor
 from .._operations.elementwise import ZERO, add, astype, select
 from .._operations.product import product
 from .._operations.recurrent import Scan
-from .._operations.shaping import concat, reshape
+from .._operations.shaping import concat, constant, reshape
 from .._operations.signals import check_signal
 from ._builtin import Arrays, BuiltinLayer, Declared
 
@@ -29,12 +31,14 @@ class Recurrent(BuiltinLayer):
         *,
         return_sequences: bool = False,
         bidirectional: bool = False,
+        use_bias: bool = True,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
         self.units = checks.integer("units", units)
         self.return_sequences = checks.flag("return_sequences", return_sequences)
         self.bidirectional = checks.flag("bidirectional", bidirectional)
+        self.use_bias = checks.flag("use_bias", use_bias)
 
     def __call__(self, inputs: Tensor | Sequence[Tensor], mask: Tensor | None = None) -> Tensor:
         """Add this layer to a graph. ``mask`` is ``(batch, length)``, and true at real steps."""
@@ -52,12 +56,11 @@ class Recurrent(BuiltinLayer):
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         check_signal(shape)
         width = self._gates * self.units
-        shapes = {
+        shapes: dict[str, Sizes] = {
             "weight_ih": (shape[-1], width),
             "weight_hh": (self.units, width),
-            "bias_ih": (width,),
-            "bias_hh": (width,),
         }
+        shapes |= {"bias_ih": (width,), "bias_hh": (width,)} if self.use_bias else {}
         return {
             name + direction: Declared(sizes, fan_in=self.units)
             for direction in self._directions
@@ -78,7 +81,8 @@ class Recurrent(BuiltinLayer):
         return concat(ys, ys[0].ndim - 1)
 
     def _scan(self, arrays: Arrays, direction: str, x: Tensor, mask: Tensor | None) -> Tensor:
-        input_bias, state_bias = arrays["bias_ih" + direction], arrays["bias_hh" + direction]
+        zeros = constant(np.zeros(self._gates * self.units, np.float32))
+        input_bias, state_bias = (arrays.get(f"bias_{s}{direction}", zeros) for s in ("ih", "hh"))
         # An LSTM only ever uses the sum of its biases, so one gradient serves both.
         outside, inside = (
             (add(input_bias, state_bias), None)
@@ -110,6 +114,8 @@ class LSTM(Recurrent):
     bidirectional : bool
         Also goes from the last real step to the first, with parameters whose names end in
         ``_reverse``, and joins the two results.
+    use_bias : bool
+        False leaves out both biases.
 
     Examples
     --------
@@ -138,6 +144,8 @@ class GRU(Recurrent):
     bidirectional : bool
         Also goes from the last real step to the first, with parameters whose names end in
         ``_reverse``, and joins the two results.
+    use_bias : bool
+        False leaves out both biases.
 
     Examples
     --------

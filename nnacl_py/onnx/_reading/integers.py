@@ -14,6 +14,7 @@ from .values import Value, as_tensor, dtype_of, is_constant, require
 from .weights import LayerToCall
 
 INT64 = np.dtype(np.int64)
+NO_INDEX = 2**31 - 1  # the error for this one speaks of a value, and not of an axis
 CASTS = ("Cast", "CastLike")
 _TYPE_FROM_INPUT = {"CastLike": 1, "OneHot": 2, "Where": 1}  # the others have the first's
 _GIVING_INT64 = ("ArgMax", "ArgMin", "Shape", "Size")
@@ -46,7 +47,7 @@ class RangeCheck(Layer):
     """Gives its first input, unless any of the second is true. The error then has its name."""
 
     def call(self, x: Tensor, is_wild: Tensor) -> Tensor:  # type: ignore[override]
-        return x + F.take(np.zeros(1, INT), F.astype(is_wild, INT), 0)
+        return x + F.take(np.zeros(1, INT), F.astype(is_wild, INT) * NO_INDEX, 0)
 
 
 def _wildness(node: Node, y: Tensor, kind: np.dtype[Any], evaluate: Any) -> list[Tensor]:

@@ -15,6 +15,8 @@ from ..._graph.tensor import Tensor
 from ..._model.describing import MAX_NODES
 from ..._model.meaning_files import restore_from_onnx
 from ..._model.model import Model
+from ..._model.torch_layouts import checked_order
+from ...layers._base import can_learn
 from .batch import AnyBatch, RowsMixError
 from .node import Context
 from .ports import LAYOUTS, Ports
@@ -47,6 +49,14 @@ def _walked(
     raise ValueError("its nodes share weights in too many different ways")
 
 
+def _carried_order(layer: Any, orders: dict[str, Any]) -> tuple[int, ...] | None:
+    """The order that an export has noted, followed by any that this reading has added."""
+    if (order := orders.get(layer.name)) is None or not can_learn(layer):
+        return None
+    order, added = checked_order(layer.name, order), layer._torch_order or ()
+    return tuple(order[place] for place in added) if order and added else order or added
+
+
 def _built(survey: Survey, ports: Ports, batch: AnyBatch, rows: Dim) -> Model:
     context, outputs = _walked(survey, ports, batch, rows)
     tensors = [ports.with_rows_first(batch, outputs[port.name]) for port in survey.outputs]
@@ -55,10 +65,10 @@ def _built(survey: Survey, ports: Ports, batch: AnyBatch, rows: Dim) -> Model:
     results = {port.name: ports.output(port, y) for port, y in zip(survey.outputs, views)}
     model = Model(_lone_or_named(ports.inputs), _lone_or_named(results))
     for layer in model.layers:
-        # Ours and Keras's flatten images as HWC, so their weights never had PyTorch's order.
+        # Ours and Keras's flatten images as HWC, so their weights are not in PyTorch's order.
         if survey.is_ours or survey.is_from_keras:
-            layer._torch_order = None
-        elif layer._torch_order is None and layer.params:
+            layer._torch_order = _carried_order(layer, survey.torch_orders)
+        elif layer._torch_order is None and can_learn(layer):
             layer._torch_order = ()
     return model
 

@@ -8,11 +8,13 @@ import onnx
 from ... import functional as F
 from ..._graph.sizes import BATCH, Dim
 from ..._graph.tensor import FLOAT, INT, Input, Tensor
+from ...layers._composed import Layer
 from .batch import AnyBatch, RowsMixError
 from .survey import ARITHMETIC, Survey, declared_sizes
 from .tensors import DTYPES, type_name
 from .values import are_same, moved
 from .view import View, shaped
+from .weights import LayerToCall
 
 LAYOUTS = ("NCHW", "NHWC")
 TO_CHANNELS_FIRST = [0, 3, 1, 2]
@@ -60,6 +62,17 @@ def _is_signal(survey: Survey, port: onnx.ValueInfoProto) -> bool:
     passed = () if 1 in declared_sizes(port)[1:] else _PREPARING
     readers = survey.readers_past(port.name, passed)
     return any(node.op_type in ("Conv", "BatchNormalization") for node in readers)
+
+
+class FixedRows(Layer):
+    """Gives its input, unless that has another number of rows. The error then has its name."""
+
+    def __init__(self, rows: int, *, name: str) -> None:
+        super().__init__(name=name)
+        self.rows = rows
+
+    def call(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        return F.reshape(F.reshape(x, (self.rows, *x._sizes[1:])), x._sizes)
 
 
 class Ports:
@@ -121,6 +134,9 @@ class Ports:
                 if name and name != "?" and (axis == 0 or name != _dims(port)[0].dim_param):
                     sizes[axis] = self._named_sizes.setdefault(name, sizes[axis])
             sizes[0] = rows
+            if isinstance(rows, int):
+                name = f"{port.name} needs batches of {rows} rows, as in the file"
+                x = LayerToCall(FixedRows(rows, name=name))(x=x)
             x = x if are_same(sizes, x._sizes) else F.reshape(x, sizes)
             tensors[port.name] = moved(x, -1, 1) if port.name in self._turned else x
         return tensors

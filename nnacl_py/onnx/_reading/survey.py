@@ -5,6 +5,8 @@ from collections.abc import Collection
 
 import onnx
 
+from ..._files.json_files import json_object
+from ..._model.torch_layouts import ORDERS_PROPERTY
 from .initializers import KERAS, OURS, PYTORCH, Initializers
 from .torch_record import has_record, restore_parameters
 
@@ -46,6 +48,8 @@ class Survey:
         graph, found = proto.graph, _initializers(proto, path)
         self.path, self.opset = path, opset
         self.is_ours, self.is_from_keras = proto.producer_name == OURS, proto.producer_name in KERAS
+        notes = (entry.value for entry in proto.metadata_props if entry.key == ORDERS_PROPERTY)
+        self.torch_orders = json_object(next(notes, "{}").encode())  # by layer
         self.initializers, self.trained = found.arrays, found.trained
         self.trainable = found.floats().keys() - found.fixed
         # PyTorch's weights are initializers, unless the network was frozen. Others' may be nodes.

@@ -20,7 +20,7 @@ from ..._graph.tensor import FLOAT, Tensor
 from ...functional import _elementwise
 from ...functional._recording import FUNCTIONS, FunctionCall
 from ...layers._arithmetic import Arithmetic
-from ...layers._base import LayerCall
+from ...layers._base import LayerCall, can_learn
 from ...layers._building import WeightOf
 from .view import Flattened, Order, Shuffle, View, places
 from .weights import ByChannel, LayerToCall, adopt
@@ -76,7 +76,7 @@ def _with_last_axis(x: View, axis: int) -> tuple[Tensor, Order]:
 
 def _follow_shuffle(layer: Any, x: View) -> None:
     """Puts the layer's weights into the order in which a flattened image's features lie."""
-    if not (x.shuffle and layer.params):
+    if not (x.shuffle and can_learn(layer)):
         return
     order = places(x.shuffle)
     layer._torch_order = tuple(order.tolist())

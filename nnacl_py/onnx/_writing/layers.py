@@ -21,7 +21,9 @@ def _by_channel(b: Builder, array: Array, x: Value) -> str:
 
 def _batch_norm(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
     arrays = layer._own_arrays()
-    weights = [b.weight(arrays[key]) for key in ("weight", "bias", "running_mean", "running_var")]
+    keys = ("weight", "bias", "running_mean", "running_var")
+    weights = [] if layer.affine else [b.constant([value] * sizes[-1]) for value in (1, 0)]
+    weights += [b.weight(arrays[key]) for key in keys if key in arrays]
     return b.node(
         "BatchNormalization", x.name, *weights, epsilon=layer.eps, momentum=1 - layer.momentum
     )
@@ -33,6 +35,8 @@ def _group_norm(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
     ones, zeros = b.constant([1] * layer.groups), b.constant([0] * layer.groups)
     y = b.node("InstanceNormalization", y, ones, zeros, epsilon=layer.eps)
     y = b.reshape(y, groups, x.file_sizes)
+    if not layer.affine:
+        return y
     weight, bias = (_by_channel(b, layer.params[key], x) for key in ("weight", "bias"))
     return b.node("Add", b.node("Mul", y, weight), bias)
 

@@ -1,5 +1,6 @@
 """A whole model as an ONNX file."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from ..._graph.tensor import FLOAT, Stored, Tensor
 from ..._model.meaning_files import onnx_properties
 from ..._model.model import Model
 from ..._model.network import Network
+from ..._model.torch_layouts import ORDERS_PROPERTY
 from ...layers._bare import CompiledLayer
 from ...layers._base import LayerCall
 from .builder import Builder, Value, Weight
@@ -106,6 +108,13 @@ def _written_graph(model: Model) -> tuple[Any, Initializers]:
     return helper.make_graph(b.nodes, "model", sides[0], sides[1]), b.initializers
 
 
+def _torch_orders(network: Network) -> dict[str, str]:
+    """What layers that were imported know of PyTorch's order, which the new graph cannot tell."""
+    layers = network.layers.items()
+    orders = {name: x._torch_order for name, x in layers if x._torch_order is not None}
+    return {ORDERS_PROPERTY: json.dumps(orders)} if orders else {}
+
+
 def write_model(model: Model, path: PathLike) -> None:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, not {model!r}")
@@ -124,5 +133,5 @@ def write_model(model: Model, path: PathLike) -> None:
         producer_name="nnacl_py",
         producer_version=__version__,
     )
-    helper.set_model_props(proto, onnx_properties(model))
+    helper.set_model_props(proto, onnx_properties(model) | _torch_orders(model._network))
     store(proto, initializers, path)

@@ -43,6 +43,8 @@ def _weights(b: Builder, layer: Any, operator: str) -> list[str]:
         return b.node("Gather", both, columns, axis=-1)
 
     matrices = [b.node("Transpose", stacked(f"weight_{s}"), perm=[0, 2, 1]) for s in ("ih", "hh")]
+    if not layer.use_bias:
+        return [*matrices, ""]
     return [*matrices, b.node("Concat", stacked("bias_ih"), stacked("bias_hh"), axis=1)]
 
 

@@ -1,5 +1,6 @@
 """Normalisations. Our layers take channels last, so each is wrapped in transposes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ..node import Node
 from ..values import Value, as_tensor, axis_in, constant, is_constant, moved, part, pinned, require
 
 EPSILON = 1e-5
+MADE_UP = {"weight": 1, "bias": 0}
 
 
 class Grouped(NamedTuple):
@@ -39,23 +41,31 @@ def _vectors(node: Node, names: Sequence[str]) -> dict[str, tuple[str, Array]]:
     return {key: (n, constant(node.context.values[n]).reshape(-1)) for key, n in zip(keys, names)}
 
 
+def _real_vectors(node: Node, names: Sequence[str]) -> dict[str, tuple[str, Array]]:
+    """Leaves out the ones and zeros that exporters make up where a norm has no weight or bias."""
+    vectors, trainable = _vectors(node, names), node.context.survey.trainable
+    own = {key: vectors[key] for key in MADE_UP if key in vectors}
+    if any(name in trainable or (x != MADE_UP[key]).any() for key, (name, x) in own.items()):
+        return vectors
+    return {key: vector for key, vector in vectors.items() if key not in own}
+
+
 def batch_norm(node: Node, x: Tensor, weight: Value, *others: Value) -> Tensor:
     node.choice("training_mode", 0, 1)  # the model's own mode takes its place
-    momentum, weights = (
-        round(1 - node.get("momentum", 0.9), 6),
-        _vectors(node, node.proto.input[1:]),
-    )
-    layer = layers.BatchNorm(momentum=momentum, eps=_epsilon(node), name=node.name())
+    momentum = round(1 - node.get("momentum", 0.9), 6)
+    affine = "weight" in (weights := _real_vectors(node, node.proto.input[1:]))
+    layer = layers.BatchNorm(momentum=momentum, eps=_epsilon(node), affine=affine, name=node.name())
     x = pinned(moved(x, 1, -1), weight.size)
-    node.lend(layer := node.equipped(layer, x, **weights), *node.proto.input[1:])
+    node.lend(layer := node.equipped(layer, x, **weights), *(name for name, _ in weights.values()))
     layer.trainable = True  # even without weights of its own, it must learn its statistics
     return moved(layer(x), -1, 1)
 
 
 def _group_norm(node: Node, x: Tensor, groups: int, eps: float, names: Sequence[str]) -> Tensor:
     node.works_along(x, *range(1, x.ndim))
-    layer, x = layers.GroupNorm(groups, eps=eps, name=node.name()), moved(x, 1, -1)
-    return moved(node.equipped(layer, x, **_vectors(node, names))(x), -1, 1)
+    weights, x = _real_vectors(node, names), moved(x, 1, -1)
+    layer = layers.GroupNorm(groups, eps=eps, affine=bool(weights), name=node.name())
+    return moved(node.equipped(layer, x, **weights)(x), -1, 1)
 
 
 def _group_norm_of_functions(node: Node, x: Tensor, groups: int, eps: float) -> Tensor:
@@ -117,8 +127,10 @@ def layer_norm(node: Node, x: Tensor, weight: Value, bias: Value | None = None) 
     is_flat = len(axes) == 1 and x.ndim > 1
     flat = (*(x._sizes[: axes[0]] or [1]), weight.size)
     rows = pinned(rows, weight.size) if is_flat else F.reshape(rows, flat)
-    layer = (layers.LayerNorm if has_bias else layers.RMSNorm)(eps=eps, name=node.name())
-    y = node.equipped(layer, rows, **_vectors(node, node.proto.input[1 : 2 + has_bias]))(rows)
+    weights = _real_vectors(node, node.proto.input[1 : 2 + has_bias])
+    kind: Any = layers.LayerNorm if has_bias else layers.RMSNorm
+    kind = kind if weights else functools.partial(layers.LayerNorm, affine=False)
+    y = node.equipped(kind(eps=eps, name=node.name()), rows, **weights)(rows)
     y = y if is_flat else F.reshape(y, x._sizes)
     return [y if has_bias or bias is None else node.do("add", y, node.weight(2)), *statistics]
 

@@ -46,15 +46,11 @@ def _check_is_usual(node: Node, directions: int, states: list[Value], peepholes:
 def _parameters(operator: str, w: Array, r: Array, bias: Array | None) -> dict[str, Array]:
     columns = np.argsort(our_columns(operator, r.shape[-1]))
     width = len(columns)
-    bias = np.zeros((len(w), 2 * width), np.float32) if bias is None else bias
-    if not (w.shape[:-1] == r.shape[:-1] == (len(w), width) and bias.shape == (len(w), 2 * width)):
-        raise ValueError(f"its weights of {w.shape}, {r.shape} and {bias.shape} do not match")
-    arrays = {
-        "weight_ih": w,
-        "weight_hh": r,
-        "bias_ih": bias[:, :width],
-        "bias_hh": bias[:, width:],
-    }
+    biases = (len(w), 2 * width) if bias is None else bias.shape
+    if not (w.shape[:-1] == r.shape[:-1] == (len(w), width) and biases == (len(w), 2 * width)):
+        raise ValueError(f"its weights of {w.shape}, {r.shape} and {biases} do not match")
+    arrays = {"weight_ih": w, "weight_hh": r}
+    arrays |= {} if bias is None else {"bias_ih": bias[:, :width], "bias_hh": bias[:, width:]}
     return {
         name + direction: array[index, columns].T
         for name, array in arrays.items()
@@ -68,7 +64,11 @@ def _layer(node: Node, x: Tensor, arrays: dict[str, Array], units: int, directio
     calls = [node.proto, *filter(None, readers[names[0]][:MOST_CALLS])]
     gives_steps = any(call.output[0] and readers[call.output[0]] for call in calls)
     layer = getattr(layers, node.operator)(
-        units, return_sequences=gives_steps, bidirectional=directions == 2, name=node.name()
+        units,
+        return_sequences=gives_steps,
+        bidirectional=directions == 2,
+        use_bias="bias_ih" in arrays,
+        name=node.name(),
     )
     sources = dict(zip(("weight_ih", "weight_hh"), names))
     weights = {k: (sources.get(k.removesuffix(REVERSE), names[2]), a) for k, a in arrays.items()}
