@@ -28,7 +28,20 @@ def write_parquet(path, rows):
     parquet.write_table(arrow.table(columns), path)
 
 
-WRITERS = {"jsonl": write_json_lines, "csv": write_csv, "parquet": write_parquet}
+def write_workbook(path, rows):
+    write_csv(table := path.with_suffix(".cells"), rows)
+    book = pytest.importorskip("openpyxl").Workbook()
+    for cells in csv.reader(table.read_text().splitlines(keepends=True)):
+        book.active.append(cells)
+    book.save(path)
+
+
+WRITERS = {
+    "jsonl": write_json_lines,
+    "csv": write_csv,
+    "parquet": write_parquet,
+    "xlsx": write_workbook,
+}
 
 
 @pytest.fixture
@@ -48,7 +61,7 @@ def test_each_layout(suffix, loss):
         assert loss([LAYOUTS[name]], suffix) == expected, name
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
 def test_keys_that_a_file_fills_in_change_nothing(suffix, loss):
     call = {"type": "function", "function": {"name": "add", "arguments": {"n": 1}}}
     other = [*turns("Sum?"), {"role": "assistant", "content": None, "tool_calls": [call]}]
@@ -74,3 +87,16 @@ def test_preferences_are_refused(suffix, loss, nnacl, tmp_path):
     WRITERS[suffix](tmp_path / f"rows.{suffix}", rows)
     error = refusal(nnacl, f"train --model base --data rows.{suffix}")
     assert f"rows.{suffix}, " in error and "learning from preferences is not implemented" in error
+
+
+def test_a_folder_of_txt_files(loss, nnacl, tmp_path):
+    """Each is a document, unless its lines are chats."""
+    texts, chats = ["The wok is round.", "It is hot.\nMind it."], [turns("a", "b"), turns("c", "d")]
+    for folder in ("documents", "chats"):
+        (tmp_path / folder).mkdir()
+    for number, (text, chat) in enumerate(zip(texts, chats)):
+        (tmp_path / f"documents/{number}.txt").write_text(text)
+        write_json_lines(tmp_path / f"chats/{number}.txt", [{"messages": chat}])
+    found = [nnacl(f"evaluate --model base --data {name}").out for name in ("documents", "chats")]
+    assert found[0] == loss([{"text": text} for text in texts])
+    assert found[1] == loss([{"messages": chat} for chat in chats])

@@ -6,6 +6,7 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 
+from .commands import nnacl, rows_of  # noqa: F401
 from .support import assert_close, assert_same_arrays
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -101,3 +102,35 @@ def test_one_probability_of_a_softmax_has_no_logit(units, key):
     for call in (trainer.fit, trainer.step, trainer.evaluate):
         with pytest.raises(ValueError, match=r"softmax.*end it in Dense\(1\)"):
             call(X, Y[:, 0])
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+@pytest.mark.parametrize("name", ["a layer", "a logarithm", "an argument", "flattened", "joined"])
+def test_answers_are_those_of_the_model_without_it(name, loss, nnacl):  # noqa: F811
+    pytest.importorskip("onnx")
+    x, answers = nn.Input((4,)), []
+    np.save("rows.npy", X)
+    np.savez("rows.npz", x=X, y=Y.argmax(1))
+    for ends in (False, True):
+        trainer, _ = run(nn.Model(x, ENDINGS[name](x, ends)), loss)
+        trainer.save("checkpoint.safetensors")
+        trainer.model.save("model.safetensors")
+        nn.onnx.export(trainer.model, "model.onnx")
+        for path in ("checkpoint.safetensors", "model.safetensors", "model.onnx"):
+            rows = rows_of(nnacl(f"predict --model {path} rows.npy"))
+            answers.append((rows, nnacl(f"evaluate --model {path} --data rows.npz").out))
+    (first, scores), *others = answers
+    for rows, found in others:
+        assert found == scores and [row[1] for row in rows] == [row[1] for row in first]
+        assert np.allclose(*[[float(row[2]) for row in r] for r in (rows, first)], atol=2e-4)
+
+
+@pytest.mark.parametrize("ending", ["softmax", "sigmoid"])
+@pytest.mark.parametrize("loss", LOSSES, ids=repr)
+def test_a_predictor_gives_what_the_loss_saw(ending, loss):
+    photo, x = pytest.importorskip("PIL.Image").new("L", (2, 2), 255), nn.Input((2, 2, 1))
+    model = nn.Model(x, getattr(F, ending)(logits := nn.Dense(3)(nn.Flatten()(x))))
+    nn.Trainer(model, loss).step(X.reshape(-1, 2, 2, 1), Y)
+    odds = np.exp(nn.Model(x, logits).predict(np.ones((1, 2, 2, 1))))
+    expected = odds / (odds.sum() if loss is LOSSES[0] else 1 + odds)
+    assert_close(nn.Predictor(model, normalize="unit").predict([photo]), expected)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from .._model.meaning import meaning_of
 from .._model.model import Model
-from .._predicting.text_models import USUAL_LENGTH, context_of, length_of
+from .._predicting.text_models import USUAL_LENGTH, check_token, context_of, length_of
 from .._text.batches import PaddedRows, TokenBatches
 from .._text.chat_template import templates_of
 from .._text.examples import IGNORED, Example, blocks, examples, running_text
@@ -75,11 +75,7 @@ def language_data(
         raise ValueError(f"{name} has no token to predict within {length_of(model)} tokens a row")
     vocabulary = model.output_shape[-1]
     for row in useful:
-        if (largest := max(row.ids.max(), row.targets.max())) >= vocabulary:
-            raise ValueError(
-                f"{row.place or name} has token {largest}, but the model has only {vocabulary}: "
-                "a token was added to its tokenizer, and its embeddings were not resized"
-            )
+        check_token(max(row.ids.max(), row.targets.max()), vocabulary, row.place or name)
     tokens = sum(len(row.ids) for row in useful)
     counted = sum(int((row.targets != IGNORED).sum()) for row in useful)
     notes.append(f"{name}: {len(useful)} rows and {tokens:,} tokens, of which {counted:,} count")

@@ -6,7 +6,7 @@ from typing import Any
 from .._base import checks
 from .._model.meaning import record
 from .._model.model import Model
-from .._predicting.text_models import context_of, generates, length_of, tokenizer_of
+from .._predicting.text_models import check_rows, context_of, generates, length_of, tokenizer_of
 from .._text.batches import TokenBatches
 from .._text.layouts import COLUMNS
 from .._text.tokenizer import Tokenizer
@@ -30,6 +30,7 @@ def _classifying(trainer: Trainer, tokenizer: Tokenizer, dataset: Dataset) -> Jo
     model, sets, cut = trainer.model, {}, 0
     for role, part in dataset.parts.items():
         rows, count = tokenizer.encode_framed(part.x, length_of(model))
+        check_rows(rows, part.x, model)
         sets[role] = TokenBatches(rows, model.input), part.labels
         cut += count
     record(model, task="classify", classes=dataset.class_names, max_length=length_of(model))

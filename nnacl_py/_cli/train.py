@@ -152,8 +152,9 @@ def _result(job: Job, args: Namespace) -> str:
         plots.draw(args.plot, job.trainer.history)
     if job.test:
         return f"test loss {_loss(job, job.test):.4f}"
-    losses = job.trainer.history["loss"] or [_loss(job, job.train)]
-    return f"training loss {losses[-1]:.4f}"
+    losses = job.trainer.history["loss"]
+    is_latest = losses and not job.validation  # which may have chosen an earlier epoch
+    return f"training loss {losses[-1] if is_latest else _loss(job, job.train):.4f}"
 
 
 def train(args: Namespace) -> None:

@@ -33,6 +33,7 @@ class Answers(NamedTuple):
     task: str
     names: list[str]  # of the columns
     function: Callable[[Array], Array]
+    skips_ending: bool  # whether it takes the logits before the model's own softmax or sigmoid
 
     @property
     def header(self) -> list[str]:
@@ -83,7 +84,8 @@ def answers_of(model: Model, source: str, task: str | None, usual: str | None = 
     """``task`` overrules the model's own, and ``usual`` serves where it has none."""
     outputs = _output_count(model, source)
     ending = found.function if (found := ending_of(model.output)) else None
-    task = task or meaning_of(model).task or usual or _implied_task(model, ending)
+    is_known = bool(task := task or meaning_of(model).task)
+    task = task or usual or _implied_task(model, ending)
     if task is None:
         raise ValueError(
             f"{source} does not say what its outputs mean; give --task {', '.join(FUNCTIONS)} "
@@ -92,6 +94,10 @@ def answers_of(model: Model, source: str, task: str | None, usual: str | None = 
     if not isinstance(task, str) or task not in FUNCTIONS:
         raise ValueError(f"task must be one of {', '.join(FUNCTIONS)}, not {task!r:.60}")
     function = FUNCTIONS["multilabel" if (task, outputs) == ("classify", 1) else task]
-    if ending in GIVING_PROBABILITIES:
+    # The loss that gave the task saw those logits, whichever function follows them in the model.
+    skips_ending = is_known and task != "regress" and found is not None
+    if found and found.is_cut and "softmax" in found.function and function is _sigmoid:
+        skips_ending = False  # a part of a softmax has no logit of its own
+    if ending in GIVING_PROBABILITIES and not skips_ending:
         function = _unchanged
-    return Answers(task, _names(model, source, task, outputs), function)
+    return Answers(task, _names(model, source, task, outputs), function, skips_ending)

@@ -18,7 +18,7 @@ from ..data._rows.record import checked_text
 from .answers import answers_of
 from .array_scales import scaling_for
 from .pixels import Scaling, fixed_size, framed, framing_of, takes_images
-from .text_models import context_of, takes_text, tokenizer_of
+from .text_models import check_rows, readable_length, takes_text, tokenizer_of
 
 ROWS_AT_ONCE = 32
 
@@ -41,12 +41,13 @@ class Pipeline:
         if self.meaning.normalize is not None:
             statistics(self.meaning.normalize)
         self._framing = framing_of(model, self.meaning.size if "size" in given else None)
-        self.length = self.meaning.max_length or context_of(model)
+        self.length = self.meaning.max_length or readable_length(model)
 
     def framing(self) -> Framing:
         if not takes_images(self.model) or self.model.input_shape[2] not in (1, 3):
             raise ValueError(
-                f"{self.source} takes rows of shape {self.model.input_shape}, not photos"
+                f"{self.source} takes rows of shape {self.model.input_shape}, not photos; "
+                "predict reads such rows from an .npy file, and evaluate from an .npz"
             )
         if self._framing is None:
             raise ValueError(
@@ -94,6 +95,7 @@ class Pipeline:
             raise TypeError(f"items[{odd[0]}] must be a string, not {texts[odd[0]]!r:.60}")
         texts = [checked_text(f"text {n}", text) for n, text in enumerate(texts, 1)]
         rows, cut = self.tokenizer.encode_framed(texts, self.length)
+        check_rows(rows, texts, self.model)
         x = TokenBatches(rows, self.model.input)
         order = np.argsort(x.lengths, kind="stable")
         answers = np.empty((len(x), len(self.answers.names)), np.float32)
@@ -102,6 +104,12 @@ class Pipeline:
         return answers, cut
 
     def _of_batch(self, batch: Any) -> Array:
-        if not np.isfinite(outputs := self.model.predict(batch)).all():
+        model = self.model
+        if self.answers.skips_ending:
+            with model._lock:
+                (outputs,) = model._runner.predict(*model._ports.checked(batch), as_logits=(0,))
+        else:
+            outputs = model.predict(batch)
+        if not np.isfinite(outputs).all():
             raise ValueError(f"{self.source} gives NaN or infinite outputs")
         return self.answers.of(outputs)

@@ -1,9 +1,14 @@
 """What a model of text needs beside its weights: its tokenizer, and the lengths of its rows."""
 
+from collections.abc import Sequence
+
+from .._base.arrays import Array
+from .._files.json_files import json_object
 from .._model.meaning import meaning_of
 from .._model.meaning_files import files_of
 from .._model.model import Model
 from .._text.tokenizer import Tokenizer
+from .._text.tokenizer_settings import CONFIG
 
 USUAL_LENGTH = 512
 
@@ -21,12 +26,36 @@ def tokenizer_of(model: Model, source: str) -> Tokenizer:
     return Tokenizer(files_of(model), source, list(meaning_of(model).stop_ids or ()))
 
 
+def check_token(token: int, vocabulary: int, place: str) -> None:
+    if token >= vocabulary:
+        raise ValueError(
+            f"{place} has token {token}, but the model has only {vocabulary}: "
+            "a token was added to its tokenizer, and its embeddings were not resized"
+        )
+
+
+def check_rows(rows: Sequence[Array], texts: Sequence[str], model: Model) -> None:
+    """Refuse a classifier's row that its embeddings do not reach."""
+    if vocabulary := model._origin and model._origin.config.get("vocab_size"):
+        for row, text in zip(rows, texts):
+            check_token(row.max(), vocabulary, f"the text {text[:40]!r}")
+
+
 def context_of(model: Model) -> int:
     """The most tokens that a row can have."""
     return meaning_of(model).longest or USUAL_LENGTH
 
 
+def readable_length(model: Model) -> int:
+    """Where transformers cuts a text to classify: its tokenizer may allow less than the model."""
+    config = json_object(files_of(model).get(CONFIG, "{}").encode())
+    limit = config.get("model_max_length", config.get("max_len"))
+    if isinstance(limit, (int, float)) and 1 <= limit < context_of(model):
+        return int(limit)
+    return context_of(model)
+
+
 def length_of(model: Model) -> int:
     """Where rows are cut short. A language model would lose its answers, so it takes all it can."""
-    usual = context_of(model) if generates(model) else min(context_of(model), USUAL_LENGTH)
+    usual = context_of(model) if generates(model) else min(readable_length(model), USUAL_LENGTH)
     return meaning_of(model).max_length or usual

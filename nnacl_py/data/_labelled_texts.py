@@ -85,7 +85,8 @@ def _labelled_texts(
 def _unlabelled(part: TextPart, columns: Columns) -> ValueError:
     if part.documents:
         return ValueError(
-            f"{part.name} is plain text; a classifier needs a table, JSON Lines, "
+            f"{part.name} has no header with {columns.text!r} and {columns.label!r}, "
+            "so it is plain text; a classifier needs a table, JSON Lines, "
             "or a subfolder of .txt files for each class"
         )
     if not has_labels(part, columns):

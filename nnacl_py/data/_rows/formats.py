@@ -20,6 +20,10 @@ REFUSED = {
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".zst"), "unpack it first"),
     **dict.fromkeys((".doc", ".docx", ".odt", ".rtf", ".pdf"), "save it as plain text"),
     **dict.fromkeys((".arrow", ".feather", ".pkl"), "save it as Parquet"),
+    **dict.fromkeys(
+        (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif"),
+        "it is a photo, and this model takes text",
+    ),
     ".numbers": "export it as CSV",
 }
 
