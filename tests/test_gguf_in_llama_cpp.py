@@ -1,5 +1,7 @@
 """llama.cpp reads our GGUF files, and gives our ids, our probabilities and our answers."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,8 @@ from .gguf_models import (
     write_model,
     write_with_tokenizer,
 )
-from .pretrained_folders import LLAMA_3_ROTARY, disturb
+from .pretrained_folders import LLAMA_3_ROTARY, change_json, disturb
+from .tokenizer_files import added_token
 
 TEXTS = [
     *("in 12345", "a  1", "x\n\n1. teal", "a\n    12 3312 ½²", " teal  a [", "It's THEY'LL.\n\n"),
@@ -104,6 +107,18 @@ def test_it_gives_our_ids(name, tmp_path, served):
     with served(model) as post:
         assert_same_ids(post, tokenizer := tokenizer_of(model, "it"))
         assert_same_chat(post, tokenizer, turns("in 12345", "teal", "a  1"))
+
+
+@pytest.mark.slow
+def test_gemmas_added_runs_of_spaces_are_read_and_written_as_spaces(tmp_path, served):
+    folder = write_with_tokenizer(tmp_path / "model", "gemma")
+    file = json.loads((path := folder / "tokenizer.json").read_text())
+    spaces = added_token("▁▁", False, normalized=False) | {"id": file["model"]["vocab"]["▁▁"]}
+    change_json(path, added_tokens=[*file["added_tokens"], spaces])
+    model = nn.from_pretrained(folder, "generate")
+    with served(model) as post:
+        assert_same_ids(post, tokenizer_of(model, "it"))
+        assert post("/detokenize", tokens=[spaces["id"]])["content"] == "  "
 
 
 @pytest.mark.slow
