@@ -2,7 +2,7 @@
 
     ENVIRONMENT/bin/python .ci/readme_jobs.py
 
-That environment needs nnacl_py with the extras images, text, plot and onnx, and the hub's models.
+That environment needs nnacl_py with the extras that the README installs, and the hub's models.
 """
 
 import fcntl
@@ -131,6 +131,8 @@ def main() -> None:
 
     train(CHATS, "tuned")
     assert nnacl('generate --model tuned "Define: ladle" --max-new-tokens 8').stdout.strip()
+    nnacl("export --model tuned tuned.gguf")
+    assert Path("tuned.gguf").stat().st_size < 150e6 and Path("Modelfile").exists()
 
 
 if __name__ == "__main__":

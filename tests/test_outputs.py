@@ -52,7 +52,7 @@ def test_export_keeps_an_earlier_model_and_refuses_any_other_file(nnacl):
     [
         ("labels.csv", "labels.csv exists and is not a model"),
         ("notes", "notes exists and is not a model"),
-        ("x.gguf", "cannot be saved as .gguf"),
+        ("x.gguf", "GGUF is for language models"),
         ("x.PT", "cannot be saved as .pt"),
         ("new.csv", "cannot be saved as .csv"),
     ],
@@ -80,8 +80,8 @@ def save(model, path):
 
 
 def test_a_folder_cannot_have_another_formats_name(models, tmp_path):
-    with pytest.raises(ValueError, match=r"cannot be saved as \.gguf"):
-        check_output(models[0], str(tmp_path / "x.gguf"))
+    with pytest.raises(ValueError, match=r"cannot be saved as \.tflite"):
+        check_output(models[0], str(tmp_path / "x.tflite"))
 
 
 @pytest.mark.slow

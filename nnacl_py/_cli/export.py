@@ -3,14 +3,16 @@
 import os
 from argparse import Namespace
 
+from .._files.formats import GGUF, suffix_of
 from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._predicting.opening import is_onnx, open_model
 from .._predicting.pixels import Scaling, fixed_size, takes_images
 from .._predicting.text_models import takes_text
+from .arguments import refuse
 from .device_export import export_for_device
 from .job import say
-from .output import check_output, write_output
+from .output import check_output, write_gguf, write_output
 
 
 def _how_to_feed(model: Model) -> list[str]:
@@ -30,14 +32,24 @@ def _how_to_feed(model: Model) -> list[str]:
 
 def export(args: Namespace) -> None:
     is_for_device = args.file.lower().endswith(".nnacl")
-    if not (is_for_device or is_onnx(args.file)):
-        raise ValueError(f"the file's name must end in .onnx or .nnacl, unlike {args.file!r}")
+    is_gguf = suffix_of(args.file) == GGUF
+    if not (is_for_device or is_gguf or is_onnx(args.file)):
+        raise ValueError(
+            f"the file's name must end in .onnx, .gguf or .nnacl, unlike {args.file!r}"
+        )
+    if not is_gguf:
+        refuse(args, ("type",), "is for a .gguf file")
     if os.path.realpath(args.file) == os.path.realpath(args.model):
         raise ValueError(f"{args.file} would replace --model; give it another name")
     if is_for_device:
         say(*export_for_device(args))
         return
     if args.batch_size is not None or args.max_length is not None:
-        raise ValueError("--batch-size and --max-length are for a .nnacl file; ONNX takes any size")
+        raise ValueError(
+            "--batch-size and --max-length are for a .nnacl file; others take any size"
+        )
     check_output(model := open_model(args.model), args.file)
-    say(*write_output(model, args.file), *_how_to_feed(model))
+    if is_gguf:
+        say(*write_gguf(model, args.file))
+    else:
+        say(*write_output(model, args.file), *_how_to_feed(model))

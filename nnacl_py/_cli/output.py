@@ -1,16 +1,17 @@
-"""``--output``: one of our files, an ONNX file, or a folder that transformers opens."""
+"""``--output``: one of our files, an ONNX or GGUF file, or a folder that transformers opens."""
 
 import os
 import re
+import shlex
 import time
 from argparse import Namespace
 from pathlib import Path
 
-from .. import lora, onnx
+from .. import gguf, lora, onnx
 from .._base.extras import needs_extra
 from .._files import formats
 from .._files.folders import STAGE_PREFIX, files_under, replacing_in
-from .._files.formats import ONNX, SAFETENSORS
+from .._files.formats import GGUF, ONNX, SAFETENSORS
 from .._files.previous import PREVIOUS, keep_previous, keep_previous_files
 from .._files.replacing import check_replaceable
 from .._model.meaning_files import SETTINGS_FILE
@@ -60,7 +61,7 @@ def beside(output: str, suffix: str) -> str:
 
 
 def _is_folder(model: Model, path: str) -> bool:
-    return model._origin is not None and not path.lower().endswith((SAFETENSORS, ONNX))
+    return model._origin is not None and not path.lower().endswith((SAFETENSORS, ONNX, GGUF))
 
 
 def _has_content(path: str) -> bool:
@@ -95,7 +96,7 @@ def check_output(model: Model, path: str, checkpoint: str | None = None) -> None
     """Fail now rather than after training."""
     if _has_content(path) and not formats.holds_a_model(path):
         raise ValueError(f"{path} exists and is not a model, so it is not replaced; name another")
-    if (suffix := formats.suffix_of(path)) in formats.FORMAT_SUFFIXES - {SAFETENSORS, ONNX}:
+    if (suffix := formats.suffix_of(path)) in formats.FORMAT_SUFFIXES - {SAFETENSORS, ONNX, GGUF}:
         raise ValueError(
             f"a model cannot be saved as {suffix}; end the name {path} with {SAFETENSORS} or {ONNX}"
             + (", or with neither for a folder" if model._origin else "")
@@ -103,6 +104,9 @@ def check_output(model: Model, path: str, checkpoint: str | None = None) -> None
     if is_onnx(path):
         with needs_extra("onnx", "onnx"):
             import onnx  # noqa: F401
+    if suffix == GGUF:
+        gguf.check(model)
+        check_output(model, path + SAFETENSORS)
     if _is_folder(model, path) and os.path.exists(path):
         _check_folder(model, path, checkpoint)
     elif not _is_folder(model, path) and (path.endswith(os.sep) or os.path.isdir(path)):
@@ -129,11 +133,24 @@ def merged(model: Model) -> Model:
     return model if model._adapters is None else lora.merge(model)
 
 
+def _kept_earlier(path: str) -> list[str]:
+    return [f"the earlier model {keep_previous(path)}"] if _has_content(path) else []
+
+
+def write_gguf(model: Model, path: str, type: str | None = None) -> list[str]:
+    notes = [f"saved {path}", *_kept_earlier(path)]
+    if modelfile := gguf.export(model, path, type or gguf.USUAL_TYPE):
+        notes.append(f"for Ollama, run: ollama create NAME -f {shlex.quote(modelfile)}")
+    return notes
+
+
 def write_output(model: Model, path: str) -> list[str]:
     """Save the model, keep an earlier one of that name, and return what to tell the user."""
     if _is_folder(model, path):
         return _write_folder(model, path)
-    notes = [f"the earlier model {keep_previous(path)}"] if _has_content(path) else []
+    if formats.suffix_of(path) == GGUF:  # which is rounded, and which no command here opens
+        return write_output(model, path + SAFETENSORS) + write_gguf(model, path)
+    notes = _kept_earlier(path)
     if is_onnx(path):
         onnx.export(merged(model), path)
     else:
