@@ -146,6 +146,11 @@ static const char *const CASES[] = {
     "attention" PACKED_HEAD "precision=rounded y=c*c+90*c:rounded",
     "attention_grad" GROUPED_HEADS "dy=12*r dq=4*r*c:rounded dk=14*c:rounded dv=42:rounded",
     "attention_grad" PACKED_HEAD "log_totals=c+90 dy=c*c+90*c dv=c*c+90*c:rounded",
+    "attention" GROUPED_HEADS "window=2 bias_by_row=1 bias=14*r",
+    "attention" PACKED_HEAD "window=c",
+    "attention_grad" GROUPED_HEADS
+    "window=2 bias_by_head=1 bias=14*r dy=12*r dk=14*c:rounded dbias=14*r:rounded",
+    "attention_grad" PACKED_HEAD "window=c log_totals=c+90 dy=c*c+90*c dv=c*c+90*c:rounded",
     "cached_attention slots=1 capacity=128 tokens=r queries=c heads=4 kv_heads=2 size=3"
     " value_size=5 window=70*f scale=0.125 bias_by_head=0 places=r:<128 query_places=c:<128"
     " q=12*c k=6*r v=10*r kept_keys=768:updated kept_values=4096:updated y=20*c:rounded",
@@ -155,6 +160,7 @@ static const char *const CASES[] = {
     " kept_values=2048:updated y=32*r:rounded",
     "rope rows=r length=3 heads=1 size=2*c theta=100 inverse=0 turns=6*c x=2*r*c y=2*r*c",
     "rope rows=r length=3 heads=2 size=2*c theta=100 inverse=f x=4*r*c y=4*r*c",
+    "rope rows=r length=3 heads=1 size=2*c theta=1 frequencies=c inverse=f x=2*r*c y=2*r*c",
     "rope rows=r length=300 heads=1 size=2*c theta=100 inverse=f places=r x=2*r*c y=2*r*c",
 
     "matmul batch=2 rows=r depth=3 columns=c a_strides=3*r,3,1 b_strides=0,c,1"
