@@ -23,11 +23,11 @@ if TYPE_CHECKING:
         primitives,
         schedules,
     )
+    from ._generation.generating import generate
     from ._graph.tensor import Input, Tensor
     from ._model.model import Model, Sequential
     from ._model.restoring import load_model
     from ._predicting.predictor import Predictor
-    from ._pretrained.generating import generate
     from ._pretrained.loading import from_pretrained
     from ._training.fitting import DivergenceError
     from ._training.trainer import Trainer
@@ -174,7 +174,7 @@ _HOMES = {
     **dict.fromkeys(("Input", "Model", "Sequential", "Tensor"), "_model.model"),
     "load_model": "_model.restoring",
     "from_pretrained": "_pretrained.loading",
-    "generate": "_pretrained.generating",
+    "generate": "_generation.generating",
     "Predictor": "_predicting.predictor",
     "Trainer": "_training.trainer",
     "DivergenceError": "_training.fitting",

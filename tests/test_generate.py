@@ -52,6 +52,8 @@ def test_a_model_of_ones_own():
         ({"temperature": 1e-320}, [0, 1, 0, 0]),
         ({"temperature": 1, "top_k": 3}, ODDS * [0, 1, 1, 1]),
         ({"temperature": 1, "top_p": 0.7}, ODDS * [0, 1, 0, 1]),
+        ({"temperature": 1, "min_p": 0.25}, ODDS * [0, 1, 1, 1]),
+        ({"temperature": 0.5, "min_p": 0.2}, ODDS**2 * [0, 1, 0, 1]),
     ],
 )
 def test_tokens_are_drawn_by_their_odds(options, expected):
@@ -77,6 +79,8 @@ def test_tokens_are_drawn_by_their_odds(options, expected):
         ({"temperature": -1}, "temperature"),
         ({"top_k": 0}, "top_k"),
         ({"top_p": 2}, "top_p"),
+        ({"min_p": 2}, "min_p"),
+        ({"repetition_penalty": 0}, "repetition_penalty"),
         ({"stop_ids": "end"}, "stop_ids"),
         ({"model": "gpt2"}, "model must be a Model"),
     ],

@@ -8,6 +8,7 @@ from .._base import checks
 from .._base.version import __version__
 from .._compiler.precision import PRECISIONS
 from .._graph.compact_parameter import STORAGES
+from .generation_flags import add_chat_flags, add_generate_flags
 from .meaning_flags import add_pixel_flags, add_task_flag
 from .starting import BUILT_IN
 
@@ -157,16 +158,6 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     add("--max-length", metavar="N", type=int, help="for .nnacl: the largest size of a free axis")
 
 
-def _add_generate(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("prompt", metavar="PROMPT")
-    add("--max-new-tokens", metavar="N", type=int, default=100, help="default: 100")
-    add("--temperature", metavar="X", type=float, default=0.0, help="default: 0, the likeliest")
-    add("--seed", metavar="N", type=int, default=0, help="default: 0")
-    add("--system", metavar="STRING", help="a chat's system message")
-    add("--raw", action="store_true", help="continue the prompt, even if the model can chat")
-
-
 def new_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="nnacl", description="Train neural networks on the CPU.")
     parser.add_argument("--version", action="version", version=f"nnacl_py {__version__}")
@@ -177,7 +168,8 @@ def new_parser() -> argparse.ArgumentParser:
         ("predict", _add_predict, "classify photos or texts; prints CSV"),
         ("evaluate", _add_evaluate, "score a model on labelled data, class by class"),
         ("export", _add_export, "write a model as ONNX, or for training from C"),
-        ("generate", _add_generate, "let a language model answer or continue a prompt"),
+        ("generate", add_generate_flags, "let a language model answer or continue prompts"),
+        ("chat", add_chat_flags, "talk with a language model"),
     ):
         command = commands.add_parser(name, help=help)
         command.add_argument("--model", metavar="PATH", required=True, help=SAVED)

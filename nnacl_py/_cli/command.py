@@ -11,6 +11,7 @@ from .._base.version import __version__
 from .._training.interrupts import exit_status, stopping_in_order
 from .._training.progress import say
 from .arguments import check_numbers, new_parser
+from .chat import chat
 from .evaluate import evaluate
 from .export import export
 from .generate import generate
@@ -18,7 +19,9 @@ from .predict import predict
 from .terminal import plain_stdout
 from .train import train
 
-COMMANDS = {command.__name__: command for command in (train, predict, evaluate, export, generate)}
+COMMANDS = {
+    command.__name__: command for command in (train, predict, evaluate, export, generate, chat)
+}
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:

@@ -67,6 +67,10 @@ class Shards:
             counts[str(kind)] += end - start
         return counts.most_common(1)[0][0]
 
+    def matrix_types(self) -> set[str]:
+        matrices = [name for name, shape in self.shapes.items() if len(shape) == 2]
+        return {str(self._readers[name].entries[name].dtype) for name in matrices}
+
     def blocks(self, name: str) -> Iterator[Array]:
         return self._readers[name].blocks(name)
 

@@ -1,0 +1,1 @@
+"""Writing text with a language model: the cache of keys and values, and the choice of tokens."""
