@@ -73,6 +73,7 @@ lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
+	$(RUN) .ci/check_c_floors.py
 	PATH="$(VENV)/bin:$$PATH" cython-lint $(CYTHON)
 	$(VENV)/bin/clang-format --dry-run -Werror $(SOURCES) $(HEADERS) $(wildcard tests/c/* examples/*.c examples/c/*.c benchmarks/*.c)
 

@@ -2,7 +2,9 @@
 #include "conv/conv.h"
 
 #include "copy/copy.h"
+#include "depthwise/depthwise.h"
 #include "matmul/gemm.h"
+#include "winograd/winograd.h"
 
 enum { FEWEST_PRODUCT_CHANNELS = 64 };
 

@@ -1,95 +1,7 @@
 // Convolution: the three passes, and the algorithms that they choose between by shape.
 #pragma once
 
-#include "base/axis.h"
-#include "base/call.h"
-#include "matmul/kernels.h"
-#include "norm/kernels.h"
-
-typedef struct Pooled Pooled;
-
-// A window sliding over a batch of images. The forward pass is one sweep, and the input gradient
-// one for each stride phase.
-typedef struct {
-  size_t batch, groups, source_c, dest_c, kernel_w;
-  bool transposed;  // the weights' last axis runs over the source's channels
-  Axis h, w;
-  // Unless NULL, a batch norm that is applied to the source as it is read, and so is never stored.
-  const Affine *source_norm;
-  // Likewise for a source that is the gradient of a batch norm's output, and should be its input's.
-  const NormGrad *source_norm_grad;
-  // Unless NULL, the result is stored only after this pool; or the source is that one's gradient.
-  const Pooled *dest_pool, *source_pool;
-} Sweep;
-
-typedef struct {
-  const float *source, *weights;
-  float *dest;
-  Epilogue epilogue;
-  float *moments;  // unless NULL, those of the result; norm/moment_kernels.h has their form
-} SweepData;
-
-typedef struct {
-  const float *dy, *x;
-  float *dw;
-} WeightsGradData;
-
-// Both gradients at once, with the share of the batch norms on either side.
-typedef struct {
-  const float *dy, *x, *weights, *addend;
-  float *dx, *dw;
-  float *norm_sums;         // unless NULL, the SUM_NORM_GRAD of the forward sweep's source_norm
-  const NormGrad *dy_norm;  // unless NULL, applied to dy as it is read
-} BackwardData;
-
-static inline size_t sweep_pixels(const Sweep *s) { return s->batch * s->h.count * s->w.count; }
-
-static inline size_t source_length(const Sweep *s, size_t batch) {
-  return size_mul4(batch, s->h.source, s->w.source, s->source_c);
-}
-static inline size_t dest_length(const Sweep *s, size_t batch) {
-  return size_mul4(batch, s->h.dest, s->w.dest, s->dest_c);
-}
-static inline size_t weights_length(const Sweep *s) {
-  return size_mul4(s->h.taps, s->w.taps, s->source_c / s->groups, s->dest_c);
-}
-
-static inline bool is_depthwise(const Sweep *s) {
-  return s->groups > 1 && s->groups == s->source_c;
-}
-static inline bool is_pointwise(const Axis *axis) {
-  return axis->taps == 1 && axis->stride == 1 && axis->count == axis->source;
-}
-
-// The products in one result.
-static inline size_t sweep_depth(const Sweep *s) {
-  return s->h.taps * s->w.taps * (s->source_c / s->groups);
-}
-
-static inline size_t sweep_weight_tap(const Sweep *s, size_t r, size_t c) {
-  return (size_t)(s->h.first_weight + (ptrdiff_t)r * s->h.weight_step) * s->kernel_w +
-         (size_t)(s->w.first_weight + (ptrdiff_t)c * s->w.weight_step);
-}
-
-static inline size_t sweep_dest_offset(const Sweep *s, size_t image, size_t row, size_t column) {
-  size_t line = image * s->h.dest + s->h.dest_first + row * s->h.dest_step;
-  return (line * s->w.dest + s->w.dest_first + column * s->w.dest_step) * s->dest_c;
-}
-
-static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t column_phase) {
-  return (Sweep){forward->batch,
-                 forward->groups,
-                 forward->dest_c,
-                 forward->source_c,
-                 forward->kernel_w,
-                 true,
-                 axis_phase(&forward->h, row_phase),
-                 axis_phase(&forward->w, column_phase),
-                 NULL,
-                 NULL,
-                 NULL,
-                 forward->dest_pool};
-}
+#include "sweep/sweep.h"
 
 // The one validator. Returns false, and sets the call's status, for a shape that is impossible.
 bool nnacl_conv_sweep(Call *call, const NnaclConv2d *p, Sweep *forward);
@@ -98,20 +10,7 @@ void nnacl_conv_forward(Call *call, const Sweep *forward, SweepData data);
 void nnacl_conv_grad_input(Call *call, const Sweep *forward, SweepData data);
 void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
 
-// Packs rows `steps` (tap by tap, channel by channel) and some columns of one group's weights.
-void nnacl_pack_weights(const Kernels *kernels, const Sweep *sweep, const float *weights,
-                        size_t group, Span steps, Span columns, float *packed);
-
-// A weight gradient with too few tiles to share out is summed over chunks of the pixels. Each chunk
-// writes a whole gradient of its own, and these are then added in order.
-// `most` is the count beyond which adding them would cost too much.
-size_t nnacl_pixel_chunks(size_t tiles, size_t blocks, size_t most);
-float *nnacl_chunk_gradients(Call *call, const Sweep *forward, size_t chunks, float *dw);
-void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
-                               const float *partial, float *dw);
-
 void nnacl_pointwise_backward(Call *call, const Sweep *forward, BackwardData data);
-void nnacl_depthwise_backward(Call *call, const Sweep *forward, BackwardData data);
 
 void nnacl_direct(Call *call, const Sweep *sweep, SweepData data);
 void nnacl_direct_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
@@ -120,12 +19,6 @@ bool nnacl_is_widely_dilated(const Sweep *sweep);
 void nnacl_dilated(Call *call, const Sweep *sweep, SweepData data);
 bool nnacl_has_sparse_taps(const Sweep *forward);
 void nnacl_dilated_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
-
-bool nnacl_winograd_fits(const Sweep *sweep);
-bool nnacl_winograd_pays(const Kernels *kernels, const Sweep *sweep);
-void nnacl_winograd(Call *call, const Sweep *sweep, SweepData data);
-// dx may be NULL. Otherwise there is one group.
-void nnacl_winograd_backward(Call *call, const Sweep *forward, BackwardData data);
 
 // The same sweep with fewer and wider groups, where that pays.
 Sweep nnacl_joined_groups(const Kernels *kernels, const Sweep *forward);
@@ -136,7 +29,3 @@ void nnacl_joined_grad_weights(Call *call, const Sweep *forward, const Sweep *jo
 
 bool nnacl_has_few_channels(const Call *call, const Sweep *forward);
 void nnacl_few_channels_grad_input(Call *call, const Sweep *forward, SweepData data);
-
-void nnacl_depthwise_forward(Call *call, const Sweep *forward, SweepData data);
-void nnacl_depthwise_grad_input(Call *call, const Sweep *forward, SweepData data);
-void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);

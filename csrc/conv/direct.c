@@ -1,8 +1,9 @@
 // Direct convolution, forward and for dx: pixels are the product's rows, taps and source channels
 // its depth, and result channels its columns.
 #include "base/split.h"
-#include "conv/pooled.h"
+#include "conv/conv.h"
 #include "norm/moments.h"
+#include "sweep/pooled.h"
 
 enum {
   DEPTH_PIECE = 256,     // keeps a panel of weights in the first-level cache

@@ -1,7 +1,8 @@
 // The direct weight gradient: the forward product with its two offset tables exchanged. Taps and
 // input channels are the rows, and pixels the depth.
 #include "base/split.h"
-#include "conv/patch.h"
+#include "conv/conv.h"
+#include "sweep/patch.h"
 
 enum {
   BLOCK_FLOATS = 8192,  // of x and dy together

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "conv/conv.h"
+#include "winograd/winograd.h"
 
 typedef struct {
   Sweep forward;

@@ -4,6 +4,7 @@
 
 #include "conv/conv.h"
 #include "copy/copy.h"
+#include "winograd/winograd.h"
 
 Sweep nnacl_joined_groups(const Kernels *kernels, const Sweep *s) {
   const size_t widest = size_max(s->source_c, s->dest_c) / s->groups;

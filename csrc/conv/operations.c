@@ -1,8 +1,11 @@
 // Convolution as operations of a program.
 #include "net/operations.h"
 
-#include "conv/pooled.h"
+#include "conv/conv.h"
+#include "depthwise/depthwise.h"
 #include "norm/layout.h"
+#include "sweep/pooled.h"
+#include "winograd/winograd.h"
 
 #define CONV(X)         \
   X(size_t, batch)      \

@@ -1,7 +1,8 @@
 // A 1x1 convolution's whole backward pass, in one trip over its pixels. Each block of x and dy
 // serves both products from the cache, and the next is fetched while they run.
-#include "conv/blockwise.h"
-#include "conv/patch.h"
+#include "conv/conv.h"
+#include "sweep/blockwise.h"
+#include "sweep/patch.h"
 
 enum {
   BLOCK_FLOATS = 12288,  // of x and dy together

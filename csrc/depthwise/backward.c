@@ -1,9 +1,10 @@
 // A depthwise convolution's whole backward pass, in one trip over its input.
 #include <string.h>
 
-#include "conv/blockwise.h"
-#include "conv/patch.h"
+#include "depthwise/depthwise.h"
 #include "depthwise/kernels.h"
+#include "sweep/blockwise.h"
+#include "sweep/patch.h"
 
 enum {
   BLOCK_FLOATS = 32768,  // of dx

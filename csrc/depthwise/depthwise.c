@@ -3,10 +3,11 @@
 #include <string.h>
 
 #include "base/split.h"
-#include "conv/patch.h"
 #include "copy/copy.h"
+#include "depthwise/depthwise.h"
 #include "depthwise/kernels.h"
 #include "norm/moments.h"
+#include "sweep/patch.h"
 
 enum {
   BLOCK_FLOATS = 32768,  // of the source

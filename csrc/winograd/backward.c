@@ -1,8 +1,9 @@
 // dW, alone or with dx. dx is a convolution of dy, and dW is taken as that convolution's weight
 // gradient, so that both use one transform of dy, and x is read in the tiles in which dx is
 // written.
-#include "conv/blockwise.h"
+#include "sweep/blockwise.h"
 #include "winograd/tiling.h"
+#include "winograd/winograd.h"
 
 enum {
   BLOCK_FLOATS = 32768,

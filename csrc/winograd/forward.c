@@ -2,6 +2,7 @@
 // other piece by piece, just before it is used.
 #include "norm/moments.h"
 #include "winograd/tiling.h"
+#include "winograd/winograd.h"
 
 enum {
   // Where the weights are shared.

@@ -1,6 +1,7 @@
 #include "winograd/tiling.h"
 
-#include "conv/pooled.h"
+#include "sweep/pooled.h"
+#include "winograd/winograd.h"
 
 enum { FEWEST_CHANNELS = 8, TAP_ROWS = 32, TAP_COLUMNS = 64 };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/split.h"
-#include "conv/patch.h"
+#include "sweep/patch.h"
 #include "winograd/kernels.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "conv/blockwise.h"
+#include "sweep/blockwise.h"
 
 #include <math.h>
 #include <string.h>

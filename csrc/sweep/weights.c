@@ -1,5 +1,5 @@
 // Packs weights for the product tile.
-#include "conv/conv.h"
+#include "sweep/sweep.h"
 
 void nnacl_pack_weights(const Kernels *kernels, const Sweep *s, const float *weights, size_t group,
                         Span steps, Span columns, float *packed) {

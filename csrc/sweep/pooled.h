@@ -2,7 +2,7 @@
 // The convolution's own result, and its gradient, then exist only a block at a time.
 #pragma once
 
-#include "conv/patch.h"
+#include "sweep/patch.h"
 
 struct Pooled {
   size_t window_h, window_w;

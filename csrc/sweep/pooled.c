@@ -1,4 +1,4 @@
-#include "conv/pooled.h"
+#include "sweep/pooled.h"
 
 #include "pooling/kernels.h"
 

@@ -3,7 +3,7 @@
 // the source has a norm, or a norm's or a pool's gradient, to apply.
 #pragma once
 
-#include "conv/conv.h"
+#include "sweep/sweep.h"
 
 // The size of a block: part of a row, whole rows or whole images, so its pixels are consecutive.
 typedef struct {

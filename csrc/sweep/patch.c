@@ -1,9 +1,9 @@
-#include "conv/patch.h"
+#include "sweep/patch.h"
 
 #include <string.h>
 
-#include "conv/pooled.h"
 #include "copy/kernels.h"
+#include "sweep/pooled.h"
 
 enum { TILE_ROWS_MULTIPLE = 24 };  // of every tile height
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/split.h"
-#include "conv/conv.h"
+#include "sweep/sweep.h"
 
 // A task's channels, counted over all groups. Its dw is its chunk's own, and its norm sums are
 // added to. With many threads the gradients have separate tasks, and dx or dw is then NULL.

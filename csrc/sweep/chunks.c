@@ -1,6 +1,6 @@
-// Gradients that are summed over chunks of the pixels; conv.h says how.
-#include "conv/conv.h"
+// Gradients that are summed over chunks of the pixels; sweep.h says how.
 #include "norm/sum.h"
+#include "sweep/sweep.h"
 
 enum { WANTED_TASKS = 32 };
 
