@@ -9,6 +9,18 @@ from .tokenizer_files import write_json_lines
 # ruff: noqa: F811
 
 
+def test_the_command_export(nnacl, model, path, tmp_path):
+    assert "ollama create NAME -f Modelfile" in nnacl("export --model model tuned.gguf").err
+    assert read(path)[1]["token_embd.weight"] == "Q8_0"
+    nnacl("export --model model tuned.gguf --type F32")
+    assert read(path)[1]["token_embd.weight"] == "F32"
+    assert read(f"{path}.previous")[1]["token_embd.weight"] == "Q8_0"
+    assert "--type is for" in refusal(nnacl, "export --model model tuned.onnx --type f16")
+    assert "never read" in refusal(nnacl, "export --model tuned.gguf tuned.onnx")
+    (tmp_path / "notes.gguf").write_text("mine")
+    assert "is not a model" in refusal(nnacl, "export --model model notes.gguf")
+
+
 def test_train_writes_it_and_keeps_the_whole_model(nnacl, model, path, tmp_path):
     rows = [{"messages": turns(f"a {n}", "teal")} for n in range(8)]
     write_json_lines(tmp_path / "chats.jsonl", rows)

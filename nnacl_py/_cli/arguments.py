@@ -8,6 +8,7 @@ from .._base import checks
 from .._base.version import __version__
 from .._compiler.precision import PRECISIONS
 from .._graph.compact_parameter import STORAGES
+from ..gguf import TYPES, USUAL_TYPE
 from .generation_flags import add_chat_flags, add_generate_flags
 from .meaning_flags import add_pixel_flags, add_task_flag
 from .starting import BUILT_IN
@@ -71,7 +72,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add(
         "--output",
         metavar="PATH",
-        help="a .safetensors or .onnx file or, for a pretrained model, a folder "
+        help="a .safetensors, .onnx or .gguf file or, for a pretrained model, a folder "
         "(default: a fresh name in runs/)",
     )
     add("--plot", metavar="FILE.png", help="draw the curves and the confusion matrix")
@@ -153,7 +154,10 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
 
 def _add_export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="ends in .onnx, or in .nnacl to train it from C")
+    add(
+        "file", metavar="FILE", help="ends in .onnx, .gguf for llama.cpp, or .nnacl to train from C"
+    )
+    add("--type", type=str.lower, choices=TYPES, help=f"for .gguf; default: {USUAL_TYPE}")
     add("--batch-size", metavar="N", type=int, help="for .nnacl: the most rows; default: 16")
     add("--max-length", metavar="N", type=int, help="for .nnacl: the largest size of a free axis")
 
@@ -167,7 +171,7 @@ def new_parser() -> argparse.ArgumentParser:
     for name, add_arguments, help in (
         ("predict", _add_predict, "classify photos or texts; prints CSV"),
         ("evaluate", _add_evaluate, "score a model on labelled data, class by class"),
-        ("export", _add_export, "write a model as ONNX, or for training from C"),
+        ("export", _add_export, "write a model as ONNX or GGUF, or for training from C"),
         ("generate", add_generate_flags, "let a language model answer or continue prompts"),
         ("chat", add_chat_flags, "talk with a language model"),
     ):

@@ -50,6 +50,6 @@ def export(args: Namespace) -> None:
         )
     check_output(model := open_model(args.model), args.file)
     if is_gguf:
-        say(*write_gguf(model, args.file))
+        say(*write_gguf(model, args.file, args.type))
     else:
         say(*write_output(model, args.file), *_how_to_feed(model))
