@@ -16,8 +16,8 @@ from .._predicting.pipeline import Pipeline
 from .._predicting.text_models import generates, tokenizer_of
 from .._text.examples import IGNORED
 from .._training import plots
+from .._training.class_report import Report
 from .._training.losses import SoftmaxCrossEntropy
-from .._training.report import Report
 from .._training.trainer import Trainer
 from ..data._dataset import Rows, TestSet
 from ..data._labelled_texts import labelled_test_set

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._base import checks
-from .._training.report import Report
+from .._training.class_report import Report
 
 FAR_BELOW = 0.3  # of recall
 

@@ -16,8 +16,8 @@ from .._graph.tensor import FLOAT, Tensor
 from .._operations.shaping import Store
 from .formulas import set_formulas
 from .inlining import Label
-from .limiting import FLOAT_BYTES, within_limit
 from .memory import Placement
+from .memory_limit import FLOAT_BYTES, within_limit
 from .passes import after_gradients
 from .storage import Location, Step
 

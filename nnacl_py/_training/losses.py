@@ -110,7 +110,7 @@ class _Loss:
         return target
 
     def _rule(self, target: Array, classes: int) -> _core.TargetRule:
-        """What the driver asks of targets like this checked one, and how it counts their terms."""
+        """Returns what the driver asks of targets like this one, and how it counts their terms."""
         return _NUMBERS
 
     def _terms_per_row(self, shape: Shape) -> int:
@@ -118,7 +118,7 @@ class _Loss:
         return math.prod(filter(None, shape[1:]))
 
     def _arrays(self, target: Array, terms: float) -> tuple[Array, ...]:
-        """What ``_of`` takes after the prediction: the target, and perhaps a mean's divisor."""
+        """Returns what ``_of`` takes after the prediction: the target, and perhaps a divisor."""
         return (target,)
 
     def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ from .scoring import Scorer
 
 
 class Stepper:
-    """The part of a trainer that the loop over epochs, checkpoints and copies build on."""
+    """Is the part of a trainer that the loop over epochs, checkpoints and copies build on."""
 
     def __init__(
         self,
@@ -92,12 +92,12 @@ class Stepper:
 
     @property
     def epoch(self) -> int:
-        """The number of finished epochs."""
+        """Gives the number of finished epochs."""
         return self._position.epoch
 
     @property
     def steps(self) -> int:
-        """The number of batches trained on."""
+        """Gives the number of batches trained on."""
         return self._position.steps
 
     def step(self, x: Any, y: Any) -> float:
@@ -117,7 +117,7 @@ class Stepper:
             return self._take_step(flags, filled[0].prepared("step"), objective.value, filled[1])
 
     def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
-        """``"loss"``, and ``"accuracy"`` where the targets are classes, outside training.
+        """Returns ``"loss"``, and ``"accuracy"`` where the targets are classes, outside training.
 
         Where several outputs have one, they are ``"accuracy_0"`` or ``"accuracy_<key>"``.
         """
@@ -139,7 +139,7 @@ class Stepper:
         raise NotImplementedError
 
     def _own_arrays(self) -> dict[str, Array]:
-        """By their names in a checkpoint."""
+        """Returns the optimizer's state and the accumulated sums, named as in a checkpoint."""
         arrays = {
             f"optimizer/{name}/{key}": array
             for key, parameter in self.model._network.parameters(frozen=True).items()
@@ -153,7 +153,7 @@ class Stepper:
         return self.model._network.live_arrays() | self._own_arrays()
 
     def _divisor(self, weights: float) -> float:
-        """Of a sum of batches' losses or gradients, each times its weight."""
+        """Returns what divides a sum of batches' losses or gradients, each times its weight."""
         return weights if weights and self._objective.reduction == "mean" else 1
 
     def _datasets(self, x: Any, y: Any, prefix: str = "") -> tuple[Any, Any]:

@@ -15,14 +15,14 @@ from .._files.previous import file_stamp
 from .._model.describing import Description
 from .._model.restoring import custom_classes
 from ..layers import TrainableFunction
+from .answer_counting import report
 from .checkpoint import describe_trainer, restore_trainer
+from .class_report import Report
 from .exporting.writing import export
 from .fitting import Callback, Fit
 from .objective import Objective
 from .profile import LayerTime, Profile
 from .record import Fitter
-from .report import Report
-from .reporting import report
 from .snapshot import LateSteps, Snapshot
 
 

@@ -64,7 +64,7 @@ class CompiledLayer(TrainableFunction):
     _weight_shapes: Mapping[str, Shape] = {}  # known from a call, before the weights exist
 
     def weight(self, name: str) -> Tensor:
-        """A parameter as a tensor, to use in ``call`` or to tie another part of a graph to."""
+        """Returns a parameter as a tensor, for ``call`` or to tie another part of a graph to."""
         if name in self._parameters:
             return WeightOf(self, name, self._parameters[name].shape)()
         shapes: Mapping[str, Any] = self._parameters or self._weight_shapes

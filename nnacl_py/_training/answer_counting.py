@@ -10,9 +10,9 @@ from .._base.batches import batch_ranges
 from .._base.reading import read_rows
 from .._base.structure import LONE
 from . import classes as numbering
+from .class_report import LabelsReport, Report, Tally
 from .losses import IGNORED, BinaryCrossEntropy, SoftmaxCrossEntropy, _Loss
 from .record import Fitter
-from .report import LabelsReport, Report, Tally
 from .terms import outputs_as_logits
 
 CLASSIFYING = (SoftmaxCrossEntropy, BinaryCrossEntropy)
