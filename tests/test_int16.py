@@ -8,6 +8,7 @@ from nnacl_py import _core
 from nnacl_py._graph.compact_parameter import CompactParameter
 from nnacl_py._operations.widening import compact_arguments
 
+from .commands import nnacl  # noqa: F401
 from .conftest import EFFORT
 from .support import assert_close, assert_same_arrays
 from .test_matmul_kernel import CUT_SHAPES, laid_out, product, reals, run
@@ -151,6 +152,19 @@ def test_predict_takes_a_precision(precision, rng):
     limit = {"int16": 5e-4, "bfloat16": 1e-2}[precision] * np.linalg.norm(exact)
     assert 0 < np.linalg.norm(found - exact) < limit
     assert (model.predict(x) == exact).all()
+
+
+def test_the_predict_command_takes_a_precision(nnacl, rng):  # noqa: F811
+    model = nn.Sequential([nn.Dense(64), nn.Dense(2)], (64,))
+    model.metadata |= {"task": "regress", "normalize": "none"}
+    model.save("model.safetensors")
+    np.save("rows.npy", reals(rng, (3, 64)))
+
+    def answers(flags):
+        lines = nnacl(f"predict --model model.safetensors rows.npy {flags}").out.splitlines()
+        return np.loadtxt(lines, delimiter=",", skiprows=1, usecols=(1, 2))
+
+    assert 1e-4 < abs(answers("") - answers("--precision bfloat16")).max() < 5e-2
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

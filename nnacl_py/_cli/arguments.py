@@ -107,7 +107,11 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("speed and memory").add_argument
-    add("--precision", choices=PRECISIONS, help="of the operands of products (default: float32)")
+    add(
+        "--precision",
+        choices=PRECISIONS,
+        help="of products (default: auto for a pretrained transformer, else float32)",
+    )
     add(
         "--memory-limit",
         metavar="SIZE",
@@ -138,6 +142,7 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", metavar="INPUT", nargs="*", help="photos, tables or text files, or their folders")
     add("--text", metavar="STRING", action="append", help="a text to classify; may be repeated")
+    add("--precision", choices=PRECISIONS, help="of products (default: float32)")
     _add_text_files(parser, "text")
     add_task_flag(parser)
     add_pixel_flags(parser)

@@ -29,4 +29,6 @@ def settings_of(args: Namespace, saved: Mapping[str, Any]) -> dict[str, Any]:
 def pipeline_of(model: Model, args: Namespace, usual_task: str | None = None) -> Pipeline:
     """The model at work, with the facts that flags give in place of its own."""
     given = {name: vars(args).get(name) for name in ("task", "normalize", "white", "size")}
-    return Pipeline(model, args.model, usual_task, **given)
+    return Pipeline(
+        model, args.model, usual_task, vars(args).get("precision") or "float32", **given
+    )

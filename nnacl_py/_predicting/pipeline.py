@@ -10,6 +10,7 @@ from .._base.arrays import Array
 from .._base.batches import batch_ranges
 from .._base.framing import Framing
 from .._base.normalization import statistics
+from .._compiler.precision import checked_precision
 from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._text.batches import TokenBatches
@@ -27,8 +28,14 @@ class Pipeline:
     """``source`` names the model in errors. ``given`` facts overrule its record, unless None."""
 
     def __init__(
-        self, model: Model, source: str, usual_task: str | None = None, **given: Any
+        self,
+        model: Model,
+        source: str,
+        usual_task: str | None = None,
+        precision: str = "float32",
+        **given: Any,
     ) -> None:
+        self._precision = checked_precision(precision)
         self.model, self.source, self._white = model, source, given.get("white")
         self.answers = answers_of(model, source, given.pop("task", None), usual_task)
         given = {name: value for name, value in given.items() if value is not None}
@@ -107,9 +114,11 @@ class Pipeline:
         model = self.model
         if self.answers.skips_ending:
             with model._lock:
-                (outputs,) = model._runner.predict(*model._ports.checked(batch), as_logits=(0,))
+                (outputs,) = model._runner.predict(
+                    *model._ports.checked(batch), as_logits=(0,), precision=self._precision
+                )
         else:
-            outputs = model.predict(batch)
+            outputs = model.predict(batch, precision=self._precision)
         if not np.isfinite(outputs).all():
             raise ValueError(f"{self.source} gives NaN or infinite outputs")
         return self.answers.of(outputs)

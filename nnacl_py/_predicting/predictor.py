@@ -25,8 +25,10 @@ class Predictor:
         ``"mean"`` and ``"std"`` for pixels from 0 to 1.
     size : of the photos, for a model that takes any.
     task : what the outputs mean: ``"classify"``, ``"multilabel"`` or ``"regress"``.
+    precision : of its products, as a ``Trainer``'s.
 
-    The last three overrule what the model has recorded, and are needed only where it has nothing.
+    ``normalize``, ``size`` and ``task`` overrule what the model has recorded, and are needed only
+    where it has nothing.
 
     Attributes
     ----------
@@ -49,10 +51,13 @@ class Predictor:
         normalize: Any = None,
         size: int | Sequence[int] | None = None,
         task: str | None = None,
+        precision: str = "float32",
     ) -> None:
         source = "the model" if isinstance(path, Model) else checked_path(path)
         self.model = path if isinstance(path, Model) else open_model(source)
-        self._pipeline = Pipeline(self.model, source, normalize=normalize, size=size, task=task)
+        self._pipeline = Pipeline(
+            self.model, source, normalize=normalize, size=size, task=task, precision=precision
+        )
         self.classes, self.task = list(self._pipeline.answers.names), self._pipeline.answers.task
 
     def __repr__(self) -> str:
