@@ -7,7 +7,7 @@
 #include "matmul/compact_kernels.h"
 #include "simd/vector.h"
 
-enum { STEPS_AT_ONCE = 8, DOTS_AT_ONCE = 4, LINE_BYTES = 64, PREFETCH_BYTES = 4096 };
+enum { STEPS_AT_ONCE = 8, DOTS_AT_ONCE = 4, LINE_BYTES = 64, PREFETCH_BYTES = 2048 };
 
 // GCC makes one instruction of each loop, but not of a conversion between vector types.
 INLINE vec whole_weights(const char *p, size_t width) {
@@ -35,7 +35,7 @@ INLINE size_t bytes_ahead(const FewRows *p, size_t rows_at_once, size_t length, 
 }
 
 INLINE void ask_ahead(const char *p, size_t bytes) {
-  __builtin_prefetch((const void *)((uintptr_t)p + bytes), 0, 2);
+  __builtin_prefetch((const void *)((uintptr_t)p + bytes));
 }
 
 INLINE void add_steps(const FewRows *p, size_t first, size_t steps, size_t rows, size_t width,
@@ -62,17 +62,11 @@ INLINE void add_steps(const FewRows *p, size_t first, size_t steps, size_t rows,
   });
 }
 
-INLINE void plain_product(const FewRows *p, size_t width) {
-  const size_t ahead = bytes_ahead(p, STEPS_AT_ONCE, p->columns, width);
+INLINE void plain_product(const FewRows *p, size_t rows, size_t steps, size_t width) {
+  const size_t ahead = bytes_ahead(p, steps, p->columns, width);
   size_t step = 0;
-  for (; step + STEPS_AT_ONCE <= p->depth; step += STEPS_AT_ONCE) {
-    if (p->rows == 1) {
-      add_steps(p, step, STEPS_AT_ONCE, 1, width, ahead);
-    } else {
-      add_steps(p, step, STEPS_AT_ONCE, p->rows, width, ahead);
-    }
-  }
-  for (; step < p->depth; step++) add_steps(p, step, 1, p->rows, width, ahead);
+  for (; step + steps <= p->depth; step += steps) add_steps(p, step, steps, rows, width, ahead);
+  for (; step < p->depth; step++) add_steps(p, step, 1, rows, width, ahead);
 }
 
 INLINE void dot(const FewRows *p, size_t row, size_t rows, size_t column, size_t columns,
@@ -114,8 +108,10 @@ INLINE void transposed_product(const FewRows *p, size_t width) {
 INLINE void product_of_width(const FewRows *p, size_t width) {
   if (p->transposed) {
     transposed_product(p, width);
+  } else if (p->rows == 1) {  // waits only for memory, which is faster with fewer streams
+    plain_product(p, 1, STEPS_AT_ONCE / 2, width);
   } else {
-    plain_product(p, width);
+    plain_product(p, p->rows, STEPS_AT_ONCE, width);
   }
 }
 
