@@ -14,7 +14,18 @@ from typing import Any
 
 import nnacl_py as nn
 
-from . import cases, footprint, from_c, many_cores, ours, products, report, savings, scaling
+from . import (
+    cases,
+    footprint,
+    from_c,
+    generation,
+    many_cores,
+    ours,
+    products,
+    report,
+    savings,
+    scaling,
+)
 from .timing import Duel
 from .transformer import measuring
 
@@ -86,6 +97,7 @@ def main() -> None:
     parts: dict[str, tuple[Callable[[], Any], Callable[[Any], str]]] = {
         "steps": (lambda: steps(duel, cases.STEPS), lambda r: report.steps(r, peak)),
         "transformers": (lambda: measuring.measure(duel, gauge), measuring.report),
+        "generation": (generation.measure, generation.report),
         "savings": (lambda: savings.measure(args.threads, args.rounds), savings.report),
         "convolutions": (lambda: convolutions(duel, cases.CONVS), report.convolutions),
         "products": (lambda: products.measure(gauge, args.rounds), report.products),

@@ -1,73 +1,81 @@
 """How fast SmolLM2-135M reads a prompt and writes tokens, beside transformers in float32.
 
-python -m benchmarks.generation [float32] [bfloat16] [int8] [transformers] [--tokens N]
+Alone: python -m benchmarks.generation [float32] [bfloat16] [int8] [transformers]
 """
 
-import argparse
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 import nnacl_py as nn
 from nnacl_py._generation.reading import reader_for
 
-MODEL = "HuggingFaceTB/SmolLM2-135M"
+MODEL, VOCABULARY = "HuggingFaceTB/SmolLM2-135M", 49152
 RUNNERS = ("float32", "bfloat16", "int8", "transformers")
-SHORT, PROMPT, LONG = 10, 512, 1000  # tokens
+SHORT, LONG, PROMPT, TIMED = 10, 1000, 512, 50  # tokens
 
-Read = Callable[[list[int]], int]  # the likeliest token after a row, keeping what it can
-
-
-def ours(weights: str) -> Read:
-    read = reader_for(nn.from_pretrained(MODEL, "generate", weights=weights), None)
-    return lambda row: int(read({0: row})[0].argmax())
+Read = Callable[[int, list[int]], int]  # the likeliest token after a slot's row, with its cache
 
 
-def peer() -> Read:
+def _ours(weights: str) -> Read:
+    read = reader_for(nn.from_pretrained(MODEL, "generate", weights=weights), None, slots=2)
+    return lambda slot, row: int(read({slot: row})[slot].argmax())
+
+
+def _peer() -> Read:
     import torch
     import transformers
 
     torch.set_num_threads(nn.get_num_threads())
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    kept, cache = list[int](), None
+    slots = {}
 
-    def read(row: list[int]) -> int:
-        nonlocal kept, cache
+    def read(slot: int, row: list[int]) -> int:
+        kept, cache = slots.get(slot, ([], None))
         if row[: len(kept)] != kept:
             kept, cache = [], None
         with torch.inference_mode():
-            ids = torch.tensor([row[len(kept) :]])
-            result = model(ids, past_key_values=cache, logits_to_keep=1)
-        kept, cache = list(row), result.past_key_values
+            result = model(
+                torch.tensor([row[len(kept) :]]), past_key_values=cache, logits_to_keep=1
+            )
+        slots[slot] = list(row), result.past_key_values
         return int(result.logits.argmax())
 
     return read
 
 
-def seconds_to_extend(read: Read, row: list[int]) -> float:
-    start = time.perf_counter()
-    row.append(read(row))
-    return time.perf_counter() - start
+def _figures(read: Read) -> dict[str, float]:
+    def seconds(slot: int, row: list[int]) -> float:
+        start = time.perf_counter()
+        row.append(read(slot, row))
+        return time.perf_counter() - start
+
+    rng = np.random.default_rng(0)
+    rows = [rng.integers(VOCABULARY, size=length).tolist() for length in (LONG, SHORT)]
+    # The two rows take turns, so that both meet the same machine. The first round reads them.
+    _, *rounds = ([seconds(*each) for each in enumerate(rows)] for _ in range(1 + TIMED))
+    late, early = np.median(rounds, axis=0)
+    prompts = rng.integers(VOCABULARY, size=(3, PROMPT)).tolist()
+    return {"early": early, "late": late, "prompt": np.median([seconds(0, p) for p in prompts])}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runners", nargs="*", default=RUNNERS)
-    parser.add_argument("--tokens", type=int, default=100, help="whose median time counts")
-    options, rng = parser.parse_args(), np.random.default_rng(0)
-    print(f"| | ms a token, after {SHORT} | after {LONG:,} | Prompt of {PROMPT}, tokens/s |")
-    print("|---|---|---|---|")
-    for name in options.runners:
-        read, cells = peer() if name == "transformers" else ours(name), []
-        for length in (SHORT, LONG):
-            row = rng.integers(49152, size=length).tolist()
-            _, *times = (seconds_to_extend(read, row) for _ in range(1 + options.tokens))
-            cells.append(f"{1000 * np.median(times):.1f}")
-        prompts = rng.integers(49152, size=(2, PROMPT)).tolist()
-        cells.append(f"{PROMPT / min(seconds_to_extend(read, row) for row in prompts):.0f}")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+def measure(runners: Sequence[str] = RUNNERS) -> dict[str, dict[str, float]]:
+    return {name: _figures(_peer() if name == "transformers" else _ours(name)) for name in runners}
+
+
+def report(results: dict[str, dict[str, float]]) -> str:
+    lines = [
+        f"| Weights | ms a token, after {SHORT} | After {LONG:,} | Prompt of {PROMPT}, tokens/s |",
+        "| --- | --- | --- | --- |",
+    ]
+    lines += [
+        f"| {name} | {1e3 * s['early']:.1f} | {1e3 * s['late']:.1f} | {PROMPT / s['prompt']:.0f} |"
+        for name, s in results.items()
+    ]
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    main()
+    print(report(measure(sys.argv[1:] or RUNNERS)))
