@@ -1,5 +1,6 @@
 """No trained row, copy or chosen epoch flatters a score."""
 
+import itertools
 import json
 import re
 from pathlib import Path
@@ -137,6 +138,28 @@ def test_the_test_fraction(nnacl):
     for fraction, message in {1: "below 1", -1: "at least 0", 0.001: "is not one row"}.items():
         assert message in refusal(nnacl, f"{command} {fraction}")
     assert "without a test part" in refusal(nnacl, "train --test-fraction 0.5")
+
+
+def test_patience_without_a_test_part_reports_the_weights_that_it_kept(nnacl):
+    np.savez("noise.npz", x=X, y=Y)
+    flags = "--patience 2 --test-fraction 0"
+    assert "held out to choose" in nnacl(f"{MEMORISE} --data noise.npz {flags}").err
+    assert "cannot test it" in refusal(nnacl, f"{EVALUATE} --data noise.npz")
+    np.savez("rows.npz", x=X[:10], y=Y[:10])
+    result = nnacl(f"{MEMORISE} --data rows.npz {flags}")
+    logits = nn.load_model("m.safetensors").predict(X[:10])
+    losses = np.logaddexp(*logits.T) - logits[np.arange(10), Y[:10]]
+    means = [np.delete(losses, held).mean() for held in itertools.combinations(range(10), 2)]
+    assert min(abs(mean - score(result)) for mean in means) < 1e-4
+
+
+def test_evaluate_after_a_longer_run_from_a_checkpoint(nnacl):
+    np.savez("noise.npz", x=X, y=Y)
+    command = f"{MEMORISE} --data noise.npz --checkpoint run.safetensors"
+    nnacl(f"{command} --epochs 2")
+    honest = score(nnacl(f"{command} --resume"))
+    for model in ("m.safetensors", "run.safetensors"):
+        assert score(nnacl(f"evaluate --model {model} --data noise.npz")) == honest < 0.7
 
 
 def test_a_large_set_holds_out_a_few_thousand_and_has_a_small_fingerprint():

@@ -86,7 +86,7 @@ def test_integers_are_right_or_an_error(kind, body, constant, fitting, wild, pat
     nn.onnx.load(path).save(path.with_suffix(".safetensors"))
     model, x = nn.load_model(path.with_suffix(".safetensors")), np.full((1, 2), fitting, kind)
     assert_array_equal(model.predict(x), run_file(path, x))
-    with pytest.raises(ValueError, match=r"int(64|32|8) .* must stay within"):
+    with pytest.raises(ValueError, match=r"int(64|32|8) .* must stay within.*: a value is out"):
         model.predict(np.full((1, 2), wild, kind))
 
 

@@ -22,7 +22,6 @@ from .._model.model import Model
 from .._model.ports import Free
 from .._operations.elementwise import ONE, add, multiply
 from .._operations.shaping import Store
-from . import advice
 from .graph_loss import structure_of_targets
 from .losses import _Loss
 from .terms import GraphTerm, LossFunction, PythonTerm, Target, term_of
@@ -71,10 +70,6 @@ class Objective:
         self._weights = np.ones(len(outputs.names("")), np.float32)
         self.value = np.zeros((), np.float32)  # which a step's program writes
         self._latest: _Latest | None = None
-
-    def warn_of_squashed_logits(self) -> None:
-        for term in self.terms:
-            advice.check_logits(self._model._network, term.tensors[0], term.loss)
 
     def structure_of(self, y: Any) -> Structure:
         if self.by_output:

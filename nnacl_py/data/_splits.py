@@ -69,7 +69,7 @@ def _apart(train: Rows, other: Rows, notes: list[str]) -> tuple[Rows, Rows]:
 def _with_test(dataset: Dataset, how: Splitting, notes: list[str]) -> tuple[Rows, Rows | None]:
     train, test = dataset.train, dataset.test
     if how.test_fraction == 0:
-        notes.append(f"training on all of {train.name}, and testing on nothing")
+        notes.append(f"training on {train.name}, and testing on nothing")
         return train, None
     if test is None:
         if how.by_row and dataset.is_running_text:
