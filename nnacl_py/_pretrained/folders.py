@@ -60,7 +60,7 @@ def config_path(source: PathLike, folder: Path) -> Path:
             named = f" ({base:.200})" if isinstance(base, str) else ""
             raise ValueError(
                 f"{source} holds adapters; load their base model{named}, and give both to "
-                "lora.load()"
+                "lora.load(), or to generate or chat as --model and --adapters"
             )
     return folder / CONFIG
 
