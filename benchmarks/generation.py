@@ -6,6 +6,7 @@ Alone: python -m benchmarks.generation [float32] [bfloat16] [int8] [transformers
 import sys
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def _peer() -> Read:
 
     torch.set_num_threads(nn.get_num_threads())
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    slots = {}
+    slots: dict[int, tuple[list[int], Any]] = {}
 
     def read(slot: int, row: list[int]) -> int:
         kept, cache = slots.get(slot, ([], None))
