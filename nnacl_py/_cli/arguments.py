@@ -16,6 +16,7 @@ from .starting import BUILT_IN
 SAVED = "what train saved, an .onnx file, a pretrained folder or a name on the hub"
 LEAST = {
     **dict.fromkeys(("epochs", "seed"), 0),
+    **dict.fromkeys(("accumulate", "validate_every"), 1),
     **dict.fromkeys(("batch_size", "size", "lora", "patience", "max_length", "max_new_tokens"), 1),
 }
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -39,6 +40,12 @@ def _bytes(text: str) -> int:
     if not match or not (count := round(float(match[1]) * UNITS[match[2]])):
         raise argparse.ArgumentTypeError(f"must be a size such as 200MB or 1.5GiB, not {text!r}")
     return count
+
+
+def _names(text: str) -> str:
+    if not (names := text.replace(",", " ").split()):
+        raise argparse.ArgumentTypeError(f"must be names such as q_proj,v_proj, not {text!r}")
+    return ",".join(names)
 
 
 def _add_text_files(group: Any, *names: str) -> None:
@@ -76,6 +83,8 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         "(default: a fresh name in runs/)",
     )
     add("--plot", metavar="FILE.png", help="draw the curves and the confusion matrix")
+    add("--log", metavar="FOLDER", help="write each step's loss and all scores for TensorBoard")
+    add("--validate-every", metavar="N", type=int, help="also show the scores every N steps")
     add("--checkpoint", metavar="FILE", help="also keep the whole trainer here, after each epoch")
     add("--resume", action="store_true", help="go on from where the same command was stopped")
 
@@ -88,10 +97,18 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         help="in all, resumed ones included (default: 10, or 3 for a pretrained transformer)",
     )
     add("--batch-size", metavar="N", type=int, help="default: 64, or less for a transformer")
+    add("--accumulate", metavar="N", type=int, help="update once in N batches, as if they were one")
     add("--lr", metavar="X", type=float, help="default: 0.001, or less for a transformer")
     add("--seed", metavar="N", type=int, default=Default(0), help="default: 0")
     add("--freeze", action="store_true", help="train only the head")
     add("--lora", metavar="RANK", type=int, help="train only low-rank adapters, and the head")
+    add("--lora-alpha", metavar="X", type=float, help="their scale (default: twice the rank)")
+    add(
+        "--lora-targets",
+        metavar="NAMES",
+        type=_names,
+        help="the ends of their layers' names, as q_proj,v_proj (default: all dense but the head)",
+    )
     add("--balance", action="store_true", help="let each class weigh the same in the loss")
     add(
         "--patience",
@@ -206,6 +223,8 @@ def check_numbers(args: argparse.Namespace) -> None:
             checks.integer(flag(name), value, LEAST[name], 2**63 - 1)
         elif value is not None and name in ("lr", "temperature", "test_fraction"):
             checks.finite(flag(name), value, 0)
+        elif value is not None and name in ("lora_alpha", "beta"):
+            checks.positive(flag(name), value)
     if (vars(args).get("test_fraction") or 0) >= 1:
         raise ValueError("--test-fraction must be below 1, such as 0.1 for a tenth")
 

@@ -76,6 +76,7 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], x: Any) 
     metadata |= {"batch_size": usual_batch} | settings
     trainer.precision = args.precision or trainer.precision
     trainer.memory_limit = args.memory_limit or trainer.memory_limit
+    trainer.accumulate = args.accumulate or trainer.accumulate
     if args.lr is not None:
         trainer.optimizer.lr = args.lr
     if not (_is_transformer(model) and "epochs" in metadata):
@@ -85,8 +86,8 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], x: Any) 
     epochs = checks.integer("--epochs", metadata["epochs"], 0)
     size = metadata["batch_size"]
     batches = epoch_batches(x, shuffled_rows(x, trainer._seed, 0, size), 0, size)
-    if steps := epochs * sum(1 for _ in batches):
-        trainer.schedule = _schedule(steps)
+    if updates := epochs * math.ceil(sum(1 for _ in batches) / trainer.accumulate):
+        trainer.schedule = _schedule(updates)
     return epochs
 
 
@@ -95,8 +96,9 @@ def described(trainer: Trainer) -> str:
     trained = sum(math.prod(p.shape) for p in model._network.parameters(frozen=False).values())
     total = sum(math.prod(p.shape) for p in model._network.parameters(frozen=True).values())
     schedule = ", with warm-up and decay" if isinstance(trainer.schedule, StepDecay) else ""
+    joined = f", {trainer.accumulate} to an update" if trainer.accumulate > 1 else ""
     return (
         f"training {trained:,} of {total:,} parameters in batches of "
-        f"{model.metadata['batch_size']}, by {type(optimizer).__name__} at {optimizer.lr:g}"
-        + f"{schedule}; products are in {trainer.precision}"
+        f"{model.metadata['batch_size']}{joined}, by {type(optimizer).__name__} at "
+        f"{optimizer.lr:g}{schedule}; products are in {trainer.precision}"
     )

@@ -14,7 +14,7 @@ from .output import beside, runs_folder
 
 CHECKPOINT = ".checkpoint"
 SOURCES = {"data": "other", "model": "another", "weights": "other"}
-PLACES = ("output", "checkpoint", "resume", "plot")
+PLACES = ("output", "checkpoint", "resume", "plot", "log", "validate_every")
 # Runs that differ in these alone are the same run, taken further or on another machine.
 EXTENT = ("epochs", "precision", "memory_limit")
 CHANGEABLE = (*EXTENT, "lr", "batch_size", "patience", "augment")

@@ -141,7 +141,8 @@ def load_weights(model: Model, path: str, source: Model | None) -> None:
 def with_trained_part(model: Model, args: Namespace) -> Model:
     """As --lora and --freeze say."""
     if args.lora:
-        return lora.add(model, rank=args.lora, alpha=2 * args.lora, seed=args.seed)
+        targets = args.lora_targets.split(",") if args.lora_targets else None
+        return lora.add(model, args.lora, args.lora_alpha or 2 * args.lora, targets, seed=args.seed)
     if args.freeze and model._origin is not None:
         model.trainable = False
         for name in model._origin.head:

@@ -15,6 +15,7 @@ from .._predicting.text_models import generates, takes_text
 from .._training import plots
 from .._training.checkpoint import restore_changes
 from .._training.fitting import Fit
+from .._training.step_reports import StepReports
 from .._training.trainer import Trainer
 from . import checksums, recipe
 from .arguments import given_flags, refuse
@@ -49,8 +50,10 @@ def _check(args: Namespace, earlier: Earlier | None) -> None:
         refuse(args, ("frozen_weights",), "needs --lora or --freeze")
     if args.lora:
         refuse(args, ("freeze",), "and --lora exclude each other: --lora freezes the rest itself")
+    elif not earlier:
+        refuse(args, ("lora_alpha", "lora_targets"), "needs --lora")
     read = ("data", "weights") if args.model in BUILT_IN else ("data", "weights", "model")
-    check_distinct(args, ("output", "plot"), ("checkpoint", *read))
+    check_distinct(args, ("output", "plot", "log"), ("checkpoint", *read))
     if args.plot:
         plots.check_plottable(args.plot)
 
@@ -102,8 +105,10 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
     return job, recipe.settle(job.trainer, args, settings, job.train[0])
 
 
-def _checked_fit(job: Job, checkpoint: RunCheckpoint) -> Fit:
+def _checked_fit(job: Job, checkpoint: RunCheckpoint, reports: StepReports) -> Fit:
     settings = job.trainer.model.metadata
+    if reports.validate_every and not (job.validation or job.test):
+        raise ValueError("--validate-every needs rows to score, but none are held out")
     return Fit(
         job.trainer,
         *job.train,
@@ -115,6 +120,7 @@ def _checked_fit(job: Job, checkpoint: RunCheckpoint) -> Fit:
         callback=None,
         patience=settings.get("patience"),
         keep_best="patience" in settings,
+        reports=reports,
     )
 
 
@@ -160,7 +166,7 @@ def _result(job: Job, args: Namespace) -> str:
 def train(args: Namespace) -> None:
     earlier = find_earlier(args)
     _check(args, earlier)
-    run = Run.of(args, earlier)
+    run, reports = Run.of(args, earlier), StepReports(None, args.validate_every, args.log)
     job, last_epoch = _prepare(args, run, earlier)
     trainer, model = job.trainer, job.trainer.model
     if not args.output:
@@ -168,7 +174,7 @@ def train(args: Namespace) -> None:
         job.notes.append(f"there is no --output, so the model will be saved as {args.output}")
     check_output(model, args.output, args.checkpoint)
     checkpoint = RunCheckpoint(trainer, args, run, is_resumed=earlier is not None)
-    fit = _checked_fit(job, checkpoint)
+    fit = _checked_fit(job, checkpoint, reports)
     with checkpoint.guarding():
         _run_epochs(job, fit, max(last_epoch - trainer.epoch, 0))
         notes = write_output(model, args.output)  # first, so that nothing else can cost the model

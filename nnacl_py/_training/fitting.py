@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from .early_stopping import Watcher
 from .features import Features, frozen_features
 from .interrupts import Interrupts, stopping_in_order
 from .meaning import note_data
-from .progress import progress_report, say
+from .progress import Silent, progress_report, say
 from .record import Fitter
-
-Callback = Callable[[int, dict[str, float]], object]
+from .step_reports import Callback as Callback
+from .step_reports import StepReports
 
 TARGET_VALUES_PER_CHECK = 1 << 20
 
@@ -66,6 +66,7 @@ class Fit:
         callback: Callback | None,
         patience: int | None = None,
         keep_best: bool = False,
+        reports: StepReports | None = None,
     ) -> None:
         self.trainer = trainer
         self.x, self.y = self._checked_data(x, y, "")
@@ -86,7 +87,10 @@ class Fit:
             )
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (epoch, metrics), not {callback!r}")
-        self.callback = callback
+        self.callback, self.reports = callback, reports or StepReports()
+        if self.reports.validate_every and not self.validation:
+            raise ValueError("validate_every needs rows to score; pass validation=(x, y)")
+        self.is_stopped = False  # by the step callback
         if checkpoint is not None and not isinstance(checkpoint, Autosave):
             checkpoint = Autosave(trainer, checkpoint, self.progress)
         self.autosave = checkpoint
@@ -105,7 +109,7 @@ class Fit:
             # Lazy targets are checked as they come: reading them all may take as long as an epoch.
             for start, end in batch_ranges(0, len(y) if is_cheap_to_read(y) else 1, chunk):
                 trainer._objective.checked(
-                    read_rows(y, np.arange(start, end)), (end - start, *free[1:]), start
+                    read_rows(y, np.arange(start, end)), ((end - start) * free[0], *free[1:]), start
                 )
         except ValueError as error:
             raise ValueError(f"{prefix}{error}") from None
@@ -131,7 +135,7 @@ class Fit:
         with reading_for((self.trainer._seed, self.trainer.epoch)):
             return self.batch_of(rows)
 
-    def _train_on(self, rows: Array, batch: tuple[Any, Any]) -> None:
+    def _train_on(self, rows: Array, batch: tuple[Any, Any]) -> float:
         trainer, latest = self.trainer, self.trainer._latest
         step = self.features.stepper.step if self.features else self.step
         with trainer.model._lock, self.interrupts:
@@ -145,6 +149,19 @@ class Fit:
             if latest.skipped:
                 self._diverged("the gradients overflow or are NaN", trainer.steps + 1)
             trainer._position.count_rows(len(rows), loss, trainer._latest.weight)
+        return loss
+
+    def _report_step(self, loss: float, report: Silent) -> None:
+        trainer, reports = self.trainer, self.reports
+        metrics = {"loss": loss}
+        if not trainer._position.pending_steps:
+            metrics["lr"] = trainer.optimizer.lr * trainer._latest.lr_factor
+        if reports.validates_at(trainer.steps):
+            metrics |= (scores := self._validation_metrics())
+            report.note(f"step {trainer.steps}", scores)
+        reports.log(trainer.steps, metrics)
+        if reports.callback is not None:
+            self.is_stopped = asks_to_stop(reports.callback(trainer.steps, metrics))
 
     def run(self, epochs: int) -> dict[str, list[float]]:
         trainer, epochs = self.trainer, checks.integer("epochs", epochs, 0)
@@ -158,15 +175,22 @@ class Fit:
         self._check_schedule(epochs)
         trainer._classes = self.classes
         note_data(trainer.model, self.x, self.classes)
-        with self._saving_when_stopped(), self.interrupts.watched():
+        with (
+            self.reports.logging(trainer.steps),
+            self._saving_when_stopped(),
+            self.interrupts.watched(),
+        ):
             with trainer.model._lock, self.interrupts:
                 self.watcher.begin()
             if self.watcher.is_out_of_patience:
                 advice.warn_of_spent_patience(trainer.epoch)
-            while trainer.epoch < last and not self.watcher.is_out_of_patience:
+            while trainer.epoch < last and not (self.watcher.is_out_of_patience or self.is_stopped):
                 if not history["loss"] or self._has_stale_features():
                     self._compute_features()
                 metrics = self._epoch(f"epoch {trainer.epoch + 1}/{last}")
+                if metrics is None:
+                    break
+                self.reports.log(trainer.steps, {f"epoch/{k}": v for k, v in metrics.items()})
                 for name, value in metrics.items():
                     history.setdefault(name, []).append(value)
                 if self.callback is not None and asks_to_stop(
@@ -192,13 +216,15 @@ class Fit:
                 raise
 
     def _save_if_due(self) -> None:
-        if self.autosave and self.is_alone and self.autosave.is_due:
+        if self.autosave and self.is_alone and (self.autosave.is_due or self.is_stopped):
             self._check_last_update()
             self.autosave.save()
 
     def _compute_features(self) -> None:
         self.features = None
-        if type(self).step is Fit.step:  # each of several ranks would compute all rows' features
+        # Each of several ranks would compute all rows' features. A step callback may change the
+        # frozen layers, and checking for that takes longer than a step.
+        if type(self).step is Fit.step and self.reports.callback is None:
             x, validation = self.x, self.validation and self.validation[0]
             self.features = frozen_features(
                 self.trainer, x, validation, self.batch_size, self.progress
@@ -236,7 +262,8 @@ class Fit:
         if advice.check_schedule(trainer.schedule, trainer.epoch + epochs, per_epoch, updates):
             trainer._warned_schedule = trainer.schedule
 
-    def _epoch(self, title: str) -> dict[str, float]:
+    def _epoch(self, title: str) -> dict[str, float] | None:
+        """Returns the metrics, or None if the step callback has left the epoch unfinished."""
         trainer, position, rows = self.trainer, self.trainer._position, len(self.x)
         with trainer.model._lock, self.interrupts:
             if (position.rows, position.shuffled) != (rows, self.shuffle):  # not an interrupted one
@@ -254,11 +281,15 @@ class Fit:
         with progress_report(self.progress, title, rows, position.rows_done) as report:
             with batches_of(self._read, parts, ahead) as batches:
                 for part, self.last_batch in batches:
-                    self._train_on(part, self.last_batch)
+                    step_loss = self._train_on(part, self.last_batch)
                     loss = position.loss_sum / trainer._divisor(position.weight_sum)
                     report.advance(len(part), {"loss": loss})
+                    if self.reports.is_active:
+                        self._report_step(step_loss, report)
                     self._save_if_due()
                     if position.rows_done < rows:
+                        if self.is_stopped:
+                            return None
                         self.last_batch = None  # lets it go before the next is read
             metrics = self._finish_epoch()
             report.finish(metrics)
@@ -269,15 +300,17 @@ class Fit:
             return self.features.stepper._scores(self.features.validation, y, self.batch_size)
         return self.trainer.evaluate(x, y, batch_size=self.batch_size)
 
+    def _validation_metrics(self) -> dict[str, float]:
+        scores = self._validation_scores(*self.validation) if self.validation else {}
+        return {f"val_{name}": value for name, value in scores.items()}
+
     def _finish_epoch(self) -> dict[str, float]:
         trainer, position = self.trainer, self.trainer._position
         with trainer.model._lock, self.interrupts:
             self.complete_accumulation()
         self._check_last_update()
         metrics = {"loss": position.loss_sum / trainer._divisor(position.weight_sum)}
-        if self.validation:
-            scores = self._validation_scores(*self.validation)
-            metrics |= {f"val_{name}": value for name, value in scores.items()}
+        metrics |= self._validation_metrics()
         watched = self.shared_loss(metrics["val_loss"]) if self.watcher.is_active else None
         with trainer.model._lock, self.interrupts:
             position.epoch += 1
@@ -298,7 +331,8 @@ class Fit:
         if broken is None and self.autosave and self.last_batch is not None:
             # Weights may be finite and yet too large for any step to follow.
             stepper = self.features.stepper if self.features else trainer
-            scores = stepper._scores(*stepper._datasets(*self.last_batch), self.batch_size)
+            x, y = stepper._datasets(*self.last_batch)
+            scores = stepper._scores(x, y, len(x))
             broken = None if math.isfinite(scores["loss"]) else "the loss after the update"
         if self.shared_verdict(broken is not None):
             self._diverged(f"{broken or 'the state of another rank'} is not finite", trainer.steps)

@@ -24,6 +24,9 @@ class Silent:
     def advance(self, rows: int, metrics: dict[str, float]) -> None:
         """Counts the rows of a step."""
 
+    def note(self, title: str, metrics: dict[str, float]) -> None:
+        """Shows scores from within the epoch."""
+
     def finish(self, metrics: dict[str, float]) -> None:
         """Shows the epoch's metrics."""
 
@@ -31,6 +34,9 @@ class Silent:
 class _Line(Silent):
     def __init__(self, title: str) -> None:
         self._title, self._start = title, time.perf_counter()
+
+    def note(self, title: str, metrics: dict[str, float]) -> None:
+        say(f"{title}: {_listed(metrics)}")
 
     def finish(self, metrics: dict[str, float]) -> None:
         seconds = time.perf_counter() - self._start
@@ -45,6 +51,10 @@ class _Bar(_Line):
     def advance(self, rows: int, metrics: dict[str, float]) -> None:
         self._bar.set_postfix_str(_listed(metrics), refresh=False)
         self._bar.update(rows)
+
+    def note(self, title: str, metrics: dict[str, float]) -> None:
+        self._bar.clear()
+        super().note(title, metrics)
 
     def finish(self, metrics: dict[str, float]) -> None:
         self._bar.close()  # a bar is cut to the terminal's width, where a line wraps

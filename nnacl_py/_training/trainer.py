@@ -24,6 +24,7 @@ from .objective import Objective
 from .profile import LayerTime, Profile
 from .record import Fitter
 from .snapshot import LateSteps, Snapshot
+from .step_reports import StepReports
 
 
 class Trainer(Fitter):
@@ -84,6 +85,9 @@ class Trainer(Fitter):
         callback: Callback | None = None,
         patience: int | None = None,
         keep_best: bool = False,
+        step_callback: Callback | None = None,
+        validate_every: int | None = None,
+        log: PathLike | None = None,
     ) -> dict[str, list[float]]:
         """Train for ``epochs`` more epochs; finishing an interrupted one counts.
 
@@ -99,10 +103,15 @@ class Trainer(Fitter):
         ``keep_best`` leaves the model with the weights of the epoch where that was lowest. A
         further call with the same arguments goes on as if training had never stopped.
 
+        ``step_callback(step, metrics)`` follows each step, and may return True to stop there.
+        ``validate_every`` also evaluates after every so many steps. ``log`` is a folder that gets
+        all these metrics for TensorBoard.
+
         Returns ``"loss"``, and ``"val_loss"`` and so on, with one value per epoch.
         """
         settings = batch_size, shuffle, validation, checkpoint, progress, callback
-        return Fit(self, x, y, *settings, patience, keep_best).run(epochs)
+        reports = StepReports(step_callback, validate_every, log)
+        return Fit(self, x, y, *settings, patience, keep_best, reports).run(epochs)
 
     def report(
         self,
