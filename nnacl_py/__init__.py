@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ._model.restoring import load_model
     from ._predicting.predictor import Predictor
     from ._pretrained.loading import from_pretrained
+    from ._text.pairs import preference_pairs
     from ._training.fitting import DivergenceError
     from ._training.trainer import Trainer
     from .layers import (
@@ -159,6 +160,7 @@ __all__ = [
     "onnx",
     "ops",
     "optimizers",
+    "preference_pairs",
     "primitives",
     "schedules",
     "set_num_threads",
@@ -175,6 +177,7 @@ _HOMES = {
     "load_model": "_model.restoring",
     "from_pretrained": "_pretrained.loading",
     "generate": "_generation.generating",
+    "preference_pairs": "_text.pairs",
     "Predictor": "_predicting.predictor",
     "Trainer": "_training.trainer",
     "DivergenceError": "_training.fitting",

@@ -8,6 +8,7 @@ from ._training.losses import (
     MeanSquaredError,
     SoftmaxCrossEntropy,
 )
+from ._training.preference import Preference
 
 __all__ = [
     "BinaryCrossEntropy",
@@ -15,5 +16,6 @@ __all__ = [
     "Huber",
     "MeanAbsoluteError",
     "MeanSquaredError",
+    "Preference",
     "SoftmaxCrossEntropy",
 ]

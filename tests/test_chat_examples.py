@@ -341,7 +341,7 @@ def _answer(**fields):
     [
         (
             {"prompt": "a", "chosen": "b", "rejected": "c"},
-            "'chosen', but learning from preferences",
+            "'chosen', but preferences need",
         ),
         (_answer() | {"rejected": MESSAGES}, "'rejected'"),
         ({"prompt": "a", "completion": "b", "label": False}, "its label is false"),

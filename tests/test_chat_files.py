@@ -82,11 +82,12 @@ def test_a_quoted_cell_keeps_its_spaces(loss, nnacl, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
-def test_preferences_are_refused(suffix, loss, nnacl, tmp_path):
+def test_preferences_are_never_read_as_plain_answers(suffix, loss, nnacl, tmp_path):
     rows = [{"prompt": f"{n}?", "chosen": "yes", "rejected": "no"} for n in range(9)]
     WRITERS[suffix](tmp_path / f"rows.{suffix}", rows)
-    error = refusal(nnacl, f"train --model base --data rows.{suffix}")
-    assert f"rows.{suffix}, " in error and "learning from preferences is not implemented" in error
+    error = refusal(nnacl, f"train --model base --data rows.{suffix} --task generate")
+    assert f"rows.{suffix}, " in error and "the task 'prefer'" in error
+    assert nnacl(f"evaluate --model base --data rows.{suffix}").out.startswith("test accuracy")
 
 
 def test_a_folder_of_txt_files(loss, nnacl, tmp_path):

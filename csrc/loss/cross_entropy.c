@@ -5,7 +5,7 @@
 typedef struct {
   const Kernels *kernels;
   Entropy entropy;
-  const float *logits, *probabilities;
+  const float *logits, *probabilities, *factors;
   const int32_t *labels;
   float *gradient, *terms;
   int32_t *hits;
@@ -18,7 +18,9 @@ EntropySum nnacl_start_entropy(Call *call, const EntropyArguments *args) {
       args->scale,
       0,
       BUFFER(value, 1),
-      BUFFER(correct, 1)};
+      BUFFER(correct, 1),
+      BUFFER(terms, args->rows),
+      NULL};
   if (!running(call)) return sum;
   if (divisor && *divisor != 0) sum.scale /= *divisor;
   sum.entropy.scale = (float)sum.scale;
@@ -46,26 +48,24 @@ static void entropy_rows(const void *context, size_t begin, size_t end, float *w
       memset(job->gradient + at, 0, classes * sizeof(float));
       continue;
     }
+    Entropy entropy = job->entropy;
+    if (job->factors) entropy.scale *= job->factors[row];
     job->terms[row] = job->kernels->loss->cross_entropy(
-        &job->entropy, job->logits + at, job->probabilities ? job->probabilities + at : NULL,
+        &entropy, job->logits + at, job->probabilities ? job->probabilities + at : NULL,
         (uint32_t)label, job->gradient + at);
   }
 }
 
 void nnacl_add_entropy(Call *call, EntropySum *sum, size_t rows, const float *logits,
                        const float *probabilities, const int32_t *labels, float *gradient) {
-  EntropyRows job = {call->kernels,
-                     sum->entropy,
-                     logits,
-                     probabilities,
-                     labels,
-                     gradient,
-                     nnacl_scratch(call, rows),
+  EntropyRows job = {call->kernels, sum->entropy, logits,   probabilities,
+                     sum->factors,  labels,       gradient, nnacl_scratch(call, rows),
                      NULL};
   if (sum->correct) job.hits = (int32_t *)nnacl_scratch(call, rows);
   nnacl_parallel(call, (Job){entropy_rows, &job, rows, 150 + 2 * sum->entropy.classes, 0});
   if (!running(call)) return;
   for (size_t row = 0; row < rows; row++) sum->sum += job.terms[row];
+  if (sum->terms) memcpy(sum->terms, job.terms, rows * sizeof(float));
   for (size_t row = 0; sum->correct && row < rows; row++) *sum->correct += job.hits[row];
   *sum->value = (float)(sum->sum * sum->scale);
 }

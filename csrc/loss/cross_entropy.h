@@ -6,6 +6,7 @@
 
 // A row whose label is negative does not count. `divisor` divides the scale, unless it is 0.
 // `correct` is the number of rows whose label has the first of the largest logits.
+// `terms` are the rows' own losses, without the scale.
 #define ENTROPY(X)                 \
   X(size_t, rows)                  \
   X(size_t, classes)               \
@@ -14,6 +15,7 @@
   X(OptionalFloats, divisor)       \
   X(OptionalFloats, class_weights) \
   X(FloatsOut, value)              \
+  X(OptionalFloatsOut, terms)      \
   X(OptionalIntegersOut, correct)
 
 typedef struct {
@@ -25,6 +27,9 @@ typedef struct {
   double scale, sum;
   float *value;
   int32_t *correct;
+  // Of the rows that are added next, or null: room for their losses; factors on their gradients.
+  float *terms;
+  const float *factors;
 } EntropySum;
 
 EntropySum nnacl_start_entropy(Call *call, const EntropyArguments *args);

@@ -75,6 +75,7 @@ static void take_chunk(Call *call, const VocabularyHead *head, EntropySum *sum, 
 }
 
 // The weight is (width, classes), or if transposed (classes, width). `logits` is room for a chunk.
+// `factors` multiply each row's gradient.
 #define HEAD_CROSS_ENTROPY(X)     \
   ENTROPY(X)                      \
   X(size_t, width)                \
@@ -86,6 +87,7 @@ static void take_chunk(Call *call, const VocabularyHead *head, EntropySum *sum, 
   X(OptionalFloats, weight)       \
   X(OptionalFloats, bias)         \
   X(Integers, labels)             \
+  X(OptionalFloats, factors)      \
   X(FloatsOut, logits)            \
   X(OptionalFloatsOut, dx)        \
   X(OptionalFloatsOut, dweight)   \
@@ -114,6 +116,10 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
                                .wants_dx = dx};
   size_t *sources = (size_t *)nnacl_scratch(call, size_mul(most, sizeof(size_t) / sizeof(float)));
   EntropySum sum = nnacl_start_entropy(call, &GATHER(EntropyArguments, ENTROPY));
+  // The sum sees one chunk at a time.
+  float *terms = sum.terms, *chunk_factors = nnacl_scratch(call, most);
+  const float *factors = BUFFER(factors, rows);
+  sum.terms = nnacl_scratch(call, most), sum.factors = factors ? chunk_factors : NULL;
   if (!require(call,
                width > 0 && classes > 0 && most > 0 && !head.weight != !head.compact.elements))
     return;
@@ -125,6 +131,7 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
   for (size_t row = 0; row < rows; row++) {
     counted += labels[row] >= 0;
     if (dx && labels[row] < 0) memset(dx + row * width, 0, row_bytes);
+    if (terms) terms[row] = 0;
   }
   const size_t chunks = size_max(divide_up(counted, most), 1);
   for (size_t chunk = 0, row = 0; chunk < chunks; chunk++) {
@@ -132,9 +139,11 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
     for (size_t i = 0; i < count; i++, row++) {
       while (labels[row] < 0) row++;
       sources[i] = row, head.labels[i] = labels[row];
+      if (factors) chunk_factors[i] = factors[row];
       memcpy(head.x + i * width, x + row * width, row_bytes);
     }
     take_chunk(call, &head, &sum, count, chunk == 0);
+    for (size_t i = 0; terms && running(call) && i < count; i++) terms[sources[i]] = sum.terms[i];
     for (size_t i = 0; dx && running(call) && i < count; i++)
       memcpy(dx + sources[i] * width, head.x + i * width, row_bytes);
   }

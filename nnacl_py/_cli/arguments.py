@@ -70,6 +70,11 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         help=f"{', '.join(BUILT_IN)}; or {SAVED}",
     )
     add(
+        "--task",
+        choices=("classify", "generate", "prefer"),
+        help="what to learn (default: what the model and the data's columns allow)",
+    )
+    add(
         "--weights",
         metavar="FILE",
         help="start from a safetensors file, PyTorch's or nnacl_py's; or its name on the hub",
@@ -108,6 +113,12 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         type=_names,
         help="the ends of their layers' names, as q_proj,v_proj (default: all dense but the head)",
+    )
+    add(
+        "--beta",
+        metavar="X",
+        type=float,
+        help="for preferences: a larger one changes the model less (default: 0.1)",
     )
     add("--balance", action="store_true", help="let each class weigh the same in the loss")
     add(

@@ -15,9 +15,12 @@ from .._predicting.opening import open_model
 from .._predicting.pipeline import Pipeline
 from .._predicting.text_models import generates, tokenizer_of
 from .._text.examples import IGNORED
+from .._text.layouts import prompt_words
+from .._text.pairs import unreferenced
 from .._training import plots
 from .._training.class_report import Report
 from .._training.losses import SoftmaxCrossEntropy
+from .._training.preference import Preference
 from .._training.trainer import Trainer
 from ..data._dataset import Rows, TestSet
 from ..data._labelled_texts import labelled_test_set
@@ -29,7 +32,8 @@ from ..data._texts import Columns
 from .arguments import refuse
 from .holding_out import fingerprint_of
 from .job import pipeline_of, say, settings_of
-from .language_job import examples_in, language_choices, language_data, words_in
+from .language_job import examples_in, has_preferences, language_choices, language_data, words_in
+from .preference_job import pairs_in
 from .scores import remarks
 from .text_notes import cut_note
 
@@ -114,7 +118,15 @@ def _pixel_results(pipeline: Pipeline, args: Namespace) -> tuple[Array, Array, l
     return rows.labels, predicted, classes
 
 
-def _language_loss(model: Model, args: Namespace) -> float:
+def _preference_result(model: Model, parts: TextParts, args: Namespace) -> str:
+    test = _fair_rows(language_test_set(parts, prompt_words), model, args)
+    rows, notes = pairs_in(test, model, tokenizer_of(model, args.model), test.name)
+    say(*notes, cut_note(sum(row.was_cut for row in rows), len(rows), model, advise=False))
+    scores = Trainer(model, Preference()).evaluate(*unreferenced(model, rows), LANGUAGE_BATCH // 2)
+    return f"test accuracy {scores['accuracy']:.4f}"
+
+
+def _language_result(model: Model, args: Namespace) -> str:
     refuse(
         args,
         ("plot", "label_column", "normalize", "size", "white"),
@@ -122,20 +134,22 @@ def _language_loss(model: Model, args: Namespace) -> float:
     )
     columns, notes = Columns.of(settings_of(args, model.metadata)), list[str]()
     parts = TextParts(args.data, language_choices(columns), args.encoding)
+    if has_preferences(parts.to_test(lambda part: part), columns):
+        return _preference_result(model, parts, args)
     test = _fair_rows(language_test_set(parts, words_in(columns)), model, args)
     rows = examples_in(test, model, tokenizer_of(model, args.model), columns)
     x, y = language_data(rows, model, test.name, notes)
     say(*notes, cut_note(sum(row.was_cut for row in rows), len(rows), model, advise=False))
     trainer = Trainer(model, SoftmaxCrossEntropy(ignore_index=IGNORED))
-    return trainer.evaluate(x, y, LANGUAGE_BATCH)["loss"]
+    loss = trainer.evaluate(x, y, LANGUAGE_BATCH)["loss"]
+    return f"perplexity {math.exp(min(loss, 700)):.2f}\ntest loss {loss:.4f}"
 
 
 def evaluate(args: Namespace) -> None:
     if args.plot:
         plots.check_plottable(args.plot)
     if generates(model := open_model(args.model)):
-        loss = _language_loss(model, args)
-        print(f"perplexity {math.exp(min(loss, 700)):.2f}\ntest loss {loss:.4f}")
+        print(_language_result(model, args))
         return
     pipeline = pipeline_of(model, args, usual_task="classify")  # as the labels say
     if pipeline.answers.task == "regress":

@@ -9,13 +9,13 @@ from .._predicting.text_models import USUAL_LENGTH, check_token, context_of, len
 from .._text.batches import PaddedRows, TokenBatches
 from .._text.chat_template import templates_of
 from .._text.examples import IGNORED, Example, blocks, examples, running_text
-from .._text.layouts import COLUMNS, Continuation, content_of
+from .._text.layouts import COLUMNS, Continuation, content_of, is_preference
 from .._text.tokenizer import Tokenizer
 from .._training.trainer import Trainer
 from ..data._dataset import Dataset, Rows
 from ..data._language_texts import Passage, Words, documents_of
-from ..data._rows.record import Choices, Record
-from ..data._texts import Columns
+from ..data._rows.record import Choices, Record, field_key
+from ..data._texts import Columns, TextPart
 from .holding_out import job_on
 from .job import Job
 from .stop_tokens import settle_stop_tokens
@@ -28,14 +28,26 @@ def _block_length(model: Model) -> int:
     return meaning_of(model).max_length or min(context_of(model), USUAL_LENGTH)
 
 
-def _pin_date(model: Model, tokenizer: Tokenizer) -> None:
+def pin_date(model: Model, tokenizer: Tokenizer) -> None:
     """Some templates write the date, which must not change when a run is resumed a day later."""
     if any("strftime_now" in template for template in templates_of(tokenizer).values()):
         model.metadata[DATE_KEY] = datetime.date.today().isoformat()
 
 
+def pinned_date(model: Model) -> datetime.date | None:
+    pinned = model.metadata.get(DATE_KEY)
+    return datetime.date.fromisoformat(str(pinned)) if pinned else None
+
+
 def language_choices(columns: Columns) -> Choices:
     return [*COLUMNS, (columns.text,)]
+
+
+def has_preferences(part: TextPart | None, columns: Columns) -> bool:
+    """A column of texts that the user has named is learnt by itself."""
+    return field_key(columns.text) == "text" and any(
+        map(is_preference, part.records if part else ())
+    )
 
 
 def words_in(columns: Columns) -> Words:
@@ -52,9 +64,7 @@ def examples_in(rows: Rows, model: Model, tokenizer: Tokenizer, columns: Columns
     if isinstance(rows.x[0], Passage):
         documents = (running_text(text, tokenizer) for text in documents_of(rows.x))
         return [block for ids in documents for block in blocks(ids, _block_length(model))]
-    pinned = model.metadata.get(DATE_KEY)
-    date = datetime.date.fromisoformat(str(pinned)) if pinned else None
-    return list(examples(rows.x, columns.text, tokenizer, length_of(model), date))
+    return list(examples(rows.x, columns.text, tokenizer, length_of(model), pinned_date(model)))
 
 
 def _left_out_notes(rows: Sequence[Example], name: str, length: int) -> Iterator[str]:
@@ -87,7 +97,7 @@ def language_data(
 def language_job(trainer: Trainer, tokenizer: Tokenizer, dataset: Dataset, columns: Columns) -> Job:
     model, notes = trainer.model, list(dataset.notes)
     if not trainer.steps:
-        _pin_date(model, tokenizer)
+        pin_date(model, tokenizer)
     parts = {
         role: examples_in(rows, model, tokenizer, columns) for role, rows in dataset.parts.items()
     }

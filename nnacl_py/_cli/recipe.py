@@ -14,6 +14,7 @@ from .._predicting.text_models import files_of, generates
 from .._text.examples import IGNORED
 from .._training.losses import SoftmaxCrossEntropy
 from .._training.optimizers import Adam
+from .._training.preference import Preference
 from .._training.schedules import StepDecay
 from .._training.trainer import Trainer
 from .arguments import Default
@@ -24,6 +25,7 @@ RATE_TIMES_WIDTH = 5e-5 * 768
 LORA_RATE, HEAD_RATE = 5e-4, 3e-3
 HEAD_FACTOR = 10  # a new head has much further to go than the body
 TRANSFORMER_EPOCHS = 3
+PREFERENCE_SHARE = 0.1  # of the usual rate, at which a model would lose its language
 
 
 def _is_transformer(model: Model) -> bool:
@@ -47,7 +49,10 @@ def _balanced_weights(labels: Array, classes: int) -> list[float]:
 
 def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
     """``labels`` are None for a language model."""
-    if labels is None:
+    loss: Any
+    if prefers := args.task == "prefer":
+        loss = Preference(args.beta or Preference.beta)
+    elif labels is None:
         loss = SoftmaxCrossEntropy(ignore_index=IGNORED)
     else:
         weights = _balanced_weights(labels, model.output_shape[-1]) if args.balance else None
@@ -58,9 +63,13 @@ def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
     groups = {}
     if labels is not None and model._origin is not None and not (args.freeze or args.lora):
         groups = {f"{model._origin.head[-1]}.*": {"lr_factor": HEAD_FACTOR}}
-    optimizer = Adam(_transformer_rate(model, args), groups=groups)
+    optimizer = Adam(
+        _transformer_rate(model, args) * (PREFERENCE_SHARE if prefers else 1), groups=groups
+    )
     clip_norm = None if args.freeze else 1
-    return Trainer(model, loss, optimizer, clip_norm=clip_norm, seed=args.seed, precision="auto")
+    # A reward is a small difference of large sums, and its reference is in float32.
+    precision = "float32" if prefers else "auto"
+    return Trainer(model, loss, optimizer, clip_norm=clip_norm, seed=args.seed, precision=precision)
 
 
 def _schedule(steps: int) -> StepDecay:
@@ -73,6 +82,7 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], x: Any) 
     """Applies the flags that may change on resuming, and gives the number of epochs in all."""
     model, metadata = trainer.model, trainer.model.metadata
     usual_batch = 8 if generates(model) else 16 if _is_transformer(model) else 64
+    usual_batch //= 2 if isinstance(trainer.loss, Preference) else 1  # a pair is two rows
     metadata |= {"batch_size": usual_batch} | settings
     trainer.precision = args.precision or trainer.precision
     trainer.memory_limit = args.memory_limit or trainer.memory_limit

@@ -10,6 +10,7 @@ from .._model.meaning import record
 from .._text.batches import PaddedRows, TokenBatches
 from .._text.examples import IGNORED, Example
 from .._text.tokenizer import Tokenizer
+from .._training.losses import SoftmaxCrossEntropy
 from .._training.trainer import Trainer
 
 HEAD_WEIGHTS = ("lm_head.weight", "embed_tokens.weight", "wte.weight")  # the others if it is tied
@@ -48,8 +49,10 @@ def _is_expected(trainer: Trainer, rows: Sequence[Example], token: int) -> bool:
     tried = sorted(rows, key=lambda row: len(row.ids))[:EXAMPLES_TRIED]
     x = TokenBatches([row.ids for row in tried], trainer.model.input)
     y = PaddedRows([np.where(row.targets == token, token, IGNORED) for row in tried], IGNORED)
+    scorer = Trainer(trainer.model, SoftmaxCrossEntropy(ignore_index=IGNORED))
+    scorer.memory_limit = trainer.memory_limit
     chance = 1 / trainer.model.output_shape[-1]
-    return math.exp(-trainer.evaluate(x, y, 1)["loss"]) > BETTER_THAN_CHANCE * chance
+    return math.exp(-scorer.evaluate(x, y, 1)["loss"]) > BETTER_THAN_CHANCE * chance
 
 
 def settle_stop_tokens(trainer: Trainer, tokenizer: Tokenizer, rows: Sequence[Example]) -> None:

@@ -15,6 +15,7 @@ from .._predicting.text_models import generates, takes_text
 from .._training import plots
 from .._training.checkpoint import restore_changes
 from .._training.fitting import Fit
+from .._training.preference import Preference
 from .._training.step_reports import StepReports
 from .._training.trainer import Trainer
 from . import checksums, recipe
@@ -94,6 +95,8 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
     if start is not None and takes_text(start):
         job = text_job(args, settings, resumed, start)
     else:
+        if args.beta or args.task not in (None, "classify"):
+            raise ValueError("--beta, and any --task but classify, need a language model")
         job = image_job(args, settings, resumed, start)
     sets = [data for pair in (job.train, job.validation, job.test) for data in pair or ()]
     run.sources["data"] = checksums.of_data(sets, meaning_of(job.trainer.model).classes)
@@ -129,6 +132,8 @@ def _run_epochs(job: Job, fit: Fit, epochs: int) -> None:
     say(*job.notes, recipe.described(trainer))
     if trainer.steps:
         say(f"resuming after step {trainer.steps:,}, with {trainer.epoch} epochs done")
+    elif epochs and job.test and isinstance(trainer.loss, Preference):
+        say(f"before training, the test accuracy is {_scores(job, job.test)['accuracy']:.4f}")
     elif epochs and job.test and generates(trainer.model):
         say(f"before training, the test loss is {_loss(job, job.test):.4f}")
     start = time.perf_counter()
@@ -147,8 +152,12 @@ def _classifier_result(job: Job, test: tuple[Any, Any], args: Namespace) -> str:
     return f"test accuracy {report.accuracy:.4f}"
 
 
+def _scores(job: Job, rows: tuple[Any, Any]) -> dict[str, float]:
+    return job.trainer.evaluate(*rows, job.trainer.model.metadata["batch_size"])
+
+
 def _loss(job: Job, rows: tuple[Any, Any]) -> float:
-    return job.trainer.evaluate(*rows, job.trainer.model.metadata["batch_size"])["loss"]
+    return _scores(job, rows)["loss"]
 
 
 def _result(job: Job, args: Namespace) -> str:
@@ -156,6 +165,10 @@ def _result(job: Job, args: Namespace) -> str:
         return _classifier_result(job, job.test, args)
     if args.plot:
         plots.draw(args.plot, job.trainer.history)
+    if job.test and isinstance(job.trainer.loss, Preference):
+        scores = _scores(job, job.test)
+        say(f"test loss {scores['loss']:.4f}, reward accuracy {scores['reward_accuracy']:.4f}")
+        return f"test accuracy {scores['accuracy']:.4f}"
     if job.test:
         return f"test loss {_loss(job, job.test):.4f}"
     losses = job.trainer.history["loss"]

@@ -23,9 +23,9 @@ def _head_into_loss(node: Node, graph: Graph) -> Substitutes | None:
     if transposed := weight._node is not None and isinstance(weight._node.op, Permute):
         weight = weight._node["x"]
     operands = {"x": head["a"], "weight": weight, "bias": head.inputs.get("bias")}
-    op = HeadCrossEntropy(node.op.scale, node.op.smoothing, transposed)
+    op = HeadCrossEntropy(node.op.scale, node.op.smoothing, transposed, node.op.by_row)
     fused = Node(op, node.inputs | operands | {"prediction": None})
-    return {node[name]: fused[name] for name in ("value", "correct")}
+    return {node[name]: fused[name] for name in node.types if name != "gradient"}
 
 
 RULES: dict[type, list[Rule]] = {CrossEntropy: [_head_into_loss]}

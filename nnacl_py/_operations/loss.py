@@ -8,11 +8,25 @@ from .._graph.node import Gradients, Node, Op
 from .._graph.sizes import Dim, larger, smaller, volume
 from .._graph.tensor import INT, Frozen, Tensor, Type
 from .elementwise import multiply
+from .shaping import reshape
 
 # Each chunk of a head reads all the weights, so fewer rows would leave it waiting for memory.
 CHUNK_ROWS = 264
 
 _SCORES = {"value": Type(()), "correct": Type((), INT)}
+
+
+def _scores(node: Node) -> dict[str, Type]:
+    """With ``by_row``, the result is each label's own loss, which needs a scale of 1."""
+    return ({"terms": Type(node["labels"]._sizes)} if node.op.by_row else {}) | _SCORES
+
+
+def _times_rows(gradient: Tensor, dy: Tensor) -> Tensor:
+    return multiply(gradient, reshape(dy, (*dy._sizes, 1)))
+
+
+def _kernel_settings(op: Op, kind: type[Op]) -> dict[str, Any]:
+    return {name: getattr(op, name) for name in kind._settings if name != "by_row"}
 
 
 class _Loss(Op):
@@ -27,14 +41,20 @@ class _Loss(Op):
 
 class CrossEntropy(_Loss):
     smoothing: float
+    by_row: bool = False
     kernel = "cross_entropy"
 
     def types(self, node: Node) -> dict[str, Type]:
-        return _SCORES | super().types(node)
+        return _scores(node) | super().types(node)
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        if self.by_row:
+            return {"prediction": _times_rows(node["gradient"], dy)}
+        return super().gradients(node, dy, wanted)
 
     def arguments(self, node: Node) -> dict[str, Any]:
         *rows, classes = node["prediction"]._sizes
-        return vars(self) | {"rows": volume(rows), "classes": classes}
+        return _kernel_settings(self, CrossEntropy) | {"rows": volume(rows), "classes": classes}
 
 
 class HeadCrossEntropy(Op):
@@ -43,6 +63,7 @@ class HeadCrossEntropy(Op):
     scale: Dim
     smoothing: float
     transposed: bool  # the weight
+    by_row: bool = False
     precision: str = "float32"
     kernel = "head_cross_entropy"
 
@@ -51,14 +72,20 @@ class HeadCrossEntropy(Op):
         gradients = {f"d{name}": node[name]._type for name in operands}
         sizes = self.arguments(node)
         # An output, so that the memory serves other tensors before and afterwards.
-        return _SCORES | gradients | {"logits": Type((sizes["chunk_rows"], sizes["classes"]))}
+        return _scores(node) | gradients | {"logits": Type((sizes["chunk_rows"], sizes["classes"]))}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        return {name: multiply(node[f"d{name}"], dy) for name in wanted}
+        if not self.by_row:
+            return {name: multiply(node[f"d{name}"], dy) for name in wanted}
+        if set(wanted) == {"x"}:
+            return {"x": _times_rows(node["dx"], dy)}
+        # The weight's gradient sums over rows, so their logits are made again once dy is known.
+        again = node.changed(self.changed(by_row=False), factors=dy)
+        return {name: again[f"d{name}"] for name in wanted}
 
     def arguments(self, node: Node) -> dict[str, Any]:
         *rows, width = node["x"]._sizes
-        settings = {name: getattr(self, name) for name in HeadCrossEntropy._settings}
+        settings = _kernel_settings(self, HeadCrossEntropy)
         classes = self._weight(node)._sizes[not self.transposed]
         chunk_rows = larger(smaller(volume(rows), CHUNK_ROWS), 1)
         sizes = {"rows": volume(rows), "chunk_rows": chunk_rows, "width": width, "classes": classes}

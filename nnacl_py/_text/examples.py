@@ -1,6 +1,7 @@
 """What a language model learns from: rows of ids, and the tokens among them that count."""
 
 import datetime
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from .._base.arrays import Array
 from ..data._rows.record import Record
 from .chat import Chat, Row
 from .chat_template import templates_of
-from .layouts import Continuation, content_of
+from .layouts import Continuation, Conversation, answers_of, content_of
 from .tokenizer import Tokenizer
 
 IGNORED = -100
@@ -77,6 +78,35 @@ def _example(row: Row, place: str, longest: int, kept_start: int | None) -> Exam
     return Example(ids[:used], targets[1 : used + 1], bool(length > len(kept)), place, row.stops)
 
 
+class _Encoder:
+    def __init__(
+        self, tokenizer: Tokenizer, longest: int, today: datetime.date | None, keeps_ends: bool
+    ) -> None:
+        self._tokenizer, self._longest, self._today = tokenizer, longest, today
+        self._keeps_ends, self._has_template = keeps_ends, bool(templates_of(tokenizer))
+
+    @functools.cached_property
+    def _chat(self) -> Chat:
+        return Chat(self._tokenizer, self._today)
+
+    def examples(self, content: Conversation | Continuation | None, place: str) -> list[Example]:
+        """Gives at least one, with no ids if nothing counts."""
+        if isinstance(content, Continuation) and content.prompt is not None and self._has_template:
+            content = content.as_conversation()
+        try:
+            if isinstance(content, Continuation):
+                rows, start = [_joined(content, self._tokenizer)], len(self._tokenizer.prefix)
+            elif content is not None and content.answers:
+                enough = None if self._keeps_ends else self._longest + 1
+                rows, start = self._chat.rows(content, enough), 0
+            else:
+                return [Example(np.zeros(0, np.int32), np.zeros(0, np.int32), place=place)]
+        except ValueError as error:
+            raise ValueError(f"{place}: {error}") from None
+        kept_start = start if self._keeps_ends else None
+        return [_example(row, place, self._longest, kept_start) for row in rows]
+
+
 def examples(
     records: Iterable[Record],
     text_column: str,
@@ -85,22 +115,18 @@ def examples(
     today: datetime.date | None = None,
 ) -> Iterator[Example]:
     """Gives at least one for each record, with no ids if nothing in it counts."""
-    chat, has_template = None, bool(templates_of(tokenizer))
+    encoder = _Encoder(tokenizer, longest, today, tokenizer.keeps_ends)
     for record in records:
-        content = content_of(record, text_column)
-        if isinstance(content, Continuation) and content.prompt is not None and has_template:
-            content = content.as_conversation()
-        try:
-            if isinstance(content, Continuation):
-                rows, kept_start = [_joined(content, tokenizer)], len(tokenizer.prefix)
-            elif content is not None and content.answers:
-                chat = chat or Chat(tokenizer, today)
-                enough = None if tokenizer.keeps_ends else longest + 1
-                rows, kept_start = chat.rows(content, enough), 0
-            else:
-                yield Example(np.zeros(0, np.int32), np.zeros(0, np.int32), place=record.place)
-                continue
-        except ValueError as error:
-            raise ValueError(f"{record.place}: {error}") from None
-        for row in rows:
-            yield _example(row, record.place, longest, kept_start if tokenizer.keeps_ends else None)
+        yield from encoder.examples(content_of(record, text_column), record.place)
+
+
+def answer_pairs(
+    records: Iterable[Record], tokenizer: Tokenizer, longest: int, today: datetime.date | None
+) -> Iterator[list[Example]]:
+    """Gives each record's chosen and rejected answers.
+
+    A long one loses its end whatever the tokenizer says, so that both follow the same prompt.
+    """
+    encoder = _Encoder(tokenizer, longest, today, keeps_ends=False)
+    for record in records:
+        yield [encoder.examples(one, record.place)[0] for one in answers_of(record) or (None, None)]

@@ -19,13 +19,14 @@ PAIR_COLUMNS = (
     ("instruction", "response"),
 )
 PREFERENCE_COLUMNS = ("chosen", "rejected")
+QUESTION_COLUMNS = ("prompt", "instruction", "question", *CHAT_COLUMNS)  # beside those
 # The sets of columns that a table may have, besides a column of texts.
 COLUMNS = (*((name,) for name in CHAT_COLUMNS), *PAIR_COLUMNS, PREFERENCE_COLUMNS)
 # Keys of a row or a message that would change what is learnt, with the reason why they cannot.
 REFUSED = {
     **dict.fromkeys(
         (*PREFERENCE_COLUMNS, "preferred_output", "rejected_response", "kto_tag"),
-        "learning from preferences is not implemented; give the good answers alone",
+        "preferences need 'prompt', 'chosen' and 'rejected' in every row, and the task 'prefer'",
     ),
     **dict.fromkeys(
         ("image", "images", "audio", "audios", "video", "videos"),
@@ -80,6 +81,14 @@ def _parsed(value: Any) -> Any:
 def _check_keys(name: str, fields: Mapping[str, Any]) -> None:
     if key := next((key for key in REFUSED if _parsed(fields.get(key))), None):
         raise ValueError(f"{name} has {key!r}, but {REFUSED[key]}")
+
+
+def _check_row(fields: Mapping[str, Any]) -> None:
+    _check_keys("it", fields)
+    if str(fields.get("label")).casefold() == "false":
+        raise ValueError(f"its label is false, but {REFUSED['chosen']}")
+    if (weight := fields.get("weight", 1)) not in (1, "1", "1.0"):
+        raise ValueError(f"its weight is {weight!r:.40}, but rows cannot be weighted; remove it")
 
 
 def _is_chat(value: Any) -> bool:
@@ -185,20 +194,16 @@ def _pair(
     return plain if question == "prompt" and chat == plain.as_conversation() else chat
 
 
+def _filled(record: Record) -> dict[str, Any]:
+    """Tables and Parquet fill in the keys that a row does not have."""
+    return {k: v for k, v in record.fields.items() if not record.is_blank(k) and v not in ([], {})}
+
+
 def _read(record: Record, text_column: str) -> Conversation | Continuation | None:
-    # Tables and Parquet fill in the keys that a row does not have.
-    fields = {
-        k: v for k, v in record.fields.items() if not record.is_blank(k) and v not in ([], {})
-    }
+    fields = _filled(record)
     is_named = field_key(text_column) != "text" and text_column in record
     if not is_named:
-        _check_keys("it", fields)
-        if str(fields.get("label")).casefold() == "false":
-            raise ValueError(f"its label is false, but {REFUSED['chosen']}")
-        if (weight := fields.get("weight", 1)) not in (1, "1", "1.0"):
-            raise ValueError(
-                f"its weight is {weight!r:.40}, but rows cannot be weighted; remove it"
-            )
+        _check_row(fields)
         if column := next((name for name in CHAT_COLUMNS if name in fields), None):
             return _conversation(fields[column], fields)
         pairs = [pair for pair in PAIR_COLUMNS if all(name in record for name in pair)]
@@ -226,3 +231,54 @@ def content_of(record: Record, text_column: str) -> Conversation | Continuation 
         return _read(record, text_column)
     except ValueError as error:
         raise ValueError(f"{record.place}: {error}") from None
+
+
+def is_preference(record: Record) -> bool:
+    return not _filled(record).keys().isdisjoint(PREFERENCE_COLUMNS)
+
+
+def _answer(column: str, fields: Mapping[str, Any]) -> Conversation | Continuation | None:
+    """Reads one answer of a pair. Of a chat, only the last message counts."""
+    question = next((name for name in QUESTION_COLUMNS if name in fields), None)
+    answer = _parsed(fields[column])
+    answer = [answer] if _is_chat([answer]) else answer
+    if not _is_chat(answer):
+        if question is None:
+            raise ValueError(f"its {column} is text, so it needs a 'prompt'")
+        found = _pair(question, column, fields)
+        if isinstance(found, Conversation):  # whose history is only read
+            return found._replace(answers=found.answers[-1:])
+        return found
+    if _message(1, answer[0])[0]["role"] in ("assistant", "tool"):  # else it has its own prompt
+        if question is None:
+            raise ValueError(f"its {column} starts with an answer, so it needs a 'prompt'")
+        if not _is_chat(asked := _parsed(fields[question])):
+            asked = _exchange(fields[question], "")[:1]
+        answer = [*asked, *answer]
+    return _conversation(answer, fields, len(answer) - 1)
+
+
+def _asked(answer: Conversation | Continuation) -> list[Message]:
+    return (answer if isinstance(answer, Conversation) else answer.as_conversation()).messages[:-1]
+
+
+def answers_of(record: Record) -> list[Conversation | Continuation]:
+    """Gives a row's chosen and rejected answers with their prompt, or none if one is empty."""
+    try:
+        fields = _filled(record)
+        if missing := [name for name in PREFERENCE_COLUMNS if name not in record]:
+            raise ValueError(f"it has no {missing[0]!r}, but {REFUSED['chosen']}")
+        if not fields.keys() >= set(PREFERENCE_COLUMNS):
+            return []
+        _check_row({k: v for k, v in fields.items() if k not in PREFERENCE_COLUMNS})
+        answers = [found for name in PREFERENCE_COLUMNS if (found := _answer(name, fields))]
+        if _asked(answers[0]) != _asked(answers[1]):
+            raise ValueError("its chosen and rejected chats must differ in their last message only")
+        return answers
+    except ValueError as error:
+        raise ValueError(f"{record.place}: {error}") from None
+
+
+def prompt_words(record: Record) -> str:
+    """Gives what a pair is known by in a split, so that no tested prompt has been trained on."""
+    return " ".join(m["content"] for answer in answers_of(record)[:1] for m in _asked(answer))

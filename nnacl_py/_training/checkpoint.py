@@ -19,6 +19,7 @@ from . import losses, optimizers, schedules
 from .early_stopping import trained_arrays
 from .graph_loss import MOST_TRACES, GraphLoss, LossGraph
 from .position import Position
+from .preference import Preference
 from .record import MOST_EPOCHS_KEPT, Fitter, Record, Watch
 
 _Trainer = TypeVar("_Trainer", bound=Fitter)
@@ -34,6 +35,7 @@ PARTS: dict[str, Sequence[type]] = {
         losses.MeanAbsoluteError,
         losses.MeanSquaredError,
         losses.SoftmaxCrossEntropy,
+        Preference,
     ),
     "optimizer": (optimizers.SGD, optimizers.Adam, optimizers.AdamW),
     "schedule": (schedules.CosineDecay, schedules.StepDecay, schedules.Warmup),

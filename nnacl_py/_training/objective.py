@@ -24,9 +24,12 @@ from .._operations.elementwise import ONE, add, multiply
 from .._operations.shaping import Store
 from .graph_loss import structure_of_targets
 from .losses import _Loss
+from .preference import TARGETS, Preference, PreferenceTerm
 from .terms import GraphTerm, LossFunction, PythonTerm, Target, term_of
 
-Losses = LossFunction | Sequence[LossFunction | None] | Mapping[str, LossFunction | None]
+Losses = (
+    LossFunction | Preference | Sequence[LossFunction | None] | Mapping[str, LossFunction | None]
+)
 
 
 class Batch(NamedTuple):
@@ -59,6 +62,8 @@ class Objective:
                 for i, (name, part) in enumerate(zip(outputs.names("loss"), losses))
                 if part is not None
             ]
+        elif isinstance(loss, Preference):
+            self.terms = [PreferenceTerm(model, loss, slice(0, None), outputs)]
         else:
             self.terms = [term_of(model, "loss", loss, slice(0, None), outputs)]
         reductions = {getattr(term.loss, "reduction", "mean") for term in self.terms}
@@ -77,6 +82,8 @@ class Objective:
         (term,) = self.terms
         if isinstance(term, GraphTerm):
             return structure_of_targets(y)
+        if isinstance(term, PreferenceTerm):
+            return TARGETS
         return term.structure_of(y) if isinstance(term, PythonTerm) else LONE
 
     def checked_weights(self, weights: Any) -> list[float] | None:
@@ -127,6 +134,7 @@ class Objective:
     ) -> tuple[list[Tensor], Tensor]:
         """Returns the tensors that a batch like this one fills, and its loss."""
         runner, count = self._model._runner, len(batch.free)
+        training &= not isinstance(self.terms[0], PreferenceTerm)  # as its reference was computed
         inputs, ys = runner.operations(free[:count], training)
         others, values = iter(free[count:]), []
         with placed(Label("(loss)")):

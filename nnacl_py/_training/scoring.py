@@ -15,9 +15,10 @@ from .._graph.sizes import Size
 from .._model.model import Model
 from .losses import Score, SoftmaxCrossEntropy, _Loss, counted_labels, label_hits
 from .objective import Batch, Objective
+from .preference import PreferenceTerm
 from .terms import KernelTerm, Target, Term, outputs_as_logits
 
-# A term's number, and "loss" or "accuracy". None says that the targets have no such score.
+# A term's number, and a name such as "loss". None says that the targets have no such score.
 Scores = Iterator[tuple[tuple[int, str], Score | None]]
 
 
@@ -84,6 +85,10 @@ def _vocabulary_scores(model: Model, objective: Objective, batch: Batch, first_r
 
 
 def _scores(model: Model, objective: Objective, batch: Batch, first_row: int) -> Scores:
+    if isinstance(pairs := objective.terms[0], PreferenceTerm):
+        scores = pairs.scores(model, *batch[:2], batch.targets[0], batch.execution.memory_limit)
+        yield from (((0, name), score) for name, score in scores.items())
+        return
     with model._lock:
         if _has_vocabulary(objective, batch):
             yield from _vocabulary_scores(model, objective, batch, first_row)
@@ -110,14 +115,16 @@ class Scorer:
 
     def means(self, loss_weights: Any) -> dict[str, float]:
         factors = self._objective.checked_weights(loss_weights)
-        loss, accuracies = 0.0, {}
+        loss, accuracies, others = 0.0, {}, {}
         for (i, name), score in self._sums.items():
             output = self._objective.terms[i].chosen.start
             mean = score and float(score.total / (score.weight or 1))
             if mean is not None and name == "loss":
                 loss += mean * (factors[output] if factors else 1)
+            elif mean is not None and name != "accuracy":
+                others[name] = mean
             elif mean is not None:
                 accuracies[f"accuracy_{(self._model._ports.outputs.keys or [''])[output]}"] = mean
         if len(accuracies) == 1:
             accuracies = {"accuracy": accuracies.popitem()[1]}
-        return {"loss": loss} | accuracies
+        return {"loss": loss} | accuracies | others

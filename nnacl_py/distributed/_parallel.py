@@ -19,6 +19,7 @@ from .._files.container import PathLike
 from .._training.fitting import Callback, DivergenceError, Fit, asks_to_stop
 from .._training.gradients import Scaling
 from .._training.objective import Batch
+from .._training.preference import Preference
 from .._training.trainer import Trainer
 from ..layers._storage import stored_arrays
 from . import _ranks
@@ -75,6 +76,8 @@ class DataParallel:
     def __init__(self, trainer: Trainer, comm: Any = None) -> None:
         if not isinstance(trainer, Trainer):
             raise TypeError(f"trainer must be a Trainer, not {trainer!r}")
+        if isinstance(trainer.loss, Preference):
+            raise TypeError("DataParallel cannot train on preferences: it would divide the pairs")
         self.trainer = trainer
         self._channel = _ranks.open_channel(mpi().COMM_WORLD if comm is None else comm)
         self._comm = self._channel.comm

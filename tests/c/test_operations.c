@@ -240,9 +240,11 @@ static const char *const CASES[] = {
     "cross_entropy rows=r classes=c smoothing=0 scale=1 prediction=r*c probabilities=r*c:positive"
     " value=1 gradient=r*c",
     "cross_entropy rows=r classes=c smoothing=0 scale=1 prediction=r*c labels=r value=1"
-    " gradient=r*c divisor=1:3 class_weights=c:positive correct=1",
+    " gradient=r*c divisor=1:3 class_weights=c:positive correct=1 terms=r",
     "head_cross_entropy" HEAD "labels=r:<c bias=c dx=3*r dweight=3*c dbias=c correct=1",
     "head_cross_entropy" HEAD "labels=r dx=3*r dweight=3*c",
+    "head_cross_entropy" HEAD "labels=r:<c factors=r terms=r dx=3*r dweight=3*c",
+    "head_cross_entropy" HEAD "labels=r terms=r",
     "pointwise_loss kind=logistic length=r*c delta=1 scale=1 prediction=r*c target=r*c value=1"
     " gradient=r*c positive_weights=r*c",
     "pointwise_loss kind=any length=r*c delta=1 scale=1 prediction=r*c target=r*c value=1"

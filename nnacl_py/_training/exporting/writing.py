@@ -19,6 +19,7 @@ from ..checkpoint import PARTS
 from ..graph_loss import LossGraph
 from ..meaning import note_loss
 from ..objective import Batch
+from ..preference import Preference
 from ..schedules import Curve
 from ..stepping import Stepper
 from ..terms import PythonTerm
@@ -32,6 +33,8 @@ TRAINER_PROGRAMS = ("backup", "restore", "measure", "clip", "accumulate", "relea
 
 
 def _check_needs_no_python(trainer: Stepper, batch: Batch) -> None:
+    if isinstance(trainer.loss, Preference):
+        raise TypeError("a device cannot train on preferences, whose batches need a reference")
     networks = [t.given.network for t in batch.targets if isinstance(t.given, LossGraph)]
     layers = [item for n in (trainer.model._network, *networks) for item in n.layers.items()]
     schedule = trainer.schedule
