@@ -12,7 +12,7 @@ from .._base.arrays import Array
 from .._base.batches import batch_ranges, epoch_batches, is_cheap_to_read, shuffled_rows
 from .._base.reading import batches_of, gains_by_reading_ahead, is_random, read_rows, reading_for
 from .._files.container import PathLike
-from . import advice, classes
+from . import classes, run_warnings
 from .autosave import Autosave, first_not_finite
 from .early_stopping import Watcher
 from .features import Features, frozen_features
@@ -183,7 +183,7 @@ class Fit:
             with trainer.model._lock, self.interrupts:
                 self.watcher.begin()
             if self.watcher.is_out_of_patience:
-                advice.warn_of_spent_patience(trainer.epoch)
+                run_warnings.warn_of_spent_patience(trainer.epoch)
             while trainer.epoch < last and not (self.watcher.is_out_of_patience or self.is_stopped):
                 if not history["loss"] or self._has_stale_features():
                     self._compute_features()
@@ -259,7 +259,9 @@ class Fit:
 
         per_epoch = updates_from(0)
         updates = position.updates + updates_from(position.rows_done) + (epochs - 1) * per_epoch
-        if advice.check_schedule(trainer.schedule, trainer.epoch + epochs, per_epoch, updates):
+        if run_warnings.check_schedule(
+            trainer.schedule, trainer.epoch + epochs, per_epoch, updates
+        ):
             trainer._warned_schedule = trainer.schedule
 
     def _epoch(self, title: str) -> dict[str, float] | None:

@@ -14,7 +14,7 @@ from .._base.arrays import Array, aligned_copy, allocate
 from .._graph.tensor import Parameter
 from .._model.model import Model
 from ..layers._base import TrainableFunction
-from . import advice
+from . import run_warnings
 from .gradients import GradientPrograms
 
 MOST_GROUPS = 256  # each is tried on every parameter
@@ -134,7 +134,7 @@ class _Optimizer:
                 self._largest_norm,
             )
         if not self._drivers[update].update_if_finite(self.lr):
-            advice.warn_of_skipped_step()
+            run_warnings.warn_of_skipped_step()
 
     @property
     def _overrides_step(self) -> bool:

@@ -16,7 +16,7 @@ from .._compiler.precision import checked_precision
 from .._files.container import PathLike
 from .._model.describing import Description
 from .._model.model import Model
-from . import advice, classes
+from . import classes, run_warnings
 from .gradients import GradientPrograms
 from .losses import SoftmaxCrossEntropy
 from .meaning import note_loss
@@ -184,7 +184,7 @@ class Stepper:
         latest.attempts, latest.skipped, latest.weight = latest.attempts + 1, True, weight
         loss = driver.step(gradients, value, weight, position, latest, lr, latest.lr_factor)
         if latest.skipped and math.isfinite(loss) and not latest.in_fit:
-            advice.warn_of_skipped_step()  # nothing else would tell the caller
+            run_warnings.warn_of_skipped_step()  # nothing else would tell the caller
         return loss
 
     def _scheduled(self, schedule: Callable[[int], float]) -> float:
