@@ -1,11 +1,14 @@
-"""Steps from C beside Python's, and what the C library takes in memory, time to open and size."""
+"""Steps from C beside Python's and ONNX Runtime Training's; the library's memory and size."""
 
 import json
 import os
 import statistics
 import subprocess
+import sys
+import sysconfig
 import tempfile
 import time
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,9 @@ from .report import digits, table
 ROOT = Path(__file__).parent.parent
 STEPS = [*cases.STEPS, cases.Step("resnet20", 16, (32, 32, 3))]
 SECONDS = 0.25  # of each side's steps, in each round
+# Its last release needs NumPy 1, and so an environment of its own.
+PEER = ROOT / "build/onnxruntime-training"
+PEER_PACKAGES = ("onnxruntime-training-cpu==1.19.2", "onnx==1.16.*", "numpy<2", "setuptools")
 
 
 def write_batches(path: Path, batches: Iterable[Sequence[Any]]) -> None:
@@ -36,6 +42,44 @@ def _timed(trainer: nn.Trainer, batch: Sequence[Any]) -> float:
     return 1e3 * (time.perf_counter() - start)
 
 
+def _install_peer() -> None:
+    """It imports PyTorch, which it finds in this environment, after its own packages."""
+    if any(PEER.glob("lib/*/site-packages/outer.pth")):
+        return
+    subprocess.run([sys.executable, "-m", "venv", PEER], check=True)
+    subprocess.run([PEER / "bin/pip", "install", "--quiet", *PEER_PACKAGES], check=True)
+    (packages,) = PEER.glob("lib/*/site-packages")
+    (packages / "outer.pth").write_text(sysconfig.get_path("purelib"))
+
+
+def _prepare_peer(case: cases.Step, folder: Path) -> None:
+    import torch  # which the tests that write batches do without
+
+    from .torch_networks import network
+
+    x, y = case.inputs()
+    np.save(folder / "x.npy", x := np.ascontiguousarray(x.transpose(0, 3, 1, 2)))
+    np.save(folder / "y.npy", y)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            network(case.network, case.shape, cases.CLASSES),
+            (torch.from_numpy(x),),
+            folder / "net.onnx",
+            opset_version=17,
+            training=torch.onnx.TrainingMode.TRAINING,
+            do_constant_folding=False,
+            dynamo=False,
+        )
+    (folder / "checkpoint").unlink(missing_ok=True)
+
+
+def _peer_times(folder: Path, threads: int, count: int) -> list[float]:
+    script = ROOT / "benchmarks/onnxruntime_training.py"
+    command = [f"{PEER}/bin/python", "-I", str(script), str(folder), str(threads), str(count)]
+    return list(json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL)))
+
+
 def _steps(case: cases.Step, folder: Path, threads: int, rounds: int) -> dict[str, float]:
     trainer, batch = nn.Trainer(ours.network(case.network, case.shape)), case.inputs()
     trainer.export(folder / "net.nnacl", *batch)
@@ -43,19 +87,23 @@ def _steps(case: cases.Step, folder: Path, threads: int, rounds: int) -> dict[st
     write_batches(folder / "batches", [batch] * count)
     command = [folder / "replay", folder / "net.nnacl", folder / "batches"]
     environment = os.environ | {"NNACL_NUM_THREADS": str(threads)}
-    runs, python_times = [], []
+    runs, python_times, peer_times = [], [], []
+    _prepare_peer(case, folder)
     for _ in range(rounds):
         runs.append(json.loads(subprocess.check_output(command, env=environment)))
         python_times += [_timed(trainer, batch) for _ in range(count)][1:]
+        peer_times += _peer_times(folder, threads, max(count // 2, 3))[1:]
     return {
         "C": statistics.median(step["ms"] for run in runs for step in run["steps"][1:]),
         "Python": statistics.median(python_times),
+        "peer": statistics.median(peer_times),
         "open": statistics.median(run["open ms"] for run in runs),
         "peak": max(run["peak bytes"] for run in runs),
     }
 
 
 def measure(threads: int, rounds: int) -> dict[str, Any]:
+    _install_peer()
     with tempfile.TemporaryDirectory() as name:
         folder, library = Path(name), Path(name, "lib")
         subprocess.run(["make", "-s", "install", f"PREFIX={folder}"], cwd=ROOT, check=True)
@@ -68,10 +116,12 @@ def measure(threads: int, rounds: int) -> dict[str, Any]:
 
 
 def report(results: dict[str, Any]) -> str:
-    header = ("Network, input", "From C, ms", "From Python, ms", "Opening, ms", "Whole process, MB")
-    rows = [
-        [name, *map(digits, (found["C"], found["Python"], found["open"], found["peak"] / 1e6))]
-        for name, found in results["steps"].items()
-    ]
+    header = ["Network, input", "From C, ms", "From Python, ms", "ONNX Runtime Training, ms"]
+    header += ["Its ratio to C", "Opening, ms", "Whole C process, MB"]
+    rows = []
+    for name, found in results["steps"].items():
+        times = [found[side] for side in ("C", "Python", "peer")]
+        others = found["peer"] / found["C"], found["open"], found["peak"] / 1e6
+        rows.append([name, *map(digits, (*times, *others))])
     megabytes = results["library bytes"] / 1e6
     return f"{table(header, rows)}\n\nThe stripped library has {megabytes:.2f} MB."

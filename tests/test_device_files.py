@@ -8,6 +8,7 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import _core
+from nnacl_py._compiler.plan import Plan
 
 from . import device
 from .device import Device, DeviceError
@@ -67,6 +68,19 @@ def test_bytes_at_any_address_can_be_opened(content):
     shifted = np.frombuffer(b"x" + content, np.uint8).copy()[1:]
     batch = np.ones((2, 3, 3)), np.ones((2, 2))
     assert Device(shifted).step(*batch) == opened(content).step(*batch)
+
+
+def test_an_operation_may_not_write_over_the_indices_that_it_has_checked(tmp_path, monkeypatch):
+    def all_at_the_start(plan, values):
+        plan.layout.places = [0] * len(plan.layout.places)
+        return True
+
+    monkeypatch.setattr(Plan, "lay_out", all_at_the_start)
+    ids = nn.Input((3,), dtype="int32")
+    trainer = nn.Trainer(nn.Model(ids, nn.Embedding(5, 4)(ids)), nn.MeanSquaredError())
+    trainer.export(path := tmp_path / "net.nnacl", np.ones((1, 3), int), np.ones((1, 3, 4)))
+    with pytest.raises(DeviceError, match="take would overwrite its own indices"):
+        Device(path)
 
 
 @pytest.mark.parametrize("name", CASES)

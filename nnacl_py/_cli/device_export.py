@@ -16,12 +16,19 @@ from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._predicting.opening import is_onnx, is_pretrained, open_model
 from .._predicting.pixels import takes_images
+from .._text.examples import IGNORED
 from .._training.losses import BinaryCrossEntropy, MeanSquaredError, SoftmaxCrossEntropy
 from .._training.terms import GraphTerm, Term
 from .._training.trainer import Trainer
-from . import recipe
+from .recipe import further_trainer
 
 BATCH_SIZE = 16
+LOSSES = {
+    "classify": SoftmaxCrossEntropy(),
+    "multilabel": BinaryCrossEntropy(),
+    "regress": MeanSquaredError(),
+    "generate": SoftmaxCrossEntropy(ignore_index=IGNORED),
+}
 
 
 def _holds_a_trainer(source: str) -> bool:
@@ -34,22 +41,13 @@ def _holds_a_trainer(source: str) -> bool:
 def _new_trainer(model: Model, source: str) -> Trainer:
     """Gives the model the loss of its task, and the optimizer that ``train`` would."""
     task = meaning_of(model).task
-    if task in (None, "features") or not isinstance(model.output, Tensor):
+    if task not in LOSSES or not isinstance(model.output, Tensor):
         raise ValueError(
             f"{source} does not say which loss trains it; give a checkpoint as --model, or make a "
             "Trainer in Python and call its export()"
         )
-    flags = Namespace(lora=model._adapters is not None, freeze=False, seed=None)
-    metadata = dict(model.metadata)
-    trainer = recipe.new_trainer(model, flags, labels=None)  # with a language model's loss
-    model.metadata = metadata  # a device has no epochs
-    if task == "regress":
-        trainer.loss = MeanSquaredError()
-    elif task == "multilabel" or model.output_shape in ((), (1,)):
-        trainer.loss = BinaryCrossEntropy()
-    elif task == "classify":
-        trainer.loss = SoftmaxCrossEntropy()
-    return trainer
+    is_yes_or_no = task == "classify" and model.output_shape in ((), (1,))
+    return further_trainer(model, BinaryCrossEntropy() if is_yes_or_no else LOSSES[task])
 
 
 def _free_sizes(model: Model, args: Namespace) -> list[int]:

@@ -32,9 +32,9 @@ def _is_transformer(model: Model) -> bool:
     return model._origin is not None or bool(files_of(model))
 
 
-def _transformer_rate(model: Model, args: Namespace) -> float:
-    if args.lora or args.freeze:
-        return LORA_RATE if args.lora else HEAD_RATE
+def _transformer_rate(model: Model, has_lora: bool, is_frozen: bool) -> float:
+    if has_lora or is_frozen:
+        return LORA_RATE if has_lora else HEAD_RATE
     config = model._origin.config if model._origin else {}
     width = next((config[key] for key in ("hidden_size", "n_embd", "dim") if key in config), 768)
     return float(f"{RATE_TIMES_WIDTH / width:.1g}")
@@ -63,13 +63,20 @@ def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
     groups = {}
     if labels is not None and model._origin is not None and not (args.freeze or args.lora):
         groups = {f"{model._origin.head[-1]}.*": {"lr_factor": HEAD_FACTOR}}
-    optimizer = Adam(
-        _transformer_rate(model, args) * (PREFERENCE_SHARE if prefers else 1), groups=groups
-    )
+    rate = _transformer_rate(model, bool(args.lora), bool(args.freeze))
+    optimizer = Adam(rate * (PREFERENCE_SHARE if prefers else 1), groups=groups)
     clip_norm = None if args.freeze else 1
     # A reward is a small difference of large sums, and its reference is in float32.
     precision = "float32" if prefers else "auto"
     return Trainer(model, loss, optimizer, clip_norm=clip_norm, seed=args.seed, precision=precision)
+
+
+def further_trainer(model: Model, loss: Any) -> Trainer:
+    """Make a trainer for a model that has been trained before, where no flags say how."""
+    if not _is_transformer(model):
+        return Trainer(model, loss)
+    rate = _transformer_rate(model, model._adapters is not None, is_frozen=False)
+    return Trainer(model, loss, Adam(rate), clip_norm=1)
 
 
 def _schedule(steps: int) -> StepDecay:

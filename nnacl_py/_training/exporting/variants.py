@@ -21,7 +21,7 @@ from ..._graph.sizes import Dim, Function, Size, Sizes, Trace, is_fixed
 MOST_COMBINATIONS = 1 << 23  # of the sizes that can vary by themselves
 MOST_FREE_SIZES, MOST_COMPILATIONS = 32, 1024  # as in csrc/runtime/model.h
 SURVEYED_AT_ONCE = 1 << 16
-SCRATCH_SAMPLES = 48
+SCRATCH_SAMPLES = 256
 
 SECTION = "all"
 # Gives the section for these free sizes, and other sizes that the file needs.
