@@ -16,6 +16,7 @@ import nnacl_py as nn
 
 from . import (
     cases,
+    estimators,
     footprint,
     from_c,
     generation,
@@ -109,6 +110,7 @@ def main() -> None:
         ),
         "footprint": (lambda: footprints(args.threads, 1000), report.footprint),
         "from-c": (lambda: from_c.measure(args.threads, args.rounds), from_c.report),
+        "sklearn": (lambda: estimators.measure(args.threads, args.rounds), estimators.report),
         "scaling": (lambda: scaling.measure(args.threads), report.scaling),
         "many-cores": (lambda: many_cores.measure(args.rounds), many_cores.report),
     }
