@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import nnacl_py as nn
-
-from . import (
+from benchmarks import (
     cases,
     estimators,
     footprint,
@@ -27,8 +26,8 @@ from . import (
     savings,
     scaling,
 )
-from .timing import Duel
-from .transformer import measuring
+from benchmarks.timing import Duel
+from benchmarks.transformer import measuring
 
 ROOT = Path(__file__).parent.parent
 

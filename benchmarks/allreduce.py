@@ -10,8 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 import nnacl_py as nn
-
-from . import cases, ours, report
+from benchmarks import cases, ours, report
 
 WORLD = MPI.COMM_WORLD
 

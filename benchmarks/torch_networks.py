@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .cases import CHAINS
+from benchmarks.cases import CHAINS
 
 ACTIVATIONS = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh, "hswish": nn.Hardswish}
 

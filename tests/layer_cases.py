@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-
-from .numpy_reference import ACTIVATIONS
+from tests.numpy_reference import ACTIVATIONS
 
 
 def binary(kind, other):

@@ -6,8 +6,8 @@ import onnxruntime
 from onnx import numpy_helper
 
 import nnacl_py as nn
-
-from .support import assert_close
+from nnacl_py._model.model import network_of
+from tests.support import assert_close
 
 
 def written(path, text, weights=None, opset=17):
@@ -50,4 +50,4 @@ def loaded_as_written(path, *batches):
 
 
 def moves_values(model):
-    return "permute_dims()" in model._network.node_names
+    return "permute_dims()" in network_of(model).node_names

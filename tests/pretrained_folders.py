@@ -6,10 +6,10 @@ import numpy as np
 import safetensors.numpy
 
 from nnacl_py._graph.graph import Graph
-from nnacl_py._model.naming import named_layers
-from nnacl_py._model.origin import stored_axes
+from nnacl_py._network.naming import named_layers
 from nnacl_py._pretrained import filling, loading, settings
 from nnacl_py._pretrained.families import FAMILIES
+from nnacl_py._provenance.origin import stored_axes
 
 VOCABULARY, LONGEST = 37, 14
 _LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nnacl_py as nn
-
-from .random_steps import MAKERS
-from .torch_functions import Ours, Theirs, widened
-from .torch_reference import torch
+from nnacl_py._model.model import network_of
+from tests.random_steps import MAKERS
+from tests.torch_functions import Ours, Theirs, widened
+from tests.torch_reference import torch
 
 LARGEST_VALUE, MOST_VALUES, MOST_AXES = 100, 150_000, 5
 ROUNDING = 3e-7
@@ -134,7 +134,7 @@ class Program(random.Random):
         for array in (*layer.params.values(), *layer.state.values()):
             if np.ptp(array) == 0:
                 array += self.arrays.uniform(0.1, 0.6, array.shape)
-        for part in model._network.weighted:
+        for part in network_of(model).weighted:
             part.trainable = self.random() < 0.75
         self._new_layers += [(layer, x)] if layer.params and dtype == "float32" else []
         return True
@@ -192,7 +192,7 @@ class Program(random.Random):
         if loss:
             found["loss"] = loss(F, ys)
             sources = {key: x for key, x in xs.items() if x.requires_grad}
-            trained = self.model._network.parameters(frozen=False)
+            trained = network_of(self.model).parameters(frozen=False)
             sources |= {key: F.weights[parameter] for key, parameter in trained.items()}
             if found["loss"].requires_grad:
                 found["loss"].backward()

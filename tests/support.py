@@ -13,6 +13,7 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._compiler import plan
+from nnacl_py._model.model import network_of
 
 ROOT = Path(__file__).parent.parent
 SANITIZED = "ASAN_OPTIONS" in os.environ
@@ -65,7 +66,7 @@ class Use(NamedTuple):
 
 def uses(model):
     """The calls of a model that has one input, and layers alone."""
-    nodes, names = model._network.graph.nodes, model._network.node_names
+    nodes, names = network_of(model).graph.nodes, network_of(model).node_names
     numbers = {tensor: i for i, tensor in enumerate([model.input, *(n.result for n in nodes)])}
     return [
         Use(

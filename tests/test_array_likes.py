@@ -10,8 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
-
-from .support import assert_same_arrays, import_peer, small_data, small_model
+from tests.support import assert_same_arrays, import_peer, small_data, small_model
 
 
 def assert_trains_alike(make_model, found, expected):

@@ -11,12 +11,12 @@ from nnacl_py._compiler.arena import evaluated
 from nnacl_py._compiler.precision import in_precision
 from nnacl_py._graph.compact_parameter import CompactParameter, bfloat16_bits
 from nnacl_py._graph.tensor import Stored
+from nnacl_py._model.model import runner_of
 from nnacl_py._operations.gathering import LookUp
 from nnacl_py._operations.product import Product
 from nnacl_py._operations.shaping import permute
 from nnacl_py._operations.widening import widened
-
-from .support import assert_close, assert_same_arrays, compiled_calls
+from tests.support import assert_close, assert_same_arrays, compiled_calls
 
 ONE = np.ones((1, 1), np.float32)
 
@@ -72,7 +72,7 @@ def test_ties_go_to_even_and_nan_stays_nan(way):
 
 def gradients(model, x, precision, loss=lambda y, _: F.sum(y * y) / 2):
     trainer = nn.Trainer(model, nn.GraphLoss(loss), nn.SGD(0), precision=precision)
-    model._counter[1] = 0
+    runner_of(model).counter[1] = 0
     return {"loss": np.array(trainer.step(x, None))} | {k: g.copy() for k, g in model.grads.items()}
 
 
@@ -107,7 +107,7 @@ def test_a_transformer_stays_near_float32_at_any_thread_count(way, rng):
 
     def step(precision, threads):
         nn.set_num_threads(threads)
-        model._counter[1] = 0
+        runner_of(model).counter[1] = 0
         nn.Trainer(model, optimizer=nn.SGD(0), precision=precision).step(x, y)
         return {key: grad.copy() for key, grad in model.grads.items() if "key.bias" not in key}
 
@@ -133,7 +133,7 @@ def test_compact_matrices_are_read_as_they_are_held(storage, channel_axis, isa, 
         values = rng.standard_normal((depth, columns), "f") * rng.uniform(0.1, 9, columns).astype(
             "f"
         )
-        parameter = CompactParameter.of(values, storage, channel_axis)
+        parameter = CompactParameter.rounded(values, storage, channel_axis)
         held, largest = parameter.value, abs(values).max(1 - channel_axis, keepdims=True)
         assert (abs(held - values) <= largest / 253).all()
         a, dy = rng.standard_normal((rows, depth), "f"), rng.standard_normal((rows, columns), "f")

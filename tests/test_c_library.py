@@ -13,12 +13,12 @@ import pytest
 
 import nnacl_py as nn
 from benchmarks.from_c import write_batches
-
-from .commands import nnacl, refusal  # noqa: F401
-from .device import Device, flat
-from .device_cases import CASES, exported
-from .pretrained_folders import write_folder
-from .support import ROOT, assert_same_arrays, python, small_data, small_model
+from nnacl_py._training.stepping import stepper_of
+from tests.commands import nnacl, refusal  # noqa: F401
+from tests.device import Device, flat
+from tests.device_cases import CASES, exported
+from tests.pretrained_folders import write_folder
+from tests.support import ROOT, assert_same_arrays, python, small_data, small_model
 
 CC, WARNINGS = os.environ.get("CC", "cc"), ["-Wall", "-Wextra", "-Werror"]
 ARM_LIBRARY = ROOT / "build/arm/libnnacl.a"  # which `.ci/run other_cpus` builds
@@ -100,7 +100,9 @@ def test_a_step_allocates_nothing(prefix, tmp_path):
         assert text.startswith("\n") and "\n" not in text.strip()
         losses = [step["loss"] for step in json.loads(text)["steps"]]
         assert losses == [trainer.step(*batch) for batch in batches]
-        assert_same_arrays(nn.Trainer.load(path)._live_arrays(), trainer._live_arrays())
+        assert_same_arrays(
+            stepper_of(nn.Trainer.load(path)).live_arrays(), stepper_of(trainer).live_arrays()
+        )
 
 
 @pytest.mark.slow

@@ -8,13 +8,14 @@ import onnxruntime
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._model.model import network_of
+from nnacl_py._provenance.meaning import origin_of
 from nnacl_py._text.batches import TokenBatches
-
-from .commands import nnacl, refusal, rows_of  # noqa: F401
-from .pretrained_folders import change_tensors, write_folder, write_json
-from .support import assert_close, import_peer
-from .test_command_line_photos import COLOURS, write_photos
-from .tokenizer_files import (
+from tests.commands import nnacl, refusal, rows_of  # noqa: F401
+from tests.pretrained_folders import change_tensors, write_folder, write_json
+from tests.support import assert_close, import_peer
+from tests.test_command_line_photos import COLOURS, write_photos
+from tests.tokenizer_files import (
     CHARACTERS,
     TEMPLATE,
     VOCABULARY,
@@ -188,7 +189,7 @@ def test_a_transformer_gets_its_own_defaults(nnacl):
     frozen = nn.load_model("m.safetensors")
     assert list(frozen.grads) == ["classifier.weight", "classifier.bias"]
     assert "frozen features" in result.err
-    assert frozen._origin.config.items() >= trainer.model._origin.config.items()
+    assert origin_of(frozen).config.items() >= origin_of(trainer.model).config.items()
 
 
 @pytest.mark.slow
@@ -198,7 +199,7 @@ def test_a_transformer_gets_its_own_defaults(nnacl):
 )
 def test_small_frozen_weights(command, form, nnacl):
     nnacl(f"{command} --epochs 2 --frozen-weights {form} --checkpoint run --output out")
-    parameters = nn.load_model("run")._network.parameters(frozen=True).values()
+    parameters = network_of(nn.load_model("run")).parameters(frozen=True).values()
     assert form in {getattr(parameter, "storage", None) for parameter in parameters}
     data = command.split("--data ")[1].split()[0]
     evaluate = f"evaluate --trained-rows --data {data} --model"

@@ -10,11 +10,11 @@ import safetensors
 import nnacl_py as nn
 from nnacl_py._files import tensors
 from nnacl_py._graph.compact_parameter import CompactParameter
-
-from .pretrained_folders import batch, change_tensors, disturb, write_folder
-from .support import assert_close, assert_same_arrays, needs_plain_build, python
-from .test_hostile_files import scrambled
-from .test_hostile_pretrained import outcomes
+from nnacl_py._model.model import network_of
+from tests.pretrained_folders import batch, change_tensors, disturb, write_folder
+from tests.support import assert_close, assert_same_arrays, needs_plain_build, python
+from tests.test_hostile_files import scrambled
+from tests.test_hostile_pretrained import outcomes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -42,7 +42,7 @@ def llama(tmp_path):
 
 
 def compact_names(model):
-    parameters = model._network.parameters(frozen=True).items()
+    parameters = network_of(model).parameters(frozen=True).items()
     return [name for name, parameter in parameters if isinstance(parameter, CompactParameter)]
 
 
@@ -92,7 +92,7 @@ def test_training_such_a_weight_is_an_error_that_changes_nothing(llama, storage)
     for part in (model, model.get_layer("model"), model.get_layer(QUERY)):
         with pytest.raises(ValueError, match=rf"as {storage}, which cannot be trained; use lora"):
             part.trainable = True
-    assert not any(layer.trainable for layer in model._network.layers.values())
+    assert not any(layer.trainable for layer in network_of(model).layers.values())
     assert not model.get_layer(QUERY).grads
 
 
@@ -138,7 +138,7 @@ def test_copies_and_checkpoints_stay_small_and_go_on_alike(llama, storage, tmp_p
     for one in [trainer, *twins]:
         one.fit(ids, ids, progress=False)
         assert compact_names(one.model) == compact_names(tuned)
-        assert_same_arrays(one.model._network.live_arrays(), tuned._network.live_arrays())
+        assert_same_arrays(network_of(one.model).live_arrays(), network_of(tuned).live_arrays())
 
 
 @pytest.mark.slow

@@ -10,8 +10,7 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-
-from .support import assert_close, compiled_calls
+from tests.support import assert_close, compiled_calls
 
 WIDTH = 4
 

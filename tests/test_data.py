@@ -9,8 +9,7 @@ from PIL import Image, ImageOps
 
 import nnacl_py as nn
 from nnacl_py.data import ImageFolder, Normalized, load_digits, load_idx_dataset
-
-from .support import assert_close, python
+from tests.support import assert_close, python
 
 
 def idx_bytes(array):

@@ -13,21 +13,22 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py import functional as F
-
-from . import device
-from .conftest import DEFAULT_ISA
-from .device import Device, DeviceError
-from .device_cases import CASES, LENGTH, ROWS, exported
-from .layer_cases import CASES as LAYERS
-from .layer_cases import case_model
-from .support import assert_same_arrays, small_data, small_model
+from nnacl_py._model.model import network_of, runner_of
+from nnacl_py._training.stepping import stepper_of
+from tests import device
+from tests.conftest import DEFAULT_ISA
+from tests.device import Device, DeviceError
+from tests.device_cases import CASES, LENGTH, ROWS, exported
+from tests.layer_cases import CASES as LAYERS
+from tests.layer_cases import case_model
+from tests.support import assert_same_arrays, small_data, small_model
 
 
 def assert_same_training(trainer, path):
     loaded = nn.Trainer.load(path)
-    assert_same_arrays(loaded._live_arrays(), trainer._live_arrays())
-    assert loaded._position == trainer._position
-    assert loaded.model._counter.tolist() == trainer.model._counter.tolist()
+    assert_same_arrays(stepper_of(loaded).live_arrays(), stepper_of(trainer).live_arrays())
+    assert stepper_of(loaded).position == stepper_of(trainer).position
+    assert runner_of(loaded.model).counter.tolist() == runner_of(trainer.model).counter.tolist()
     return loaded
 
 
@@ -40,7 +41,7 @@ def test_twenty_steps_give_pythons_bits_across_a_save(name, tmp_path):
         if i == 10:  # in the middle of an accumulation
             model = Device(model.save(path))
     assert model.steps == 20
-    assert_same_arrays(model.weights(), trainer.model._network.live_arrays())
+    assert_same_arrays(model.weights(), network_of(trainer.model).live_arrays())
     x, y = batches[2]
     assert_same_arrays(
         *(dict(enumerate(device.flat(m.predict(x)))) for m in (model, trainer.model))
@@ -50,7 +51,7 @@ def test_twenty_steps_give_pythons_bits_across_a_save(name, tmp_path):
     loaded = assert_same_training(trainer, model.save(tmp_path / "learnt.nnacl"))
     assert loaded.step(x, y) == trainer.step(x, y)
     assert_same_arrays(
-        nn.load_model(tmp_path / "learnt.nnacl")._network.live_arrays(), model.weights()
+        network_of(nn.load_model(tmp_path / "learnt.nnacl")).live_arrays(), model.weights()
     )
 
 
@@ -75,7 +76,7 @@ def test_every_layer(tmp_path, rng):
         opened = Device(path)
         for rows in (3, 2):
             assert opened.step(x[:rows], y[:rows]) == trainer.step(x[:rows], y[:rows]), name
-        assert_same_arrays(opened.weights(), model._network.live_arrays())
+        assert_same_arrays(opened.weights(), network_of(model).live_arrays())
 
 
 def test_every_size_of_image_is_served_or_refused_as_in_python(tmp_path, rng):
@@ -118,7 +119,7 @@ def test_a_memory_limit_and_a_precision_hold(precision, tmp_path, rng):
     opened = Device(path)
     for part in (x, x[:3, :50]):
         assert opened.step(part, part) == trainer.step(part, part)
-    assert_same_arrays(opened.weights(), trainer.model._network.live_arrays())
+    assert_same_arrays(opened.weights(), network_of(trainer.model).live_arrays())
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,7 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._training import features
 from nnacl_py.data import _images
-
-from .support import Scale, assert_close, assert_same_arrays, small_data
+from tests.support import Scale, assert_close, assert_same_arrays, small_data
 
 
 @pytest.fixture

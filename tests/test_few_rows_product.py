@@ -31,7 +31,7 @@ def test_it_is_right_and_has_the_same_bits_in_any_company(
     held = b.T.copy() if transposed else b
     weights = {"b": held}
     if storage != "float32":
-        compact = CompactParameter.of(held, storage, int(not transposed))
+        compact = CompactParameter.rounded(held, storage, int(not transposed))
         weights, b = compact_arguments(compact), compact.value.T if transposed else compact.value
     y = multiplied(a, weights, transposed, columns, bias=bias, addend=addend, clamp=(-9, 20))
     np.testing.assert_allclose(y, (a.astype(float) @ b + bias + addend).clip(-9, 20), atol=1e-4)

@@ -13,9 +13,9 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import arena
-
-from .support import Scale, assert_close, assert_same_arrays
-from .test_composed_layers import Block, Tagger
+from nnacl_py._model.model import runner_of
+from tests.support import Scale, assert_close, assert_same_arrays
+from tests.test_composed_layers import Block, Tagger
 
 
 def two_headed(noisy=False):
@@ -196,16 +196,16 @@ def test_each_call_of_one_dropout_has_its_own_mask():
 def test_a_large_batch_is_not_split_if_its_rows_meet(function, rng):
     x, values = nn.Input((3,)), rng.standard_normal((40, 3))
     expected = nn.Model(x, function(x)).forward(values)
-    with mock.patch("nnacl_py._model.running.MOST_PREDICTION_FLOATS", 200):
+    with mock.patch("nnacl_py._network.running.MOST_PREDICTION_FLOATS", 200):
         np.testing.assert_array_equal(nn.Model(x, function(x)).forward(values), expected)
 
 
 def test_a_large_batch_is_split_whatever_its_length_is_used_for(rng):
     x, values = nn.Input((None,)), rng.standard_normal((4000, 6))
     model = nn.Model(x, x[:, : F.size(x, 1) // 2] / F.size(x, 1))
-    with mock.patch("nnacl_py._model.running.MOST_PREDICTION_FLOATS", 20_000):
+    with mock.patch("nnacl_py._network.running.MOST_PREDICTION_FLOATS", 20_000):
         assert_close(model.forward(values), values[:, :3] / 6)
-    assert model._runner.arena.memory.size < 20_000
+    assert runner_of(model).arena.memory.size < 20_000
 
 
 def saved_and_loaded(trainer, folder):
@@ -265,7 +265,7 @@ def test_what_is_dropped_is_freed_without_the_cycle_collector(make):
         holder = make()
         model = getattr(holder, "model", holder)
         parts = [holder, model, *model.params.values(), *model.grads.values()]
-        parts += [model._runner.arena.memory] if model is not holder else []
+        parts += [runner_of(model).arena.memory] if model is not holder else []
         references = [*map(weakref.ref, parts)]
         del holder, model, parts
         assert [type(reference()) for reference in references if reference() is not None] == []
@@ -280,4 +280,7 @@ def test_a_hundred_lengths_compile_twice_and_take_the_memory_of_the_longest(rng)
         for length in 1 + rng.permutation(100):
             trainer.step(*data(rng.integers(2, 9), length))
     assert compiled.call_count <= 2
-    assert trainer.model._runner.arena.memory.size <= 1.15 * longest.model._runner.arena.memory.size
+    assert (
+        runner_of(trainer.model).arena.memory.size
+        <= 1.15 * runner_of(longest.model).arena.memory.size
+    )

@@ -13,13 +13,13 @@ import safetensors.numpy
 
 import nnacl_py as nn
 from nnacl_py._compiler.arena import compiled
+from nnacl_py._model.model import ports_of, runner_of
 from nnacl_py.functional._recording import FUNCTIONS
-
-from .conftest import EFFORT
-from .graph_checkpoint import graph_data
-from .support import Scale, needs_plain_build, python
-from .test_data import write_idx_folder
-from .test_files import VERSION_1, VERSION_2, rewritten
+from tests.conftest import EFFORT
+from tests.graph_checkpoint import graph_data
+from tests.support import Scale, needs_plain_build, python
+from tests.test_data import write_idx_folder
+from tests.test_files import VERSION_1, VERSION_2, rewritten
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -126,11 +126,11 @@ def load_and_step(path):
     """With free axes, only a batch shows whether the shapes and indices fit."""
     trainer = nn.Trainer.load(path)
     model, (x, y) = trainer.model, graph_data()
-    inputs, outputs = model._structures
+    inputs, outputs = runner_of(model).structures
     trainer.save(path.with_name("again"))
     with contextlib.suppress(ValueError, IndexError):
-        free = (6, *[5] * len(model._ports.free_axes))
-        if compiled(model._runner.record_prediction, free).layout.size < 10**6:
+        free = (6, *[5] * len(ports_of(model).free_axes))
+        if compiled(runner_of(model).record_prediction, free).layout.size < 10**6:
             trainer.step(inputs.build(list(x.values())), outputs.build(y))
 
 

@@ -7,11 +7,10 @@ import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py._graph.compact_parameter import CompactParameter
 from nnacl_py._operations.widening import compact_arguments
-
-from .commands import nnacl  # noqa: F401
-from .conftest import EFFORT
-from .support import assert_close, assert_same_arrays
-from .test_matmul_kernel import CUT_SHAPES, laid_out, product, reals, run
+from tests.commands import nnacl  # noqa: F401
+from tests.conftest import EFFORT
+from tests.support import assert_close, assert_same_arrays
+from tests.test_matmul_kernel import CUT_SHAPES, laid_out, product, reals, run
 
 FLIPS = list(np.ndindex(2, 2))
 LARGEST, SMALLEST = np.finfo(np.float32).max, np.finfo(np.float32).tiny
@@ -115,7 +114,7 @@ def test_products_that_would_not_repay_it_stay_in_float32(isa, rng):
 
 @pytest.mark.parametrize("storage", ["bfloat16", "int8"])
 def test_compact_weights_are_quantised_as_they_are_widened(storage, isa, rng):
-    parameter = CompactParameter.of(reals(rng, (530, 150)), storage, 1)
+    parameter = CompactParameter.rounded(reals(rng, (530, 150)), storage, 1)
     for transposed, b in enumerate([parameter.value, parameter.value.T]):
         a, y = reals(rng, (100, len(b))), np.empty((100, b.shape[1]), np.float32)
         sizes = {"rows": 100, "depth": len(b), "columns": b.shape[1], "transposed": transposed}

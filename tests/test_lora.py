@@ -5,10 +5,10 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-
-from .pretrained_folders import batch, change_json, change_tensors, disturb, write_folder
-from .support import Scale, assert_close, assert_same_arrays, small_data
-from .test_composed_layers import Block
+from nnacl_py._model.model import network_of
+from tests.pretrained_folders import batch, change_json, change_tensors, disturb, write_folder
+from tests.support import Scale, assert_close, assert_same_arrays, small_data
+from tests.test_composed_layers import Block
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -64,7 +64,7 @@ def test_merging_gives_the_first_graph_with_weights_of_its_own(tmp_path):
     tuned = nn.load_model(tmp_path / "tuned", [Scale])
     plain = nn.lora.merge(tuned)
     assert_close(plain.predict(x), tuned.predict(x))
-    assert plain._network.node_names == model._network.node_names
+    assert network_of(plain).node_names == network_of(model).node_names
     assert list(plain.grads) == list(model.grads)
     model.load_state_dict(plain.state_dict())
     assert np.array_equal(model.predict(x), plain.predict(x))
@@ -116,7 +116,9 @@ def test_what_a_pretrained_model_trains(kind, task, head, tmp_path):
     trained = list(dict.fromkeys(name.rpartition(".")[0] for name in nn.lora.add(model).grads))
     assert [name for name in trained if ".lora_" not in name] == head
     adapted = [name.removesuffix(".lora_A") for name in trained if name.endswith("_A")]
-    dense = [name for name, layer in model._network.layers.items() if isinstance(layer, nn.Dense)]
+    dense = [
+        name for name, layer in network_of(model).layers.items() if isinstance(layer, nn.Dense)
+    ]
     assert adapted == [name for name in dense if name not in (*head, "lm_head")]
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-
-from .test_lora import assert_same_arrays, own_model, small_data
+from tests.test_lora import assert_same_arrays, own_model, small_data
 
 
 @pytest.mark.parametrize("thawed", ["conv2d", "batch_norm", "block", None])

@@ -10,10 +10,10 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._predicting.opening import open_model
-
-from .commands import nnacl, refusal, rows_of  # noqa: F401
-from .meaning_inputs import FEATURES, TEXTS, write_pictures
-from .support import ROOT, assert_close
+from nnacl_py._provenance.meaning import origin_of
+from tests.commands import nnacl, refusal, rows_of  # noqa: F401
+from tests.meaning_inputs import FEATURES, TEXTS, write_pictures
+from tests.support import ROOT, assert_close
 
 # ruff: noqa: F811
 
@@ -31,7 +31,7 @@ def test_the_answers_stay_also_once_it_is_saved_anew(name, photos, tmp_path):
     model = open_model(str(SAVED / name))
     model.save(tmp_path / "m")
     copies = [SAVED / name, tmp_path / "m"]
-    if model._origin:
+    if origin_of(model):
         model.save_pretrained(tmp_path / "out")
         copies.append(tmp_path / "out")
     for copy in copies:

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnacl_py as nn
-
-from .conftest import EFFORT
-from .support import Scale, assert_same_arrays
-from .test_padding import ENDINGS, model_of
-from .test_random_graphs import problems
-from .test_random_programs import case_of, loss_of
+from nnacl_py._model.model import runner_of
+from tests.conftest import EFFORT
+from tests.support import Scale, assert_same_arrays
+from tests.test_padding import ENDINGS, model_of
+from tests.test_random_graphs import problems
+from tests.test_random_programs import case_of, loss_of
 
 
 def least_limit(trainer, x, y):
@@ -28,7 +28,7 @@ def least_limit(trainer, x, y):
 
 
 def planned_bytes(trainer):
-    arena = trainer.model._runner.arena
+    arena = runner_of(trainer.model).arena
     plans = [plan for plans in arena._plans.values() for plan in plans if plan.settled_for]
     return arena.memory.nbytes + plans[-1].programs["step"].bind()
 
@@ -102,13 +102,13 @@ def test_the_memory_that_is_really_taken(rng):
     x, y = rng.random((4000, 64), np.float32), rng.integers(64, size=4000)
     trainer = nn.Trainer(model, optimizer=nn.SGD(0.1))
     trainer.step(x, y)
-    assert model._runner.arena.memory.nbytes > 60e6
+    assert runner_of(model).arena.memory.nbytes > 60e6
     trainer.memory_limit = 20_000_000
     tracemalloc.start()
     trainer.step(x, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert model._runner.arena.memory.nbytes < peak < 22e6
+    assert runner_of(model).arena.memory.nbytes < peak < 22e6
 
 
 @settings(max_examples=12 * EFFORT)
@@ -149,7 +149,7 @@ def test_evaluating_stays_within_the_limit(rng):
     model = nn.Sequential([nn.Dense(1000, activation="gelu"), nn.Dense(3)], (8,))
     x, y = rng.random((2000, 8)), rng.integers(3, size=2000)
     scores = nn.Trainer(model, memory_limit=1_000_000).evaluate(x, y, batch_size=2000)
-    assert model._runner.arena.memory.nbytes <= 1_000_000
+    assert runner_of(model).arena.memory.nbytes <= 1_000_000
     assert scores == pytest.approx(nn.Trainer(model).evaluate(x, y, batch_size=2000))
 
 

@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
-
-from .layer_cases import case_model, each_case
-from .support import (
+from nnacl_py._model.model import runner_of
+from tests.layer_cases import case_model, each_case
+from tests.support import (
     Scale,
     assert_close,
     assert_same_arrays,
@@ -300,7 +300,7 @@ def test_dx_through_a_frozen_start_counts_the_batch_once():
 
 def planned_bytes(model, run):
     run(model)
-    return model._runner.arena.memory.nbytes
+    return runner_of(model).arena.memory.nbytes
 
 
 @pytest.mark.parametrize(
@@ -324,10 +324,10 @@ def test_a_frozen_backbone_costs_only_its_forward_pass(train):
 def test_a_step_is_one_call_into_c_and_smaller_batches_share_its_memory():
     trainer = nn.Trainer(small_model())
     trainer.step(X, Y)
-    memory = trainer.model._runner.arena.memory
+    memory = runner_of(trainer.model).arena.memory
     trainer.step(X[:5], Y[:5])
-    assert trainer.model._runner.arena.memory is memory
-    ((plan,),) = trainer.model._runner.arena._plans.values()
+    assert runner_of(trainer.model).arena.memory is memory
+    ((plan,),) = runner_of(trainer.model).arena._plans.values()
     assert not plan._python_calls
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-
-from .support import assert_close
+from tests.support import assert_close
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
+from nnacl_py._model.model import network_of
 from nnacl_py.functional._recording import FUNCTIONS, FunctionCall
-
-from .layer_cases import CASES, randomized
-from .numpy_reference import ACTIVATIONS
-from .test_onnx_export import check_batches, onnxruntime_session
+from tests.layer_cases import CASES, randomized
+from tests.numpy_reference import ACTIVATIONS
+from tests.test_onnx_export import check_batches, onnxruntime_session
 
 TABLE = np.arange(48, dtype=np.float32).reshape(12, 4) / 7
 OF_ONE = [*ACTIVATIONS, "gelu_tanh", "abs", "ceil", "floor", "erf", "exp", "negative", "square"]
@@ -157,7 +157,7 @@ def test_noise_is_standard_normal_and_of_the_batch_s_shape(path):
 
 
 def test_no_function_is_missing():
-    nodes = [n for group in GROUPS.values() for n in sequence_model(group)._network.graph.nodes]
+    nodes = [n for group in GROUPS.values() for n in network_of(sequence_model(group)).graph.nodes]
     called = {node.op.name for node in nodes if isinstance(node.op, FunctionCall)}
     assert called | {"random_normal_like"} == set(FUNCTIONS)
 

@@ -8,11 +8,11 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-
-from .onnx_files import loaded_as_written, moves_values, run_file, written
-from .support import assert_close, assert_same_arrays, import_peer
-from .test_onnx_export import check_batches
-from .test_onnx_export_graphs import images
+from nnacl_py._model.model import network_of
+from tests.onnx_files import loaded_as_written, moves_values, run_file, written
+from tests.support import assert_close, assert_same_arrays, import_peer
+from tests.test_onnx_export import check_batches
+from tests.test_onnx_export_graphs import images
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_a_unet_comes_back_with_its_kernels_and_names(rng, path):
     again = nn.onnx.load(path)
     for x in batches:
         assert_close(again.predict(x), model.predict(x))
-    assert again._network.node_names.count("resize()") == operators(path).count("Resize") == 2
+    assert network_of(again).node_names.count("resize()") == operators(path).count("Resize") == 2
     assert not moves_values(again)
     assert_same_arrays(again.state_dict(), model.state_dict())
 
@@ -124,7 +124,7 @@ def test_a_resize_takes_the_kernel_only_where_that_is_the_same(
     text = f"(float[{shape}] x) => (float[N, ?, ?, ?] y) {{ y = Resize<{settings}>(x, , s) }}"
     written(path, text, {"s": np.float32(scales)})
     model = loaded_as_written(path, rng.standard_normal((2, 3, 5, 7), np.float32))
-    assert ("resize()" in model._network.node_names) == by_kernel
+    assert ("resize()" in network_of(model).node_names) == by_kernel
 
 
 @pytest.mark.parametrize("scale", [0.7, 0.9, 1.3, 1 / 3, 2.1, 0.5, 0.123])

@@ -8,8 +8,8 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._compiler import packing
 from nnacl_py._operations import packed
-
-from .support import assert_same_arrays, run_bare
+from nnacl_py.layers._base import parameters_of
+from tests.support import assert_same_arrays, run_bare
 
 X = np.random.default_rng(0).standard_normal((16, 40), np.float32)
 Y = np.arange(16) % 3
@@ -23,7 +23,9 @@ def half_frozen():
 
 def forms_of(layer):
     return [
-        form for key, form in packed._existing.items() if key[0] == id(layer._parameters["weight"])
+        form
+        for key, form in packed._existing.items()
+        if key[0] == id(parameters_of(layer)["weight"])
     ]
 
 

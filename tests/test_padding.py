@@ -8,8 +8,8 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import passes
-
-from .support import assert_close, assert_same_arrays, compiled_calls
+from nnacl_py._model.model import runner_of
+from tests.support import assert_close, assert_same_arrays, compiled_calls
 
 WIDTH = 12
 
@@ -102,7 +102,7 @@ def test_bits_depend_neither_on_threads_nor_on_earlier_batches():
     nn.set_num_threads(3)
     model = model_of(ENDINGS["pooled"])
     results(model)
-    model._counter[1] = 0
+    runner_of(model).counter[1] = 0
     for ours, first in zip(results(model), expected):
         assert_same_arrays(ours, first)
 

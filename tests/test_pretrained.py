@@ -12,10 +12,10 @@ import safetensors.numpy
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._files import tensors
+from nnacl_py._model.model import network_of
 from nnacl_py._pretrained.families import FAMILIES
 from nnacl_py.layers._builtin import BuiltinLayer
-
-from .pretrained_folders import (
+from tests.pretrained_folders import (
     CONFIGS,
     LONGEST,
     batch,
@@ -25,7 +25,7 @@ from .pretrained_folders import (
     write_folder,
     write_json,
 )
-from .support import assert_close, assert_same_arrays, needs_plain_build, python
+from tests.support import assert_close, assert_same_arrays, needs_plain_build, python
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -286,7 +286,7 @@ def test_dropout_replaces_every_rate(kind, tmp_path):
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_a_large_batch_can_be_predicted_in_parts(kind, tmp_path):
     model = nn.from_pretrained(write_folder(tmp_path, kind), "classify", dropout=0.1)
-    assert model._network.keeps_rows_apart()
+    assert network_of(model).keeps_rows_apart()
 
 
 def test_inputs_that_may_be_left_out(bert, llama):

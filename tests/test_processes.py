@@ -12,8 +12,7 @@ import pytest
 import threadpoolctl
 
 import nnacl_py as nn
-
-from .support import Scale, assert_same_arrays, needs_plain_build, python
+from tests.support import Scale, assert_same_arrays, needs_plain_build, python
 
 PRELUDE = """
 import os, sys, threading, time

@@ -13,11 +13,11 @@ import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py._compiler import norm_fusion, passes
 from nnacl_py._graph.graph import rewritten
-
-from .conftest import DEFAULT_ISA, EFFORT, runnable_isas
-from .layer_cases import randomized
-from .numpy_reference import ACTIVATIONS
-from .support import Scale, assert_close, assert_same_arrays, uses
+from nnacl_py._model.model import runner_of
+from tests.conftest import DEFAULT_ISA, EFFORT, runnable_isas
+from tests.layer_cases import randomized
+from tests.numpy_reference import ACTIVATIONS
+from tests.support import Scale, assert_close, assert_same_arrays, uses
 
 pytestmark = pytest.mark.usefixtures("isa", "fused_at_any_size")
 
@@ -112,7 +112,7 @@ def problems(draw, sizes, dropout=0.0):
         with contextlib.suppress(ValueError):
             grown = draw(st.sampled_from(growths(draw, x, other, dropout)))()
             tensors += [grown] if np.prod(grown.shape[1:]) < 40_000 else []
-    used = {source for tensor in tensors[1:] for source in tensor._node.inputs.values()}
+    used = {source for tensor in tensors[1:] for source in tensor.node.inputs.values()}
     ends = [nn.Flatten()(tensor) for tensor in tensors if tensor not in used]
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
     model = randomized(nn.Model(tensors[0], nn.Concatenate()(ends) if ends[1:] else ends[0]), rng)
@@ -132,7 +132,7 @@ def poisoned_results(model, x, dy):
     trainer = nn.Trainer(model, nn.MeanSquaredError(reduction="sum"), nn.SGD(0))
 
     def poison():
-        model._runner.arena.memory[...] = np.nan
+        runner_of(model).arena.memory[...] = np.nan
         _core.scratch(0)[: 1 << 21] = 255
         for grad in model.grads.values():
             grad[...] = np.nan
@@ -165,7 +165,7 @@ slow_on_other_isas = pytest.mark.parametrize(
 @settings(max_examples=150 * EFFORT)
 @given(problems(st.integers(1, 7)))
 def test_against_torch_in_float64(problem):
-    from .torch_reference import Twin, tensor
+    from tests.torch_reference import Twin, tensor
 
     model, x, dy = problem
     note(uses(model))

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-
-from .conftest import EFFORT
-from .random_programs import Program, extended
-from .support import assert_same_arrays
-from .torch_functions import Ours
+from nnacl_py._model.model import network_of, runner_of
+from nnacl_py._network.running import Runner
+from tests.conftest import EFFORT
+from tests.random_programs import Program, extended
+from tests.support import assert_same_arrays
+from tests.torch_functions import Ours
 
 USUAL_SEEDS = range(50)
 NO_OPERATORS = ("__init__", "__repr__", "__bool__", "__hash__")
@@ -21,6 +22,11 @@ pytestmark = [
     pytest.mark.usefixtures("fused_at_any_size"),
     pytest.mark.filterwarnings("ignore:.*(channels|NCHW)"),
 ]
+
+
+def forget_plans(model):
+    runner = runner_of(model)
+    model._runner = Runner(runner.network, runner.structures, runner.counter)
 
 
 def is_float(y):
@@ -58,8 +64,8 @@ def case(request):
 
 def reset(model, weights):
     model.load_state_dict(weights)
-    model._counter[1] = 0
-    for array in (model._runner.arena.memory, *model.grads.values()):
+    runner_of(model).counter[1] = 0
+    for array in (runner_of(model).arena.memory, *model.grads.values()):
         array.fill(np.nan)
 
 
@@ -91,7 +97,7 @@ def assert_expected(found, expected):
 
 def test_outputs_and_gradients_agree_with_pytorch(case, isa):
     model = case.program.model
-    model._start_afresh()
+    forget_plans(model)
     loss = nn.GraphLoss(lambda ys, _: loss_of(nn.functional, ys))
     trainer = nn.Trainer(model, loss, nn.SGD(1e-3))
     for batch, trained, predicted in zip(case.program.batches, case.trained, case.predicted):
@@ -110,7 +116,7 @@ def test_bits_depend_neither_on_threads_nor_on_earlier_batches(case):
     model, batches = case.program.model, case.program.batches
 
     def results(order, threads):
-        model._start_afresh()
+        forget_plans(model)
         nn.set_num_threads(threads)
         found = {}
         for i in order:
@@ -138,7 +144,7 @@ def names_used_by(program):
 
     with mock.patch.multiple(nn.Tensor, **{name: noted(name, m) for name, m in OPERATORS.items()}):
         extended(program.inputs.values(), program.steps, F)
-    layers = program.model._network.layers.values()
+    layers = network_of(program.model).layers.values()
     kinds = {kind for layer in layers for kind in type(layer).__mro__}
     return F.used | {name for name in nn.layers.__all__ if getattr(nn.layers, name) in kinds}
 

@@ -8,9 +8,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-
-from .support import assert_close, assert_same_arrays, compiled_calls, run_bare
-from .torch_functions import Theirs, torch, widened
+from nnacl_py._model.model import runner_of
+from tests.support import assert_close, assert_same_arrays, compiled_calls, run_bare
+from tests.torch_functions import Theirs, torch, widened
 
 
 def attention_model(shapes, masked=True, seed=0, **settings):
@@ -101,7 +101,7 @@ def test_memory_grows_in_proportion_to_the_length():
     model, sizes = nn.Model(x, nn.MultiHeadAttention(2, causal=True)(x)), []
     for length in (200, 2000):
         model.backward(model.forward(np.ones((1, length, 32)), training=True))
-        sizes.append(model._runner.arena.memory.size)
+        sizes.append(runner_of(model).arena.memory.size)
     assert sizes[1] < 12 * sizes[0]
 
 

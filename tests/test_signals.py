@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-
-from .support import assert_close, compiled_calls, import_peer
+from tests.support import assert_close, compiled_calls, import_peer
 
 torch = import_peer("torch")
 F = torch.nn.functional

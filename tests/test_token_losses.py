@@ -6,9 +6,9 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import heads
-
-from .support import assert_close, assert_same_arrays, compiled_calls
-from .torch_functions import Theirs, torch, widened
+from nnacl_py._model.model import runner_of
+from tests.support import assert_close, assert_same_arrays, compiled_calls
+from tests.torch_functions import Theirs, torch, widened
 
 TORCH = torch.nn.functional
 WEIGHTS = [0.5, 0, 2, 1, 3]
@@ -168,4 +168,4 @@ def test_a_vocabulary_head_joins_its_loss(tied, share, isa, rng):
 def test_the_logits_of_a_batch_never_exist_at_once():
     model = nn.Sequential([nn.Dense(2500)], (None, 2))
     nn.Trainer(model).step(np.ones((30, 100, 2)), np.zeros((30, 100), int))
-    assert model._runner.arena.memory.size < 3000 * 2500 / 10
+    assert runner_of(model).arena.memory.size < 3000 * 2500 / 10

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-
-from .support import Scale, assert_close, assert_same_arrays, small_data, small_model
+from tests.support import Scale, assert_close, assert_same_arrays, small_data, small_model
 
 X, Y = small_data()
 QUIET = {"progress": False}

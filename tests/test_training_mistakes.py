@@ -7,8 +7,7 @@ import pytest
 from PIL import Image
 
 import nnacl_py as nn
-
-from .support import Scale
+from tests.support import Scale
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-
-from .pretrained_folders import VOCABULARY, write_folder
-from .support import python
+from tests.pretrained_folders import VOCABULARY, write_folder
+from tests.support import python
 
 pytestmark = pytest.mark.slow
 

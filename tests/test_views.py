@@ -5,8 +5,7 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-
-from .support import assert_close
+from tests.support import assert_close
 
 
 @pytest.mark.parametrize(

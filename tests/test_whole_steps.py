@@ -10,8 +10,7 @@ import safetensors
 import safetensors.numpy
 
 import nnacl_py as nn
-
-from .support import Scale, assert_same_arrays, run_bare, small_data, small_model
+from tests.support import Scale, assert_same_arrays, run_bare, small_data, small_model
 
 X, Y = small_data()
 QUIET = {"progress": False}

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 import nnacl_py as nn
-
-from .torch_reference import ACTIVATIONS, before_activation, torch
+from nnacl_py.layers._base import parameters_of
+from tests.torch_reference import ACTIVATIONS, before_activation, torch
 
 DTYPES = {"float32": torch.float64, "int32": torch.int64, "bool": torch.bool}
 ALIKE = """
@@ -69,7 +69,7 @@ class Theirs:
 
     def weight(self, layer, key):
         copy = widened(layer.params[key]).requires_grad_()
-        return self.weights.setdefault(layer._parameters[key], copy)
+        return self.weights.setdefault(parameters_of(layer)[key], copy)
 
     def call(self, layer, *inputs):
         if hasattr(layer, "formula"):

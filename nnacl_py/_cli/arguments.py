@@ -11,7 +11,7 @@ from .._graph.compact_parameter import STORAGES
 from ..gguf import TYPES, USUAL_TYPE
 from .generation_flags import add_chat_flags, add_generate_flags
 from .meaning_flags import add_pixel_flags, add_task_flag
-from .starting import BUILT_IN
+from .starting_model import BUILT_IN
 
 SAVED = "what train saved, an .onnx file, a pretrained folder or a name on the hub"
 LEAST = {

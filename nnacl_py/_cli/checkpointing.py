@@ -35,7 +35,7 @@ class RunCheckpoint(Autosave):
             self._has_begun = True
 
     def _write_to(self, path: str) -> None:
-        entries, arrays = (describe_trainer if self._is_named else describe_changes)(self.trainer)
+        entries, arrays = (describe_trainer if self._is_named else describe_changes)(self.stepper)
         write_file(path, entries | {"run": self._run._asdict()}, arrays)
 
     def write(self) -> None:
@@ -78,17 +78,17 @@ class RunCheckpoint(Autosave):
             raise
         except BaseException as error:
             is_needed = (
-                isinstance(error, KeyboardInterrupt) or self.trainer.steps > self._safe_steps
+                isinstance(error, KeyboardInterrupt) or self.stepper.steps > self._safe_steps
             )
             with (interrupts := Interrupts()).watched(), interrupts:
-                if is_needed and first_not_finite(self.trainer) is None:
+                if is_needed and first_not_finite(self.stepper) is None:
                     words = self._save_somewhere()
                     with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
                         say(words)
             raise
 
     def note_safe_output(self) -> None:
-        self._safe_steps = self.trainer.steps
+        self._safe_steps = self.stepper.steps
         if self._has_begun and not self._is_named:
             with contextlib.suppress(OSError):
                 os.remove(self.path)

@@ -11,7 +11,7 @@ import numpy as np
 from .._base.arrays import Array, checksum
 from .._base.batches import batch_ranges
 from .._base.reading import parts_of, read_rows
-from .._model.model import Model
+from .._model.model import Model, described_model
 from ..data._photos import Photos
 
 ROWS_AT_ONCE = 256
@@ -41,7 +41,7 @@ def of_data(sets: Iterable[Any], classes: object) -> int:
 
 def of_model(model: Model) -> int:
     """Sum up its weights, and a pretrained one's config and tokenizer, wherever they lie."""
-    arrays = model._described().arrays
+    arrays = described_model(model).arrays
     return checksum(np.atleast_1d(arrays[name]) for name in sorted(arrays))
 
 

@@ -9,15 +9,16 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array
 from .._files.container import is_own_file, opened_file
+from .._files.earlier_runs import keep_previous
 from .._files.formats import holds_a_model
-from .._files.previous import keep_previous
 from .._graph.tensor import Tensor
-from .._model.meaning import meaning_of
-from .._model.model import Model
+from .._model.model import Model, ports_of
 from .._predicting.opening import is_onnx, is_pretrained, open_model
 from .._predicting.pixels import takes_images
+from .._provenance.meaning import meaning_of
 from .._text.examples import IGNORED
 from .._training.losses import BinaryCrossEntropy, MeanSquaredError, SoftmaxCrossEntropy
+from .._training.stepping import stepper_of
 from .._training.terms import GraphTerm, Term
 from .._training.trainer import Trainer
 from .recipe import further_trainer
@@ -52,7 +53,7 @@ def _new_trainer(model: Model, source: str) -> Trainer:
 
 def _free_sizes(model: Model, args: Namespace) -> list[int]:
     """Returns the largest size of each free axis of the inputs."""
-    meaning, axes = meaning_of(model), model._ports.free_axes
+    meaning, axes = meaning_of(model), ports_of(model).free_axes
     if not axes:
         if args.max_length is not None:
             raise ValueError("--max-length is for free axes, and this model's sizes are all fixed")
@@ -91,20 +92,20 @@ def export_for_device(args: Namespace) -> list[str]:
         trainer = Trainer.load(args.model)
     else:
         trainer = _new_trainer(open_model(args.model), args.model)
-    model, objective = trainer.model, trainer._objective
+    model, objective = trainer.model, stepper_of(trainer).objective
     is_taken = os.path.isfile(args.file) and os.path.getsize(args.file) > 0
     if is_taken and not holds_a_model(args.file):
         raise ValueError(f"{args.file} exists and is not a model; name another file")
     free = [rows, *_free_sizes(model, args)]
-    xs = [np.ones(x._sizes, x.dtype) for x in model._ports.placeholders(free)]
-    shapes = model._ports.output_shapes(tuple(free))
+    xs = [np.ones(x.sizes, x.dtype) for x in ports_of(model).placeholders(free)]
+    shapes = ports_of(model).output_shapes(tuple(free))
     targets = {
         t.chosen.start: _blank_target(t, shapes[t.chosen.start], free) for t in objective.terms
     }
     y = targets.get(0)
     if objective.by_output:
-        y = model._ports.outputs.build([*map(targets.get, range(len(shapes)))])
-    x = model._ports.inputs.build(xs)
+        y = ports_of(model).outputs.build([*map(targets.get, range(len(shapes)))])
+    x = ports_of(model).inputs.build(xs)
     notes = [f"the earlier model {keep_previous(args.file)}"] if is_taken else []
     trainer.export(args.file, x, y)
     sizes = " and ".join(dict.fromkeys(str(array.shape) for array in xs))

@@ -34,7 +34,7 @@ from .holding_out import fingerprint_of
 from .job import pipeline_of, say, settings_of
 from .language_job import examples_in, has_preferences, language_choices, language_data, words_in
 from .preference_job import pairs_in
-from .scores import remarks
+from .score_notes import remarks
 from .text_notes import cut_note
 
 LANGUAGE_BATCH = 8

@@ -4,11 +4,11 @@ import os
 from argparse import Namespace
 
 from .._files.formats import GGUF, suffix_of
-from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._predicting.opening import is_onnx, open_model
 from .._predicting.pixels import Scaling, fixed_size, takes_images
 from .._predicting.text_models import takes_text
+from .._provenance.meaning import meaning_of
 from .arguments import refuse
 from .device_export import export_for_device
 from .job import say

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._base import checks
-from .._model.meaning import meaning_of, record
 from .._model.model import Model
 from .._pretrained.heads import check_savable
+from .._provenance.meaning import meaning_of, record
+from .._training.stepping import stepper_of
 from .._training.trainer import Trainer
 from ..data._dataset import Dataset
 from ..data._fingerprint import Fingerprint
@@ -47,7 +48,7 @@ def job_on(
 ) -> Job:
     """``sets`` are the dataset's parts as ``x`` and ``y``. The model records what it sees."""
     assert dataset.fingerprint is not None
-    earlier, rows = trainer._position.rows, len(sets["training"][1])
+    earlier, rows = stepper_of(trainer).position.rows, len(sets["training"][1])
     if dataset.fingerprint.by_row and earlier not in (0, rows):
         raise ValueError(
             f"the checkpoint was trained on {earlier} rows, but --data now gives {rows}; "

@@ -8,11 +8,11 @@ from .. import data, models
 from .._base import checks
 from .._base.framing import Framing
 from .._files.container import is_own_file
-from .._model.meaning import Meaning, meaning_of, record
 from .._model.model import Model, Sequential
 from .._model.restoring import load_model
 from .._predicting.array_scales import Values, scaling_for
 from .._predicting.pixels import Scaling, fixed_size, framed, framing_of, takes_images
+from .._provenance.meaning import Meaning, meaning_of, record
 from .._training.trainer import Trainer
 from ..data._dataset import Dataset
 from ..data._sources import read_dataset
@@ -22,7 +22,7 @@ from .arguments import refuse
 from .holding_out import check_classes, job_on, splitting_for
 from .job import Job
 from .recipe import new_trainer
-from .starting import IMAGENET_MODELS, adapted, load_weights, weights_file, with_trained_part
+from .starting_model import IMAGENET_MODELS, adapted, load_weights, weights_file, with_trained_part
 
 LARGE, SMALL = (224, 224), (32, 32)  # the photos of a model that does not say
 

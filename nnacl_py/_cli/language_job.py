@@ -3,9 +3,9 @@
 import datetime
 from collections.abc import Iterator, Sequence
 
-from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._predicting.text_models import USUAL_LENGTH, check_token, context_of, length_of
+from .._provenance.meaning import meaning_of
 from .._text.batches import PaddedRows, TokenBatches
 from .._text.chat_template import templates_of
 from .._text.examples import IGNORED, Example, blocks, examples, running_text

@@ -10,15 +10,16 @@ from pathlib import Path
 from .. import gguf, lora, onnx
 from .._base.extras import needs_extra
 from .._files import formats
+from .._files.earlier_runs import PREVIOUS, keep_previous, keep_previous_files
 from .._files.folders import STAGE_PREFIX, files_under, replacing_in
 from .._files.formats import GGUF, ONNX, SAFETENSORS
-from .._files.previous import PREVIOUS, keep_previous, keep_previous_files
 from .._files.replacing import check_replaceable
-from .._model.meaning_files import SETTINGS_FILE
 from .._model.model import Model
-from .._model.origin import ADAPTER_FILES, COMPANIONS, CONFIG, WEIGHTS
-from .._model.publishing import earlier_files
 from .._predicting.opening import is_onnx
+from .._provenance.meaning import origin_of, provenance_of
+from .._provenance.meaning_files import SETTINGS_FILE
+from .._provenance.origin import ADAPTER_FILES, COMPANIONS, CONFIG, WEIGHTS
+from .._provenance.publishing import earlier_files
 from .arguments import flag
 
 INNER_NAME = "nnacl_py-model"  # stands for a folder that can have nothing beside it
@@ -47,7 +48,7 @@ def fresh_output(model: Model, args: Namespace) -> str:
         raise OSError(f"give --output: no folder {runs} can be made here ({error})") from None
     stem = re.sub(r"[^\w-]", "_", Path(args.model).absolute().name.removesuffix(SAFETENSORS))
     name = f"{stem:.60}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-    return os.path.join(runs, name if model._origin else name + SAFETENSORS)
+    return os.path.join(runs, name if origin_of(model) else name + SAFETENSORS)
 
 
 def beside(output: str, suffix: str) -> str:
@@ -61,7 +62,7 @@ def beside(output: str, suffix: str) -> str:
 
 
 def _is_folder(model: Model, path: str) -> bool:
-    return model._origin is not None and not path.lower().endswith((SAFETENSORS, ONNX, GGUF))
+    return origin_of(model) is not None and not path.lower().endswith((SAFETENSORS, ONNX, GGUF))
 
 
 def _has_content(path: str) -> bool:
@@ -70,9 +71,10 @@ def _has_content(path: str) -> bool:
 
 def _earlier_files(model: Model, folder: str) -> list[str]:
     """Name what the folder has of an earlier model, and would pass for the new one's."""
-    assert model._origin is not None
+    origin = origin_of(model)
+    assert origin is not None
     names = [CONFIG, WEIGHTS, SETTINGS_FILE, *COMPANIONS]
-    names += earlier_files(Path(folder), model._origin)
+    names += earlier_files(Path(folder), origin)
     names += [os.path.join(ADAPTER_FOLDER, name) for name in ADAPTER_FILES]
     return [name for name in names if os.path.isfile(os.path.join(folder, name))]
 
@@ -99,7 +101,7 @@ def check_output(model: Model, path: str, checkpoint: str | None = None) -> None
     if (suffix := formats.suffix_of(path)) in formats.FORMAT_SUFFIXES - {SAFETENSORS, ONNX, GGUF}:
         raise ValueError(
             f"a model cannot be saved as {suffix}; end the name {path} with {SAFETENSORS} or {ONNX}"
-            + (", or with neither for a folder" if model._origin else "")
+            + (", or with neither for a folder" if origin_of(model) else "")
         )
     if is_onnx(path):
         with needs_extra("onnx", "onnx"):
@@ -119,7 +121,7 @@ def _write_folder(model: Model, folder: str) -> list[str]:
     notes = [f"saved {folder}"]
     with replacing_in(folder, stale := _earlier_files(model, folder)) as new:
         model.save_pretrained(new)
-        if model._adapters is not None:
+        if provenance_of(model).adapters is not None:
             lora.save(model, os.path.join(new, ADAPTER_FOLDER))
             adapters = os.path.join(folder, ADAPTER_FOLDER)
             notes[0] += f", with the adapters merged in, and the adapters alone in {adapters}"
@@ -130,7 +132,7 @@ def _write_folder(model: Model, folder: str) -> list[str]:
 
 
 def merged(model: Model) -> Model:
-    return model if model._adapters is None else lora.merge(model)
+    return model if provenance_of(model).adapters is None else lora.merge(model)
 
 
 def _kept_earlier(path: str) -> list[str]:

@@ -9,13 +9,15 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array
 from .._base.batches import epoch_batches, shuffled_rows
-from .._model.model import Model
+from .._model.model import Model, network_of
 from .._predicting.text_models import files_of, generates
+from .._provenance.meaning import origin_of, provenance_of
 from .._text.examples import IGNORED
 from .._training.losses import SoftmaxCrossEntropy
 from .._training.optimizers import Adam
 from .._training.preference import Preference
 from .._training.schedules import StepDecay
+from .._training.stepping import stepper_of
 from .._training.trainer import Trainer
 from .arguments import Default
 
@@ -29,13 +31,13 @@ PREFERENCE_SHARE = 0.1  # of the usual rate, at which a model would lose its lan
 
 
 def _is_transformer(model: Model) -> bool:
-    return model._origin is not None or bool(files_of(model))
+    return origin_of(model) is not None or bool(files_of(model))
 
 
 def _transformer_rate(model: Model, has_lora: bool, is_frozen: bool) -> float:
     if has_lora or is_frozen:
         return LORA_RATE if has_lora else HEAD_RATE
-    config = model._origin.config if model._origin else {}
+    config = origin.config if (origin := origin_of(model)) else {}
     width = next((config[key] for key in ("hidden_size", "n_embd", "dim") if key in config), 768)
     return float(f"{RATE_TIMES_WIDTH / width:.1g}")
 
@@ -61,8 +63,8 @@ def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
         return Trainer(model, loss, Adam(), seed=args.seed)
     model.metadata["epochs"] = int(args.epochs) if args.freeze else TRANSFORMER_EPOCHS
     groups = {}
-    if labels is not None and model._origin is not None and not (args.freeze or args.lora):
-        groups = {f"{model._origin.head[-1]}.*": {"lr_factor": HEAD_FACTOR}}
+    if labels is not None and (origin := origin_of(model)) and not (args.freeze or args.lora):
+        groups = {f"{origin.head[-1]}.*": {"lr_factor": HEAD_FACTOR}}
     rate = _transformer_rate(model, bool(args.lora), bool(args.freeze))
     optimizer = Adam(rate * (PREFERENCE_SHARE if prefers else 1), groups=groups)
     clip_norm = None if args.freeze else 1
@@ -75,7 +77,7 @@ def further_trainer(model: Model, loss: Any) -> Trainer:
     """Make a trainer for a model that has been trained before, where no flags say how."""
     if not _is_transformer(model):
         return Trainer(model, loss)
-    rate = _transformer_rate(model, model._adapters is not None, is_frozen=False)
+    rate = _transformer_rate(model, provenance_of(model).adapters is not None, is_frozen=False)
     return Trainer(model, loss, Adam(rate), clip_norm=1)
 
 
@@ -102,7 +104,7 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], x: Any) 
         metadata["epochs"] = args.epochs
     epochs = checks.integer("--epochs", metadata["epochs"], 0)
     size = metadata["batch_size"]
-    batches = epoch_batches(x, shuffled_rows(x, trainer._seed, 0, size), 0, size)
+    batches = epoch_batches(x, shuffled_rows(x, stepper_of(trainer).seed, 0, size), 0, size)
     if updates := epochs * math.ceil(sum(1 for _ in batches) / trainer.accumulate):
         trainer.schedule = _schedule(updates)
     return epochs
@@ -110,8 +112,8 @@ def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], x: Any) 
 
 def described(trainer: Trainer) -> str:
     model, optimizer = trainer.model, trainer.optimizer
-    trained = sum(math.prod(p.shape) for p in model._network.parameters(frozen=False).values())
-    total = sum(math.prod(p.shape) for p in model._network.parameters(frozen=True).values())
+    trained = sum(math.prod(p.shape) for p in network_of(model).parameters(frozen=False).values())
+    total = sum(math.prod(p.shape) for p in network_of(model).parameters(frozen=True).values())
     schedule = ", with warm-up and decay" if isinstance(trainer.schedule, StepDecay) else ""
     joined = f", {trainer.accumulate} to an update" if trainer.accumulate > 1 else ""
     return (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._base.arrays import Array
-from .._model.meaning import record
+from .._provenance.meaning import record
 from .._text.batches import PaddedRows, TokenBatches
 from .._text.examples import IGNORED, Example
 from .._text.tokenizer import Tokenizer

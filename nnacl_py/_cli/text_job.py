@@ -4,9 +4,9 @@ from argparse import Namespace
 from typing import Any
 
 from .._base import checks
-from .._model.meaning import record
 from .._model.model import Model
 from .._predicting.text_models import check_rows, context_of, generates, length_of, tokenizer_of
+from .._provenance.meaning import record
 from .._text.batches import TokenBatches
 from .._text.layouts import COLUMNS, prompt_words
 from .._text.tokenizer import Tokenizer
@@ -24,7 +24,7 @@ from .job import Job
 from .language_job import has_preferences, language_choices, language_job, words_in
 from .preference_job import preference_job
 from .recipe import new_trainer
-from .starting import adapted, with_trained_part
+from .starting_model import adapted, with_trained_part
 from .text_notes import cut_note
 
 

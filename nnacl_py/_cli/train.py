@@ -8,15 +8,16 @@ from typing import Any
 from .._base.arrays import checksum
 from .._base.runtime import get_num_threads, isa
 from .._files.container import opened_file
-from .._model.meaning import meaning_of
 from .._model.model import Model
 from .._predicting.opening import is_onnx, is_pretrained, open_model
 from .._predicting.text_models import generates, takes_text
+from .._provenance.meaning import meaning_of, origin_of
 from .._training import plots
 from .._training.checkpoint import restore_changes
 from .._training.fitting import Fit
 from .._training.preference import Preference
 from .._training.step_reports import StepReports
+from .._training.stepping import stepper_of
 from .._training.trainer import Trainer
 from . import checksums, recipe
 from .arguments import given_flags, refuse
@@ -25,8 +26,8 @@ from .image_job import image_job
 from .job import Job, say, settings_of
 from .output import check_distinct, check_output, fresh_output, write_output
 from .resuming import Earlier, Run, find_earlier
-from .scores import remarks
-from .starting import BUILT_IN, weights_file
+from .score_notes import remarks
+from .starting_model import BUILT_IN, weights_file
 from .text_job import text_job
 
 MOST_CLASSES_TABLED = 50
@@ -89,7 +90,7 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
     resumed = Trainer.load(earlier.path) if earlier and earlier.is_whole else None
     args.resume = resumed is not None  # any other job must be built just as it first was
     start = resumed.model if resumed else start
-    if not resumed and (start is None or start._origin is None):
+    if not resumed and (start is None or origin_of(start) is None):
         refuse(args, ("frozen_weights",), "is for pretrained transformers")
     settings = settings_of(args, resumed.model.metadata if resumed else {})
     if start is not None and takes_text(start):
@@ -104,7 +105,7 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
         earlier.check_sources(run)
     if earlier and not earlier.is_whole:
         with opened_file(earlier.path) as file:
-            restore_changes(job.trainer, file)
+            restore_changes(stepper_of(job.trainer), file)
     return job, recipe.settle(job.trainer, args, settings, job.train[0])
 
 

@@ -13,12 +13,13 @@ from .._generation.config import GenerationConfig
 from .._generation.generating import Request, Written, continued
 from .._generation.reading import reader_for
 from .._generation.sampling import Sampling
-from .._model.meaning_files import GENERATION_CONFIG
 from .._model.model import Model
 from .._predicting.opening import is_pretrained, open_model
 from .._predicting.text_models import context_of, generates, tokenizer_of
 from .._pretrained.folders import local_folder, weight_files
 from .._pretrained.loading import survey
+from .._provenance.meaning import origin_of
+from .._provenance.meaning_files import GENERATION_CONFIG
 from .._text.chat import Chat
 from .._text.chat_template import Message, templates_of
 from ..data._rows.record import checked_text
@@ -47,7 +48,8 @@ def _opened(args: Namespace) -> Model:
 
 def _config(model: Model, args: Namespace) -> GenerationConfig:
     given = {name: vars(args)[name] for name in (*Sampling._fields, "max_new_tokens")}
-    files = {} if model._origin is None or args.no_generation_config else model._origin.files
+    origin = origin_of(model)
+    files = {} if origin is None or args.no_generation_config else origin.files
     try:
         config = GenerationConfig.of(json_object(files.get(GENERATION_CONFIG, b"{}")), given)
     except (ValueError, TypeError) as error:

@@ -10,7 +10,7 @@ from .._operations.widening import CompactHead, CompactProduct, Widen
 
 
 def _widening(tensor: Tensor) -> Widen | None:
-    node = tensor._node
+    node = tensor.node
     return node.op if node and isinstance(node.op, Widen) and not node.inputs else None
 
 

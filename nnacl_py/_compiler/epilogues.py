@@ -27,7 +27,7 @@ TAKE_ADDEND = (
 
 def private_maker(tensor: Tensor, graph: Graph) -> Node | None:
     """Returns the node whose first output this is, if it has no other reader and no clamp yet."""
-    node: Node | None = tensor._node
+    node: Node | None = tensor.node
     if node is None or node.result is not tensor or not graph.is_read_once(tensor):
         return None
     return node if getattr(node.op, "clamp", NO_CLAMP) == NO_CLAMP else None
@@ -36,7 +36,7 @@ def private_maker(tensor: Tensor, graph: Graph) -> Node | None:
 def _follows_side_results(tensor: Tensor, node: Node, graph: Graph) -> bool:
     """Tells whether the tensor needs a later output of the node, which then cannot read it."""
     pending, seen = list(node.outputs.values())[1:], set[Node]()
-    last = graph.positions.get(tensor._node, -1)  # no later node can lead to the tensor
+    last = graph.positions.get(tensor.node, -1)  # no later node can lead to the tensor
     while pending:
         if (result := pending.pop()) is tensor:
             return True
@@ -51,7 +51,7 @@ def _sum_into_maker(node: Node, graph: Graph) -> Substitutes | None:
     if node.op.kind != "add":
         return None
     # The later one, by when the other exists.
-    a, b = sorted(node.inputs.values(), key=lambda t: t._node.order if t._node else ())
+    a, b = sorted(node.inputs.values(), key=lambda t: t.node.order if t.node else ())
     for own, other in ((b, a), (a, b)):
         maker = private_maker(own, graph)
         if maker is None or not isinstance(maker.op, TAKE_ADDEND):
@@ -60,7 +60,7 @@ def _sum_into_maker(node: Node, graph: Graph) -> Substitutes | None:
             continue
         is_bias = isinstance(maker.op, Product) and other.ndim == 1
         name = "bias" if is_bias else "addend"
-        fits = not differ(other._sizes, own._sizes[-1:] if is_bias else own._sizes)
+        fits = not differ(other.sizes, own.sizes[-1:] if is_bias else own.sizes)
         clamps = node.op.clamp != NO_CLAMP
         if fits and name not in maker.inputs and (isinstance(maker.op, Clamping) or not clamps):
             op = maker.op.changed(clamp=node.op.clamp) if clamps else maker.op
@@ -98,7 +98,7 @@ def _gate_into_product(node: Node, graph: Graph) -> Substitutes | None:
         return None
     for opened, x in ((a, b), (b, a)):
         maker = private_maker(opened, graph)
-        if maker is None or type(maker.op) is not Activate or differ(a._sizes, b._sizes):
+        if maker is None or type(maker.op) is not Activate or differ(a.sizes, b.sizes):
             continue
         if not maker.op.function.output_tells_gradient:
             return {node["y"]: Gate(maker.op.function)(gate=maker["x"], x=x)}

@@ -34,4 +34,4 @@ def gradients(seeds: Sequence[tuple[Tensor, Tensor]], sources: Sequence[Tensor])
                 for name, gradient in terms.items():
                     if name in wanted:
                         contribute(node[name], gradient)
-    return [found[source] if source in found else Fill(source._type)() for source in sources]
+    return [found[source] if source in found else Fill(source.type)() for source in sources]

@@ -13,15 +13,15 @@ FEWEST_CLASSES = 2048
 
 def _head_into_loss(node: Node, graph: Graph) -> Substitutes | None:
     logits = node["prediction"]
-    head: Node | None = logits._node
+    head: Node | None = logits.node
     if head is None or not isinstance(head.op, Product) or not graph.is_read_once(logits):
         return None
     is_dense = head["b"].ndim == 2 and head.op.clamp == NO_CLAMP and "addend" not in head.inputs
-    if not (is_dense and "labels" in node.inputs and logits._sizes[-1] >= FEWEST_CLASSES):
+    if not (is_dense and "labels" in node.inputs and logits.sizes[-1] >= FEWEST_CLASSES):
         return None
     weight = head["b"]
-    if transposed := weight._node is not None and isinstance(weight._node.op, Permute):
-        weight = weight._node["x"]
+    if transposed := weight.node is not None and isinstance(weight.node.op, Permute):
+        weight = weight.node["x"]
     operands = {"x": head["a"], "weight": weight, "bias": head.inputs.get("bias")}
     op = HeadCrossEntropy(node.op.scale, node.op.smoothing, transposed, node.op.by_row)
     fused = Node(op, node.inputs | operands | {"prediction": None})

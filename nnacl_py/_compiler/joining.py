@@ -27,10 +27,10 @@ class _Band(NamedTuple):
 
 
 def _band(term: Tensor, graph: Graph) -> _Band | None:
-    node = term._node
+    node = term.node
     if node is None or not isinstance(node.op, Embed) or not graph.is_read_once(term):
         return None
-    parts = enumerate(zip(node.op.ranges, term._sizes))
+    parts = enumerate(zip(node.op.ranges, term.sizes))
     cut = [(axis, r) for axis, (r, size) in parts if not is_same_shape(r, Range(0, size))]
     if len(cut) != 1 or not is_fixed(cut[0][1]):
         return None
@@ -41,13 +41,13 @@ def _band(term: Tensor, graph: Graph) -> _Band | None:
 def _is_plain_sum(node: Node | None) -> bool:
     if node is None or not isinstance(node.op, Binary):
         return False
-    is_whole = all(is_same_shape(x._sizes, node["y"]._sizes) for x in node.inputs.values())
+    is_whole = all(is_same_shape(x.sizes, node["y"].sizes) for x in node.inputs.values())
     return is_whole and node.op.kind == "add" and node.op.clamp == NO_CLAMP
 
 
 def _is_partial_sum(tensor: Tensor, graph: Graph) -> bool:
     reader = graph.readers[tensor][0]
-    return graph.is_read_once(tensor) and _is_plain_sum(tensor._node) and _is_plain_sum(reader)
+    return graph.is_read_once(tensor) and _is_plain_sum(tensor.node) and _is_plain_sum(reader)
 
 
 def _lanes(bands: Sequence[_Band]) -> Iterator[list[_Band]]:
@@ -64,11 +64,11 @@ def _lanes(bands: Sequence[_Band]) -> Iterator[list[_Band]]:
 
 def _joined(lane: Sequence[_Band]) -> Tensor:
     axis, start, _, term = lane[0]
-    parts, sizes = [term._node["x"]], term._sizes
+    parts, sizes = [term.node["x"]], term.sizes
     for before, band in itertools.pairwise(lane):
         if gap := band.start - before.end:
             parts.append(Fill(Type((*sizes[:axis], gap, *sizes[axis + 1 :]), term.dtype))())
-        parts.append(band.term._node["x"])
+        parts.append(band.term.node["x"])
     joined, stretch = concat(parts, axis), Range(start, lane[-1].end - start)
     if is_same_shape(stretch, Range(0, sizes[axis])):
         return joined
@@ -83,15 +83,15 @@ def _join_terms(node: Node, graph: Graph) -> Substitutes | None:
     for partial in sums:  # which grows meanwhile
         for term in partial.inputs.values():
             if _is_partial_sum(term, graph):
-                sums.append(term._node)
+                sums.append(term.node)
             elif band := _band(term, graph):
                 bands.append(band)
     substitutes, gone = dict[Tensor, Tensor](), set[Tensor]()
     for lane in _lanes(bands):
-        *earlier, latest = sorted((band.term for band in lane), key=lambda term: term._node.order)
+        *earlier, latest = sorted((band.term for band in lane), key=lambda term: term.node.order)
         if earlier:
             gone.update(earlier)
-            with placed(latest._node.scope, latest._node.order[0]):
+            with placed(latest.node.scope, latest.node.order[0]):
                 substitutes[latest] = _joined(lane)
     for partial in reversed(sums):
         left = [term for term in partial.inputs.values() if term not in gone]

@@ -27,7 +27,7 @@ def ending_of(output: Tensor) -> Ending | None:
 
     @functools.cache
     def look(y: Tensor, steps: int) -> Ending | None:
-        if (node := y._node) is None or steps > MOST_STEPS_BACK:
+        if (node := y.node) is None or steps > MOST_STEPS_BACK:
             return None
         if isinstance(op := node.op, Composite):
             return look(op.expanded(FOR_SHAPES, node.inputs), steps + 1)

@@ -67,7 +67,7 @@ def _is_batch_norm(node: Node) -> bool:
 
 
 def _moments_from_convolution(node: Node, graph: Graph) -> Substitutes | None:
-    maker = node["x"]._node
+    maker = node["x"].node
     if maker is None or not isinstance(maker.op, Convolve) or not _is_batch_norm(node):
         return None
     return {node["moments"]: maker["moments"]}
@@ -100,7 +100,7 @@ def _normalize_while_reading(node: Node, graph: Graph) -> Substitutes | None:
 
 
 def _sums_from_convolution(node: Node, graph: Graph) -> Substitutes | None:
-    maker = node["dy"]._node
+    maker = node["dy"].node
     if maker is None or maker.inputs.get("norm_saved") is not node["saved"]:
         return None
     readers = _read_only_as("dy", node["dy"], graph, (GradSums, NormalizeGrad))

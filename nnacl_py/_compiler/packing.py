@@ -25,7 +25,7 @@ def with_packed_weights(graph: Graph) -> Graph:
         transposed = node.op.b_axes == (1, 0)
         fewest, most = TRANSPOSED_ROWS if transposed else PLAIN_ROWS
         most = MOST_ROWS.get(node.op.precision, most)
-        if b.array.size <= room and fewest <= volume(node["y"]._sizes[:-1]) <= most:
+        if b.array.size <= room and fewest <= volume(node["y"].sizes[:-1]) <= most:
             room -= b.array.size
             op = node.op.changed(packed=packed_matrix(b.parameter, transposed))
             substitutes[node["y"]] = node.changed(op)["y"]

@@ -27,27 +27,27 @@ def _is_zero(x: Tensor) -> bool:
 
 def _mask_under(x: Tensor, sizes: Sizes, is_boolean: bool = True) -> Tensor | None:
     """Returns the mask of ``(batch, length)`` tokens that x is, in whatever shape and type."""
-    if differ(x._sizes, (*sizes[:2], *[1] * (len(sizes) - 2))):
+    if differ(x.sizes, (*sizes[:2], *[1] * (len(sizes) - 2))):
         return None
     mask = None
     while True:
         is_boolean |= x.dtype == BOOL
-        if is_boolean and x.dtype != FLOAT and not differ(x._sizes, sizes[:2]):
+        if is_boolean and x.dtype != FLOAT and not differ(x.sizes, sizes[:2]):
             mask = x
-        op = x._node and x._node.op
+        op = x.node and x.node.op
         if isinstance(op, Reshape) or (isinstance(op, Convert) and not is_boolean):
-            x = x._node["x"]
-        elif isinstance(op, Compare) and op.kind == "not_equal" and _is_zero(x._node["b"]):
-            x = x._node["a"]
+            x = x.node["x"]
+        elif isinstance(op, Compare) and op.kind == "not_equal" and _is_zero(x.node["b"]):
+            x = x.node["a"]
         else:
             return mask
 
 
 def masked_inputs(node: Node) -> dict[str, Tensor | None]:
     """Returns the inputs whose padding the node itself masks, with the mask."""
-    op, sizes = node.op, node.result._sizes
+    op, sizes = node.op, node.result.sizes
     if isinstance(op, Attend) and "mask" in node.inputs:
-        return dict.fromkeys("kv", _mask_under(node["mask"], node["k"]._sizes[:2]))
+        return dict.fromkeys("kv", _mask_under(node["mask"], node["k"].sizes[:2]))
     if len(sizes) < 3 or node.result.dtype != FLOAT:
         return {}
     if isinstance(op, Select):
@@ -60,7 +60,7 @@ def masked_inputs(node: Node) -> dict[str, Tensor | None]:
 def tokenwise_inputs(node: Node, tokens: Sizes) -> list[str]:
     """Returns the inputs that vary, if the node treats all ``(batch, length)`` tokens alike."""
     op, y = node.op, node.result
-    if y.dtype != FLOAT or y.ndim < 3 or differ(y._sizes[:2], tokens):
+    if y.dtype != FLOAT or y.ndim < 3 or differ(y.sizes[:2], tokens):
         return []
     if isinstance(op, (Activate, Drop, LayerNormalize, Rotate)):
         return ["x"]
@@ -72,7 +72,7 @@ def tokenwise_inputs(node: Node, tokens: Sizes) -> list[str]:
         return ["a"]
     if isinstance(op, LookUp) and node["indices"].ndim > 1:
         return ["indices"]
-    if isinstance(op, (Reshape, Slice)) and not differ(node["x"]._sizes[:2], tokens):
+    if isinstance(op, (Reshape, Slice)) and not differ(node["x"].sizes[:2], tokens):
         is_reversed = isinstance(op, Slice) and any(r.step != 1 for r in op.ranges[:2])
         return [] if is_reversed else ["x"]
     return []
@@ -84,8 +84,8 @@ def _token_inputs(node: Node, mask: Tensor) -> list[str]:
     Attention also works token by token, among those that its mask lets through.
     """
     if not isinstance(node.op, Attend):
-        return tokenwise_inputs(node, mask._sizes)
-    is_own = masked_inputs(node).get("k") is mask and not differ(node["q"]._sizes[:2], mask._sizes)
+        return tokenwise_inputs(node, mask.sizes)
+    is_own = masked_inputs(node).get("k") is mask and not differ(node["q"].sizes[:2], mask.sizes)
     return ["q", "k", "v"] if is_own else []
 
 
@@ -117,7 +117,7 @@ def _skipping_nodes(graph: Graph) -> dict[Node, Tensor]:
     return {
         node: mask
         for node, mask in reversed(skipping.items())
-        if mask in useful and isinstance(places := volume(mask._sizes), Size) and places > 1
+        if mask in useful and isinstance(places := volume(mask.sizes), Size) and places > 1
     }
 
 
@@ -142,7 +142,7 @@ def without_padding(graph: Graph) -> Graph:
     substitutes: dict[Tensor, Tensor] = {}
 
     def packed_input(x: Tensor, tokens: Tokens, rank: int) -> Tensor:
-        sizes = (*[1] * (rank - x.ndim), *x._sizes)
+        sizes = (*[1] * (rank - x.ndim), *x.sizes)
         if is_same_shape(sizes[:2], (1, 1)):
             return x
         if (key := (x, tokens.mask, rank)) not in packed:

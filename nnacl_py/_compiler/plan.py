@@ -130,8 +130,8 @@ class Plan:
 
     def _port(self, tensor: Tensor) -> Port:
         location, index = self._placement.locations[tensor], self._trace.index
-        shape, size = [index(size) for size in tensor._sizes], index(volume(tensor._sizes))
-        dtype = tensor._type.stored_dtype
+        shape, size = [index(size) for size in tensor.sizes], index(volume(tensor.sizes))
+        dtype = tensor.type.stored_dtype
         return Port(self._base(location), index(location.offset), size, shape, dtype)
 
     def _argument(self, value: Any) -> Any:
@@ -142,7 +142,7 @@ class Plan:
         if not isinstance(value, Tensor):
             return value
         location = self._placement.locations[value]
-        offset, size = self._argument((location.offset, volume(value._sizes)))
+        offset, size = self._argument((location.offset, volume(value.sizes)))
         dtype = "float32" if value.dtype == FLOAT else "int32"
         return _core.Region(self._base(location), offset, size, dtype)
 

@@ -43,7 +43,7 @@ def _unpool_while_reading(node: Node, graph: Graph) -> Substitutes | None:
     reader, *others = graph.readers[node["dx"]]
     if others or not reader or not isinstance(reader.op, (ConvolveBackward, ConvolveGradWeights)):
         return None
-    maker = node["winners"]._node
+    maker = node["winners"].node
     if maker is None or not isinstance(maker.op, ConvolveAndPool):
         return None
     op = reader.op.changed(**maker.op.halving)

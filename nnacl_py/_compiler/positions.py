@@ -32,7 +32,7 @@ PARTIAL_FUNCTIONS = ("divide", "power", "log", "sqrt")
 def _takes_one_position(node: Node) -> bool:
     if not isinstance(node.op, Slice) or node["x"].ndim < 3:
         return False
-    (rows, position, *_), (batch, length, *_) = node.op.ranges, node["x"]._sizes
+    (rows, position, *_), (batch, length, *_) = node.op.ranges, node["x"].sizes
     taken = (rows.start, rows.step, rows.length, position.length)
     return is_same_shape(taken, (0, 1, batch, 1)) and not is_same_shape((length,), (1,))
 
@@ -48,7 +48,7 @@ def _narrowed_inputs(node: Node, read: Node) -> list[str]:
     kind = getattr(op.function if isinstance(op, Activate) else op, "kind", None)
     if isinstance(op, (Rotate, LookUp)) or kind in PARTIAL_FUNCTIONS:
         return []
-    return tokenwise_inputs(node, read["x"]._sizes[:2])
+    return tokenwise_inputs(node, read["x"].sizes[:2])
 
 
 def _narrowed_nodes(graph: Graph) -> dict[Node, list[Node]]:
@@ -71,12 +71,12 @@ def _narrowed_nodes(graph: Graph) -> dict[Node, list[Node]]:
 def _one_position(read: Node, nodes: list[Node]) -> Tensor:
     """Returns what the slice gives, from copies of the nodes that each take one position."""
     position: Dim = read.op.ranges[1].start
-    batch, length = tokens = read["x"]._sizes[:2]
+    batch, length = tokens = read["x"].sizes[:2]
     masking = nodes[0] if isinstance(nodes[0].op, Select) else None
     narrow: dict[Tensor, Tensor] = {}
 
     def narrowed(x: Tensor, rank: int) -> Tensor:
-        sizes = (*[1] * (rank - x.ndim), *x._sizes)
+        sizes = (*[1] * (rank - x.ndim), *x.sizes)
         if is_same_shape(sizes[1:2], (1,)):
             return x
         if x.ndim < rank:
@@ -99,15 +99,13 @@ def _one_position(read: Node, nodes: list[Node]) -> Tensor:
                 )
                 for name in _narrowed_inputs(node, read)
             }
-            sizes = (y._sizes[0], 1, *y._sizes[2:])
+            sizes = (y.sizes[0], 1, *y.sizes[2:])
             if isinstance(op, Drop):
                 places = Fill(Type((batch,), INT), position, length)()
                 x = reshape(inputs["x"], (1, batch, volume(sizes[2:])))
                 op, inputs = DropPacked(op.rate, op.site, length), {"x": x, "places": places}
             elif isinstance(op, Attend) and "bias" in inputs:
-                inputs["bias"] = sliced(
-                    node["bias"], whole_but(node["bias"]._sizes, 2, Range(0, 1))
-                )
+                inputs["bias"] = sliced(node["bias"], whole_but(node["bias"].sizes, 2, Range(0, 1)))
             elif isinstance(op, Reshape):
                 op = Reshape(sizes)
             elif isinstance(op, Slice):

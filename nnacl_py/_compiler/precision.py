@@ -21,12 +21,12 @@ def checked_precision(precision: object) -> str:
 def _as_product(node: Node, graph: Graph) -> Substitutes | None:
     sizes, x, weight = node.op.conv.arguments, node["x"], node["weight"]
     pads = [sizes[f"pad_{side}"] for side in ("top", "bottom", "left", "right")]
-    if weight._sizes[:2] != (1, 1) or sizes["groups"] != 1 or any(pads):
+    if weight.sizes[:2] != (1, 1) or sizes["groups"] != 1 or any(pads):
         return None
     steps = (1, sizes["stride_h"], sizes["stride_w"], 1)
-    lengths = (*node["y"]._sizes[:3], x._sizes[3])
+    lengths = (*node["y"].sizes[:3], x.sizes[3])
     pixels: Tensor = sliced(x, [Range(0, n, step) for n, step in zip(lengths, steps)])
-    return {node["y"]: product(pixels, reshape(weight, weight._sizes[2:]), node.inputs.get("bias"))}
+    return {node["y"]: product(pixels, reshape(weight, weight.sizes[2:]), node.inputs.get("bias"))}
 
 
 # Before sums and clamps are fused.

@@ -37,12 +37,12 @@ def _written(step: Step) -> list[Tensor]:
     return (
         [step.node.result]
         if step.node.op.is_view
-        else [t for t in step.tensors if t._node is step.node]
+        else [t for t in step.tensors if t.node is step.node]
     )
 
 
 def _read(step: Step) -> list[Tensor]:
-    return [t for t in step.tensors if step.node is None or t._node is not step.node]
+    return [t for t in step.tensors if step.node is None or t.node is not step.node]
 
 
 def _owners_of_views(steps: Sequence[Step]) -> dict[Tensor, Tensor]:
@@ -86,7 +86,7 @@ class Recomputer:
         self._reads = [[owners.get(t, t) for t in _read(step)] for step in steps]
         self._writes = [[t for t in _written(step) if t not in owners] for step in steps]
         self._makers = {t: i for i, made in enumerate(self._writes) for t in made}
-        self._floats = {t: value(volume(t._sizes)) for t in self._makers}
+        self._floats = {t: value(volume(t.sizes)) for t in self._makers}
         for step, reads, writes in zip(steps, self._reads, self._writes):
             if step.node and isinstance(step.node.op, Store):  # those are not in the arena
                 self._floats |= {t: 0 for t in (*reads, *writes) if t in self._floats}
@@ -114,7 +114,7 @@ class Recomputer:
         """Returns the tensors that need no product, and nothing but what is kept anyway."""
         cheap = set[Tensor]()
         for tensor in filter(self._saved.__contains__, self._droppable):
-            node = tensor._node
+            node = tensor.node
             inputs = [t for t in self._reads[self._makers[tensor]] if t in self._makers]
             if self._value(node.op.flops(node)) == 0 and self._saved.issuperset(inputs):
                 cheap.add(tensor)
@@ -196,7 +196,7 @@ class Recomputer:
 
         def current(tensor: Tensor) -> Tensor:
             if tensor not in copies and self._owners.get(tensor) in dropped:  # views cost nothing
-                append(Step(tensor._node, [], [next(iter(tensor._node.inputs.values()))]), False)
+                append(Step(tensor.node, [], [next(iter(tensor.node.inputs.values()))]), False)
             return copies.get(tensor, tensor)
 
         def append(step: Step, repeats: bool) -> None:

@@ -66,7 +66,7 @@ def locate(steps: Sequence[Step], kept: Collection[Tensor]) -> dict[Tensor, Loca
             locations[node.result] = Location(storage, offset + node.op.view_offset(node), whole)
             continue
         for tensor in tensors:
-            if tensor not in locations and (node is None or tensor._node is not node):
+            if tensor not in locations and (node is None or tensor.node is not node):
                 locations[tensor] = _new(tensor, index, last)
                 locations[tensor].storage.movable = False
         if node is None:
@@ -87,7 +87,7 @@ def locate(steps: Sequence[Step], kept: Collection[Tensor]) -> dict[Tensor, Loca
 
 def _new(tensor: Tensor, index: int, last: dict[Tensor, int]) -> Location:
     array = tensor.array if isinstance(tensor, Stored) else None
-    storage = Storage(volume(tensor._sizes), index, array)
+    storage = Storage(volume(tensor.sizes), index, array)
     storage.last = last[tensor]
     return Location(storage)
 
@@ -102,7 +102,7 @@ def _donor(
         dies = storage.array is None and storage.last == index
         # Memory that is also another operand may be read after its place has been written.
         alone = used.count(storage) == 1
-        if dies and whole and alone and not differ(tensor._sizes, node.result._sizes):
+        if dies and whole and alone and not differ(tensor.sizes, node.result.sizes):
             return storage
     return None
 

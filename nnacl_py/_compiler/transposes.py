@@ -14,7 +14,7 @@ MOST_NARROW_COLUMNS, FEWEST_WIDE_ROWS = 8, 128
 
 
 def _maker(tensor: Tensor, kind: type) -> Node | None:
-    return tensor._node if tensor._node and isinstance(tensor._node.op, kind) else None
+    return tensor.node if tensor.node and isinstance(tensor.node.op, kind) else None
 
 
 def _then(first: Sequence[int], second: Sequence[int] | None) -> tuple[int, ...]:
@@ -61,7 +61,7 @@ def _narrow_side_first(node: Node, graph: Graph) -> Substitutes | None:
 
     A weight's gradient of few columns would fill half a vector, and read x across its rows.
     """
-    sizes = node["y"]._sizes
+    sizes = node["y"].sizes
     if node.op.a_axes != (1, 0) or len(node.inputs) > 2 or not is_fixed(sizes) or sizes[2:]:
         return None
     if node.op.clamp != NO_CLAMP or sizes[1] > MOST_NARROW_COLUMNS or sizes[0] < FEWEST_WIDE_ROWS:

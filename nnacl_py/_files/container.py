@@ -12,7 +12,7 @@ import numpy as np
 from .._base.arrays import Array
 from .._base.checks import Shape
 from . import device, formats
-from .previous import keep_previous
+from .earlier_runs import keep_previous
 from .replacing import check_replaceable, replace_file
 from .tensors import TensorReader, encode, starts_like_safetensors
 

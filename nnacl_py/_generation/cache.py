@@ -58,7 +58,7 @@ class _Builder:
 
     def __init__(self, cache: Cache, tokens: Size, sequences: Size) -> None:
         sizes = (tokens, tokens, tokens, sequences, cache.capacity)
-        self.inputs = [Tensor._of(Type((size,), INT)) for size in sizes]
+        self.inputs = [Tensor.of(Type((size,), INT)) for size in sizes]
         self._ids, positions, places, self._last, keys = self.inputs
         self._positions: dict[Positions, Tensor] = {
             "new": positions,
@@ -69,7 +69,7 @@ class _Builder:
         self._cache, self.made = cache, dict[tuple[Tensor, View], Tensor]()
 
     def _sizes(self, x: Tensor, view: View) -> Sizes:
-        return tuple(self._positions[k]._sizes[0] if k else n for k, n in zip(view, x._sizes))
+        return tuple(self._positions[k].sizes[0] if k else n for k, n in zip(view, x.sizes))
 
     def given(self, x: Tensor, view: View, value: int | None) -> Tensor:
         """Makes a view of the ids or, given its value throughout, of another input."""
@@ -117,7 +117,7 @@ class _Builder:
 
 
 def _for_few_rows(node: Node, graph: Graph) -> Substitutes | None:
-    op, (*rows, depth) = node.op, node["a"]._sizes
+    op, (*rows, depth) = node.op, node["a"].sizes
     if volume(rows) > FEW_ROWS or depth == 0:
         return None
     if isinstance(op, Product):

@@ -56,7 +56,7 @@ def at_new_tokens(view: View) -> View:
 
 def _value_by_value(node: Node, view: View) -> Views:
     def broadcast(x: Tensor) -> View:
-        own = zip(view[len(view) - x.ndim :], x._sizes)
+        own = zip(view[len(view) - x.ndim :], x.sizes)
         return tuple(None if is_same_shape((size,), (1,)) else kind for kind, size in own)
 
     return {name: broadcast(x) for name, x in node.inputs.items()}
@@ -86,7 +86,7 @@ def _permute(node: Node, view: View) -> Views:
 
 
 def _reshape(node: Node, view: View) -> Views:
-    old, new, found = node["x"]._sizes, node["y"]._sizes, list(whole(node["x"]))
+    old, new, found = node["x"].sizes, node["y"].sizes, list(whole(node["x"]))
     for axis, kind in enumerate(view):
         if kind:
             place = (volume(new[:axis]), new[axis])
@@ -118,7 +118,7 @@ def _fill(node: Node, view: View) -> Views:
 
 
 def _require_one_sequence(node: Node, view: View) -> None:
-    _require(node.result._sizes[0] == 1 and view[1] and not any(view[2:]))
+    _require(node.result.sizes[0] == 1 and view[1] and not any(view[2:]))
 
 
 def _rotate(node: Node, view: View) -> Views:
@@ -184,8 +184,8 @@ class Proof:
 
     def _want(self, x: Tensor, view: View) -> None:
         if x in self.varying:
-            _require(x._node is None or x is x._node.result)
-            for kind, size in zip(view, x._sizes):
+            _require(x.node is None or x is x.node.result)
+            for kind, size in zip(view, x.sizes):
                 _require(size == self._length if kind else is_fixed((size,)))
             self.wanted.setdefault(x, {})[view] = None
 

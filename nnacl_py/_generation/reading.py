@@ -11,9 +11,10 @@ from .._compiler.arena import Arena
 from .._compiler.inlining import first_site
 from .._graph.sizes import Trace
 from .._graph.tensor import BOOL, INT, Tensor, Type
-from .._model.leniency import rule_of
-from .._model.model import Model
+from .._model.model import Model, lock_of, network_of, runner_of
+from .._network.input_rules import rule_of
 from .._operations.decoding import CACHE_BLOCK
+from .._provenance.meaning import origin_of
 from .cache import Cache, with_cache
 from .causality import NotProven, Proof
 
@@ -28,11 +29,11 @@ class Reader:
     def __init__(self, model: Model, context: int | None) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"model must be a Model, not {model!r}")
-        graph, self._model = model._network.graph, model
+        graph, self._model = network_of(model).graph, model
         required = [x for x in graph.inputs if rule_of(x).default is None]
         ids = [x for x in required if x.dtype == INT]
         fits = len(ids) == 1 and all(x.ndim == 2 and x.dtype in (INT, BOOL) for x in required)
-        is_other_task = model._origin is not None and model._origin.task != "generate"
+        is_other_task = (origin := origin_of(model)) is not None and origin.task != "generate"
         if is_other_task or not fits or [y.ndim for y in graph.outputs] != [3]:
             raise ValueError(
                 "model must take rows of ids, and give logits at every position, "
@@ -51,7 +52,7 @@ class Reader:
         ids = np.zeros((1, self._fixed or len(row)), INT)  # a causal model never sees the padding
         ids[0, : len(row)] = row
         mask = np.arange(ids.size)[None] < len(row)
-        inputs, outputs = self._model._structures
+        inputs, outputs = runner_of(self._model).structures
         arrays = [
             ids if x is self._ids else mask if x.dtype == BOOL else None for x in self._inputs
         ]
@@ -76,13 +77,15 @@ class CachedReader(Reader):
         if self.context == 1 or any(x.shape[1:] != (self._fixed,) for x in self._inputs):
             raise NotProven
         length = self._fixed or Trace([min(TRIAL_LENGTH, self.context)]).free[0]
-        xs = [Tensor._of(Type((1, length), x.dtype)) for x in self._inputs]
+        xs = [Tensor.of(Type((1, length), x.dtype)) for x in self._inputs]
         fillings = {
             x: 1 if x.dtype == BOOL else rule_of(own).default for x, own in zip(xs, self._inputs)
         }
         try:
-            with model._lock:
-                (logits,) = model._network.inlined(xs, first_site(False, model._counter))
+            with lock_of(model):
+                (logits,) = network_of(model).inlined(
+                    xs, first_site(False, runner_of(model).counter)
+                )
         except (ValueError, IndexError):  # it takes no row of that length
             raise NotProven from None
         self._proof = Proof(logits, fillings, length)
@@ -117,7 +120,7 @@ class CachedReader(Reader):
         last = np.flatnonzero(np.diff(slots, append=-1))
         keys = np.minimum(np.arange(cache.capacity), positions.max())
         record = functools.partial(with_cache, self._proof, cache)
-        with self._model._lock:
+        with lock_of(self._model):
             plan = self._arena.plan(None, (len(tokens), len(last)), record)
             arrays = (ids, positions, slots * cache.capacity + positions, last, keys)
             for port, array in zip(plan.inputs[""], arrays):

@@ -33,7 +33,7 @@ class CompactParameter(Parameter):
     """
 
     def __init__(self, elements: Array, scales: Array | None = None) -> None:
-        self._type = Type(elements.shape)
+        self.type = Type(elements.shape)
         self.storage = "bfloat16" if scales is None else "int8"
         self.words = allocate((-(-elements.size * STORAGES[self.storage].itemsize // 4),)).view(INT)
         flat = self.words.view(STORAGES[self.storage])[: elements.size]
@@ -42,7 +42,7 @@ class CompactParameter(Parameter):
         self.scales = None if scales is None else np.array(scales, np.float32)
 
     @classmethod
-    def of(cls, values: Array, storage: str, channel_axis: int) -> "CompactParameter":
+    def rounded(cls, values: Array, storage: str, channel_axis: int) -> "CompactParameter":
         """Rounds a matrix of floats.
 
         An int8 matrix has a scale for each place along ``channel_axis``.

@@ -67,7 +67,7 @@ class Composite(Op):
             _site.reset(token)
 
     def types(self, node: Node) -> dict[str, Type]:
-        kind = self.expanded(FOR_SHAPES, node.inputs)._type
+        kind = self.expanded(FOR_SHAPES, node.inputs).type
         known = [max(size, 1) if is_fixed([size]) else 1 for size in kind.sizes]
         checks.shape("the output", known or [1], batched=True)
         return {"y": kind}
@@ -84,9 +84,9 @@ def replayed(
     """
     new, sizes = dict(zip(graph.inputs, inputs, strict=True)), Substitution()
     for old, tensor in new.items():
-        sizes.learn(old._sizes, tensor._sizes)
+        sizes.learn(old.sizes, tensor.sizes)
     for index, node in enumerate(graph.nodes):
         operands = {name: new[tensor] for name, tensor in node.inputs.items()}
         new[node.result] = tensor = visit(index, node.op.with_sizes(sizes), operands)
-        sizes.learn(node.result._sizes, tensor._sizes)
+        sizes.learn(node.result.sizes, tensor.sizes)
     return [new[tensor] for tensor in graph.outputs]

@@ -35,7 +35,7 @@ class Graph:
         given = set(inputs)
 
         def makers(tensors: Iterable[Tensor]) -> list[Node]:
-            return [t._node for t in tensors if t._node is not None and t not in given]
+            return [t.node for t in tensors if t.node is not None and t not in given]
 
         sources: dict[Node, list[Node]] = {}
         pending = makers(outputs)
@@ -74,14 +74,14 @@ class Graph:
             return tensor
 
         def sources(node: Node) -> list[Node | None]:
-            return [final(tensor)._node for tensor in node.inputs.values()]
+            return [final(tensor).node for tensor in node.inputs.values()]
 
         def renewed(tensor: Tensor) -> Tensor:
             tensor = final(tensor)
-            return copies[tensor._node][tensor._name] if tensor._node in copies else tensor
+            return copies[tensor.node][tensor.output_name] if tensor.node in copies else tensor
 
         copies: dict[Node, Node] = {}
-        last = [node for tensor in self.outputs if (node := final(tensor)._node) is not None]
+        last = [node for tensor in self.outputs if (node := final(tensor).node) is not None]
         for node in _after_their_inputs(last, sources):
             inputs = {name: renewed(tensor) for name, tensor in node.inputs.items()}
             if any(inputs[name] is not tensor for name, tensor in node.inputs.items()):
@@ -99,14 +99,14 @@ class Graph:
             for n in self.nodes
         ]
         return _unpickled, (
-            [t._type for t in self.inputs],
+            [t.type for t in self.inputs],
             steps,
             [numbers[t] for t in self.outputs],
         )
 
 
 def _unpickled(types: Sequence[Any], steps: Sequence[Any], outputs: Sequence[int]) -> Graph:
-    tensors = [Tensor._of(kind) for kind in types]
+    tensors = [Tensor.of(kind) for kind in types]
     for op, inputs, results, scope in steps:
         with placed(scope):
             tensors.append(Node(op, {k: tensors[i] for k, i in inputs.items()}, results).result)
@@ -133,8 +133,8 @@ def rewritten(graph: Graph, rules: Mapping[type, Collection[Rule]]) -> Graph:
                     found = rule(node, graph)
                 if not found:
                     continue
-                touched = {node, *(tensor._node for tensor in found)}
-                if replaced.isdisjoint([*touched, *(t._node for t in node.inputs.values())]):
+                touched = {node, *(tensor.node for tensor in found)}
+                if replaced.isdisjoint([*touched, *(t.node for t in node.inputs.values())]):
                     substitutes |= found
                     replaced |= touched
                 break

@@ -140,7 +140,7 @@ class Node:
             return self.inputs[name]
         tensor = self._outputs[name]() if name in self._outputs else None
         if tensor is None:
-            tensor = Tensor._of(self.types[name], self, name)
+            tensor = Tensor.of(self.types[name], self, name)
             self._outputs[name] = weakref.ref(tensor)
         return tensor
 

@@ -35,7 +35,7 @@ def checked_dtype(dtype: Any) -> np.dtype[Any]:
 
 def _operator(name: str, swapped: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
     def method(self: "Tensor", other: Any) -> "Tensor":
-        function = Tensor._functions[name]
+        function = Tensor.functions[name]
         return function(other, self) if swapped else function(self, other)
 
     return method
@@ -59,7 +59,7 @@ def _equality(name: str, if_same: bool) -> Callable[["Tensor", Any], Any]:
         if isinstance(other, Tensor):  # lists and tuples of tensors rely on identity
             return Sameness((self is other) == if_same)
         has_values = isinstance(other, (int, float, np.generic, np.ndarray, Size))
-        return Tensor._functions[name](self, other) if has_values else NotImplemented
+        return Tensor.functions[name](self, other) if has_values else NotImplemented
 
     return method
 
@@ -71,46 +71,48 @@ class Tensor:
     compare its values with a number or an array; for those of two tensors use ``functional.equal``.
     """
 
-    _functions: ClassVar[dict[str, Callable[..., "Tensor"]]] = {}  # `functional` fills this
-    _type: Type
-    _node: Any = None  # the Node that makes it
-    _name = ""  # among that node's outputs
+    # These, `of` and `sizes` are for the package's own modules, and not part of the interface.
+    functions: ClassVar[dict[str, Callable[..., "Tensor"]]] = {}  # `functional` fills this
+    type: Type
+    node: Any = None  # the Node that makes it
+    output_name = ""  # among that node's outputs
 
     def __init__(self) -> None:
         raise TypeError("a graph starts from Input(shape); layers and functions give the rest")
 
     @staticmethod
-    def _of(kind: Type, node: Any = None, name: str = "") -> "Tensor":
+    def of(kind: Type, node: Any = None, name: str = "") -> "Tensor":
         tensor = object.__new__(Tensor)
-        tensor._type, tensor._node, tensor._name = kind, node, name
+        tensor.type, tensor.node, tensor.output_name = kind, node, name
         return tensor
 
     @property
-    def _sizes(self) -> Sizes:
-        return self._type.sizes
+    def sizes(self) -> Sizes:
+        """Gives the shape, with a ``Size`` for each free axis."""
+        return self.type.sizes
 
     @property
     def shape(self) -> tuple[Any, ...]:
         """Gives the shape, with None for the batch axis and other free axes."""
-        return tuple(None if isinstance(size, Size) else size for size in self._sizes)
+        return tuple(None if isinstance(size, Size) else size for size in self.sizes)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._type.dtype
+        return self.type.dtype
 
     @property
     def ndim(self) -> int:
-        return len(self._type.sizes)
+        return len(self.type.sizes)
 
     @property
     def mT(self) -> "Tensor":
         """Gives this tensor with its last two axes exchanged."""
-        return self._functions["matrix_transpose"](self)
+        return self.functions["matrix_transpose"](self)
 
     @property
     def T(self) -> "Tensor":
         """Gives this tensor with its axes reversed."""
-        return self._functions["permute_dims"](self, tuple(reversed(range(self.ndim))))
+        return self.functions["permute_dims"](self, tuple(reversed(range(self.ndim))))
 
     def __repr__(self) -> str:
         dtype = "" if self.dtype == FLOAT else f", dtype={self.dtype.name!r}"
@@ -140,16 +142,16 @@ class Tensor:
     def __getitem__(self, key: Any) -> "Tensor":
         # A recorded list becomes a tuple, which as a key means something else.
         key = np.asarray(key) if isinstance(key, (list, range)) else key
-        return self._functions["getitem"](self, key)
+        return self.functions["getitem"](self, key)
 
     def __neg__(self) -> "Tensor":
-        return self._functions["negative"](self)
+        return self.functions["negative"](self)
 
     def __abs__(self) -> "Tensor":
-        return self._functions["abs"](self)
+        return self.functions["abs"](self)
 
     def __invert__(self) -> "Tensor":
-        return self._functions["logical_not"](self)
+        return self.functions["logical_not"](self)
 
 
 class Input(Tensor):
@@ -167,14 +169,14 @@ class Input(Tensor):
         )
         sizes = checks.shape("input_shape", known, batched=False)
         row = [Size() if given is None else size for given, size in zip(shape, sizes)]
-        self._type = Type((BATCH, *row), checked_dtype(dtype))
+        self.type = Type((BATCH, *row), checked_dtype(dtype))
 
 
 class Stored(Tensor):
     """Stands for values in an array that outlasts a step."""
 
     def __init__(self, array: Array, dtype: np.dtype[Any] | None = None) -> None:
-        self._type, self.array = Type(array.shape, dtype or array.dtype), array
+        self.type, self.array = Type(array.shape, dtype or array.dtype), array
 
     @property
     def value(self) -> Array:

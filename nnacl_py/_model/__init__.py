@@ -1,1 +1,1 @@
-"""Models: inputs and outputs, named weights, cached plans and their description in files."""
+"""``Model``, the user's face on a network, and reading one from its file."""

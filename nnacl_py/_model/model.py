@@ -20,23 +20,21 @@ from .._files.container import PathLike, write_file
 from .._graph.composite import blaming
 from .._graph.graph import Graph
 from .._graph.tensor import Input, Tensor
+from .._network import torch_layouts
+from .._network import weights as named_weights
+from .._network.describing import Description, described
+from .._network.input_rules import Rule, completed_tensors, rule_of, set_rule
+from .._network.naming import find_layer
+from .._network.network import Network, has_rows
+from .._network.ports import Ports, flattened
+from .._network.running import Runner
+from .._network.summary import limit_note, summarize
+from .._provenance.meaning import Provenance, provenance_of
+from .._provenance.meaning_files import described_meaning
+from .._provenance.publishing import write_pretrained
 from ..layers._base import LayerCall, TrainableFunction
 from ..layers._building import ResultOf
 from ..layers._storage import gradients_of, values_of
-from . import torch_layouts
-from . import weights as named_weights
-from .adapters import Adapters
-from .describing import Description, described
-from .leniency import Rule, completed_tensors, rule_of, set_rule
-from .meaning import Meaning
-from .meaning_files import described_meaning
-from .naming import find_layer
-from .network import Network, has_rows
-from .origin import Origin
-from .ports import Ports, flattened
-from .publishing import write_pretrained
-from .running import Runner
-from .summary import limit_note, summarize
 
 Tensors = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 
@@ -53,47 +51,46 @@ class Model:
     class names; it is saved with the model.
     """
 
-    _origin: Origin | None = None  # of a pretrained model
-    _adapters: Adapters | None = None
-    _meaning = Meaning()  # what was recorded; meaning_of() has all that is known
-
     def __init__(self, input: Tensors, output: Tensors, *, seed: int = 0) -> None:
         inputs, xs = flattened("input", input)
         outputs, ys = flattened("output", output)
         for name, x in zip(inputs.names("input"), xs):
             if not has_rows(x):
                 raise ValueError(f"{name} must have the batch as its first axis, but is {x!r}")
-        self._network = Network(Graph(ys, xs), checks.seed(seed))
-        self._structures = inputs, outputs
+        network = Network(Graph(ys, xs), checks.seed(seed))
+        self._runner = Runner(network, (inputs, outputs), np.array([seed, 0, 0], np.int64))
+        self._provenance = Provenance()
         self.metadata: dict[str, Any] = {}
-        self._counter = np.array([seed, 0, 0], np.int64)
-        self._start_afresh()
 
-    def _start_afresh(self) -> None:
-        self._lock = ModelLock()
-        self._ports = Ports(self._network.graph, *self._structures)
-        self._runner = Runner(self._network, self._ports, self._counter)
+    @property
+    def _network(self) -> Network:
+        return self._runner.network
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {k: v for k, v in vars(self).items() if k not in ("_lock", "_ports", "_runner")}
-        return kept | {"_rules": [rule_of(x) for x in self._network.graph.inputs]}
+        runner = self._runner  # its plans and its lock cannot be copied
+        return vars(self) | {
+            "_runner": (runner.network, runner.structures, runner.counter),
+            "_rules": [rule_of(x) for x in runner.network.graph.inputs],
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _counter=state["_counter"].copy())
+        vars(self).update(state, _provenance=copy.copy(state["_provenance"]))
+        network, structures, counter = state["_runner"]
         rules: list[Rule] = vars(self).pop("_rules")  # a copied graph has new inputs
-        for x, rule in zip(self._network.graph.inputs, rules):
+        for x, rule in zip(network.graph.inputs, rules):
             set_rule(x, rule)
-        self._start_afresh()
+        self._runner = Runner(network, structures, counter.copy())
         if snapshot := vars(self).pop("_snapshot", None):
-            for key, array in self._network.live_arrays().items():
-                array[...] = snapshot[key]
+            self._runner.counter[...], arrays = snapshot
+            for key, array in network.live_arrays().items():
+                array[...] = arrays[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle reads the layers later, without the lock. Copies cannot stand in for them, since
         # an optimizer or another model in the same pickle may share them.
-        with self._lock:
+        with self._runner.lock:
             arrays = {key: array.copy() for key, array in self._network.live_arrays().items()}
-            whole_step = {"_snapshot": arrays, "_counter": self._counter.copy()}
+            whole_step = {"_snapshot": (self._runner.counter.copy(), arrays)}
             return object.__new__, (type(self),), self.__getstate__() | whole_step
 
     def __copy__(self) -> "Model":
@@ -103,17 +100,17 @@ class Model:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
         twin = memo[id(self)] = object.__new__(type(self))
-        with self._lock:
+        with self._runner.lock:
             twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
 
     def __call__(self, input: Tensors) -> Any:
         """Add this model's layers, with their weights, to another graph."""
-        given = self._ports.inputs.flatten("input", input)
+        given = self._runner.ports.inputs.flatten("input", input)
         tensors = completed_tensors(given, self._network.graph.inputs)
         if not all(isinstance(tensor, Tensor) for tensor in tensors):
             raise TypeError("calling a model builds a graph; to run it on arrays, use predict()")
-        return self._structures[1].build(self._network.called(tensors))
+        return self._runner.structures[1].build(self._network.called(tensors))
 
     def __repr__(self) -> str:
         count = sum(math.prod(p.shape) for p in self._network.parameters(frozen=True).values())
@@ -122,21 +119,21 @@ class Model:
 
     @property
     def input(self) -> Any:
-        return self._structures[0].build(self._network.graph.inputs)
+        return self._runner.structures[0].build(self._network.graph.inputs)
 
     @property
     def output(self) -> Any:
-        return self._structures[1].build(self._network.graph.outputs)
+        return self._runner.structures[1].build(self._network.graph.outputs)
 
     @property
     def input_shape(self) -> Any:
         """Without the batch axis."""
-        return self._structures[0].build([x.shape[1:] for x in self._network.graph.inputs])
+        return self._runner.structures[0].build([x.shape[1:] for x in self._network.graph.inputs])
 
     @property
     def output_shape(self) -> Any:
         """Without the batch axis."""
-        return self._structures[1].build([y.shape[1:] for y in self._network.graph.outputs])
+        return self._runner.structures[1].build([y.shape[1:] for y in self._network.graph.outputs])
 
     @property
     def layers(self) -> list[TrainableFunction]:
@@ -165,8 +162,8 @@ class Model:
     def get_tensor(self, name: str) -> Any:
         """What a layer's first call gives, for a new head to start from."""
         layer, results = self.get_layer(name), dict[int, Tensor]()
-        if self._adapters and (adapted := self._adapters.result_of(layer, self._network)):
-            return adapted
+        if changed := self._provenance.changed_result_of(layer, self._network):
+            return changed
         for node in self._network.graph.nodes:
             if isinstance(node.op, (LayerCall, ResultOf)) and node.op.layer is layer:
                 results.setdefault(getattr(node.op, "index", 0), node.result)
@@ -189,7 +186,7 @@ class Model:
 
     def state_dict(self) -> dict[str, Array]:
         """Float32 copies of the parameters and running statistics, in layer order."""
-        with self._lock:
+        with self._runner.lock:
             return {
                 f"{name}.{key}": array.copy()
                 for name, layer in self._network.layers.items()
@@ -202,7 +199,7 @@ class Model:
         With ``strict=False``, skips missing, unknown and wrongly shaped entries, and returns
         their names.
         """
-        with self._lock:
+        with self._runner.lock:
             return named_weights.load_state(self._network, state, strict)
 
     def load_torch_weights(
@@ -216,7 +213,7 @@ class Model:
 
         ``pack_attention`` joins attention's inner layers as ``torch.nn.MultiheadAttention`` does.
         """
-        with self._lock:
+        with self._runner.lock:
             packs = checks.flag("pack_attention", pack_attention)
             return torch_layouts.to_torch(self._network, packs)
 
@@ -224,29 +221,18 @@ class Model:
         """Write :meth:`torch_weights` to a file for ``safetensors.torch.load_file``, atomically."""
         torch_layouts.write_for_torch(path, self.torch_weights(pack_attention=pack_attention))
 
-    def _described(self) -> Description:
-        entries, arrays = described(self._network, *self._structures)
-        seed, step, _ = self._counter.tolist()
-        entries |= described_meaning(self) | {"seed": seed, "dropout_step": step}
-        if self._origin:
-            entries["origin"], files = self._origin.described()
-            arrays |= files
-        if self._adapters:
-            entries["adapters"] = self._adapters._asdict()
-        return Description({"model": entries}, arrays)
-
     def save(self, path: PathLike) -> None:
         """Write the graph and the weights to one safetensors file, atomically."""
-        with self._lock:
-            write_file(path, *self._described())
+        with self._runner.lock:
+            write_file(path, *described_model(self))
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Write a folder that ``from_pretrained`` and transformers open, with the tokenizer.
 
         LoRA's adapters are merged into the weights that are written.
         """
-        with self._lock:
-            write_pretrained(folder, self, self._network, self._adapters)
+        with self._runner.lock:
+            write_pretrained(folder, self, self._network)
 
     def summary(
         self,
@@ -262,7 +248,7 @@ class Model:
         memory and the FLOPs of a step under that.
         """
         batch = checks.integer("batch_size", batch_size)
-        others = [checks.integer("free_size", free_size)] * len(self._ports.free_axes)
+        others = [checks.integer("free_size", free_size)] * len(self._runner.ports.free_axes)
         rows = max(batch, 2)  # batch norm may refuse to train on one
         with blaming(lambda: f"with free_size={free_size}" if others else ""):
             prediction = compiled(self._runner.record_prediction, (batch, *others))
@@ -285,19 +271,19 @@ class Model:
 
     def forward(self, x: Any, training: bool = False) -> Any:
         """Run one batch. After ``training=True``, :meth:`backward` may follow."""
-        batch, training = self._ports.checked(x), checks.flag("training", training)
-        with self._lock:
+        batch, training = self._runner.ports.checked(x), checks.flag("training", training)
+        with self._runner.lock:
             run = self._runner.forward if training else self._runner.predict
-            return self._structures[1].build(run(*batch))
+            return self._runner.structures[1].build(run(*batch))
 
     def backward(self, dy: Any, input_grad: bool = False) -> Any:
         """Overwrite :attr:`grads` for the latest training batch.
 
         Returns dx only if asked, with None for inputs that are not floats.
         """
-        with self._lock:
+        with self._runner.lock:
             dxs = self._runner.backward(dy, checks.flag("input_grad", input_grad))
-        return self._structures[0].build(dxs) if input_grad else None
+        return self._runner.structures[0].build(dxs) if input_grad else None
 
     def predict(self, x: Any, batch_size: int = 256, *, precision: str = "float32") -> Any:
         """Run any number of rows outside training. Needs only ``len(x)`` and ``x[indices]``.
@@ -305,24 +291,26 @@ class Model:
         A batch whose activations would exceed 128 MiB is run in parts. ``precision`` is as a
         ``Trainer``'s.
         """
-        x, precision = dataset("x", x, self._ports.inputs), checked_precision(precision)
+        x, precision = dataset("x", x, self._runner.ports.inputs), checked_precision(precision)
         batches = list(batch_ranges(0, len(x), checks.integer("batch_size", batch_size)))
-        if not self._ports.free_axes:  # then the parts are known before any row is read
-            with self._lock:
+        if not self._runner.ports.free_axes:  # then the parts are known before any row is read
+            with self._runner.lock:
                 batches = [part for batch in batches for part in self._runner.parts(*batch, ())]
         if not batches:
-            free = (0, *[1] * len(self._ports.free_axes))
-            shapes = zip(self._ports.output_shapes(free), self._network.graph.outputs)
-            return self._structures[1].build([np.empty(shape, y.dtype) for shape, y in shapes])
+            free = (0, *[1] * len(self._runner.ports.free_axes))
+            shapes = zip(self._runner.ports.output_shapes(free), self._network.graph.outputs)
+            return self._runner.structures[1].build(
+                [np.empty(shape, y.dtype) for shape, y in shapes]
+            )
         if batches[1:] and not all(map(has_rows, self._network.graph.outputs)):
             raise ValueError("an output has no batch axis, so batch_size must cover all of x")
         results: list[Array] = []
         for start, end in batches:
-            batch = self._ports.checked(read_rows(x, np.arange(start, end)))
-            with self._lock:
+            batch = self._runner.ports.checked(read_rows(x, np.arange(start, end)))
+            with self._runner.lock:
                 ys = self._runner.predict(*batch, start, precision=precision)
             if not batches[1:]:
-                return self._structures[1].build(ys)
+                return self._runner.structures[1].build(ys)
             results = results or [np.empty((len(x), *y.shape[1:]), y.dtype) for y in ys]
             for result, y in zip(results, ys):
                 if y.shape[1:] != result.shape[1:]:
@@ -331,7 +319,7 @@ class Model:
                         f"{y.shape[1:]}, which one array cannot hold; use forward() on each"
                     )
                 result[start:end] = y
-        return self._structures[1].build(results)
+        return self._runner.structures[1].build(results)
 
 
 class Sequential(Model):
@@ -352,3 +340,37 @@ class Sequential(Model):
                 raise TypeError(f"layers[{index}] must be a layer or a model, not {layer!r}")
             output = layer(output)
         super().__init__(input, output, seed=seed)
+
+
+def runner_of(model: Model) -> Runner:
+    """Returns what is behind a model's face. The package's other modules go by this."""
+    return model._runner  # noqa: SLF001
+
+
+def network_of(model: Model) -> Network:
+    return runner_of(model).network
+
+
+def ports_of(model: Model) -> Ports:
+    return runner_of(model).ports
+
+
+def lock_of(model: Model) -> ModelLock:
+    return runner_of(model).lock
+
+
+def with_runner(model: Model, runner: Runner) -> Model:
+    """Returns a model of the same class and meaning that stands for another network."""
+    twin = object.__new__(type(model))
+    vars(twin).update(vars(model), _runner=runner)
+    return twin
+
+
+def described_model(model: Model) -> Description:
+    """Returns the JSON entries and the arrays of a model's file."""
+    runner = runner_of(model)
+    entries, arrays = described(runner.network, *runner.structures)
+    seed, step, _ = runner.counter.tolist()
+    entries |= described_meaning(model) | {"seed": seed, "dropout_step": step}
+    sources, files = provenance_of(model).described_sources()
+    return Description({"model": entries | sources}, arrays | files)

@@ -15,6 +15,13 @@ from .._graph.graph import Graph
 from .._graph.node import placed
 from .._graph.sizes import BATCH, Dim, Size, derive
 from .._graph.tensor import Parameter, Tensor, Type, checked_dtype
+from .._network.compacting import FILE_TYPES, channel_axis, read_compact
+from .._network.describing import SIZE_FUNCTIONS, check_counts, check_depth, count_size_step
+from .._network.input_rules import Rule, set_rule
+from .._network.network import Network
+from .._network.torch_layouts import checked_order
+from .._provenance.meaning import provenance_of
+from .._provenance.meaning_files import restore_from_description
 from ..functional._operands import whole
 from ..functional._recording import FUNCTIONS
 from ..layers import Layer, TrainableFunction
@@ -22,15 +29,7 @@ from ..layers._bare import CompiledLayer
 from ..layers._base import shapes_to_build
 from ..layers._building import ResultOf
 from ..layers._builtin import BuiltinLayer
-from .adapters import Adapters
-from .compacting import FILE_TYPES, channel_axis, read_compact
-from .describing import SIZE_FUNCTIONS, check_counts, check_depth, count_size_step
-from .leniency import Rule, set_rule
-from .meaning_files import restore_from_description
-from .model import Model
-from .network import Network
-from .origin import Origin
-from .torch_layouts import checked_order
+from .model import Model, network_of, runner_of
 
 Classes = dict[str, type[TrainableFunction]]
 
@@ -118,7 +117,7 @@ def _checked_shape(shape: Any) -> tuple[Any, ...]:
 def _input(entry: dict[str, Any]) -> Tensor:
     shape = _checked_shape(entry["shape"])
     sizes = [BATCH if n == "batch" else Size() if n is None else n for n in shape]
-    x = Tensor._of(Type(tuple(sizes), checked_dtype(entry["dtype"])))
+    x = Tensor.of(Type(tuple(sizes), checked_dtype(entry["dtype"])))
     return set_rule(x, Rule.restored(entry))
 
 
@@ -260,7 +259,7 @@ class GraphReader:
         if kind == "slice":
             return slice(*self._value(content))
         if kind == "axis":
-            return _item(_item(self._tensors, content[0], "an input")._sizes, content[1], "an axis")
+            return _item(_item(self._tensors, content[0], "an input").sizes, content[1], "an axis")
         if kind == "size":
             return self._size(content[0], content[1:], steps or itertools.count())
         return {"symbol": SYMBOLS}[kind][content]
@@ -293,17 +292,16 @@ def restore_model(file: SavedFile, custom: Classes) -> Model:
         for key, tensors in (("input_keys", graph.inputs), ("output_keys", graph.outputs))
     )
     model = Model(inputs, outputs, seed=description["seed"])
-    reader.finish(model._network)
-    if any(layer.name != name for name, layer in model._network.layers.items()):
+    reader.finish(network_of(model))
+    if any(layer.name != name for name, layer in network_of(model).layers.items()):
         raise ValueError("an inner layer is not named for the layer that holds it")
-    if "origin" in description:
-        model._origin = Origin.restored(description["origin"], file, model._network)
-    if "adapters" in description:
-        model._adapters = Adapters.restored(description["adapters"], model._network)
+    provenance_of(model).restore_sources(description, file, network_of(model))
     if unknown := sorted(name for name in file.unread if not name.startswith(TRAINERS_TENSORS)):
         raise ValueError(f"no layer takes the tensors {checks.listing(unknown)}")
     restore_from_description(model, file.description)
-    model._counter[1] = checks.integer("dropout_step", description["dropout_step"], 0, 2**62)
+    runner_of(model).counter[1] = checks.integer(
+        "dropout_step", description["dropout_step"], 0, 2**62
+    )
     return model
 
 

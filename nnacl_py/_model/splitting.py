@@ -12,9 +12,11 @@ from .._graph.graph import Graph
 from .._graph.node import Node, placed
 from .._graph.sizes import Substitution, is_fixed
 from .._graph.tensor import Tensor
+from .._network.network import has_rows, keeps_rows_apart
+from .._network.running import Runner
 from ..layers._bare import CompiledLayer
-from .model import Model
-from .network import _keeps_rows_apart, has_rows
+from ..layers._base import parameters_of
+from .model import Model, network_of, runner_of, with_runner
 
 
 class Halves(NamedTuple):
@@ -42,7 +44,7 @@ class _Moved(Composite):
 
 def _weights_read_by(node: Node) -> int:
     layer = getattr(node.op, "layer", None)
-    return sum(math.prod(p.shape) for p in layer._parameters.values()) if layer else 0
+    return sum(math.prod(p.shape) for p in parameters_of(layer).values()) if layer else 0
 
 
 def _is_trained(node: Node) -> bool:
@@ -59,25 +61,23 @@ def _may_vary(node: Node, model: Model) -> bool:
     """Whether it is random, or depends on the rest of the batch, or runs Python."""
     if hasattr(node.op, "layer") and not isinstance(node.op.layer, CompiledLayer):
         return True
-    result = node.op.expanded(Site(True, model._counter, 0), node.inputs)
+    result = node.op.expanded(Site(True, runner_of(model).counter, 0), node.inputs)
     operations = Graph([result], list(node.inputs.values())).nodes
-    return any(map(_is_random, operations)) or not _keeps_rows_apart(node)
+    return any(map(_is_random, operations)) or not keeps_rows_apart(node)
 
 
 def _part(model: Model, graph: Graph, names: Sequence[str], *structures: Structure) -> Model:
-    part = copy.copy(model)
-    part._network = copy.copy(model._network)
-    part._network.graph, part._network.node_names = graph, list(names)
-    part._structures, part._counter = (structures[0], structures[1]), model._counter
-    part._start_afresh()
-    part._lock = model._lock
-    return part
+    whole = runner_of(model)
+    network = copy.copy(whole.network)
+    network.graph, network.node_names = graph, list(names)
+    ends = structures[0], structures[1]
+    return with_runner(model, Runner(network, ends, whole.counter, whole.lock))
 
 
 def halves(model: Model) -> Halves | None:
     """None unless the backbone has more weights than it gives values for a row."""
-    whole, names = model._network.graph, model._network.node_names
-    if all(model._network.trainable_flags()):
+    whole, names = network_of(model).graph, network_of(model).node_names
+    if all(network_of(model).trainable_flags()):
         return None
     steady = set(whole.inputs)
     for node in whole.nodes:
@@ -90,7 +90,7 @@ def halves(model: Model) -> Halves | None:
         if tensor in steady and has_rows(tensor)
         if any(reader is None or reader.result not in steady for reader in readers)
     ]
-    if not cut or not all(is_fixed(tensor._sizes[1:]) for tensor in cut):
+    if not cut or not all(is_fixed(tensor.sizes[1:]) for tensor in cut):
         return None
     if any(map(ending_of, cut)) and any(map(ending_of, whole.outputs)):
         return None  # a loss may need the logits behind those features
@@ -104,13 +104,13 @@ def halves(model: Model) -> Halves | None:
         with placed(node.scope):
             return _Moved(op, places[node] - index)(**operands)
 
-    features = [Tensor._of(tensor._type) for tensor in cut]
+    features = [Tensor.of(tensor.type) for tensor in cut]
     try:
         head = Graph(replayed(back, features, call), features)
     except ValueError:  # it needs the size of an input's free axis
         return None
     front_names, back_names = ([names[places[n]] for n in g.nodes] for g in (front, back))
-    (inputs, outputs), listed = model._structures, Structure.of(cut)
+    (inputs, outputs), listed = runner_of(model).structures, Structure.of(cut)
     return Halves(
         _part(model, front, front_names, inputs, listed),
         _part(model, head, back_names, listed, outputs),

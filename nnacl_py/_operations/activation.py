@@ -53,7 +53,7 @@ class LikeX(Op):
     output: ClassVar[str] = "y"
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {self.output: node["x"]._type}
+        return {self.output: node["x"].type}
 
 
 class Activate(LikeX):
@@ -66,7 +66,7 @@ class Activate(LikeX):
         return {"x": ActivateGrad(self.function)(dy=dy, x=known)}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return self.function._asdict() | {"length": volume(node["x"]._sizes)}
+        return self.function._asdict() | {"length": volume(node["x"].sizes)}
 
 
 class ActivateGrad(Activate):
@@ -88,7 +88,7 @@ class Clamping(Op):
 
 def channel_matrix(x: Tensor) -> dict[str, Any]:
     """Describes a tensor as a matrix over its last axis."""
-    return {"rows": volume(x._sizes[:-1]), "channels": x._sizes[-1]}
+    return {"rows": volume(x.sizes[:-1]), "channels": x.sizes[-1]}
 
 
 class Sloped(LikeX):
@@ -114,7 +114,7 @@ class SlopeGrad(Op):
     kernel = "slope_grad"
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"dslopes": Type(node["x"]._sizes[-1:])}
+        return {"dslopes": Type(node["x"].sizes[-1:])}
 
     def arguments(self, node: Node) -> dict[str, Any]:
         return channel_matrix(node["x"])

@@ -24,23 +24,23 @@ class Attend(Op):
     kernel = "attention"
 
     def types(self, node: Node) -> dict[str, Type]:
-        leading = node["q"]._sizes[:-1]
-        return {"y": Type((*leading, node["v"]._sizes[-1])), "log_totals": Type(leading)}
+        leading = node["q"].sizes[:-1]
+        return {"y": Type((*leading, node["v"].sizes[-1])), "log_totals": Type(leading)}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         back = Node(AttendGrad(**vars(self)), node.inputs | node.outputs | {"dy": dy})
         gradients = {name: back[f"d{name}"] for name in "qkv"}
         if "bias" in wanted:
-            gradients["bias"] = sum_to(back["dbias"], node["bias"]._sizes)
+            gradients["bias"] = sum_to(back["dbias"], node["bias"].sizes)
         return gradients
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        batch, queries, heads, size = node["q"]._sizes
-        _, keys, kv_heads, value_size = node["v"]._sizes
+        batch, queries, heads, size = node["q"].sizes
+        _, keys, kv_heads, value_size = node["v"].sizes
         tokens = queries
         if self.packed:
-            batch, queries = _, keys = node["mask"]._sizes
-        bias = node["bias"]._sizes if "bias" in node.inputs else (1, 1)
+            batch, queries = _, keys = node["mask"].sizes
+        bias = node["bias"].sizes if "bias" in node.inputs else (1, 1)
         return stream(self.site) | {
             "bias_by_row": not is_same_shape(bias[:1], (1,)),
             "bias_by_head": bias[1] != 1,
@@ -62,10 +62,10 @@ class AttendGrad(Attend):
     kernel = "attention_grad"
 
     def types(self, node: Node) -> dict[str, Type]:
-        types = {f"d{name}": node[name]._type for name in "qkv"}
+        types = {f"d{name}": node[name].type for name in "qkv"}
         if "bias" in node.inputs:
-            rows, _, *scores = node["bias"]._sizes
-            types["dbias"] = Type((rows, node["q"]._sizes[2], *scores))
+            rows, _, *scores = node["bias"].sizes
+            types["dbias"] = Type((rows, node["q"].sizes[2], *scores))
         return types
 
     def flops(self, node: Node) -> Dim:
@@ -89,7 +89,7 @@ class Rotate(LikeX):
         return {"x": self.changed(inverse=not self.inverse)(**node.inputs | {"x": dy})}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        sizes = node["x"]._sizes
+        sizes = node["x"].sizes
         settings = {"theta": self.theta, "length": self.length, "inverse": self.inverse}
         return settings | {
             "rows": volume(sizes[:2]),

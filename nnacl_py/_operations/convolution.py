@@ -36,7 +36,7 @@ class Convolve(_Pass, Clamping):
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         dy = self.before_clamp(node, dy)
-        return {"addend": dy, "bias": sum_to(dy, dy._sizes[-1:]), **_gradients(node, dy)}
+        return {"addend": dy, "bias": sum_to(dy, dy.sizes[-1:]), **_gradients(node, dy)}
 
 
 class ConvolveAndPool(_Pass, Clamping):
@@ -64,7 +64,7 @@ class ConvolveAndPool(_Pass, Clamping):
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         dy = self.before_clamp(node, dy)
         unpooled = MaxPoolGrad(self.windows)(dy=dy, winners=node["winners"])
-        return {"bias": sum_to(dy, dy._sizes[-1:]), **_gradients(node, unpooled)}
+        return {"bias": sum_to(dy, dy.sizes[-1:]), **_gradients(node, unpooled)}
 
 
 def _gradients(node: Node, dy: Tensor) -> Gradients:

@@ -35,17 +35,17 @@ class CachedAttend(Op):
     kernel, is_repeatable = "cached_attention", False
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"y": Type((*node["q"]._sizes[:-1], node["v"]._sizes[-1]))}
+        return {"y": Type((*node["q"].sizes[:-1], node["v"].sizes[-1]))}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        _, queries, heads, size = node["q"]._sizes
-        _, tokens, kv_heads, value_size = node["v"]._sizes
+        _, queries, heads, size = node["q"].sizes
+        _, tokens, kv_heads, value_size = node["v"].sizes
         kept_heads, capacity, _ = self.kept["kept_keys"].shape
         return self.kept | {
             **{"slots": kept_heads // kv_heads, "capacity": capacity},
             **{"tokens": tokens, "queries": queries, "window": self.window, "scale": self.scale},
             **{"heads": heads, "kv_heads": kv_heads, "size": size, "value_size": value_size},
-            "bias_by_head": "bias" in node.inputs and node["bias"]._sizes[1] != 1,
+            "bias_by_head": "bias" in node.inputs and node["bias"].sizes[1] != 1,
         }
 
 
@@ -58,7 +58,7 @@ class FewRowsProduct(Op):
     kernel, reuses = "few_rows_matmul", ("addend",)
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        *rows, depth = node["a"]._sizes
-        sizes = {"rows": volume(rows), "depth": depth, "columns": node["y"]._sizes[-1]}
+        *rows, depth = node["a"].sizes
+        sizes = {"rows": volume(rows), "depth": depth, "columns": node["y"].sizes[-1]}
         compact = {} if self.parameter is None else compact_arguments(self.parameter)
         return compact | sizes | {"transposed": self.transposed, "clamp": self.clamp}

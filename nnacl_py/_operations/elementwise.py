@@ -16,12 +16,12 @@ ZERO, ONE = constant(0), constant(1)
 
 
 def _shapes(node: Node) -> dict[str, Any]:
-    operands = {f"{name}_shape": tensor._sizes for name, tensor in node.inputs.items()}
-    return operands | {"shape": node["y"]._sizes}
+    operands = {f"{name}_shape": tensor.sizes for name, tensor in node.inputs.items()}
+    return operands | {"shape": node["y"].sizes}
 
 
 def _broadcast(node: Node, dtype: np.dtype[Any]) -> dict[str, Type]:
-    return {"y": Type(broadcast_shapes(*[t._sizes for t in node.inputs.values()]), dtype)}
+    return {"y": Type(broadcast_shapes(*[t.sizes for t in node.inputs.values()]), dtype)}
 
 
 class Binary(Clamping):
@@ -35,7 +35,7 @@ class Binary(Clamping):
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         dy, gradients = self.before_clamp(node, dy), {}
         for name in wanted:
-            gradient = sum_to(self._term(node, name, dy), node[name]._sizes)
+            gradient = sum_to(self._term(node, name, dy), node[name].sizes)
             negative = name == "b" and self.kind in ("subtract", "divide")
             gradients[name] = scale(gradient, -1) if negative else gradient
         return gradients
@@ -110,7 +110,7 @@ class Select(Op):
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         choices = {"a": (dy, ZERO), "b": (ZERO, dy)}
         return {
-            name: sum_to(select(node["condition"], *choices[name]), node[name]._sizes)
+            name: sum_to(select(node["condition"], *choices[name]), node[name].sizes)
             for name in wanted
         }
 
@@ -129,10 +129,10 @@ class Convert(Op):
     reuses = ("x",)
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"y": Type(node["x"]._sizes, self.dtype)}
+        return {"y": Type(node["x"].sizes, self.dtype)}
 
     def calls(self, node: Node) -> list[Call]:
-        arguments = node.inputs | node.outputs | {"length": volume(node["x"]._sizes)}
+        arguments = node.inputs | node.outputs | {"length": volume(node["x"].sizes)}
         return [Call("to_floats" if self.dtype == FLOAT else "to_integers", arguments)]
 
 
@@ -159,7 +159,7 @@ class Extreme(Op):
     is_view = True
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"y": node["extremes"]._type}
+        return {"y": node["extremes"].type}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         wins = compare("equal", node["x"], node["extremes"])
@@ -168,16 +168,16 @@ class Extreme(Op):
 
 
 def extreme(kind: str, x: Tensor, axes: Sequence[int]) -> Tensor:
-    if any(x._sizes[axis] == 0 for axis in axes):
+    if any(x.sizes[axis] == 0 for axis in axes):
         raise ValueError(f"an empty axis has no {kind}")
     return Extreme(tuple(axes))(extremes=reduce(x, axes, kind), x=x)
 
 
 def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     """Keeps the axes. The mean of nothing is 0."""
-    count = volume(x._sizes[axis] for axis in axes)
+    count = volume(x.sizes[axis] for axis in axes)
     return scale(reduce(x, axes), 1 / (1 if count == 0 else count))
 
 
 def without_axes(x: Tensor, axes: Collection[int]) -> Tensor:
-    return reshape(x, [size for axis, size in enumerate(x._sizes) if axis not in axes])
+    return reshape(x, [size for axis, size in enumerate(x.sizes) if axis not in axes])

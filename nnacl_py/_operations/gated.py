@@ -19,11 +19,11 @@ class Gate(LikeX):
         return {"gate": back["dgate"], "x": back["dx"]}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return self.function._asdict() | {"length": volume(node["x"]._sizes)}
+        return self.function._asdict() | {"length": volume(node["x"].sizes)}
 
 
 class GateGrad(Gate):
     kernel, reuses = "gated_grad", ("dy", "gate")
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"dgate": node["gate"]._type, "dx": node["x"]._type}
+        return {"dgate": node["gate"].type, "dx": node["x"].type}

@@ -14,7 +14,7 @@ def _arguments(sizes: Sizes, axis: int, indices: Tensor) -> dict[str, Any]:
     return {
         "outer": volume(sizes[:axis]),
         "size": sizes[axis],
-        "count": volume(indices._sizes),
+        "count": volume(indices.sizes),
         "inner": volume(sizes[axis + 1 :]),
     }
 
@@ -24,15 +24,15 @@ class Take(Op):
     kernel = "take"
 
     def types(self, node: Node) -> dict[str, Type]:
-        sizes, dtype = node["x"]._type
-        taken = (*sizes[: self.axis], *node["indices"]._sizes, *sizes[self.axis + 1 :])
+        sizes, dtype = node["x"].type
+        taken = (*sizes[: self.axis], *node["indices"].sizes, *sizes[self.axis + 1 :])
         return {"y": Type(taken, dtype)}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        return {"x": TakeGrad(self.axis, node["x"]._sizes)(dy=dy, indices=node["indices"])}
+        return {"x": TakeGrad(self.axis, node["x"].sizes)(dy=dy, indices=node["indices"])}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return _arguments(node["x"]._sizes, self.axis, node["indices"])
+        return _arguments(node["x"].sizes, self.axis, node["indices"])
 
 
 class LookUp(Take):
@@ -42,7 +42,7 @@ class LookUp(Take):
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         if self.padding is not None:
-            indices = reshape(node["indices"], (*node["indices"]._sizes, 1))
+            indices = reshape(node["indices"], (*node["indices"].sizes, 1))
             dy = select(compare("equal", indices, constant(self.padding, INT)), ZERO, dy)
         return super().gradients(node, dy, wanted)
 

@@ -18,11 +18,11 @@ _SCORES = {"value": Type(()), "correct": Type((), INT)}
 
 def _scores(node: Node) -> dict[str, Type]:
     """With ``by_row``, the result is each label's own loss, which needs a scale of 1."""
-    return ({"terms": Type(node["labels"]._sizes)} if node.op.by_row else {}) | _SCORES
+    return ({"terms": Type(node["labels"].sizes)} if node.op.by_row else {}) | _SCORES
 
 
 def _times_rows(gradient: Tensor, dy: Tensor) -> Tensor:
-    return multiply(gradient, reshape(dy, (*dy._sizes, 1)))
+    return multiply(gradient, reshape(dy, (*dy.sizes, 1)))
 
 
 def _kernel_settings(op: Op, kind: type[Op]) -> dict[str, Any]:
@@ -33,7 +33,7 @@ class _Loss(Op):
     scale: Dim
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"value": Type(()), "gradient": node["prediction"]._type}
+        return {"value": Type(()), "gradient": node["prediction"].type}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         return {"prediction": multiply(node["gradient"], dy)}
@@ -53,7 +53,7 @@ class CrossEntropy(_Loss):
         return super().gradients(node, dy, wanted)
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        *rows, classes = node["prediction"]._sizes
+        *rows, classes = node["prediction"].sizes
         return _kernel_settings(self, CrossEntropy) | {"rows": volume(rows), "classes": classes}
 
 
@@ -69,7 +69,7 @@ class HeadCrossEntropy(Op):
 
     def types(self, node: Node) -> dict[str, Type]:
         operands = [name for name in ("x", "weight", "bias") if name in node.inputs]
-        gradients = {f"d{name}": node[name]._type for name in operands}
+        gradients = {f"d{name}": node[name].type for name in operands}
         sizes = self.arguments(node)
         # An output, so that the memory serves other tensors before and afterwards.
         return _scores(node) | gradients | {"logits": Type((sizes["chunk_rows"], sizes["classes"]))}
@@ -84,9 +84,9 @@ class HeadCrossEntropy(Op):
         return {name: again[f"d{name}"] for name in wanted}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        *rows, width = node["x"]._sizes
+        *rows, width = node["x"].sizes
         settings = _kernel_settings(self, HeadCrossEntropy)
-        classes = self._weight(node)._sizes[not self.transposed]
+        classes = self._weight(node).sizes[not self.transposed]
         chunk_rows = larger(smaller(volume(rows), CHUNK_ROWS), 1)
         sizes = {"rows": volume(rows), "chunk_rows": chunk_rows, "width": width, "classes": classes}
         return settings | sizes
@@ -98,7 +98,7 @@ class HeadCrossEntropy(Op):
         """Counts a training step in which all rows count."""
         weight = self._weight(node)
         products = 2 if isinstance(weight, (Frozen, CompactParameter)) else 3
-        return volume((2 * products, *node["x"]._sizes[:-1], *weight._sizes))
+        return volume((2 * products, *node["x"].sizes[:-1], *weight.sizes))
 
 
 class PointwiseLoss(_Loss):
@@ -107,4 +107,4 @@ class PointwiseLoss(_Loss):
     kernel = "pointwise_loss"
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return vars(self) | {"length": volume(node["prediction"]._sizes)}
+        return vars(self) | {"length": volume(node["prediction"].sizes)}

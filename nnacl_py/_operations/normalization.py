@@ -61,7 +61,7 @@ class _Map(_Stage):
     """
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"y": node["x"]._type}
+        return {"y": node["x"].type}
 
     def calls(self, node: Node) -> Any:
         (call,) = super().calls(node)
@@ -70,7 +70,7 @@ class _Map(_Stage):
 
     def _gradients(self, node: Node, dy: Tensor, sums: Tensor, clamp: Clamp) -> dict[str, Tensor]:
         grouping, gradients = self.grouping, {}
-        if "moments" in node["saved"]._node.inputs:
+        if "moments" in node["saved"].node.inputs:
             terms = Node(
                 GradTerms(grouping),
                 {"sums": sums, "saved": node["saved"], "weight": node["weight"]},
@@ -123,7 +123,7 @@ class NormActivationGrad(_Activating):
     kernel, reuses = "norm_activation_grad", ("dy",)
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"dnormalized": node["x"]._type, "sums": self.grouping.table(_core.NORM_SUM_ROWS)}
+        return {"dnormalized": node["x"].type, "sums": self.grouping.table(_core.NORM_SUM_ROWS)}
 
 
 class GradSums(_Stage):
@@ -143,7 +143,7 @@ class GradTerms(_Stage):
     kernel = "norm_grad_terms"
 
     def types(self, node: Node) -> dict[str, Type]:
-        weight, line = node["weight"]._type, self.grouping.table(_core.NORM_LINE_ROWS)
+        weight, line = node["weight"].type, self.grouping.table(_core.NORM_LINE_ROWS)
         return {"line": line, "dweight": weight, "dbias": weight}
 
 
@@ -152,7 +152,7 @@ class NormalizeGrad(_Stage):
     kernel, reuses = "normalize_grad", ("dy", "x")
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"dx": node["x"]._type}
+        return {"dx": node["x"].type}
 
 
 def normalize(statistics: Statistics, x: Tensor, measures: bool, **arrays: Tensor) -> Tensor:

@@ -90,8 +90,8 @@ class AveragePoolGrad(MaxPoolGrad):
 
 def global_max(x: Tensor) -> Tensor:
     """Takes the maximum over all axes between the first and the last, which stay, with size 1."""
-    rows, *inner, channels = x._sizes
+    rows, *inner, channels = x.sizes
     row = reshape(x, (rows, 1, length := volume(inner), channels))
     axes = (Axis(1, 1, 1, 1, 0, 0), Axis(length, length, length, 1, 0, 0))
-    y = MaxPool(Windows(row._sizes, (rows, 1, 1, channels), axes))(x=row)
+    y = MaxPool(Windows(row.sizes, (rows, 1, 1, channels), axes))(x=row)
     return reshape(y, (rows, *[1] * len(inner), channels))

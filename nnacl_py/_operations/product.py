@@ -17,7 +17,7 @@ def _permuted(values: Sizes, axes: Sequence[int] | None) -> Sizes:
 
 
 def _as_matrix(x: Tensor) -> Tensor:
-    return reshape(x, (volume(x._sizes[:-1]), x._sizes[-1]))
+    return reshape(x, (volume(x.sizes[:-1]), x.sizes[-1]))
 
 
 class Product(Clamping):
@@ -34,7 +34,7 @@ class Product(Clamping):
     kernel, reuses = "matmul", ("addend",)
 
     def _operand_sizes(self, node: Node) -> tuple[Sizes, Sizes]:
-        return _permuted(node["a"]._sizes, self.a_axes), _permuted(node["b"]._sizes, self.b_axes)
+        return _permuted(node["a"].sizes, self.a_axes), _permuted(node["b"].sizes, self.b_axes)
 
     def types(self, node: Node) -> dict[str, Type]:
         a, b = self._operand_sizes(node)
@@ -53,18 +53,18 @@ class Product(Clamping):
         a, b, dy = node["a"], node["b"], self.before_clamp(node, dy)
         gradients = {"addend": dy}
         if "bias" in wanted:
-            gradients["bias"] = sum_to(dy, dy._sizes[-1:])
+            gradients["bias"] = sum_to(dy, dy.sizes[-1:])
         if "b" in wanted:
             left, right = (_as_matrix(a), _as_matrix(dy)) if b.ndim == 2 else (a, dy)
-            gradients["b"] = sum_to(product(swap_last_axes(left), right), b._sizes)
+            gradients["b"] = sum_to(product(swap_last_axes(left), right), b.sizes)
         if "a" in wanted:
-            gradients["a"] = sum_to(product(dy, swap_last_axes(b)), a._sizes)
+            gradients["a"] = sum_to(product(dy, swap_last_axes(b)), a.sizes)
         return gradients
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        (a, b), sizes = self._operand_sizes(node), node["y"]._sizes
-        a_strides = _permuted(strides_of(node["a"]._sizes), self.a_axes)
-        b_strides = _permuted(strides_of(node["b"]._sizes), self.b_axes)
+        (a, b), sizes = self._operand_sizes(node), node["y"].sizes
+        a_strides = _permuted(strides_of(node["a"].sizes), self.a_axes)
+        b_strides = _permuted(strides_of(node["b"].sizes), self.b_axes)
         batch, rows = sizes[:-2], sizes[-2]
         if len(b) == 2 and self.a_axes is None:  # one tall matrix
             batch, rows, a, a_strides = (), volume(sizes[:-1]), a[-2:], a_strides[-2:]
@@ -90,7 +90,7 @@ class Product(Clamping):
         return self.packed.refresh if self.packed else None
 
     def flops(self, node: Node) -> Dim:
-        return volume((2, *node["y"]._sizes, self._operand_sizes(node)[0][-1]))
+        return volume((2, *node["y"].sizes, self._operand_sizes(node)[0][-1]))
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

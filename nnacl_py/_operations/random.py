@@ -28,7 +28,7 @@ class Drop(LikeX):
         return {"x": self(**node.inputs | {"x": dy})}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return _stream(self.site, node["x"]._sizes) | {"rate": self.rate}
+        return _stream(self.site, node["x"].sizes) | {"rate": self.rate}
 
 
 class DropPacked(Drop):
@@ -41,7 +41,7 @@ class DropPacked(Drop):
     kernel = "packed_dropout"
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return _stream(self.site, node["x"]._sizes[1:]) | {"rate": self.rate, "length": self.length}
+        return _stream(self.site, node["x"].sizes[1:]) | {"rate": self.rate, "length": self.length}
 
 
 class Normal(Op):

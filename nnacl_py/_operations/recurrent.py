@@ -12,7 +12,7 @@ from .summing import sum_to
 
 
 def _as_rows(x: Tensor) -> Tensor:
-    return reshape(x, (volume(x._sizes[:-1]), x._sizes[-1]))
+    return reshape(x, (volume(x.sizes[:-1]), x.sizes[-1]))
 
 
 class _Pass(Op):
@@ -24,11 +24,11 @@ class _Pass(Op):
         return node["projected" if "projected" in node.inputs else "gates"]
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        batch, length, _ = self._gates(node)._sizes
-        return vars(self) | {"batch": batch, "length": length, "units": node["weight"]._sizes[0]}
+        batch, length, _ = self._gates(node).sizes
+        return vars(self) | {"batch": batch, "length": length, "units": node["weight"].sizes[0]}
 
     def flops(self, node: Node) -> Dim:
-        return volume((2, *self._gates(node)._sizes, node["weight"]._sizes[0]))
+        return volume((2, *self._gates(node).sizes, node["weight"].sizes[0]))
 
 
 class Scan(_Pass):
@@ -40,10 +40,10 @@ class Scan(_Pass):
     kernel = "recurrent"
 
     def types(self, node: Node) -> dict[str, Type]:
-        (batch, length, _), units = node["projected"]._sizes, node["weight"]._sizes[0]
+        (batch, length, _), units = node["projected"].sizes, node["weight"].sizes[0]
         states = Type((batch, length, units))
         y = states if self.every_step else Type((batch, units))
-        return {"y": y, "gates": node["projected"]._type, "inner": states, "previous": states}
+        return {"y": y, "gates": node["projected"].type, "inner": states, "previous": states}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         saved = {name: node[name] for name in ("weight", "gates", "inner", "previous")}
@@ -51,7 +51,7 @@ class Scan(_Pass):
         terms = back["dprojected" if self.cell == "lstm" else "drecurrent"]
         return {
             "weight": product(swap_last_axes(_as_rows(node["previous"])), _as_rows(terms)),
-            "bias": sum_to(terms, terms._sizes[-1:]),
+            "bias": sum_to(terms, terms.sizes[-1:]),
             "projected": back["dprojected"],
         }
 
@@ -60,4 +60,4 @@ class ScanGrad(_Pass):
     kernel, reuses = "recurrent_grad", ("gates",)
 
     def types(self, node: Node) -> dict[str, Type]:
-        return dict.fromkeys(("dprojected", "drecurrent"), node["gates"]._type)
+        return dict.fromkeys(("dprojected", "drecurrent"), node["gates"].type)

@@ -55,7 +55,7 @@ class ResizeGrad(_Pass):
 
 
 def resize(x: Tensor, size: Sizes, interpolation: str, align_corners: bool = False) -> Tensor:
-    checks.image_shape("the input", x._sizes)
-    if any(extent == 0 for extent in x._sizes[1:3]):
-        raise ValueError(f"the input of shape {x._sizes} has no pixels")
-    return Resize(x._sizes, size, interpolation == "bilinear", align_corners)(x=x)
+    checks.image_shape("the input", x.sizes)
+    if any(extent == 0 for extent in x.sizes[1:3]):
+        raise ValueError(f"the input of shape {x.sizes} has no pixels")
+    return Resize(x.sizes, size, interpolation == "bilinear", align_corners)(x=x)

@@ -10,7 +10,7 @@ from .activation import LikeX
 
 
 def _matrix(x: Tensor) -> dict[str, Any]:
-    return {"rows": volume(x._sizes[:-1]), "columns": x._sizes[-1]}
+    return {"rows": volume(x.sizes[:-1]), "columns": x.sizes[-1]}
 
 
 class Softmax(LikeX):
@@ -33,7 +33,7 @@ class SoftmaxGrad(Op):
     kernel, reuses = "softmax_grad", ("dy",)
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"dx": node["dy"]._type}
+        return {"dx": node["dy"].type}
 
     def arguments(self, node: Node) -> dict[str, Any]:
         return _matrix(node["dy"]) | {"logarithm": self.logarithm}
@@ -47,7 +47,7 @@ class LayerNormalize(Op):
 
     def types(self, node: Node) -> dict[str, Type]:
         x = node["x"]
-        return {"y": x._type, "normal": x._type, "inverses": Type(x._sizes[:-1])}
+        return {"y": x.type, "normal": x.type, "inverses": Type(x.sizes[:-1])}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         saved = {name: node[name] for name in ("weight", "normal", "inverses")}
@@ -63,8 +63,8 @@ class LayerNormalizeGrad(Op):
     kernel, reuses = "layer_norm_grad", ("dy", "addend")
 
     def types(self, node: Node) -> dict[str, Type]:
-        weight = node["weight"]._type
-        return {"dx": node["dy"]._type, "dweight": weight, "dbias": weight}
+        weight = node["weight"].type
+        return {"dx": node["dy"].type, "dweight": weight, "dbias": weight}
 
     def arguments(self, node: Node) -> dict[str, Any]:
         return _matrix(node["dy"]) | {"rms": self.rms}

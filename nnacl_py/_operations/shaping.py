@@ -38,7 +38,7 @@ class Reshape(Op):
         return {"y": Type(self.sizes, node["x"].dtype)}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        return {"x": reshape(dy, node["x"]._sizes)}
+        return {"x": reshape(dy, node["x"].sizes)}
 
 
 def is_same_shape(a: Sizes, b: Sizes) -> bool:
@@ -48,7 +48,7 @@ def is_same_shape(a: Sizes, b: Sizes) -> bool:
 
 
 def reshape(x: Tensor, sizes: Sequence[Dim]) -> Tensor:
-    return x if is_same_shape(x._sizes, tuple(sizes)) else Reshape(tuple(sizes))(x=x)
+    return x if is_same_shape(x.sizes, tuple(sizes)) else Reshape(tuple(sizes))(x=x)
 
 
 class Reinterpret(Op):
@@ -58,7 +58,7 @@ class Reinterpret(Op):
     is_view = True
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"y": Type(node["x"]._sizes, self.dtype)}
+        return {"y": Type(node["x"].sizes, self.dtype)}
 
 
 class Permute(Op):
@@ -66,18 +66,18 @@ class Permute(Op):
 
     def types(self, node: Node) -> dict[str, Type]:
         x = node["x"]
-        return {"y": Type(tuple(x._sizes[axis] for axis in self.axes), x.dtype)}
+        return {"y": Type(tuple(x.sizes[axis] for axis in self.axes), x.dtype)}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         return {"x": permute(dy, [self.axes.index(axis) for axis in range(dy.ndim)])}
 
     def calls(self, node: Node) -> list[Call]:
-        x, y, strides = node["x"], node["y"], strides_of(node["x"]._sizes)
-        return [strided_copy(y._sizes, x, y, (0, *[strides[axis] for axis in self.axes]))]
+        x, y, strides = node["x"], node["y"], strides_of(node["x"].sizes)
+        return [strided_copy(y.sizes, x, y, (0, *[strides[axis] for axis in self.axes]))]
 
 
 def permute(x: Tensor, axes: Sequence[int]) -> Tensor:
-    sizes = x._sizes
+    sizes = x.sizes
     moved = [axis for axis in axes if not is_same_shape(sizes[axis : axis + 1], (1,))]
     if moved == sorted(moved):
         return reshape(x, [sizes[axis] for axis in axes])
@@ -107,24 +107,24 @@ class Slice(Op):
         return {"y": Type(tuple(r.length for r in self.ranges), node["x"].dtype)}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        return {"x": Embed(self.ranges, node["x"]._sizes)(x=dy)}
+        return {"x": Embed(self.ranges, node["x"].sizes)(x=dy)}
 
     def calls(self, node: Node) -> list[Call]:
         x, y = node["x"], node["y"]
-        return [strided_copy(y._sizes, x, y, _walk(self.ranges, x._sizes))]
+        return [strided_copy(y.sizes, x, y, _walk(self.ranges, x.sizes))]
 
 
 class ContiguousSlice(Slice):
     is_view = is_part = True
 
     def view_offset(self, node: Node) -> Dim:
-        return _walk(self.ranges, node["x"]._sizes)[0]
+        return _walk(self.ranges, node["x"].sizes)[0]
 
 
 def sliced(x: Tensor, ranges: Sequence[Range]) -> Tensor:
     cut = [
         axis
-        for axis, (r, size) in enumerate(zip(ranges, x._sizes))
+        for axis, (r, size) in enumerate(zip(ranges, x.sizes))
         if r.step != 1 or not is_same_shape((r.start, r.length), (0, size))
     ]
     if not cut:
@@ -175,13 +175,13 @@ class Embed(Op):
 
     def calls(self, node: Node) -> list[Call]:
         x, y = node["x"], node["y"]
-        copy = strided_copy(x._sizes, x, y, dest=_walk(self.ranges, self.sizes))
-        return [*Fill(y._type).calls(node), copy]
+        copy = strided_copy(x.sizes, x, y, dest=_walk(self.ranges, self.sizes))
+        return [*Fill(y.type).calls(node), copy]
 
 
 def pad(x: Tensor, widths: Sequence[tuple[Dim, Dim]]) -> Tensor:
-    ranges = tuple(Range(before, size) for (before, _), size in zip(widths, x._sizes))
-    return Embed(ranges, tuple(size + a + b for (a, b), size in zip(widths, x._sizes)))(x=x)
+    ranges = tuple(Range(before, size) for (before, _), size in zip(widths, x.sizes))
+    return Embed(ranges, tuple(size + a + b for (a, b), size in zip(widths, x.sizes)))(x=x)
 
 
 class Concat(Op):
@@ -189,7 +189,7 @@ class Concat(Op):
 
     def types(self, node: Node) -> dict[str, Type]:
         parts, axis = list(node.inputs.values()), self.axis
-        shapes = [part._sizes for part in parts]
+        shapes = [part.sizes for part in parts]
         others = [(*sizes[:axis], *sizes[axis + 1 :], len(sizes)) for sizes in shapes]
         if any(differ(a, b) for a, b in itertools.pairwise(others)):
             place = "their last axis" if axis == len(shapes[0]) - 1 else f"axis {axis}"
@@ -199,10 +199,10 @@ class Concat(Op):
         return {"y": Type(tuple(sizes), parts[0].dtype)}
 
     def _ranges(self, node: Node) -> dict[str, tuple[Range, ...]]:
-        lengths = [part._sizes[self.axis] for part in node.inputs.values()]
+        lengths = [part.sizes[self.axis] for part in node.inputs.values()]
         starts = itertools.accumulate(lengths, operator.add, initial=0)
         return {
-            name: whole_but(node["y"]._sizes, self.axis, Range(start, length))
+            name: whole_but(node["y"].sizes, self.axis, Range(start, length))
             for name, start, length in zip(node.inputs, starts, lengths)
         }
 
@@ -212,7 +212,7 @@ class Concat(Op):
     def calls(self, node: Node) -> list[Call]:
         y = node["y"]
         return [
-            strided_copy(node[name]._sizes, node[name], y, dest=_walk(ranges, y._sizes))
+            strided_copy(node[name].sizes, node[name], y, dest=_walk(ranges, y.sizes))
             for name, ranges in self._ranges(node).items()
         ]
 
@@ -233,7 +233,7 @@ class Store(Op):
     is_repeatable = False
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"y": node["x"]._type}
+        return {"y": node["x"].type}
 
     def calls(self, node: Node) -> list[Call]:
         return [strided_copy((self.array.size,), node["x"], node["y"])]

@@ -49,8 +49,8 @@ def image_sizes(sizes: Sizes) -> Sizes:
 
 
 def as_image(x: Tensor) -> Tensor:
-    return reshape(x, image_sizes(x._sizes))
+    return reshape(x, image_sizes(x.sizes))
 
 
 def as_signal(image: Tensor) -> Tensor:
-    return reshape(image, (image._sizes[0], *image._sizes[2:]))
+    return reshape(image, (image.sizes[0], *image.sizes[2:]))

@@ -36,17 +36,17 @@ class Broadcast(Op):
         return {"y": Type(self.sizes, node["x"].dtype)}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        return {"x": sum_to(dy, node["x"]._sizes)}
+        return {"x": sum_to(dy, node["x"].sizes)}
 
     def calls(self, node: Node) -> list[Call]:
         x = node["x"]
-        strides = [0 if size == 1 else step for size, step in zip(x._sizes, strides_of(x._sizes))]
+        strides = [0 if size == 1 else step for size, step in zip(x.sizes, strides_of(x.sizes))]
         new_axes = [0] * (len(self.sizes) - x.ndim)
         return [strided_copy(self.sizes, x, node["y"], (0, *new_axes, *strides))]
 
 
 def broadcast_to(x: Tensor, sizes: Sizes) -> Tensor:
-    return x if is_same_shape(x._sizes, sizes) else Broadcast(sizes)(x=x)
+    return x if is_same_shape(x.sizes, sizes) else Broadcast(sizes)(x=x)
 
 
 class Reduce(Op):
@@ -58,15 +58,15 @@ class Reduce(Op):
     kernel = "reduce"
 
     def types(self, node: Node) -> dict[str, Type]:
-        sizes, dtype = node["x"]._type
+        sizes, dtype = node["x"].type
         kept = [1 if self.start <= axis < self.end else size for axis, size in enumerate(sizes)]
         return {"y": Type(tuple(kept), dtype)}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
-        return {"x": broadcast_to(dy, node["x"]._sizes)} if self.kind == "sum" else {}
+        return {"x": broadcast_to(dy, node["x"].sizes)} if self.kind == "sum" else {}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        sizes, dtype = node["x"]._type
+        sizes, dtype = node["x"].type
         return {
             "kind": self.kind,
             "integers": dtype != FLOAT,
@@ -78,7 +78,7 @@ class Reduce(Op):
 
 def reduce(x: Tensor, axes: Iterable[int], kind: str = "sum") -> Tensor:
     """Keeps the axes. Only sums have a gradient."""
-    units = {axis for axis, size in enumerate(x._sizes) if is_same_shape((size,), (1,))}
+    units = {axis for axis, size in enumerate(x.sizes) if is_same_shape((size,), (1,))}
     chosen = units.union(axes)
     for is_chosen, group in itertools.groupby(range(x.ndim), chosen.__contains__):
         if is_chosen and not units.issuperset(run := list(group)):
@@ -90,8 +90,6 @@ def sum_to(x: Tensor, sizes: Sizes) -> Tensor:
     """Sums over the axes along which ``sizes`` broadcasts to x's shape."""
     padded = (1,) * (x.ndim - len(sizes)) + sizes
     axes = [
-        i
-        for i, (size, whole) in enumerate(zip(padded, x._sizes))
-        if size is not whole and size == 1
+        i for i, (size, whole) in enumerate(zip(padded, x.sizes)) if size is not whole and size == 1
     ]
     return reshape(reduce(x, axes), sizes)

@@ -19,7 +19,7 @@ class FindReal(Op):
     kernel, is_repeatable = "find_real", False
 
     def types(self, node: Node) -> dict[str, Type]:
-        return {"places": Type((volume(node["mask"]._sizes),), INT)}
+        return {"places": Type((volume(node["mask"].sizes),), INT)}
 
     def arguments(self, node: Node) -> dict[str, Any]:
         return {"count_index": self.count.index}
@@ -32,15 +32,15 @@ class Tokens:
     """
 
     def __init__(self, mask: Tensor) -> None:
-        self.mask, self.sizes = mask, mask._sizes
-        self.count: Any = counted(volume(mask._sizes))
+        self.mask, self.sizes = mask, mask.sizes
+        self.count: Any = counted(volume(mask.sizes))
         self.places = sliced(FindReal(self.count)(mask=mask), [Range(0, self.count)])
 
     def pack(self, x: Tensor) -> Tensor:
-        rows = reshape(x, (1, volume(self.sizes), *x._sizes[2:]))
+        rows = reshape(x, (1, volume(self.sizes), *x.sizes[2:]))
         return Take(1)(x=rows, indices=self.places)
 
     def unpack(self, x: Tensor) -> Tensor:
         """Puts packed floats back in their places, with zeros for the padding."""
-        rows = TakeGrad(1, (1, volume(self.sizes), *x._sizes[2:]))(dy=x, indices=self.places)
-        return reshape(rows, (*self.sizes, *x._sizes[2:]))
+        rows = TakeGrad(1, (1, volume(self.sizes), *x.sizes[2:]))(dy=x, indices=self.places)
+        return reshape(rows, (*self.sizes, *x.sizes[2:]))

@@ -24,12 +24,12 @@ class Widen(Op):
 
     def types(self, node: Node) -> dict[str, Type]:
         rows, columns = self.parameter.shape
-        taken = node["indices"]._sizes if node.inputs else (rows,)
+        taken = node["indices"].sizes if node.inputs else (rows,)
         return {"y": Type((*taken, columns))}
 
     def arguments(self, node: Node) -> dict[str, Any]:
         rows, columns = self.parameter.shape
-        sizes = {"rows": rows, "columns": columns, "count": volume(node["y"]._sizes[:-1])}
+        sizes = {"rows": rows, "columns": columns, "count": volume(node["y"].sizes[:-1])}
         return compact_arguments(self.parameter) | sizes
 
 
@@ -43,13 +43,13 @@ class CompactProduct(Op):
     kernel, reuses = "compact_matmul", ("addend",)
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        *rows, depth = node["a"]._sizes
-        sizes = {"rows": volume(rows), "depth": depth, "columns": node["y"]._sizes[-1]}
+        *rows, depth = node["a"].sizes
+        sizes = {"rows": volume(rows), "depth": depth, "columns": node["y"].sizes[-1]}
         settings = {name: getattr(self, name) for name in self._settings[1:]}
         return compact_arguments(self.parameter) | sizes | settings
 
     def flops(self, node: Node) -> Dim:
-        return volume((2, *node["y"]._sizes, node["a"]._sizes[-1]))
+        return volume((2, *node["y"].sizes, node["a"].sizes[-1]))
 
 
 class CompactHead(HeadCrossEntropy):

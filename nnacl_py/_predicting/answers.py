@@ -7,8 +7,8 @@ import numpy as np
 
 from .._base.arrays import Array
 from .._compiler.logits import ending_of
-from .._model.meaning import meaning_of, stated_facts
 from .._model.model import Model
+from .._provenance.meaning import meaning_of, provenance_of, stated_facts
 
 
 def _softmax(logits: Array) -> Array:
@@ -76,7 +76,9 @@ def _names(model: Model, source: str, task: str, outputs: int) -> list[str]:
 
 def _implied_task(model: Model, ending: str | None) -> str | None:
     """Users present a classifier by stating its classes or its pixels, or by how they end it."""
-    is_stated = "normalize" in stated_facts(model.metadata) and not model._meaning.normalize
+    is_stated = (
+        "normalize" in stated_facts(model.metadata) and not provenance_of(model).meaning.normalize
+    )
     return "classify" if meaning_of(model).classes or is_stated or ending else None
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from .._base.arrays import Array
 from .._base.batches import batch_ranges
 from .._base.normalization import statistics
-from .._model.meaning import Meaning
+from .._provenance.meaning import Meaning
 from ..data._normalized import SCALED_PEAK, UNSCALED_PEAK
 from .pixels import Scaling
 

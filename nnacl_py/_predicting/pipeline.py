@@ -11,8 +11,8 @@ from .._base.batches import batch_ranges
 from .._base.framing import Framing
 from .._base.normalization import statistics
 from .._compiler.precision import checked_precision
-from .._model.meaning import meaning_of
-from .._model.model import Model
+from .._model.model import Model, lock_of, ports_of, runner_of
+from .._provenance.meaning import meaning_of
 from .._text.batches import TokenBatches
 from ..data._photos import Photos
 from ..data._rows.record import checked_text
@@ -113,9 +113,9 @@ class Pipeline:
     def _of_batch(self, batch: Any) -> Array:
         model = self.model
         if self.answers.skips_ending:
-            with model._lock:
-                (outputs,) = model._runner.predict(
-                    *model._ports.checked(batch), as_logits=(0,), precision=self._precision
+            with lock_of(model):
+                (outputs,) = runner_of(model).predict(
+                    *ports_of(model).checked(batch), as_logits=(0,), precision=self._precision
                 )
         else:
             outputs = model.predict(batch, precision=self._precision)

@@ -8,10 +8,10 @@ from .._base.arrays import Array
 from .._base.checks import Pair
 from .._base.framing import COVER, Framing
 from .._base.normalization import statistics
-from .._model.image_processor import processor_facts
-from .._model.meaning import meaning_of
-from .._model.meaning_files import files_of
 from .._model.model import Model
+from .._provenance.image_processor import processor_facts
+from .._provenance.meaning import meaning_of
+from .._provenance.meaning_files import files_of
 from ..data import Normalized
 from ..data._photos import Photos
 from ..data._view import View

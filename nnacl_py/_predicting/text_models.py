@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from .._base.arrays import Array
 from .._files.json_files import json_object
-from .._model.meaning import meaning_of
-from .._model.meaning_files import files_of
 from .._model.model import Model
+from .._provenance.meaning import meaning_of, origin_of
+from .._provenance.meaning_files import files_of
 from .._text.tokenizer import Tokenizer
 from .._text.tokenizer_settings import CONFIG
 
@@ -36,7 +36,7 @@ def check_token(token: int, vocabulary: int, place: str) -> None:
 
 def check_rows(rows: Sequence[Array], texts: Sequence[str], model: Model) -> None:
     """Refuse a classifier's row that its embeddings do not reach."""
-    if vocabulary := model._origin and model._origin.config.get("vocab_size"):
+    if (origin := origin_of(model)) and (vocabulary := origin.config.get("vocab_size")):
         for row, text in zip(rows, texts):
             check_token(row.max(), vocabulary, f"the text {text[:40]!r}")
 

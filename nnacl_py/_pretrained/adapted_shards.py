@@ -13,9 +13,9 @@ from .._base.arrays import Array
 from .._base.checks import Shape
 from .._files.container import blamed
 from .._files.shards import Shards, opened_shards
-from .._model.adapters import DOWN, UP
-from .._model.meaning import TASKS
-from .._model.origin import ADAPTER_CONFIG
+from .._provenance.adapters import DOWN, UP
+from .._provenance.meaning import TASKS
+from .._provenance.origin import ADAPTER_CONFIG
 from . import heads
 from .checkpoint import Checkpoint
 from .families import TIED_HEAD, Family, family_of

@@ -11,7 +11,7 @@ from .._base.checks import Shape
 from .._files.shards import Shards
 from .._graph.compact_parameter import STORAGES, CompactParameter
 from .._graph.tensor import Parameter
-from .._model.compacting import scales_shape
+from .._network.compacting import scales_shape
 from ..layers import TrainableFunction
 from ..layers._storage import storage_of, stored_arrays
 
@@ -70,12 +70,12 @@ class Checkpoint:
         """As :meth:`parameter`, rounded block by block where the file's rows are the channels."""
         self.check(name, shape, axes)
         if axes[0] != channel_axis:
-            return CompactParameter.of(self.array(name).transpose(axes), storage, channel_axis)
+            return CompactParameter.rounded(self.array(name).transpose(axes), storage, channel_axis)
         scales = np.zeros(scales_shape(shape, channel_axis)) if storage == "int8" else None
         whole = CompactParameter(np.broadcast_to(np.zeros((), STORAGES[storage]), shape), scales)
         targets, row = [array.transpose(axes) for array in stored_arrays({"": whole}).values()], 0
         for block in self._shards.blocks(self.stored_name(name)):
-            part = CompactParameter.of(block.astype(np.float32, copy=False), storage, 0)
+            part = CompactParameter.rounded(block.astype(np.float32, copy=False), storage, 0)
             for target, array in zip(targets, stored_arrays({"": part}).values()):
                 target[row : row + len(block)] = array
             row += len(block)

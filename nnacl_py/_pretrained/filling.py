@@ -7,9 +7,9 @@ import numpy as np
 
 from .._graph.composite import blaming
 from .._graph.tensor import Parameter
-from .._model.compacting import channel_axis
-from .._model.naming import Layers
-from .._model.origin import Origin, stored_axes
+from .._network.compacting import channel_axis
+from .._network.naming import Layers
+from .._provenance.origin import Origin, stored_axes
 from ..layers import Dense, TrainableFunction
 from .checkpoint import Checkpoint, give
 from .heads import Choice, copy_rows

@@ -8,8 +8,8 @@ from pathlib import Path
 from .._files.container import PathLike
 from .._files.json_files import read_bytes, read_json
 from .._files.shards import listed_shards
-from .._model.meaning_files import SETTINGS_FILE
-from .._model.origin import (
+from .._provenance.meaning_files import SETTINGS_FILE
+from .._provenance.origin import (
     ADAPTER_CONFIG,
     ADAPTER_MEANING,
     ADAPTER_WEIGHTS,
@@ -19,7 +19,7 @@ from .._model.origin import (
     SENTENCE_FILES,
     WEIGHTS,
 )
-from .._model.private_paths import last_part
+from .._provenance.private_paths import last_part
 from .hub import HUB_NAME, downloaded
 
 MAX_COMPANION_BYTES = 64 << 20

@@ -12,14 +12,14 @@ from .._files.shards import opened_shards
 from .._graph.compact_parameter import STORAGES
 from .._graph.graph import Graph
 from .._graph.tensor import Input, Tensor
-from .._model.leniency import Rule, set_rule
-from .._model.meaning import record
-from .._model.meaning_files import MOST_SETTINGS_BYTES, SETTINGS_FILE, restore_from_folder
 from .._model.model import Model
-from .._model.naming import named_layers
-from .._model.origin import CONFIG, TASKS, Origin
-from .._model.private_paths import without_paths
-from .._model.publishing import dtype_settings
+from .._network.input_rules import Rule, set_rule
+from .._network.naming import named_layers
+from .._provenance.meaning import provenance_of, record
+from .._provenance.meaning_files import MOST_SETTINGS_BYTES, SETTINGS_FILE, restore_from_folder
+from .._provenance.origin import CONFIG, TASKS, Origin
+from .._provenance.private_paths import without_paths
+from .._provenance.publishing import dtype_settings
 from ..layers import Dense, LayerNorm
 from . import folders, heads, settings
 from .adapted_shards import adapters_in, head_settings, with_adapters
@@ -126,7 +126,7 @@ def _loaded(
     files = {**origin.files, CONFIG: _written_config(config, family.architecture(task), keeps_head)}
     if keeps_head or not needs_head(sentence):
         files |= sentence
-    model._origin = origin._replace(
+    provenance_of(model).origin = origin._replace(
         files=without_paths(files),
         spare={f"{family.prefix}.{name}": checkpoint.array(name) for name in spare},
     )

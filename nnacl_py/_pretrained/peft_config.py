@@ -8,10 +8,10 @@ from typing import Any
 from .._base import checks
 from .._files.container import blamed
 from .._files.json_files import read_json
-from .._model.adapters import DOWN, UP, Adapters
-from .._model.meaning import Meaning
-from .._model.meaning_files import MOST_SETTINGS_BYTES
-from .._model.origin import ADAPTER_CONFIG, ADAPTER_MEANING, ADAPTER_WEIGHTS
+from .._provenance.adapters import DOWN, UP, Adapters
+from .._provenance.meaning import Meaning
+from .._provenance.meaning_files import MOST_SETTINGS_BYTES
+from .._provenance.origin import ADAPTER_CONFIG, ADAPTER_MEANING, ADAPTER_WEIGHTS
 from .checkpoint import Checkpoint
 from .families import TIED_HEAD
 from .refusal import unimplemented

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._files.container import PathLike, blamed
 from .._files.json_files import json_object, read_bytes
-from .._model.origin import (
+from .._provenance.origin import (
     MODULES,
     SENTENCE_FILES,
     SENTENCE_SETTINGS,

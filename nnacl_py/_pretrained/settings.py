@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from .._base import checks
-from .._model.origin import WEIGHTS
+from .._provenance.origin import WEIGHTS
 from .families import Family, rotary
 from .refusal import unimplemented
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from .._base import checks
 from .._base.extras import needs_extra
-from .._model.origin import TEMPLATE_FILES
+from .._provenance.origin import TEMPLATE_FILES
 from ..data._rows.record import checked_text
 from .tokenizer import Tokenizer
 

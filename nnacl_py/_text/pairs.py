@@ -12,6 +12,7 @@ from .._base.batches import batch_ranges
 from .._model.model import Model
 from .._training.preference import UNCOUNTED, PreferenceTerm
 from .._training.progress import progress_report
+from .._training.stepping import stepper_of
 from .._training.trainer import Trainer
 from .batches import PaddedRows, TokenBatches
 from .examples import Example
@@ -63,13 +64,13 @@ def unreferenced(model: Model, rows: Sequence[Example]) -> tuple[PairBatches, Pa
 
 
 def _reference(trainer: Trainer, x: PairBatches, y: PairTargets, progress: bool) -> list[float]:
-    (term,), found = trainer._objective.terms, np.zeros(2 * len(x), np.float32)
+    (term,), found = stepper_of(trainer).objective.terms, np.zeros(2 * len(x), np.float32)
     assert isinstance(term, PreferenceTerm)
     order = np.argsort(x.lengths, kind="stable")
     with progress_report(progress, "the reference's log-probabilities", len(x), 0) as report:
         for start, end in batch_ranges(0, len(x), PAIRS_SCORED_TOGETHER):
             pairs = order[start:end]
-            xs, free, (target,), _ = trainer._checked_batch(x[pairs], y[pairs])
+            xs, free, (target,), _ = stepper_of(trainer).checked_batch(x[pairs], y[pairs])
             found[_both(pairs)] = term.log_probabilities(
                 trainer.model, xs, free, target.arrays[0], trainer.memory_limit
             )
@@ -125,7 +126,8 @@ def preference_pairs(
     >>> x, y = preference_pairs(trainer, [([1, 5, 9], [7, 2], [8, 8, 2])])
     """
     if not (
-        isinstance(trainer, Trainer) and isinstance(trainer._objective.terms[0], PreferenceTerm)
+        isinstance(trainer, Trainer)
+        and isinstance(stepper_of(trainer).objective.terms[0], PreferenceTerm)
     ):
         raise TypeError(f"trainer must be a Trainer with the loss Preference(), not {trainer!r}")
     vocabulary = trainer.model.output_shape[-1]

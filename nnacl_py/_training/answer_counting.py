@@ -9,22 +9,23 @@ from .._base.arrays import Array, real_array
 from .._base.batches import batch_ranges
 from .._base.reading import read_rows
 from .._base.structure import LONE
+from .._model.model import lock_of, network_of, ports_of, runner_of
 from . import classes as numbering
 from .class_report import LabelsReport, Report, Tally
 from .losses import IGNORED, BinaryCrossEntropy, SoftmaxCrossEntropy, _Loss
-from .record import Fitter
+from .stepping import Stepper
 from .terms import outputs_as_logits
 
 CLASSIFYING = (SoftmaxCrossEntropy, BinaryCrossEntropy)
 
 
-def _chosen_output(trainer: Fitter, output: Any) -> tuple[int, Any]:
+def _chosen_output(stepper: Stepper, output: Any) -> tuple[int, Any]:
     """Returns the number and the loss of the output to report on.
 
     A loss of the user's own may be a classifier's.
     """
-    keys = trainer.model._ports.outputs.keys or (0,)
-    losses = {i: t.loss for t in trainer._objective.terms for i in range(len(keys))[t.chosen]}
+    keys = ports_of(stepper.model).outputs.keys or (0,)
+    losses = {i: t.loss for t in stepper.objective.terms for i in range(len(keys))[t.chosen]}
     suited = {
         keys[i]: i
         for i, loss in losses.items()
@@ -32,7 +33,7 @@ def _chosen_output(trainer: Fitter, output: Any) -> tuple[int, Any]:
     }
     if not suited:
         raise ValueError(
-            f"report is for classifiers, but the loss is {trainer.loss!r}; use evaluate()"
+            f"report is for classifiers, but the loss is {stepper.loss!r}; use evaluate()"
         )
     if output is None and len(suited) == 1:
         (output,) = suited
@@ -70,27 +71,27 @@ def _names(given: Any, known: list[Any], count: int) -> list[str]:
     return [str(name) for name in given]
 
 
-def report(trainer: Fitter, x: Any, y: Any, batch_size: int, classes: Any, output: Any) -> Report:
-    model, (index, loss) = trainer.model, _chosen_output(trainer, output)
-    batch_size, outputs = checks.integer("batch_size", batch_size), model._ports.outputs
-    x, y = trainer._datasets(x, y)
+def report(stepper: Stepper, x: Any, y: Any, batch_size: int, classes: Any, output: Any) -> Report:
+    model, (index, loss) = stepper.model, _chosen_output(stepper, output)
+    batch_size, outputs = checks.integer("batch_size", batch_size), ports_of(model).outputs
+    x, y = stepper.datasets(x, y)
     folder = numbering.of(x, y)
-    numbering.check_against_training(folder, trainer._classes, model, "x")
-    width = model._network.graph.outputs[index].shape[-1]
+    numbering.check_against_training(folder, stepper.classes, model, "x")
+    width = network_of(model).graph.outputs[index].shape[-1]
     is_yes_or_no = isinstance(loss, BinaryCrossEntropy) or (
         width == 1 and not isinstance(loss, SoftmaxCrossEntropy)
     )
     if width is None and not is_yes_or_no:
         raise ValueError("report needs an output whose last axis, the classes, has a fixed size")
     answers = (width or 1) if is_yes_or_no else 0
-    known = [folder, trainer._classes, model.metadata.get("classes")]
+    known = [folder, stepper.classes, model.metadata.get("classes")]
     names = _names(classes, known, 2 if answers == 1 else width)
-    tally, as_logits = Tally(2 * answers or width), outputs_as_logits(trainer._objective.terms)
+    tally, as_logits = Tally(2 * answers or width), outputs_as_logits(stepper.objective.terms)
     for start, end in batch_ranges(0, len(x), batch_size):
         rows = np.arange(start, end)
-        batch, targets = model._ports.checked(read_rows(x, rows)), read_rows(y, rows)
-        with model._lock:
-            logits = model._runner.predict(*batch, start, as_logits=as_logits)[index]
+        batch, targets = ports_of(model).checked(read_rows(x, rows)), read_rows(y, rows)
+        with lock_of(model):
+            logits = runner_of(model).predict(*batch, start, as_logits=as_logits)[index]
         if not np.isfinite(logits.max(-1)).all():
             raise ValueError(f"the model gives NaN or infinity among rows {start} to {end - 1}")
         if outputs != LONE and isinstance(targets, (dict, list, tuple)):
@@ -99,4 +100,4 @@ def report(trainer: Fitter, x: Any, y: Any, batch_size: int, classes: Any, outpu
             tally.add(*_answers(logits, targets, start, answers))
         else:
             tally.add(*_labels(loss, logits, targets, start))
-    return (LabelsReport if answers > 1 else Report)(tally, names, trainer.history)
+    return (LabelsReport if answers > 1 else Report)(tally, names, stepper.record.by_metric())

@@ -5,26 +5,28 @@ import time
 import numpy as np
 
 from .._files.container import PathLike, check_saveable, checked_path
-from .._files.previous import file_stamp, keep_previous
+from .._files.earlier_runs import file_stamp, keep_previous
+from .checkpoint import describe_trainer
 from .early_stopping import trained_arrays
 from .progress import say
-from .record import Fitter
+from .stepping import Stepper, TrainerFace, stepper_of
 
 SECONDS_BETWEEN_SAVES = 600
 
 
-def first_not_finite(trainer: Fitter) -> str | None:
+def first_not_finite(stepper: Stepper) -> str | None:
     """Name an array that training has spoilt, if there is one."""
-    arrays = (trained_arrays(trainer) | trainer._own_arrays()).items()
+    arrays = (trained_arrays(stepper) | stepper.own_arrays()).items()
     return next((name for name, array in arrays if not np.isfinite(array).all()), None)
 
 
 class Autosave:
     """Saves a trainer after each epoch, every ten minutes within one, and when it is stopped."""
 
-    def __init__(self, trainer: Fitter, path: PathLike, progress: bool) -> None:
+    def __init__(self, trainer: TrainerFace, path: PathLike, progress: bool) -> None:
         self.trainer, self.path, self._progress = trainer, checked_path(path), progress
-        check_saveable(path, trainer._described().entries)
+        self.stepper = stepper_of(trainer)
+        check_saveable(path, describe_trainer(self.stepper).entries)
         self._saved_at = time.monotonic()
 
     @property
@@ -33,7 +35,7 @@ class Autosave:
 
     def begin(self) -> None:
         """Keep a file that this trainer has neither saved nor been loaded from."""
-        if (stamp := file_stamp(self.path)) and stamp not in self.trainer._own_files:
+        if (stamp := file_stamp(self.path)) and stamp not in self.stepper.own_files:
             words = keep_previous(self.path)
             if self._progress:
                 say(f"{self.path} is of another run, which this one does not resume; it {words}")
@@ -49,5 +51,5 @@ class Autosave:
         self.save()
 
     def on_stop(self) -> None:
-        if first_not_finite(self.trainer) is None:
+        if first_not_finite(self.stepper) is None:
             self.save()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,18 +11,20 @@ from .._base import checks
 from .._base.arrays import Array, aligned_copy, checksum
 from .._base.structure import LONE
 from .._files.container import SavedFile
-from .._model.describing import Description, described, keys_of
-from .._model.model import Model
-from .._model.network import Network
+from .._model.model import Model, described_model, network_of, ports_of, runner_of
 from .._model.restoring import Classes, GraphReader, restore_model, restored_structure
+from .._network.describing import Description, described, keys_of
+from .._network.network import Network
+from .._provenance.meaning import provenance_of
 from . import losses, optimizers, schedules
 from .early_stopping import trained_arrays
+from .fit_record import MOST_EPOCHS_KEPT, Record, Watch
 from .graph_loss import MOST_TRACES, GraphLoss, LossGraph
 from .position import Position
 from .preference import Preference
-from .record import MOST_EPOCHS_KEPT, Fitter, Record, Watch
+from .stepping import Stepper, TrainerFace, stepper_of
 
-_Trainer = TypeVar("_Trainer", bound=Fitter)
+_Trainer = TypeVar("_Trainer", bound=TrainerFace)
 
 # Each costs time that grows with the model, however little it adds to the file.
 MAX_OUTPUTS, MAX_LOSS_GRAPHS = 1024, 256
@@ -62,11 +64,11 @@ def _restore_part(role: str, entry: dict[str, Any]) -> Any:
 def _describe_loss(loss: Any, model: Model, arrays: dict[str, Array]) -> Any:
     """Adds the constants and weights of the graphs to ``arrays``."""
     if isinstance(loss, (list, tuple, Mapping)):
-        parts = model._ports.outputs.flatten("loss", loss)
+        parts = ports_of(model).outputs.flatten("loss", loss)
         return [part and _describe_loss(part, model, arrays) for part in parts]
     if type(loss) is not GraphLoss:
         return _describe_part("loss", loss)
-    lent, graphs = {id(layer): name for name, layer in model._network.layers.items()}, []
+    lent, graphs = {id(layer): name for name, layer in network_of(model).layers.items()}, []
     for graph in loss._graphs:
         prefix = f"loss/{len(arrays)}/"
         entries, own = described(graph.network, LONE, LONE, prefix, lent)
@@ -78,7 +80,7 @@ def _describe_loss(loss: Any, model: Model, arrays: dict[str, Array]) -> Any:
 
 def _within_limits(entry: Any, model: Model) -> Any:
     """Checks the description of the losses, and returns it."""
-    if len(model._network.graph.outputs) > MAX_OUTPUTS:
+    if len(network_of(model).graph.outputs) > MAX_OUTPUTS:
         raise ValueError(f"a file holds a trainer of at most {MAX_OUTPUTS:,} outputs")
     parts = entry if isinstance(entry, list) else [entry]
     if sum(len(part.get("graphs", ())) for part in parts if part) > MAX_LOSS_GRAPHS:
@@ -89,7 +91,7 @@ def _within_limits(entry: Any, model: Model) -> Any:
 def _restore_graph(
     entry: dict[str, Any], file: SavedFile, custom: Classes, model: Model
 ) -> LossGraph:
-    reader = GraphReader(file, custom, str(entry["prefix"]), model._network)
+    reader = GraphReader(file, custom, str(entry["prefix"]), network_of(model))
     graph = reader.graph(entry)
     present = tuple(checks.flag("present", flag) for flag in entry["present"])
     if [(y.dtype.name, set(y.shape) - {1}) for y in graph.outputs] != [("float32", set())]:
@@ -104,7 +106,7 @@ def _restore_graph(
 
 def _restore_loss(entry: Any, file: SavedFile, custom: Classes, model: Model) -> Any:
     if isinstance(entry, list):
-        outputs = model._ports.outputs
+        outputs = ports_of(model).outputs
         if len(entry) != len(outputs.keys or ()) or any(isinstance(part, list) for part in entry):
             raise ValueError("its losses do not suit the model's outputs")
         return outputs.build([part and _restore_loss(part, file, custom, model) for part in entry])
@@ -140,7 +142,7 @@ def _restore_watch(entry: dict[str, Any], file: SavedFile, model: Model) -> Watc
         restored=checks.flag("restored", entry["restored"]),
         kept={
             key: file.read(f"{KEPT}{key}", array.shape)
-            for key, array in model._network.live_arrays().items()
+            for key, array in network_of(model).live_arrays().items()
             if f"{KEPT}{key}" in file.unread
         },
     )
@@ -156,24 +158,24 @@ def _restore_record(entry: dict[str, Any], file: SavedFile, model: Model) -> Rec
     return Record(history, _optional_count("batch_size", entry["batch_size"]), watch)
 
 
-def describe_trainer(trainer: Fitter) -> Description:
-    trainer._objective.trace_for_saving()
-    entries, arrays = trainer.model._described()
-    arrays |= trainer._own_arrays()
-    weights = trainer._objective.checked_weights(trainer.loss_weights)
+def describe_trainer(stepper: Stepper) -> Description:
+    stepper.objective.trace_for_saving()
+    entries, arrays = described_model(stepper.model)
+    arrays |= stepper.own_arrays()
+    weights = stepper.objective.checked_weights(stepper.loss_weights)
     entries["trainer"] = {
-        "loss": _within_limits(_describe_loss(trainer.loss, trainer.model, arrays), trainer.model),
+        "loss": _within_limits(_describe_loss(stepper.loss, stepper.model, arrays), stepper.model),
         "loss_weights": weights,
-        "optimizer": _describe_part("optimizer", trainer.optimizer),
-        "schedule": trainer.schedule and _describe_part("schedule", trainer.schedule),
-        "accumulate": trainer.accumulate,
-        "clip_norm": trainer.clip_norm,
-        "precision": trainer.precision,
-        "memory_limit": trainer.memory_limit,
-        "seed": trainer._seed,
-        "position": dataclasses.asdict(trainer._position),
-        "classes": trainer._classes,
-        "fit": _describe_record(trainer._record, arrays),
+        "optimizer": _describe_part("optimizer", stepper.optimizer),
+        "schedule": stepper.schedule and _describe_part("schedule", stepper.schedule),
+        "accumulate": stepper.accumulate,
+        "clip_norm": stepper.clip_norm,
+        "precision": stepper.precision,
+        "memory_limit": stepper.memory_limit,
+        "seed": stepper.seed,
+        "position": dataclasses.asdict(stepper.position),
+        "classes": stepper.classes,
+        "fit": _describe_record(stepper.record, arrays),
     }
     return Description(entries, arrays)
 
@@ -201,12 +203,12 @@ def _restart_overflowed_moments(state: dict[str, Array]) -> None:
     state["mean"][overflowed] = state["square"][overflowed] = 0
 
 
-def restore_trainer(kind: type[_Trainer], file: SavedFile, custom: Classes) -> _Trainer:
+def restore_trainer(kind: Callable[..., _Trainer], file: SavedFile, custom: Classes) -> _Trainer:
     model = restore_model(file, custom)
     if (description := file.description.get("trainer")) is None:
         raise ValueError("it holds a model but no trainer; use load_model()")
-    if (weights := description.get("loss_weights")) is not None and model._ports.outputs.is_dict:
-        weights = dict(zip(model._ports.outputs.keys or (), weights, strict=True))
+    if (weights := description.get("loss_weights")) is not None and ports_of(model).outputs.is_dict:
+        weights = dict(zip(ports_of(model).outputs.keys or (), weights, strict=True))
     trainer = kind(
         model,
         _restore_loss(_within_limits(description["loss"], model), file, custom, model),
@@ -216,25 +218,26 @@ def restore_trainer(kind: type[_Trainer], file: SavedFile, custom: Classes) -> _
         clip_norm=description["clip_norm"],
         seed=checks.seed(description["seed"]),
     )
-    trainer.loss_weights = weights
-    trainer.precision = description.get("precision", "float32")
-    trainer.memory_limit = description.get("memory_limit")
+    stepper = stepper_of(trainer)
+    stepper.loss_weights = weights
+    stepper.precision = description.get("precision", "float32")
+    stepper.memory_limit = description.get("memory_limit")
     if (classes := description.get("classes")) is not None:
-        trainer._classes = [str(name) for name in classes]
-    _restore_progress(trainer, description, file)
+        stepper.classes = [str(name) for name in classes]
+    _restore_progress(stepper, description, file)
     return trainer
 
 
-def _restore_progress(trainer: Fitter, description: dict[str, Any], file: SavedFile) -> None:
-    model = trainer.model
-    trainer._position = _restore_position(description["position"])
+def _restore_progress(stepper: Stepper, description: dict[str, Any], file: SavedFile) -> None:
+    model = stepper.model
+    stepper.position = _restore_position(description["position"])
     if (record := description.get("fit")) is not None:
-        trainer._record = _restore_record(record, file, model)
-    for key, parameter in model._network.parameters(frozen=True).items():
+        stepper.record = _restore_record(record, file, model)
+    for key, parameter in network_of(model).parameters(frozen=True).items():
         names = (
             ["velocity"]
-            if isinstance(trainer.optimizer, optimizers.SGD)
-            else trainer.optimizer._state_names()
+            if isinstance(stepper.optimizer, optimizers.SGD)
+            else stepper.optimizer._state_names()
         )
         if any(f"optimizer/{name}/{key}" in file.unread for name in names):
             state = {
@@ -245,44 +248,42 @@ def _restore_progress(trainer: Fitter, description: dict[str, Any], file: SavedF
                 )
                 for name in names
             }
-            trainer.optimizer._state[parameter] = owned = optimizers._owned_state(state)
+            stepper.optimizer._state[parameter] = owned = optimizers._owned_state(state)
             if "square" in owned:
                 _restart_overflowed_moments(owned)
         if f"accumulated/{key}" in file.unread:
-            trainer._sums[key] = aligned_copy(
-                file.read(f"accumulated/{key}", parameter.value.shape)
-            )
+            stepper.sums[key] = aligned_copy(file.read(f"accumulated/{key}", parameter.value.shape))
     if file.unread:
         raise ValueError(f"no parameter takes the tensors {checks.listing(sorted(file.unread))}")
 
 
-def _frozen_checksum(trainer: Fitter) -> int:
-    arrays, trained = trainer.model._network.live_arrays(), trained_arrays(trainer)
+def _frozen_checksum(stepper: Stepper) -> int:
+    arrays, trained = network_of(stepper.model).live_arrays(), trained_arrays(stepper)
     return checksum(array for key, array in arrays.items() if key not in trained)
 
 
-def describe_changes(trainer: Fitter) -> Description:
+def describe_changes(stepper: Stepper) -> Description:
     """Describe only what training has changed, for a program that can build the trainer again."""
-    arrays = trained_arrays(trainer) | trainer._own_arrays()
+    arrays = trained_arrays(stepper) | stepper.own_arrays()
     changes = {
-        "frozen": _frozen_checksum(trainer),
-        "dropout_step": int(trainer.model._counter[1]),
-        "meaning": trainer.model._meaning.facts(),
-        "precision": trainer.precision,
-        "position": dataclasses.asdict(trainer._position),
-        "fit": _describe_record(trainer._record, arrays),
+        "frozen": _frozen_checksum(stepper),
+        "dropout_step": int(runner_of(stepper.model).counter[1]),
+        "meaning": provenance_of(stepper.model).meaning.facts(),
+        "precision": stepper.precision,
+        "position": dataclasses.asdict(stepper.position),
+        "fit": _describe_record(stepper.record, arrays),
     }
     return Description({"changes": changes}, arrays)
 
 
-def restore_changes(trainer: Fitter, file: SavedFile) -> None:
+def restore_changes(stepper: Stepper, file: SavedFile) -> None:
     """Bring a trainer that has not trained yet to where ``describe_changes`` left off."""
-    changes, model = file.description["changes"], trainer.model
-    if changes["frozen"] != _frozen_checksum(trainer):
+    changes, model = file.description["changes"], stepper.model
+    if changes["frozen"] != _frozen_checksum(stepper):
         raise ValueError("it was trained with other frozen weights")
-    for key, array in trained_arrays(trainer).items():
+    for key, array in trained_arrays(stepper).items():
         array[...] = file.read(key, array.shape)
-    model._counter[1] = checks.integer("dropout_step", changes["dropout_step"], 0, 2**62)
-    model._meaning = model._meaning.with_facts(changes["meaning"])
-    trainer.precision = changes["precision"]
-    _restore_progress(trainer, changes, file)
+    runner_of(model).counter[1] = checks.integer("dropout_step", changes["dropout_step"], 0, 2**62)
+    provenance_of(model).meaning = provenance_of(model).meaning.with_facts(changes["meaning"])
+    stepper.precision = changes["precision"]
+    _restore_progress(stepper, changes, file)

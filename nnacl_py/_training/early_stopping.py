@@ -10,7 +10,8 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array, checksum
 from .._base.reading import is_steady, read_rows
-from .record import Fitter, Watch
+from .._model.model import network_of
+from .fit_record import Watch
 from .stepping import Stepper
 
 SAMPLED_ROWS = 8  # by which a validation set is known again
@@ -32,9 +33,9 @@ class Watcher:
     """
 
     def __init__(
-        self, trainer: Fitter, validation: tuple[Any, Any] | None, patience: Any, keep_best: Any
+        self, stepper: Stepper, validation: tuple[Any, Any] | None, patience: Any, keep_best: Any
     ) -> None:
-        self._trainer = trainer
+        self._stepper = stepper
         self.patience = None if patience is None else checks.integer("patience", patience, 0)
         self.keep_best = checks.flag("keep_best", keep_best)
         self.is_active = self.keep_best or self.patience is not None
@@ -43,33 +44,33 @@ class Watcher:
             if validation is None:
                 name = "keep_best" if self.patience is None else "patience"
                 raise ValueError(f"{name} follows the validation loss; pass validation=(x, y)")
-            losses = [t.loss for t in trainer._objective.terms if dataclasses.is_dataclass(t.loss)]
-            weights = trainer._objective.checked_weights(trainer.loss_weights)
+            losses = [t.loss for t in stepper.objective.terms if dataclasses.is_dataclass(t.loss)]
+            weights = stepper.objective.checked_weights(stepper.loss_weights)
             facts = (len(validation[0]), losses, weights, self.keep_best)
             self._basis = checksum([*_sample(validation[0]), *_sample(validation[1])], facts)
 
     @property
     def _watch(self) -> Watch:
-        assert self._trainer._record.watch is not None
-        return self._trainer._record.watch
+        assert self._stepper.record.watch is not None
+        return self._stepper.record.watch
 
     def _set(self, watch: Watch | None) -> None:
-        self._trainer._record = self._trainer._record._replace(watch=watch)
+        self._stepper.record = self._stepper.record._replace(watch=watch)
 
     def _change(self, **fields: Any) -> None:
         self._set(self._watch._replace(**fields))
 
     def _settings(self) -> int:
-        trainer = self._trainer
-        flags = tuple(map(bool, trainer.model._network.trainable_flags()))
-        return checksum([], (trainer.optimizer, flags))
+        stepper = self._stepper
+        flags = tuple(map(bool, network_of(stepper.model).trainable_flags()))
+        return checksum([], (stepper.optimizer, flags))
 
     def _weights_checksum(self) -> int:
-        return checksum(self._trainer.model._network.live_arrays().values())
+        return checksum(network_of(self._stepper.model).live_arrays().values())
 
     def goes_on(self) -> bool:
         """Tells whether this call continues the run that the trainer remembers."""
-        watch = self._trainer._record.watch
+        watch = self._stepper.record.watch
         if watch is None or watch.basis != self._basis:
             return False
         return watch.ending is None or watch.ending == self._weights_checksum()
@@ -93,7 +94,7 @@ class Watcher:
         """
         self._change(settings=self._settings())
         if kept := self._watch.kept:
-            thawed = [key for key in trained_arrays(self._trainer) if key not in kept]
+            thawed = [key for key in trained_arrays(self._stepper) if key not in kept]
             self._change(kept={**kept, **self._copies(thawed)})
 
     def after_epoch(self, loss: float) -> None:
@@ -101,10 +102,10 @@ class Watcher:
         if not (math.isfinite(loss) and (best is None or loss < best)):
             self._change(waited=self._watch.waited + 1)
             return
-        self._change(best_loss=loss, best_epoch=self._trainer.epoch, waited=0)
+        self._change(best_loss=loss, best_epoch=self._stepper.position.epoch, waited=0)
         if self.keep_best:
             self._change(kept={})  # lets them go first
-            self._change(kept=self._copies(trained_arrays(self._trainer)))
+            self._change(kept=self._copies(trained_arrays(self._stepper)))
 
     @property
     def is_out_of_patience(self) -> bool:
@@ -112,7 +113,7 @@ class Watcher:
 
     def end(self) -> bool:
         """Returns whether the weights have changed."""
-        watch, position = self._watch, self._trainer._position
+        watch, position = self._watch, self._stepper.position
         has_moved = watch.best_epoch != position.epoch or position.rows_done > 0
         if restores := bool(watch.kept) and has_moved and not watch.restored:
             self._exchange()
@@ -120,21 +121,21 @@ class Watcher:
         return restores
 
     def _copies(self, keys: Any) -> dict[str, Array]:
-        live = self._trainer.model._network.live_arrays()
+        live = network_of(self._stepper.model).live_arrays()
         return {key: live[key].copy() for key in keys}
 
     def _exchange(self) -> None:
-        watch, live = self._watch, self._trainer.model._network.live_arrays()
+        watch, live = self._watch, network_of(self._stepper.model).live_arrays()
         self._change(kept=self._copies(watch.kept), restored=not watch.restored)
         for key, array in watch.kept.items():
             live[key][...] = array
 
 
-def trained_arrays(trainer: Stepper) -> dict[str, Array]:
+def trained_arrays(stepper: Stepper) -> dict[str, Array]:
     """Returns the weights and running statistics that a step may change."""
     return {
         f"{name}.{key}": array
-        for name, layer in trainer.model._network.layers.items()
+        for name, layer in network_of(stepper.model).layers.items()
         if layer.trainable
         for key, array in layer._stored_arrays().items()
     }

@@ -12,6 +12,7 @@ from .._base.arrays import Array
 from .._base.batches import batch_ranges, epoch_batches, is_cheap_to_read, shuffled_rows
 from .._base.reading import batches_of, gains_by_reading_ahead, is_random, read_rows, reading_for
 from .._files.container import PathLike
+from .._model.model import lock_of, ports_of
 from . import classes, run_warnings
 from .autosave import Autosave, first_not_finite
 from .early_stopping import Watcher
@@ -19,9 +20,9 @@ from .features import Features, frozen_features
 from .interrupts import Interrupts, stopping_in_order
 from .meaning import note_data
 from .progress import Silent, progress_report, say
-from .record import Fitter
 from .step_reports import Callback as Callback
 from .step_reports import StepReports
+from .stepping import TrainerFace, stepper_of
 
 TARGET_VALUES_PER_CHECK = 1 << 20
 
@@ -55,7 +56,7 @@ class Fit:
 
     def __init__(
         self,
-        trainer: Fitter,
+        trainer: TrainerFace,
         x: Any,
         y: Any,
         batch_size: int,
@@ -69,6 +70,7 @@ class Fit:
         reports: StepReports | None = None,
     ) -> None:
         self.trainer = trainer
+        self.stepper = stepper = stepper_of(trainer)
         self.x, self.y = self._checked_data(x, y, "")
         self.batch_size = checks.integer("batch_size", batch_size, 1, checks.MAX_ELEMENTS)
         self.shuffle = checks.flag("shuffle", shuffle)
@@ -78,12 +80,12 @@ class Fit:
         ):
             raise TypeError("validation must be a pair (x, y)")
         self.validation = validation and self._checked_data(*validation, "validation ")
-        self.watcher = Watcher(trainer, self.validation, patience, keep_best)
+        self.watcher = Watcher(stepper, self.validation, patience, keep_best)
         _check_labels_move_along(self.x, self.y)
         self.classes = classes.of(self.x, self.y)
         if self.validation:
             classes.check_against_training(
-                classes.of(*self.validation), self.classes, trainer.model, "validation x"
+                classes.of(*self.validation), self.classes, stepper.model, "validation x"
             )
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (epoch, metrics), not {callback!r}")
@@ -100,15 +102,15 @@ class Fit:
         self.fingerprint: object = None  # of what the features follow from
 
     def _checked_data(self, x: Any, y: Any, prefix: str) -> tuple[Any, Any]:
-        trainer = self.trainer
-        x, y = trainer._datasets(x, y, prefix)
+        stepper = self.stepper
+        x, y = stepper.datasets(x, y, prefix)
         try:
-            _, free = trainer.model._ports.checked(read_rows(x, np.arange(1)))
-            values = sum(map(math.prod, trainer.model._ports.output_shapes(free)))
+            _, free = ports_of(stepper.model).checked(read_rows(x, np.arange(1)))
+            values = sum(map(math.prod, ports_of(stepper.model).output_shapes(free)))
             chunk = max(TARGET_VALUES_PER_CHECK // max(values, 1), 1)
             # Lazy targets are checked as they come: reading them all may take as long as an epoch.
             for start, end in batch_ranges(0, len(y) if is_cheap_to_read(y) else 1, chunk):
-                trainer._objective.checked(
+                stepper.objective.checked(
                     read_rows(y, np.arange(start, end)), ((end - start) * free[0], *free[1:]), start
                 )
         except ValueError as error:
@@ -122,7 +124,7 @@ class Fit:
         return self.trainer.step(x, y)
 
     def complete_accumulation(self) -> None:
-        self.trainer._complete_accumulation()
+        self.stepper.complete_accumulation()
 
     def shared_verdict(self, diverged: bool) -> bool:
         return diverged
@@ -132,69 +134,69 @@ class Fit:
         return loss
 
     def _read(self, rows: Array) -> tuple[Any, Any]:
-        with reading_for((self.trainer._seed, self.trainer.epoch)):
+        with reading_for((self.stepper.seed, self.stepper.epoch)):
             return self.batch_of(rows)
 
     def _train_on(self, rows: Array, batch: tuple[Any, Any]) -> float:
-        trainer, latest = self.trainer, self.trainer._latest
+        stepper, latest = self.stepper, self.stepper.latest
         step = self.features.stepper.step if self.features else self.step
-        with trainer.model._lock, self.interrupts:
+        with lock_of(stepper.model), self.interrupts:
             latest.in_fit, latest.skipped = True, False
             try:
                 loss = step(*batch)
             finally:
                 latest.in_fit = False
             if not math.isfinite(loss):
-                self._diverged(f"the loss is {loss}", trainer.steps + latest.skipped)
+                self._diverged(f"the loss is {loss}", stepper.steps + latest.skipped)
             if latest.skipped:
-                self._diverged("the gradients overflow or are NaN", trainer.steps + 1)
-            trainer._position.count_rows(len(rows), loss, trainer._latest.weight)
+                self._diverged("the gradients overflow or are NaN", stepper.steps + 1)
+            stepper.position.count_rows(len(rows), loss, stepper.latest.weight)
         return loss
 
     def _report_step(self, loss: float, report: Silent) -> None:
-        trainer, reports = self.trainer, self.reports
+        stepper, reports = self.stepper, self.reports
         metrics = {"loss": loss}
-        if not trainer._position.pending_steps:
-            metrics["lr"] = trainer.optimizer.lr * trainer._latest.lr_factor
-        if reports.validates_at(trainer.steps):
+        if not stepper.position.pending_steps:
+            metrics["lr"] = stepper.optimizer.lr * stepper.latest.lr_factor
+        if reports.validates_at(stepper.steps):
             metrics |= (scores := self._validation_metrics())
-            report.note(f"step {trainer.steps}", scores)
-        reports.log(trainer.steps, metrics)
+            report.note(f"step {stepper.steps}", scores)
+        reports.log(stepper.steps, metrics)
         if reports.callback is not None:
-            self.is_stopped = asks_to_stop(reports.callback(trainer.steps, metrics))
+            self.is_stopped = asks_to_stop(reports.callback(stepper.steps, metrics))
 
     def run(self, epochs: int) -> dict[str, list[float]]:
-        trainer, epochs = self.trainer, checks.integer("epochs", epochs, 0)
+        stepper, epochs = self.stepper, checks.integer("epochs", epochs, 0)
         history: dict[str, list[float]] = {"loss": []}
-        last = trainer.epoch + epochs
+        last = stepper.epoch + epochs
         if not epochs:
             if self.watcher.goes_on():
-                with trainer.model._lock:
+                with lock_of(stepper.model):
                     self.watcher.end()
             return history
         self._check_schedule(epochs)
-        trainer._classes = self.classes
-        note_data(trainer.model, self.x, self.classes)
+        stepper.classes = self.classes
+        note_data(stepper.model, self.x, self.classes)
         with (
-            self.reports.logging(trainer.steps),
+            self.reports.logging(stepper.steps),
             self._saving_when_stopped(),
             self.interrupts.watched(),
         ):
-            with trainer.model._lock, self.interrupts:
+            with lock_of(stepper.model), self.interrupts:
                 self.watcher.begin()
             if self.watcher.is_out_of_patience:
-                run_warnings.warn_of_spent_patience(trainer.epoch)
-            while trainer.epoch < last and not (self.watcher.is_out_of_patience or self.is_stopped):
+                run_warnings.warn_of_spent_patience(stepper.epoch)
+            while stepper.epoch < last and not (self.watcher.is_out_of_patience or self.is_stopped):
                 if not history["loss"] or self._has_stale_features():
                     self._compute_features()
-                metrics = self._epoch(f"epoch {trainer.epoch + 1}/{last}")
+                metrics = self._epoch(f"epoch {stepper.epoch + 1}/{last}")
                 if metrics is None:
                     break
-                self.reports.log(trainer.steps, {f"epoch/{k}": v for k, v in metrics.items()})
+                self.reports.log(stepper.steps, {f"epoch/{k}": v for k, v in metrics.items()})
                 for name, value in metrics.items():
                     history.setdefault(name, []).append(value)
                 if self.callback is not None and asks_to_stop(
-                    self.callback(trainer.epoch, metrics)
+                    self.callback(stepper.epoch, metrics)
                 ):
                     break
             if self.watcher.is_active:
@@ -238,53 +240,53 @@ class Fit:
         return self.features.fingerprint() != self.fingerprint
 
     def _end_watch(self) -> None:
-        trainer, watcher = self.trainer, self.watcher
-        with trainer.model._lock, self.interrupts:
+        stepper, watcher = self.stepper, self.watcher
+        with lock_of(stepper.model), self.interrupts:
             watcher.note_settings()
             if watcher.end() and self.autosave:
                 self.autosave.after_epoch()
         if self.progress and watcher.is_out_of_patience:
-            say(f"stopped after epoch {trainer.epoch}: val_loss no longer falls")
-        if self.progress and watcher.keep_best and trainer.best_epoch:
-            say(f"kept the weights of epoch {trainer.best_epoch}, whose val_loss was the lowest")
+            say(f"stopped after epoch {stepper.epoch}: val_loss no longer falls")
+        if self.progress and watcher.keep_best and (best := stepper.record.best_epoch):
+            say(f"kept the weights of epoch {best}, whose val_loss was the lowest")
 
     def _check_schedule(self, epochs: int) -> None:
-        trainer, position = self.trainer, self.trainer._position
-        if trainer.schedule is None or trainer.schedule is trainer._warned_schedule:
+        stepper, position = self.stepper, self.stepper.position
+        if stepper.schedule is None or stepper.schedule is stepper.warned_schedule:
             return
 
         def updates_from(row: int) -> int:
             batches = sum(1 for _ in batch_ranges(row, len(self.x), self.batch_size))
-            return math.ceil(batches / trainer.accumulate)
+            return math.ceil(batches / stepper.accumulate)
 
         per_epoch = updates_from(0)
         updates = position.updates + updates_from(position.rows_done) + (epochs - 1) * per_epoch
         if run_warnings.check_schedule(
-            trainer.schedule, trainer.epoch + epochs, per_epoch, updates
+            stepper.schedule, stepper.epoch + epochs, per_epoch, updates
         ):
-            trainer._warned_schedule = trainer.schedule
+            stepper.warned_schedule = stepper.schedule
 
     def _epoch(self, title: str) -> dict[str, float] | None:
         """Returns the metrics, or None if the step callback has left the epoch unfinished."""
-        trainer, position, rows = self.trainer, self.trainer._position, len(self.x)
-        with trainer.model._lock, self.interrupts:
+        stepper, position, rows = self.stepper, self.stepper.position, len(self.x)
+        with lock_of(stepper.model), self.interrupts:
             if (position.rows, position.shuffled) != (rows, self.shuffle):  # not an interrupted one
                 position.rows, position.shuffled = rows, self.shuffle
                 position.rewind()
-            ordered_for = (position.rows_done and trainer._record.batch_size) or self.batch_size
-            trainer._record = trainer._record._replace(batch_size=ordered_for)
+            ordered_for = (position.rows_done and stepper.record.batch_size) or self.batch_size
+            stepper.record = stepper.record._replace(batch_size=ordered_for)
             if self.watcher.is_active:
                 self.watcher.note_settings()
         order = np.arange(rows)
         if self.shuffle:
-            order = shuffled_rows(self.x, trainer._seed, position.epoch, ordered_for)
+            order = shuffled_rows(self.x, stepper.seed, position.epoch, ordered_for)
         parts = epoch_batches(self.x, order, position.rows_done, self.batch_size)
         ahead = not self.features and gains_by_reading_ahead(self.x, self.y)
         with progress_report(self.progress, title, rows, position.rows_done) as report:
             with batches_of(self._read, parts, ahead) as batches:
                 for part, self.last_batch in batches:
                     step_loss = self._train_on(part, self.last_batch)
-                    loss = position.loss_sum / trainer._divisor(position.weight_sum)
+                    loss = position.loss_sum / stepper.divisor(position.weight_sum)
                     report.advance(len(part), {"loss": loss})
                     if self.reports.is_active:
                         self._report_step(step_loss, report)
@@ -299,7 +301,7 @@ class Fit:
 
     def _validation_scores(self, x: Any, y: Any) -> dict[str, float]:
         if self.features and self.features.validation:
-            return self.features.stepper._scores(self.features.validation, y, self.batch_size)
+            return self.features.stepper.scores(self.features.validation, y, self.batch_size)
         return self.trainer.evaluate(x, y, batch_size=self.batch_size)
 
     def _validation_metrics(self) -> dict[str, float]:
@@ -307,17 +309,17 @@ class Fit:
         return {f"val_{name}": value for name, value in scores.items()}
 
     def _finish_epoch(self) -> dict[str, float]:
-        trainer, position = self.trainer, self.trainer._position
-        with trainer.model._lock, self.interrupts:
+        stepper, position = self.stepper, self.stepper.position
+        with lock_of(stepper.model), self.interrupts:
             self.complete_accumulation()
         self._check_last_update()
-        metrics = {"loss": position.loss_sum / trainer._divisor(position.weight_sum)}
+        metrics = {"loss": position.loss_sum / stepper.divisor(position.weight_sum)}
         metrics |= self._validation_metrics()
         watched = self.shared_loss(metrics["val_loss"]) if self.watcher.is_active else None
-        with trainer.model._lock, self.interrupts:
+        with lock_of(stepper.model), self.interrupts:
             position.epoch += 1
             position.rewind()
-            trainer._record = trainer._record.with_epoch(position.epoch, metrics)
+            stepper.record = stepper.record.with_epoch(position.epoch, metrics)
             if watched is not None:
                 self.watcher.after_epoch(watched)
             if self.autosave:
@@ -329,18 +331,18 @@ class Fit:
 
         It comes after the last loss, which therefore does not vouch for it.
         """
-        trainer, broken = self.trainer, first_not_finite(self.trainer)
+        stepper, broken = self.stepper, first_not_finite(self.stepper)
         if broken is None and self.autosave and self.last_batch is not None:
             # Weights may be finite and yet too large for any step to follow.
-            stepper = self.features.stepper if self.features else trainer
-            x, y = stepper._datasets(*self.last_batch)
-            scores = stepper._scores(x, y, len(x))
+            scorer = self.features.stepper if self.features else stepper
+            x, y = scorer.datasets(*self.last_batch)
+            scores = scorer.scores(x, y, len(x))
             broken = None if math.isfinite(scores["loss"]) else "the loss after the update"
         if self.shared_verdict(broken is not None):
-            self._diverged(f"{broken or 'the state of another rank'} is not finite", trainer.steps)
+            self._diverged(f"{broken or 'the state of another rank'} is not finite", stepper.steps)
 
     def _diverged(self, symptom: str, step: int) -> None:
         raise DivergenceError(
-            f"training diverged: {symptom} at step {step}, in epoch {self.trainer.epoch + 1}; "
+            f"training diverged: {symptom} at step {step}, in epoch {self.stepper.epoch + 1}; "
             "check the data for NaN and outliers, or try a lower learning rate or clip_norm"
         )

@@ -19,7 +19,7 @@ from .._graph.composite import blaming
 from .._graph.graph import Graph
 from .._graph.sizes import BATCH, Size, Sizes
 from .._graph.tensor import BOOL, FLOAT, INT, Tensor, Type
-from .._model.network import Network
+from .._network.network import Network
 from .._operations.elementwise import ONE
 from .._operations.shaping import reshape
 from ..functional import astype
@@ -61,7 +61,7 @@ def free_sizes(tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[int,
 def with_sizes(tensors: Sequence[Tensor], free: Iterable[Size]) -> list[Tensor]:
     sizes = iter(free)
     return [
-        Tensor._of(Type(tuple(next(sizes) if n is None else n for n in x.shape), x.dtype))
+        Tensor.of(Type(tuple(next(sizes) if n is None else n for n in x.shape), x.dtype))
         for x in tensors
     ]
 
@@ -192,14 +192,14 @@ class GraphLoss:
         present: tuple[bool, ...],
         types: Sequence[Type],
     ) -> LossGraph:
-        targets = [Tensor._of(kind) for kind in types]
+        targets = [Tensor.of(kind) for kind in types]
         if self._function is None:
             saved = self._graphs[0]
             raise ValueError(
                 f"this loss was saved for y as {saved.targets} like {saved.target_inputs}, "
                 f"not as {structure} like {targets}"
             )
-        predictions, remaining = [Tensor._of(y._type) for y in ys], iter(targets)
+        predictions, remaining = [Tensor.of(y.type) for y in ys], iter(targets)
         given = structure.build([next(remaining) if is_there else None for is_there in present])
         with blaming(lambda: repr(self)):
             value = self._function(outputs.build(predictions), given)
@@ -218,7 +218,7 @@ class GraphLoss:
         outputs = structure_of_targets(prediction)
         parts = zip(outputs.names("prediction"), outputs.flatten("prediction", prediction))
         arrays = [_target_array(name, part) for name, part in parts]
-        ys = [Tensor._of(Type((BATCH, *a.shape[1:])[: a.ndim], _dtype(a))) for a in arrays]
+        ys = [Tensor.of(Type((BATCH, *a.shape[1:])[: a.ndim], _dtype(a))) for a in arrays]
         with self._lock:
             graph, targets = self._for_batch(outputs, ys, target, None)
             value, dys = self._run(graph, [*arrays, *targets], len(arrays))

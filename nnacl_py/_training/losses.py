@@ -95,7 +95,7 @@ class _Loss:
         target = self._checked_target(target, shape)
         arrays = self._arrays(target, self._rule(target, shape[-1]).terms(target))
         loss = self._of(Stored(prediction), *map(Stored, arrays))
-        value, gradient = evaluated([loss, loss._node["gradient"]])
+        value, gradient = evaluated([loss, loss.node["gradient"]])
         return float(value), gradient
 
     def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
@@ -215,7 +215,7 @@ class SoftmaxCrossEntropy(_Loss):
         return target, np.array(terms, np.float32)
 
     def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
-        scale = 1.0 if numbers else self._scale(volume(prediction._sizes[:-1]))
+        scale = 1.0 if numbers else self._scale(volume(prediction.sizes[:-1]))
         return CrossEntropy(scale, self.label_smoothing)(
             prediction=prediction,
             divisor=numbers[0] if numbers else None,
@@ -232,10 +232,10 @@ class _PointwiseLoss(_Loss):
     _kind: ClassVar[str]
 
     def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
-        scale, delta = self._scale(volume(prediction._sizes)), getattr(self, "delta", 0.0)
+        scale, delta = self._scale(volume(prediction.sizes)), getattr(self, "delta", 0.0)
         weights = getattr(self, "pos_weight", None)
         if weights is not None:
-            weights = broadcast_to(constant(weights), prediction._sizes)
+            weights = broadcast_to(constant(weights), prediction.sizes)
         op = PointwiseLoss(scale, self._kind, delta)
         return op(prediction=prediction, target=target, positive_weights=weights)
 

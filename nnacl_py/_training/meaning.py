@@ -3,8 +3,8 @@
 from typing import Any
 
 from .._graph.tensor import Tensor
-from .._model.meaning import record, stated_facts
 from .._model.model import Model
+from .._provenance.meaning import provenance_of, record, stated_facts
 from .losses import BinaryCrossEntropy, SoftmaxCrossEntropy, _PointwiseLoss
 
 
@@ -30,7 +30,10 @@ def note_loss(model: Model, loss: Any) -> None:
 
 def note_data(model: Model, x: Any, classes: list[str] | None) -> None:
     """``classes`` are those of ``x``'s folder. Names that the user gave them instead stay."""
-    known, stated = model._meaning.classes, stated_facts(model.metadata).get("classes")
+    known, stated = (
+        provenance_of(model).meaning.classes,
+        stated_facts(model.metadata).get("classes"),
+    )
     are_the_users = stated and tuple(stated) != known and not stated[0].startswith("LABEL_")
     if classes and not are_the_users:
         unused = range(len(classes), _width(model) or 0)

@@ -18,8 +18,8 @@ from .._graph.composite import blaming
 from .._graph.node import placed
 from .._graph.sizes import Size
 from .._graph.tensor import Stored, Tensor
-from .._model.model import Model
-from .._model.ports import Free
+from .._model.model import Model, network_of, ports_of, runner_of
+from .._network.ports import Free
 from .._operations.elementwise import ONE, add, multiply
 from .._operations.shaping import Store
 from .graph_loss import structure_of_targets
@@ -50,7 +50,7 @@ class _Latest(NamedTuple):
 
 class Objective:
     def __init__(self, model: Model, loss: Any) -> None:
-        self._model, outputs = model, model._ports.outputs
+        self._model, outputs = model, ports_of(model).outputs
         is_several = isinstance(loss, (list, tuple, Mapping))
         self.by_output = outputs.keys is not None and (is_several or isinstance(loss, _Loss))
         if self.by_output:
@@ -78,7 +78,7 @@ class Objective:
 
     def structure_of(self, y: Any) -> Structure:
         if self.by_output:
-            return self._model._ports.outputs
+            return ports_of(self._model).outputs
         (term,) = self.terms
         if isinstance(term, GraphTerm):
             return structure_of_targets(y)
@@ -89,7 +89,7 @@ class Objective:
     def checked_weights(self, weights: Any) -> list[float] | None:
         if weights is None:
             return None
-        outputs = self._model._ports.outputs
+        outputs = ports_of(self._model).outputs
         if not self.by_output:
             raise ValueError("loss_weights needs a model with several outputs, and a loss for each")
         given = weights.tolist() if isinstance(weights, np.ndarray) else weights
@@ -97,7 +97,7 @@ class Objective:
         return [checks.finite(name, weight, -1e38, 1e38) for name, weight in parts]
 
     def checked(self, y: Any, free: Free, first_row: int = 0) -> list[Target]:
-        ports = self._model._ports
+        ports = ports_of(self._model)
         shapes = ports.output_shapes(free)
         if not self.by_output:
             return [self.terms[0].checked(y, shapes, free[0], first_row)]
@@ -119,7 +119,7 @@ class Objective:
         """A GraphLoss that has seen no targets is traced for targets like the outputs."""
         for term in self.terms:
             if isinstance(term, GraphTerm) and not term.loss._graphs:
-                types = [y._type for y in term.tensors]
+                types = [y.type for y in term.tensors]
                 try:
                     term.loss._traced(
                         term.structure, term.tensors, term.structure, (True,) * len(types), types
@@ -133,7 +133,7 @@ class Objective:
         self, batch: Batch, weighs: bool, free: Sequence[Size], training: bool
     ) -> tuple[list[Tensor], Tensor]:
         """Returns the tensors that a batch like this one fills, and its loss."""
-        runner, count = self._model._runner, len(batch.free)
+        runner, count = runner_of(self._model), len(batch.free)
         training &= not isinstance(self.terms[0], PreferenceTerm)  # as its reference was computed
         inputs, ys = runner.operations(free[:count], training)
         others, values = iter(free[count:]), []
@@ -149,7 +149,7 @@ class Objective:
     def record(self, batch: Batch, weighs: bool, free: Sequence[Size]) -> dict[str, Section]:
         inputs, total = self.record_loss(batch, weighs, free, training=True)
         with placed(Label("(loss)")):
-            backward = self._model._runner.backward_section
+            backward = runner_of(self._model).backward_section
             stores = [Store(self.value)(x=total), *backward([(total, ONE)]).stores]
         return {"step": Section(inputs, (), stores, batch.execution)}
 
@@ -168,11 +168,11 @@ class Objective:
             purpose, free, arrays = (*purpose, variant), free + sizes, [*arrays, *own]
         for i, term in self._python_terms:
             term.prepare(targets[i])
-        plan = self._model._runner.plan(
+        plan = runner_of(self._model).plan(
             purpose, free, lambda sizes: self.record(batch, weighs, sizes)
         )
         _core.fill(plan.inputs["step"], arrays)
-        ports = self._model._ports
+        ports = ports_of(self._model)
         if targets[0].rule and ports.inputs.keys is ports.outputs.keys is None:
             settings, unit = (flags, batch.execution), self.terms[0].terms_per_row
             self._latest = _Latest(settings, weakref.ref(plan), targets[0].rule, unit)
@@ -191,11 +191,11 @@ class Objective:
             return None
         if (terms := latest.rule.refill(plan.inputs["step"], x, y)) is None:
             return None
-        self._model._runner.forget_forward()
+        runner_of(self._model).forget_forward()
         return plan, 1 if self.reduction == "sum" else terms / latest.terms_per_row
 
     def timed(self, batch: Batch, weights: Any) -> list[tuple[Label, int, float]]:
         """The label, the FLOPs and the seconds of each call."""
-        plan = self.filled_plan(batch, weights, self._model._network.trainable_flags())
+        plan = self.filled_plan(batch, weights, network_of(self._model).trainable_flags())
         seconds = plan.prepared("step").timed().tolist()
         return [(*work, spent) for work, spent in zip(plan.work("step"), seconds)]

@@ -12,8 +12,8 @@ from .. import _core
 from .._base import checks
 from .._base.arrays import Array, aligned_copy, allocate
 from .._graph.tensor import Parameter
-from .._model.model import Model
-from ..layers._base import TrainableFunction
+from .._model.model import Model, lock_of, network_of
+from ..layers._base import TrainableFunction, parameters_of
 from . import run_warnings
 from .gradients import GradientPrograms
 
@@ -112,8 +112,8 @@ class _Optimizer:
         If they are not finite, it changes nothing and warns.
         """
         if isinstance(model, Model):
-            with model._lock:
-                self._checked_update(model._network.weighted, model._network.layers)
+            with lock_of(model):
+                self._checked_update(network_of(model).weighted, network_of(model).layers)
         elif not isinstance(model, TrainableFunction):
             raise TypeError(f"model must be a Model or a layer, not {type(model).__name__}")
         elif not model._built:
@@ -125,7 +125,12 @@ class _Optimizer:
         flags = tuple([bool(layer.trainable) for layer in layers])
         if (update := self._program(layers, flags, named)) not in self._drivers:
             gradients = GradientPrograms(
-                [p.grad for layer in layers if layer.trainable for p in layer._parameters.values()]
+                [
+                    p.grad
+                    for layer in layers
+                    if layer.trainable
+                    for p in parameters_of(layer).values()
+                ]
             )
             self._drivers[update] = _core.Driver(
                 gradients.programs | {"update": update},
@@ -178,7 +183,7 @@ class _Optimizer:
         keys = {
             parameter: f"{names.get(id(layer), layer.name or '')}.{key}"
             for layer in layers
-            for key, parameter in layer._parameters.items()
+            for key, parameter in parameters_of(layer).items()
         }
         matches = [
             {parameter for parameter, key in keys.items() if fnmatch.fnmatchcase(key, glob)}
@@ -216,7 +221,7 @@ class _Optimizer:
         """Makes the state that trained parameters lack, and drops that of frozen ones."""
         states = {}
         for layer in layers:
-            for parameter in layer._parameters.values():
+            for parameter in parameters_of(layer).values():
                 if bool(layer.trainable) != (parameter in self._state):
                     self._programs.clear()  # they hold the old state, or would not drop the new
                     self._drivers.clear()

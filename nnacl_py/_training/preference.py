@@ -17,8 +17,8 @@ from .._compiler.plan import Section
 from .._core import fill
 from .._graph.sizes import Size
 from .._graph.tensor import INT, Tensor, Type
-from .._model.model import Model
-from .._model.ports import Free
+from .._model.model import Model, lock_of, network_of, ports_of, runner_of
+from .._network.ports import Free
 from .._operations.elementwise import ONE, add, scale
 from .._operations.loss import CrossEntropy, PointwiseLoss
 from .._operations.shaping import reshape
@@ -64,13 +64,13 @@ class Preference:
 
 def _token_losses(output: Tensor) -> tuple[Tensor, Tensor]:
     """Returns each token's loss, and the input that takes their labels."""
-    labels = Tensor._of(Type(output._sizes[:-1], INT))
+    labels = Tensor.of(Type(output.sizes[:-1], INT))
     logits = logits_of(output) if ending_of(output) else output
     return CrossEntropy(1.0, 0.0, True)(prediction=logits, labels=labels), labels
 
 
 def _record_token_losses(model: Model, free: Sequence[Size]) -> dict[str, Section]:
-    inputs, (output,) = model._runner.operations(free, training=False)
+    inputs, (output,) = runner_of(model).operations(free, training=False)
     losses, labels = _token_losses(output)
     return {"": Section([*inputs, labels], before_gradients([losses]))}
 
@@ -80,7 +80,7 @@ class PreferenceTerm(Term):
 
     def __init__(self, model: Model, loss: Any, chosen: slice, structure: Structure) -> None:
         super().__init__(model, loss, chosen, structure)
-        if model._ports.outputs.keys or self.tensors[0].ndim != 3:
+        if ports_of(model).outputs.keys or self.tensors[0].ndim != 3:
             raise ValueError("Preference needs a language model, with logits at each position")
 
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
@@ -94,22 +94,22 @@ class PreferenceTerm(Term):
     def record(
         self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        (losses, labels), rows = _token_losses(ys[0]), ys[0]._sizes[0]
-        reference, pairs = Tensor._of(Type((rows,))), rows // 2
+        (losses, labels), rows = _token_losses(ys[0]), ys[0].sizes[0]
+        reference, pairs = Tensor.of(Type((rows,))), rows // 2
         lost = add(reshape(reduce(losses, [1]), (rows,)), reference)  # of log-probability
         margins = reduce(scale(reshape(lost, (pairs, 2)), [-self.loss.beta, self.loss.beta]), [1])
         logistic = PointwiseLoss(1 / pairs, "logistic", 0.0)
-        value = logistic(prediction=margins, target=broadcast_to(ONE, margins._sizes))
+        value = logistic(prediction=margins, target=broadcast_to(ONE, margins.sizes))
         return value, [labels, reference]
 
     def log_probabilities(
         self, model: Model, xs: Sequence[Array], free: Free, labels: Array, limit: int | None
     ) -> Array:
         """Sums each row's, in plans where a large head joins the loss."""
-        runner, sums = model._runner, []
+        runner, sums = runner_of(model), []
         record = functools.partial(_record_token_losses, model)
-        with model._lock:
-            purpose = ("token losses", model._network.trainable_flags())
+        with lock_of(model):
+            purpose = ("token losses", network_of(model).trainable_flags())
             for start, end in runner.parts(0, free[0], free[1:], limit):
                 plan = runner.plan(purpose, (end - start, *free[1:]), record)
                 fill(plan.inputs[""], [array[start:end] for array in (*xs, labels)])

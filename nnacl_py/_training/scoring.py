@@ -12,7 +12,7 @@ from .._compiler.passes import before_gradients
 from .._compiler.plan import Section
 from .._core import fill
 from .._graph.sizes import Size
-from .._model.model import Model
+from .._model.model import Model, lock_of, network_of, ports_of, runner_of
 from .losses import Score, SoftmaxCrossEntropy, _Loss, counted_labels, label_hits
 from .objective import Batch, Objective
 from .preference import PreferenceTerm
@@ -55,30 +55,30 @@ def _has_vocabulary(objective: Objective, batch: Batch) -> bool:
 
 
 def _record(model: Model, term: Term, target: Target, free: Sequence[Size]) -> dict[str, Section]:
-    inputs, ys = model._runner.operations(free, training=False)
+    inputs, ys = runner_of(model).operations(free, training=False)
     value, placeholders = term.record(ys[term.chosen], target, iter(()), model)
-    outputs = before_gradients([value, value._node["correct"]])
+    outputs = before_gradients([value, value.node["correct"]])
     return {"": Section([*inputs, *placeholders], outputs)}
 
 
 def _vocabulary_scores(model: Model, objective: Objective, batch: Batch, first_row: int) -> Scores:
     """Scores in a plan where the head joins the loss, so that the logits never exist at once."""
-    (term,), runner, (rows, *others) = objective.terms, model._runner, batch.free
-    purpose = (objective.token, "scores", model._network.trainable_flags())
+    (term,), runner, (rows, *others) = objective.terms, runner_of(model), batch.free
+    purpose = (objective.token, "scores", network_of(model).trainable_flags())
     for start, end in runner.parts(0, rows, tuple(others), batch.execution.memory_limit):
         labels = (
             batch.targets[0].given if end - start == rows else batch.targets[0].given[start:end]
         )
         assert isinstance(term, KernelTerm)
-        target = term.target_of(labels, term.tensors[0]._sizes[-1])
+        target = term.target_of(labels, term.tensors[0].sizes[-1])
         record = functools.partial(_record, model, term, target)
         plan = runner.plan(purpose, (end - start, *others), record)
         fill(plan.inputs[""], [*(x[start:end] for x in batch.xs), *target.arrays])
-        model._counter[2] = first_row + start
+        runner_of(model).counter[2] = first_row + start
         try:
             plan.run("")
         finally:
-            model._counter[2] = 0
+            runner_of(model).counter[2] = 0
         value, correct = plan.outputs[""]
         yield (0, "loss"), _loss_score(objective, float(value), target, end - start)
         yield (0, "accuracy"), Score(int(correct), counted_labels(labels))
@@ -89,12 +89,12 @@ def _scores(model: Model, objective: Objective, batch: Batch, first_row: int) ->
         scores = pairs.scores(model, *batch[:2], batch.targets[0], batch.execution.memory_limit)
         yield from (((0, name), score) for name, score in scores.items())
         return
-    with model._lock:
+    with lock_of(model):
         if _has_vocabulary(objective, batch):
             yield from _vocabulary_scores(model, objective, batch, first_row)
             return
         limit, as_logits = batch.execution.memory_limit, outputs_as_logits(objective.terms)
-        ys = model._runner.predict(batch.xs, batch.free, first_row, limit, as_logits)
+        ys = runner_of(model).predict(batch.xs, batch.free, first_row, limit, as_logits)
     for i, (term, target) in enumerate(zip(objective.terms, batch.targets)):
         value = term.value(ys[term.chosen], target)
         yield (i, "loss"), _loss_score(objective, value, target, batch.free[0])
@@ -124,7 +124,9 @@ class Scorer:
             elif mean is not None and name != "accuracy":
                 others[name] = mean
             elif mean is not None:
-                accuracies[f"accuracy_{(self._model._ports.outputs.keys or [''])[output]}"] = mean
+                accuracies[f"accuracy_{(ports_of(self._model).outputs.keys or [''])[output]}"] = (
+                    mean
+                )
         if len(accuracies) == 1:
             accuracies = {"accuracy": accuracies.popitem()[1]}
         return {"loss": loss} | accuracies | others

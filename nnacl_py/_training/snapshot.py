@@ -9,13 +9,15 @@ import dataclasses
 from typing import Any
 
 from .._base.arrays import Array, aligned_copy
+from .._model.model import lock_of, network_of, runner_of
+from .fit_record import Record
 from .optimizers import _owned_state
 from .position import Position
-from .record import Fitter, Record
+from .stepping import Stepper
 
 
-def _model_arrays(trainer: Fitter) -> list[Array]:
-    return [trainer.model._counter, *trainer.model._network.live_arrays().values()]
+def _model_arrays(stepper: Stepper) -> list[Array]:
+    return [runner_of(stepper.model).counter, *network_of(stepper.model).live_arrays().values()]
 
 
 @dataclasses.dataclass
@@ -26,39 +28,39 @@ class Snapshot:
     optimizer: dict[str, dict[str, Array]]
     sums: dict[str, Array]
 
-    def restore(self, trainer: Fitter) -> None:
-        trainer._position, trainer._record = self.position, self.record
-        for array, values in zip(_model_arrays(trainer), self.model, strict=True):
+    def restore(self, stepper: Stepper) -> None:
+        stepper.position, stepper.record = self.position, self.record
+        for array, values in zip(_model_arrays(stepper), self.model, strict=True):
             array[...] = values
-        parameters = trainer.model._network.parameters(frozen=True)
+        parameters = network_of(stepper.model).parameters(frozen=True)
         for key, state in self.optimizer.items():
-            trainer.optimizer._state[parameters[key]] = _owned_state(state)
-        trainer._sums = {key: aligned_copy(array) for key, array in self.sums.items()}
+            stepper.optimizer._state[parameters[key]] = _owned_state(state)
+        stepper.sums = {key: aligned_copy(array) for key, array in self.sums.items()}
 
 
 class LateSteps:
     """Is unpickled as a :class:`Snapshot` if training has moved since it was made, else as ()."""
 
-    def __init__(self, trainer: Fitter) -> None:
-        self._trainer = trainer
-        self._seen = trainer._latest.attempts, dataclasses.replace(trainer._position)
-        self._record = trainer._record
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self._seen = stepper.latest.attempts, dataclasses.replace(stepper.position)
+        self._record = stepper.record
 
     def __reduce__(self) -> tuple[Any, ...]:
-        trainer = self._trainer
-        with trainer.model._lock:
-            is_still = self._seen == (trainer._latest.attempts, trainer._position)
-            if is_still and self._record is trainer._record:
+        stepper = self._stepper
+        with lock_of(stepper.model):
+            is_still = self._seen == (stepper.latest.attempts, stepper.position)
+            if is_still and self._record is stepper.record:
                 return tuple, ()
-            states = trainer.optimizer._state
+            states = stepper.optimizer._state
             return Snapshot, (
-                dataclasses.replace(trainer._position),
-                trainer._record,
-                [array.copy() for array in _model_arrays(trainer)],
+                dataclasses.replace(stepper.position),
+                stepper.record,
+                [array.copy() for array in _model_arrays(stepper)],
                 {
                     key: _owned_state(states[parameter])
-                    for key, parameter in trainer.model._network.parameters(frozen=True).items()
+                    for key, parameter in network_of(stepper.model).parameters(frozen=True).items()
                     if parameter in states
                 },
-                {key: array.copy() for key, array in trainer._sums.items()},
+                {key: array.copy() for key, array in stepper.sums.items()},
             )

@@ -14,8 +14,8 @@ from .._compiler.logits import ending_of, logits_of
 from .._graph.node import Call, Gradients, Node, Op
 from .._graph.sizes import Size
 from .._graph.tensor import FLOAT, INT, Stored, Tensor, Type
-from .._model.model import Model
-from .._model.ports import Free
+from .._model.model import Model, network_of, runner_of
+from .._network.ports import Free
 from .._operations.elementwise import multiply
 from .._operations.shaping import numbered
 from .graph_loss import GraphLoss, free_sizes, structure_of_targets, with_sizes
@@ -42,7 +42,7 @@ class Term:
 
     def __init__(self, model: Model, loss: Any, chosen: slice, structure: Structure) -> None:
         self.loss, self.chosen, self.structure = loss, chosen, structure
-        self.tensors = model._network.graph.outputs[chosen]
+        self.tensors = network_of(model).graph.outputs[chosen]
         if isinstance(loss, _Loss):
             # A batch weighs its terms in this unit: they are the rows, if their shape is fixed.
             self.terms_per_row = loss._terms_per_row(self.tensors[0].shape)
@@ -93,8 +93,8 @@ class KernelTerm(Term):
     def record(
         self, ys: Sequence[Tensor], target: Target, free: Iterator[Size], model: Model
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        kind = Type(ys[0]._sizes[:-1], INT) if target.variant else ys[0]._type
-        placeholders = [*map(Tensor._of, [kind, *[Type(())] * len(target.arrays[1:])])]
+        kind = Type(ys[0].sizes[:-1], INT) if target.variant else ys[0].type
+        placeholders = [*map(Tensor.of, [kind, *[Type(())] * len(target.arrays[1:])])]
         prediction = logits_of(ys[0]) if self.skips_ending else ys[0]
         return self.loss._of(prediction, *placeholders), placeholders
 
@@ -113,7 +113,7 @@ class GraphTerm(Term):
     ) -> tuple[Tensor, Sequence[Tensor]]:
         inputs = with_sizes(target.given.target_inputs, free)
         position = (1 + self.chosen.start) << 32  # apart from the model's, for random numbers
-        return target.given.value([*ys, *inputs], model._counter, position), inputs
+        return target.given.value([*ys, *inputs], runner_of(model).counter, position), inputs
 
     def value(self, ys: Sequence[Array], target: Target) -> float:
         return self.loss._run(target.given, [*ys, *target.arrays], 0)[0]
@@ -130,7 +130,7 @@ class _LossCall(Op):
     dtypes: list[Any]
 
     def types(self, node: Node) -> dict[str, Type]:
-        floats = {f"d{name}": y._type for name, y in node.inputs.items() if y.dtype == FLOAT}
+        floats = {f"d{name}": y.type for name, y in node.inputs.items() if y.dtype == FLOAT}
         return {"value": Type(())} | floats
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:

@@ -1,33 +1,52 @@
 """The trainer: steps, and around them fitting, profiles, copies and files."""
 
 import copy
+import functools
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from .._base import checks
-from .._base.arrays import aligned_copy
 from .._files.container import PathLike, checked_path, opened_file, write_file
-from .._files.previous import file_stamp
-from .._model.describing import Description
+from .._files.earlier_runs import file_stamp
+from .._model.model import Model, lock_of, runner_of
 from .._model.restoring import custom_classes
 from ..layers import TrainableFunction
+from . import classes as numbering
 from .answer_counting import report
 from .checkpoint import describe_trainer, restore_trainer
 from .class_report import Report
 from .exporting.writing import export
+from .features import spared_by_features
 from .fitting import Callback, Fit
-from .objective import Objective
+from .losses import SoftmaxCrossEntropy
+from .objective import Losses
+from .optimizers import Adam, _Optimizer
 from .profile import LayerTime, Profile
-from .record import Fitter
 from .snapshot import LateSteps, Snapshot
 from .step_reports import StepReports
+from .stepping import Stepper, stepper_of
+
+_Value = TypeVar("_Value")
 
 
-class Trainer(Fitter):
+class _Setting(Generic[_Value]):
+    """Is an attribute of a trainer that its stepper checks and holds."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, trainer: "Trainer", owner: type | None = None) -> _Value:
+        return self if trainer is None else getattr(stepper_of(trainer), self._name)
+
+    def __set__(self, trainer: "Trainer", value: _Value) -> None:
+        setattr(stepper_of(trainer), self._name, value)
+
+
+class Trainer:
     """Trains a model.
 
     Parameters
@@ -49,27 +68,102 @@ class Trainer(Fitter):
     >>> print(trainer.report(x_test, y_test))
     """
 
+    model = _Setting[Model]()
+    loss = _Setting[Losses]()
+    loss_weights = _Setting[Sequence[float] | Mapping[str, float] | None]()
+    optimizer = _Setting[_Optimizer]()
+    schedule = _Setting[Callable[[int], float] | None]()
+    accumulate = _Setting[int]()
+    clip_norm = _Setting[float | None]()
+    precision = _Setting[str]()
+    memory_limit = _Setting[int | None]()
+
+    def __init__(
+        self,
+        model: Model,
+        loss: Losses | None = None,
+        optimizer: _Optimizer | None = None,
+        *,
+        schedule: Callable[[int], float] | None = None,
+        accumulate: int = 1,
+        clip_norm: float | None = None,
+        seed: int | None = None,
+        loss_weights: Sequence[float] | Mapping[str, float] | None = None,
+        precision: str = "float32",
+        memory_limit: int | None = None,
+    ) -> None:
+        self.precision, self.memory_limit = precision, memory_limit
+        self.model = model
+        self.loss = SoftmaxCrossEntropy() if loss is None else loss
+        self.loss_weights = loss_weights
+        self.optimizer = Adam() if optimizer is None else optimizer
+        self.schedule = schedule
+        self.accumulate = accumulate
+        self.clip_norm = clip_norm
+        self._stepper.seed = int(runner_of(model).counter[0]) if seed is None else checks.seed(seed)
+
+    @functools.cached_property
+    def _stepper(self) -> Stepper:
+        return Stepper()  # on first use: a subclass may assign a setting before __init__ runs
+
     def __getstate__(self) -> dict[str, Any]:
-        with self.model._lock:
-            remade = ("_programs", "_kept_driver", "_objective")
-            kept = {key: value for key, value in vars(self).items() if key not in remade}
-            return kept | {"_late_steps": LateSteps(self)}  # must come last
+        with lock_of(self.model):
+            stepper = self._stepper
+            late_steps = {"_late_steps": LateSteps(stepper)}  # must come last
+            return vars(self) | {"_stepper": stepper.__getstate__()} | late_steps
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _sums={key: aligned_copy(a) for key, a in state["_sums"].items()})
-        self._start_afresh()
-        self._objective = Objective(self.model, self.loss)
+        vars(self).update(state, _stepper=Stepper())
+        self._stepper.__setstate__(state["_stepper"])
         if isinstance(snapshot := vars(self).pop("_late_steps", None), Snapshot):
-            snapshot.restore(self)
+            snapshot.restore(self._stepper)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Trainer":
         twin = memo[id(self)] = object.__new__(type(self))
-        with self.model._lock:
+        with lock_of(self.model):
             twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
 
     def __repr__(self) -> str:
         return f"<Trainer of {self.model!r}, {self.loss!r}, {self.optimizer!r}, epoch {self.epoch}>"
+
+    @property
+    def epoch(self) -> int:
+        """Gives the number of finished epochs."""
+        return self._stepper.position.epoch
+
+    @property
+    def steps(self) -> int:
+        """Gives the number of batches trained on."""
+        return self._stepper.position.steps
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        """Gives ``"epoch"`` and the metrics of all calls of ``fit``, with NaN for any not taken."""
+        return self._stepper.record.by_metric()
+
+    @property
+    def best_epoch(self) -> int | None:
+        """Gives the epoch of the lowest val_loss, after ``patience`` or ``keep_best``."""
+        return self._stepper.record.best_epoch
+
+    @spared_by_features
+    def step(self, x: Any, y: Any) -> float:
+        """Train on one batch, and return its loss from before the update.
+
+        A step that raises, or whose loss or gradients are not finite, changes only ``model.grads``.
+        """
+        return self._stepper.step(x, y)
+
+    @spared_by_features
+    def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
+        """Returns ``"loss"``, and ``"accuracy"`` where the targets are classes, outside training.
+
+        Where several outputs have one, they are ``"accuracy_0"`` or ``"accuracy_<key>"``.
+        """
+        x, y = self._stepper.datasets(x, y)
+        numbering.check_against_training(numbering.of(x, y), self._stepper.classes, self.model, "x")
+        return self._stepper.scores(x, y, batch_size)
 
     def fit(
         self,
@@ -127,7 +221,7 @@ class Trainer(Fitter):
         ``classes`` are names; by default those of ``x``'s folder, of the latest ``fit``'s, or of
         ``model.metadata["classes"]``. ``output`` chooses among several that classify.
         """
-        return report(self, x, y, batch_size, classes, output)
+        return report(self._stepper, x, y, batch_size, classes, output)
 
     def summary(self, batch_size: int = 32, *, show: bool = True, free_size: int = 64) -> str:
         """The model's summary, under this trainer's memory limit."""
@@ -137,17 +231,18 @@ class Trainer(Fitter):
     def profile(self, x: Any, y: Any, repeats: int = 10) -> Profile:
         """Time each layer's part in a step on this batch. Trains a copy, so nothing changes."""
         repeats = checks.integer("repeats", repeats)
-        twin = copy.deepcopy(self)
-        twin.step(x, y)
+        copied = copy.deepcopy(self)
+        copied.step(x, y)
+        twin = stepper_of(copied)
         samples: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0] * repeats)
         flops: dict[str, int] = defaultdict(int)
         for repeat in range(repeats):
-            batch = twin._checked_batch(x, y)
-            for label, count, seconds in twin._objective.timed(batch, twin.loss_weights):
+            batch = twin.checked_batch(x, y)
+            for label, count, seconds in twin.objective.timed(batch, twin.loss_weights):
                 samples[label][repeat] += seconds
                 flops[label.name] += count
             start = time.perf_counter()
-            twin._update()
+            twin.update()
             samples["(optimizer)", 1][repeat] = time.perf_counter() - start
         names = dict.fromkeys(name for name, _ in samples)
         return Profile(
@@ -164,10 +259,10 @@ class Trainer(Fitter):
 
     def save(self, path: PathLike) -> None:
         """Write all that an exact resume needs to one safetensors file, atomically."""
-        with self.model._lock:
+        with lock_of(self.model):
             replaced = file_stamp(checked_path(path))
-            write_file(path, *self._described())
-            self._own_files = self._own_files - {replaced} | {file_stamp(path)}
+            write_file(path, *describe_trainer(self._stepper))
+            self._stepper.own_files = self._stepper.own_files - {replaced} | {file_stamp(path)}
 
     def export(self, path: PathLike, x: Any, y: Any) -> None:
         """Write a checkpoint that the C library can train, with no Python.
@@ -177,8 +272,8 @@ class Trainer(Fitter):
 
         >>> trainer.export("net.nnacl", x[:16], y[:16])
         """
-        with self.model._lock:
-            export(self, path, x, y)
+        with lock_of(self.model):
+            export(self._stepper, path, x, y)
 
     @classmethod
     def load(
@@ -188,8 +283,5 @@ class Trainer(Fitter):
         custom = custom_classes(custom_layers)
         with opened_file(path) as file:
             trainer = restore_trainer(cls, file, custom)
-        trainer._own_files = frozenset([file_stamp(path)])
+        stepper_of(trainer).own_files = frozenset([file_stamp(path)])
         return trainer
-
-    def _described(self) -> Description:
-        return describe_trainer(self)

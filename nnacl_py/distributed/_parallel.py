@@ -16,10 +16,12 @@ from .._base.batches import dataset
 from .._base.reading import has_one_shape
 from .._base.runtime import get_num_threads, isa, set_num_threads
 from .._files.container import PathLike
+from .._model.model import lock_of, network_of, ports_of, runner_of
 from .._training.fitting import Callback, DivergenceError, Fit, asks_to_stop
 from .._training.gradients import Scaling
 from .._training.objective import Batch
 from .._training.preference import Preference
+from .._training.stepping import Stepper, stepper_of
 from .._training.trainer import Trainer
 from ..layers._storage import stored_arrays
 from . import _ranks
@@ -52,7 +54,7 @@ class _Exchange:
         grads = list(trainer.model.grads.values())
         statistics = [
             a
-            for layer in trainer.model._network.weighted
+            for layer in network_of(trainer.model).weighted
             if layer.trainable
             for a in layer._state.values()
         ]
@@ -86,38 +88,44 @@ class DataParallel:
         self._exchange: tuple[Any, _Exchange] | None = None
         _share_cores(self._comm)
         self._mixed_isas = len(set(self._comm.allgather(isa()))) > 1
-        model, arrays = trainer.model, trainer._live_arrays()
+        model, arrays = trainer.model, self._stepper.live_arrays()
         self._check_alike(
             {
-                "model": [(key, a.shape) for key, a in model._network.live_arrays().items()],
-                "trainer's progress": trainer._position,
+                "model": [(key, a.shape) for key, a in network_of(model).live_arrays().items()],
+                "trainer's progress": self._stepper.position,
                 **self._settings(),
                 "optimizer's state": list(arrays),
             }
         )
-        for array in (*arrays.values(), model._counter):
+        for array in (*arrays.values(), runner_of(model).counter):
             self._comm.Bcast(array)
-        trainer._seed = self._comm.bcast(trainer._seed)
+        self._stepper.seed = self._comm.bcast(self._stepper.seed)
+
+    @property
+    def _stepper(self) -> Stepper:
+        return stepper_of(self.trainer)
 
     def __repr__(self) -> str:
         return f"<DataParallel, rank {self.rank} of {self.size}, {self.trainer!r}>"
 
     def step(self, x: Any, y: Any) -> float:
         """Train on this rank's rows, which may be none. Returns the loss over all ranks' rows."""
-        trainer, model = self.trainer, self.trainer.model
-        with self._ending_the_job_on_error(), model._lock:
-            batch = None if self._is_empty(x, y) else trainer._checked_batch(x, y)
+        model = self.trainer.model
+        with self._ending_the_job_on_error(), lock_of(model):
+            batch = None if self._is_empty(x, y) else self._stepper.checked_batch(x, y)
             counts = self._channel.roll_call(batch.free[0] if batch else 0)
             if total := int(counts.sum()):
                 first_row = int(counts[: self.rank].sum())
-                own = trainer._objective.weight(batch) if batch else 0
-                weight = self._sum(own) if trainer._objective.reduction == "mean" else 1
+                own = self._stepper.objective.weight(batch) if batch else 0
+                weight = self._sum(own) if self._stepper.objective.reduction == "mean" else 1
                 share = own / (weight or 1)
-                flags, average = model._network.trainable_flags(), _core.Program()
+                flags, average = network_of(model).trainable_flags(), _core.Program()
                 average.add_call(
                     functools.partial(self._average, batch, first_row, total, share, flags)
                 )
-                loss = trainer._take_step(flags, average, trainer._objective.value, weight)
+                loss = self._stepper.take_step(
+                    flags, average, self._stepper.objective.value, weight
+                )
                 self._even_out_rounding()
                 return loss
         raise ValueError("x has no rows on any rank")
@@ -130,7 +138,10 @@ class DataParallel:
 
     def _is_empty(self, x: Any, y: Any) -> bool:
         """With no rows, their shape does not matter."""
-        inputs, targets = self.trainer.model._ports.inputs, self.trainer._objective.structure_of(y)
+        inputs, targets = (
+            ports_of(self.trainer.model).inputs,
+            self._stepper.objective.structure_of(y),
+        )
         return not len(dataset("x", x, inputs)) and not len(dataset("y", y, targets, 0))
 
     def fit(
@@ -210,7 +221,7 @@ class DataParallel:
     ) -> None:
         """Makes the gradients, the running statistics and the loss those of all ranks."""
         trainer, model = self.trainer, self.trainer.model
-        self._check_alike(self._settings() | {"schedule's factor": trainer._latest.lr_factor})
+        self._check_alike(self._settings() | {"schedule's factor": self._stepper.latest.lr_factor})
         if self._exchange is None or self._exchange[0] != flags:
             self._exchange = flags, _Exchange(trainer)
         exchange = self._exchange[1]
@@ -218,17 +229,17 @@ class DataParallel:
             exchange.buffer[...] = 0
         else:
             rows = batch.free[0]
-            model._counter[2] = first_row  # dropout then draws what one process would
+            runner_of(model).counter[2] = first_row  # dropout then draws what one process would
             try:
-                trainer._objective.filled_plan(batch, trainer.loss_weights, flags).run("step")
+                self._stepper.objective.filled_plan(batch, trainer.loss_weights, flags).run("step")
             finally:
-                model._counter[2] = 0
-            exchange.buffer[-1] = trainer._objective.value.item() * weight
+                runner_of(model).counter[2] = 0
+            exchange.buffer[-1] = self._stepper.objective.value.item() * weight
             exchange.pack_grads(weight)
             exchange.pack_statistics(rows / total)
         self._comm.Allreduce(mpi().IN_PLACE, exchange.buffer)
         exchange.unpack(1)
-        trainer._objective.value[...] = exchange.buffer[-1]
+        self._stepper.objective.value[...] = exchange.buffer[-1]
 
     def _settings(self) -> dict[str, Any]:
         """Those that would let the ranks' weights drift apart."""
@@ -238,16 +249,16 @@ class DataParallel:
             "clip_norm": trainer.clip_norm,
             "precision": trainer.precision,
             "accumulate": trainer.accumulate,
-            "loss's reduction": trainer._objective.reduction,
-            "loss_weights": trainer._objective.checked_weights(trainer.loss_weights),
-            "model's frozen layers": trainer.model._network.trainable_flags(),
-            "count of steps and updates": (trainer.steps, trainer._position.updates),
+            "loss's reduction": self._stepper.objective.reduction,
+            "loss_weights": self._stepper.objective.checked_weights(trainer.loss_weights),
+            "model's frozen layers": network_of(trainer.model).trainable_flags(),
+            "count of steps and updates": (trainer.steps, self._stepper.position.updates),
         }
 
     def _even_out_rounding(self) -> None:
         """Instruction sets round an update differently, so rank 0's result counts."""
-        if self._mixed_isas and not self.trainer._position.pending_steps:
-            for parameter in self.trainer.model._network.parameters(frozen=False).values():
+        if self._mixed_isas and not self._stepper.position.pending_steps:
+            for parameter in network_of(self.trainer.model).parameters(frozen=False).values():
                 self._comm.Bcast(parameter.value)
 
     def _on_any_rank(self, holds: bool) -> bool:
@@ -287,7 +298,7 @@ class _ShardedFit(Fit):
 
     @functools.cached_property
     def _may_be_padded(self) -> bool:
-        return bool(self.trainer.model._ports.free_axes) and not has_one_shape(self.x)
+        return bool(ports_of(self.stepper.model).free_axes) and not has_one_shape(self.x)
 
     def batch_of(self, rows: Array) -> tuple[Any, Any]:
         """Returns this rank's part of a batch, padded as the whole is: dropout goes by places."""
@@ -296,26 +307,26 @@ class _ShardedFit(Fit):
             return own, own
         if not self._may_be_padded:
             return super().batch_of(rows[own])
-        x, y = self.trainer._datasets(*super().batch_of(rows))
+        x, y = self.stepper.datasets(*super().batch_of(rows))
         return x[own], y[own]
 
     def step(self, x: Any, y: Any) -> float:
         return self.parallel.step(x, y)
 
     def complete_accumulation(self) -> None:
-        if self.trainer._position.pending_steps:
+        if self.stepper.position.pending_steps:
             super().complete_accumulation()
             self.parallel._even_out_rounding()
 
     def shared_loss(self, loss: float) -> float:
         """Rank 0's: with another instruction set, a rank might stop at another epoch."""
-        self.parallel._check_alike({"epoch": self.trainer.epoch})
+        self.parallel._check_alike({"epoch": self.stepper.position.epoch})
         return float(self.parallel._comm.bcast(loss))
 
     def shared_verdict(self, diverged: bool) -> bool:
         if self.parallel._on_any_rank(diverged):
             return True
         # Code of the user's own may have changed one rank's weights.
-        weights = stored_arrays(self.trainer.model._network.parameters(frozen=True))
+        weights = stored_arrays(network_of(self.stepper.model).parameters(frozen=True))
         self.parallel._check_alike({"weights' checksum": checksum(weights.values())})
         return False

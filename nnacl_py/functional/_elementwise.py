@@ -173,7 +173,7 @@ def random_normal_like(x: Any) -> Tensor:
     """Standard normal values of x's shape. They change with each training step, as dropout does."""
     site = current_site()
     assert site is not None
-    return Normal(tensor(x)._sizes, site)()
+    return Normal(tensor(x).sizes, site)()
 
 
 @recorded

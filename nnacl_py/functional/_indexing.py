@@ -24,11 +24,11 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     if indices.dtype != INT:
         raise TypeError(f"indices must hold integers, not {indices.dtype}")
     if axis is None and x.ndim != 1:
-        raise ValueError(f"axis must be given for the shape {x._sizes}")
+        raise ValueError(f"axis must be given for the shape {x.sizes}")
     axis = axis_of(axis or 0, x.ndim)
     if isinstance(indices, Stored) and indices.value.size:
         for index in (indices.value.min(), indices.value.max()):
-            _position(int(index), x._sizes[axis], ValueError)
+            _position(int(index), x.sizes[axis], ValueError)
     return Take(axis)(x=x, indices=indices)
 
 
@@ -85,7 +85,7 @@ def getitem(x: Any, key: Any) -> Tensor:
     skipped = x.ndim - sum(part is not None and part is not ... for part in parts)
     ellipses = [i for i, part in enumerate(parts) if part is ...]
     if skipped < 0 or ellipses[1:]:
-        raise IndexError(f"too many indices for the shape {x._sizes}")
+        raise IndexError(f"too many indices for the shape {x.sizes}")
     at = ellipses[0] if ellipses else len(parts)
     parts[at : at + 1] = [slice(None)] * skipped
     ranges: list[Range] = []
@@ -94,9 +94,9 @@ def getitem(x: Any, key: Any) -> Tensor:
         if part is None:
             sizes.append(1)
         elif isinstance(part, slice):
-            ranges.append(_range(part, x._sizes[len(ranges)]))
+            ranges.append(_range(part, x.sizes[len(ranges)]))
             sizes.append(ranges[-1].length)
         else:
-            index = _position(whole("an index", part), x._sizes[len(ranges)], IndexError)
+            index = _position(whole("an index", part), x.sizes[len(ranges)], IndexError)
             ranges.append(Range(index, 1))
     return shaping.reshape(shaping.sliced(x, ranges), sizes)

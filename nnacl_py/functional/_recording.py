@@ -110,7 +110,7 @@ def recorded(function: Callable[_Arguments, Tensor]) -> Callable[_Arguments, Ten
             }
         return FunctionCall(name, settings)(**inputs)
 
-    FUNCTIONS[name] = Tensor._functions[name] = record
+    FUNCTIONS[name] = Tensor.functions[name] = record
     return record
 
 

@@ -72,9 +72,9 @@ def matmul(x1: Any, x2: Any) -> Tensor:
     """``x1 @ x2``, as floats. Leading axes broadcast, and vectors count as in NumPy."""
     a, b = operands(FLOAT, x1=x1, x2=x2)
     if not (a.ndim and b.ndim):
-        raise ValueError(f"the shapes {a._sizes} and {b._sizes} do not multiply: one has no axis")
+        raise ValueError(f"the shapes {a.sizes} and {b.sizes} do not multiply: one has no axis")
     y = product(
-        a if a.ndim > 1 else shaping.reshape(a, (1, *a._sizes)),
-        b if b.ndim > 1 else shaping.reshape(b, (*b._sizes, 1)),
+        a if a.ndim > 1 else shaping.reshape(a, (1, *a.sizes)),
+        b if b.ndim > 1 else shaping.reshape(b, (*b.sizes, 1)),
     )
     return elementwise.without_axes(y, [y.ndim - 2] * (a.ndim == 1) + [y.ndim - 1] * (b.ndim == 1))

@@ -19,7 +19,7 @@ def size(x: Tensor, axis: int) -> Any:
     """
     if not isinstance(x, Tensor):
         raise TypeError(f"x must be a tensor, not {type(x).__name__}")
-    return x._sizes[axis_of(axis, x.ndim)]
+    return x.sizes[axis_of(axis, x.ndim)]
 
 
 @recorded
@@ -54,8 +54,8 @@ def _given_sizes(shape: Any, x: Tensor, low: int, aligned: int = 0) -> list[Dim]
     _check_rank(len(sizes))
     for axis, given in enumerate(sizes):
         if given is None and not 0 <= axis - aligned < x.ndim:
-            raise ValueError(f"shape {shape} has None on an axis that {x._sizes} lacks")
-        sizes[axis] = x._sizes[axis - aligned] if given is None else whole("shape", given, low)
+            raise ValueError(f"shape {shape} has None on an axis that {x.sizes} lacks")
+        sizes[axis] = x.sizes[axis - aligned] if given is None else whole("shape", given, low)
     return sizes
 
 
@@ -68,12 +68,12 @@ def reshape(x: Any, shape: Sequence[Any] | int) -> Tensor:
     if open_axes[1:]:
         raise ValueError(f"shape may hold one -1 at most, not {shape}")
     others = tuple(n for axis, n in enumerate(sizes) if axis not in open_axes)
-    times, rest = quotient(x._sizes, others)
+    times, rest = quotient(x.sizes, others)
     if open_axes:
         sizes[open_axes[0]] = times
     fits = not (rest != 0 or (not open_axes and times != 1))
-    if not (fits or (_is_empty(x._sizes) and _is_empty(sizes))):
-        raise ValueError(f"the shape {x._sizes} cannot become {shape}")
+    if not (fits or (_is_empty(x.sizes) and _is_empty(sizes))):
+        raise ValueError(f"the shape {x.sizes} cannot become {shape}")
     return shaping.reshape(x, sizes)
 
 
@@ -86,8 +86,8 @@ def broadcast_to(x: Any, shape: Sequence[Any]) -> Tensor:
     """None keeps the size of the axis that it is aligned with, from the right."""
     x, shape = tensor(x), shape if checks.is_sequence(shape) else [shape]
     sizes: Sizes = tuple(_given_sizes(shape, x, 0, len(shape) - x.ndim))
-    if differ(summing.broadcast_shapes(x._sizes, sizes), sizes):
-        raise ValueError(f"the shape {x._sizes} does not broadcast to {sizes}")
+    if differ(summing.broadcast_shapes(x.sizes, sizes), sizes):
+        raise ValueError(f"the shape {x.sizes} does not broadcast to {sizes}")
     return summing.broadcast_to(x, sizes)
 
 
@@ -97,7 +97,7 @@ def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Tensor:
     x = tensor(x)
     rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
     _check_rank(rank)
-    axes, sizes = axes_of(0 if axis is None else axis, rank), iter(x._sizes)
+    axes, sizes = axes_of(0 if axis is None else axis, rank), iter(x.sizes)
     return shaping.reshape(x, [1 if i in axes else next(sizes) for i in range(rank)])
 
 
@@ -106,8 +106,8 @@ def squeeze(x: Any, axis: Axes) -> Tensor:
     """Removes axes of size 1."""
     x = tensor(x)
     axes = axes_of(axis, x.ndim)
-    if any(x._sizes[a] != 1 for a in axes):
-        raise ValueError(f"axis {axis} of the shape {x._sizes} does not have size 1")
+    if any(x.sizes[a] != 1 for a in axes):
+        raise ValueError(f"axis {axis} of the shape {x.sizes} does not have size 1")
     return elementwise.without_axes(x, axes)
 
 
@@ -116,7 +116,7 @@ def permute_dims(x: Any, axes: Sequence[int]) -> Tensor:
     """Axis ``i`` of the result is axis ``axes[i]`` of x."""
     x = tensor(x)
     if len(order := axes_of(axes, x.ndim, "axes")) != x.ndim:
-        raise ValueError(f"axes {axes} must name each axis of the shape {x._sizes}")
+        raise ValueError(f"axes {axes} must name each axis of the shape {x.sizes}")
     return shaping.permute(x, order)
 
 
@@ -124,7 +124,7 @@ def permute_dims(x: Any, axes: Sequence[int]) -> Tensor:
 def matrix_transpose(x: Any) -> Tensor:
     """Exchanges the last two axes."""
     if (x := tensor(x)).ndim < 2:
-        raise ValueError(f"x must have two axes or more, not the shape {x._sizes}")
+        raise ValueError(f"x must have two axes or more, not the shape {x.sizes}")
     return shaping.swap_last_axes(x)
 
 
@@ -146,8 +146,8 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
     first, *others = parts = _parts(arrays)
     for other in others:
-        if differ(first._sizes, other._sizes):
-            raise ValueError(f"the shapes {first._sizes} and {other._sizes} differ")
+        if differ(first.sizes, other.sizes):
+            raise ValueError(f"the shapes {first.sizes} and {other.sizes} differ")
     axis = axis_of(axis, first.ndim + 1)
     return shaping.concat([expand_dims(part, axis) for part in parts], axis)
 
@@ -158,7 +158,7 @@ def pad(x: Any, pad_width: Sequence[Sequence[int]]) -> Tensor:
     x = tensor(x)
     is_pairs = checks.is_sequence(pad_width) and all(map(checks.is_sequence, pad_width))
     if not is_pairs or [len(pair) for pair in pad_width] != [2] * x.ndim:
-        raise ValueError(f"pad_width must have a pair for each axis of {x._sizes}, not {pad_width}")
+        raise ValueError(f"pad_width must have a pair for each axis of {x.sizes}, not {pad_width}")
     return shaping.pad(
         x, [(whole("pad_width", a, 0), whole("pad_width", b, 0)) for a, b in pad_width]
     )

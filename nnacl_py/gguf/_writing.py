@@ -17,9 +17,10 @@ from .._base.checks import Shape
 from .._files.formats import GGUF, check_suffix
 from .._files.replacing import check_replaceable, replace_file
 from .._files.tensors import Deferred
-from .._model.model import Model
-from .._model.publishing import stored_tensors
+from .._model.model import Model, lock_of, network_of
 from .._predicting.text_models import tokenizer_of
+from .._provenance.meaning import origin_of, provenance_of
+from .._provenance.publishing import stored_tensors
 from ._architectures import Architecture, Tensors, architecture_of
 from ._modelfile import modelfile_settings, write_modelfile
 from ._vocabulary import vocabulary_keys
@@ -44,10 +45,10 @@ def contents_of(model: Model) -> Contents:
     """Settle all but the weights' values, or refuse the model."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, not {model!r:.60}")
-    if (origin := model._origin) is None or origin.task != "generate":
+    if (origin := origin_of(model)) is None or origin.task != "generate":
         raise ValueError('GGUF is for language models, as from from_pretrained(source, "generate")')
     try:
-        tensors = stored_tensors(model._network, origin, model._adapters)
+        tensors = stored_tensors(network_of(model), origin, provenance_of(model).adapters)
         architecture = architecture_of(origin.config, tensors)
         tokenizer = tokenizer_of(model, origin.source)
         vocabulary = vocabulary_keys(tokenizer, model.output_shape[-1])
@@ -122,7 +123,7 @@ def write_model(model: Model, path: str, type_name: str) -> str | None:
     tensors = contents.architecture.tensors
     kinds = _kinds(tensors, asked)
     weights = (piece for name in tensors for piece in _encoded(name, tensors[name], kinds[name]))
-    with model._lock:
+    with lock_of(model):
         replace_file(path, itertools.chain([_header(contents, kinds, asked)], weights))
     if contents.modelfile is None:
         checks.warn(f"{path} has no Modelfile: we cannot put its chat template in Ollama's form")

@@ -192,7 +192,7 @@ class Softmax(BuiltinLayer):
         self.log = checks.flag("log", log)
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        channels(inputs[0]._sizes)
+        channels(inputs[0].sizes)
         return (rows.LogSoftmax if self.log else rows.Softmax)()(x=inputs[0])
 
 

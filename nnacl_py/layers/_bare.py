@@ -44,7 +44,7 @@ class _Binding:
 
     def _sections(self, layer: "CompiledLayer", training: bool) -> dict[str, Section]:
         xs = [Stored(x) for x in self.inputs]
-        graph = layer._graph([x._type for x in xs], self.listed)
+        graph = layer._graph([x.type for x in xs], self.listed)
         names = [repr(layer)] * len(graph.nodes)
         (y,) = before_gradients(inlined(graph, xs, names, first_site(training, self.counter)))
         sections = {"forward": Section((), (), [Store(self.output)(x=y)])}
@@ -88,10 +88,10 @@ class CompiledLayer(TrainableFunction):
         (y,) = self._graph(types, listed).outputs
         if y.dtype != FLOAT:
             raise TypeError(f"{self!r} gives {y.dtype}, but a bare layer's output is float32")
-        return y._sizes
+        return y.sizes
 
     def _graph(self, types: Sequence[Type], listed: bool) -> Graph:
-        inputs = [Tensor._of(kind) for kind in types]
+        inputs = [Tensor.of(kind) for kind in types]
         return Graph([self(inputs if listed else inputs[0])], inputs)
 
     def _mode(self, training: bool) -> Mode:

@@ -33,10 +33,15 @@ class LayerCall(Composite):
 def shapes_to_build(inputs: Sequence[Tensor], listed: bool) -> Any:
     """Returns what ``build`` takes: a batch of one row, and None for other free axes."""
     shapes = [
-        tuple(1 if size is BATCH else given for size, given in zip(x._sizes, x.shape))
+        tuple(1 if size is BATCH else given for size, given in zip(x.sizes, x.shape))
         for x in inputs
     ]
     return shapes if listed else shapes[0]
+
+
+def parameters_of(layer: "TrainableFunction") -> Mapping[str, Parameter]:
+    """Returns a layer's own parameters, without those of inner layers."""
+    return layer._parameters
 
 
 def state_of(layers: Sequence["TrainableFunction"]) -> list[Array]:
@@ -227,8 +232,8 @@ class TrainableFunction:
                 "other layers' results; to run it on arrays, use configure() and forward()"
             )
         y = LayerCall(self, isinstance(inputs, (list, tuple)))(**numbered(tensors))
-        has_batch = all(x.ndim and x._sizes[0] is BATCH for x in tensors)
-        if has_batch and y._sizes[0] is not BATCH:
+        has_batch = all(x.ndim and x.sizes[0] is BATCH for x in tensors)
+        if has_batch and y.sizes[0] is not BATCH:
             raise ValueError(f"{self!r} must keep the batch axis first and whole in a model")
         return y
 

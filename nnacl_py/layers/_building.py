@@ -19,7 +19,7 @@ class WeightOf(Composite):
     def expand(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
         if self.key in self.layer._parameters:
             return self.layer._parameter_tensor(self.key)
-        return Tensor._of(Type(self.shape))
+        return Tensor.of(Type(self.shape))
 
 
 class ResultOf(Composite):

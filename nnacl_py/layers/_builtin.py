@@ -61,7 +61,7 @@ class BuiltinLayer(CompiledLayer):
             raise TypeError(
                 f"{self!r} takes floats, not {inputs[0].dtype}; use functional.astype()"
             )
-        shape = inputs[0]._sizes
+        shape = inputs[0].sizes
         try:
             if not shape or any(size == 0 for size in shape[1:]):
                 raise ValueError(f"the input of shape {shape} has no values in a row")
@@ -83,7 +83,7 @@ class BuiltinLayer(CompiledLayer):
         own: dict[str, Tensor] = {key: Stored(array) for key, array in self._state.items()}
         own |= {key: self._parameter_tensor(key) for key in self._parameters}
         return {
-            key: own[key] if key in own and own[key].shape == sizes else Tensor._of(Type(sizes))
+            key: own[key] if key in own and own[key].shape == sizes else Tensor.of(Type(sizes))
             for key, sizes in shapes.items()
         }
 

@@ -188,7 +188,7 @@ class Layer(CompiledLayer):
 
     def _graph(self, types: Sequence[Type], listed: bool) -> Graph:
         """Bare, the arrays of a list go to a ``call`` of several arguments one by one."""
-        inputs = [Tensor._of(kind) for kind in types]
+        inputs = [Tensor.of(kind) for kind in types]
         required = [
             p for p in inspect.signature(self.call).parameters.values() if p.default is p.empty
         ]

@@ -75,7 +75,7 @@ class Conv1D(BuiltinLayer):
         )
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        conv = self._convolution(inputs[0]._sizes)
+        conv = self._convolution(inputs[0].sizes)
         weight = reshape(arrays["weight"], conv.weight_shape)
         y = Convolve(conv)(x=signals.as_image(inputs[0]), weight=weight, bias=arrays.get("bias"))
         return signals.as_signal(activate(y, self.activation))  # in this order a clamp fuses

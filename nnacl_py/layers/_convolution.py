@@ -73,7 +73,7 @@ class WindowedLayer(BuiltinLayer):
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        return activate(Convolve(self._convolution(x._sizes))(x=x, **arrays), self.activation)
+        return activate(Convolve(self._convolution(x.sizes))(x=x, **arrays), self.activation)
 
 
 class Conv2D(WindowedLayer):
@@ -178,5 +178,5 @@ class Conv2DTranspose(WindowedLayer):
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        y = ConvolveGradInput(self._convolution(x._sizes))(dy=x, weight=arrays["weight"])
+        y = ConvolveGradInput(self._convolution(x.sizes))(dy=x, weight=arrays["weight"])
         return activate(add(y, arrays["bias"]) if self.use_bias else y, self.activation)

@@ -24,7 +24,7 @@ class Normalization(BuiltinLayer):
 
 def _completed(arrays: Arrays, x: Tensor) -> dict[str, Tensor]:
     """The operations need a weight and a bias, so constants stand in for those that are absent."""
-    ones = np.ones(channels(x._sizes), np.float32)
+    ones = np.ones(channels(x.sizes), np.float32)
     return {"weight": constant(ones), "bias": constant(0 * ones), **arrays}
 
 
@@ -60,12 +60,12 @@ class BatchNorm(Normalization):
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        *rows, width = x._sizes
+        *rows, width = x.sizes
         learns = site.training and bool(self.trainable)
         if learns and volume(rows) == 1:
             raise ValueError(
                 f"it needs more than one value per channel to train, "
-                f"but its input has shape {x._sizes}"
+                f"but its input has shape {x.sizes}"
             )
         grouping, arrays = Grouping(1, volume(rows), width, width), _completed(arrays, x)
         y = normalize(Statistics(grouping, self.eps, self.momentum), x, learns, **arrays)
@@ -87,7 +87,7 @@ class GroupNorm(Normalization):
         self.eps = checks.finite("eps", eps, 0)
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        samples, *pixels, width = inputs[0]._sizes
+        samples, *pixels, width = inputs[0].sizes
         if width % self.groups:
             raise ValueError(f"groups ({self.groups}) must divide the input's channels ({width})")
         grouping = Grouping(samples, volume(pixels), width, self.groups)

@@ -41,11 +41,11 @@ class _OutputSize:
 def _output_sizes(layer: Any, inputs: Sequence[Tensor], listed: bool) -> Sizes:
     """``output_shape`` takes numbers, so two sets of them show which axes are fixed or kept."""
     shape = _OutputShape(layer, [x.ndim for x in inputs], listed)
-    sizes = [size for x in inputs for size in x._sizes]
+    sizes = [size for x in inputs for size in x.sizes]
     if is_fixed(sizes):
         return shape(sizes)
     free = list({id(size): size for size in sizes if isinstance(size, Size)}.values())
-    leading = [x._sizes[0] for x in inputs if x.ndim]
+    leading = [x.sizes[0] for x in inputs if x.ndim]
     probes = {id(n): BATCH_PROBES if any(n is m for m in leading) else OTHER_PROBES for n in free}
     tried = [shape([probes[id(n)][i] if id(n) in probes else n for n in sizes]) for i in range(2)]
     if len(tried[0]) != len(tried[1]):
@@ -61,7 +61,7 @@ def _output_sizes(layer: Any, inputs: Sequence[Tensor], listed: bool) -> Sizes:
             return found[0]
         if axis == 0 and found == BATCH_PROBES:
             return next(n for n in leading if isinstance(n, Size))
-        if all(is_fixed(x._sizes[1:]) for x in inputs):
+        if all(is_fixed(x.sizes[1:]) for x in inputs):
             raise ValueError(f"{layer!r} must keep the batch axis first and whole in a model")
         return derive(_OutputSize(shape, axis), *sizes)
 
@@ -148,9 +148,7 @@ class _Forward(Op):
         inputs = {
             name: x for name, x in _named(node, "x").items() if with_inputs and x.dtype == FLOAT
         }
-        results = {
-            f"d{name}": tensor._type for name, tensor in (_named(node, "w") | inputs).items()
-        }
+        results = {f"d{name}": tensor.type for name, tensor in (_named(node, "w") | inputs).items()}
         back = Node(_Backward(self.use), _named(node, "x") | {"y": node["y"], "dy": dy}, results)
         return {name[1:]: back[name] for name in results}
 

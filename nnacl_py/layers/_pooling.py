@@ -57,7 +57,7 @@ class MaxPool2D(Pool2D):
     """
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        return MaxPool(self._windows(inputs[0]._sizes))(x=inputs[0])
+        return MaxPool(self._windows(inputs[0].sizes))(x=inputs[0])
 
 
 class AvgPool2D(Pool2D):
@@ -94,7 +94,7 @@ class AvgPool2D(Pool2D):
         self.count_include_pad = checks.flag("count_include_pad", count_include_pad)
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        return AveragePool(self._windows(inputs[0]._sizes), self.count_include_pad)(x=inputs[0])
+        return AveragePool(self._windows(inputs[0].sizes), self.count_include_pad)(x=inputs[0])
 
 
 class Pool1D(BuiltinLayer):
@@ -141,7 +141,7 @@ class MaxPool1D(Pool1D):
     """
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        pool = MaxPool(self._windows(inputs[0]._sizes))
+        pool = MaxPool(self._windows(inputs[0].sizes))
         return signals.as_signal(pool(x=signals.as_image(inputs[0])))
 
 
@@ -179,7 +179,7 @@ class AvgPool1D(Pool1D):
         self.count_include_pad = checks.flag("count_include_pad", count_include_pad)
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        pool = AveragePool(self._windows(inputs[0]._sizes), self.count_include_pad)
+        pool = AveragePool(self._windows(inputs[0].sizes), self.count_include_pad)
         return signals.as_signal(pool(x=signals.as_image(inputs[0])))
 
 
@@ -190,7 +190,7 @@ class Reduction(BuiltinLayer):
         raise NotImplementedError
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        axes = self._reduced_axes(inputs[0]._sizes)
+        axes = self._reduced_axes(inputs[0].sizes)
         if len(axes) == inputs[0].ndim and not self.keepdims:
             raise ValueError("the mean over all axes needs keepdims=True")
         kept = self._reduced(inputs[0], sorted(axes))

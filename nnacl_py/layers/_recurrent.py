@@ -71,12 +71,12 @@ class Recurrent(BuiltinLayer):
         x, mask = inputs[0], None
         if inputs[1:]:
             mask = astype(inputs[1], BOOL)
-            if differ(mask._sizes, x._sizes[:2]):
+            if differ(mask.sizes, x.sizes[:2]):
                 raise ValueError(
-                    f"mask must have the shape (batch, length), {x._sizes[:2]}, not {mask._sizes}"
+                    f"mask must have the shape (batch, length), {x.sizes[:2]}, not {mask.sizes}"
                 )
             # Padding may hold NaN, which would reach the input weights' gradient.
-            x = select(reshape(mask, (*x._sizes[:2], 1)), x, ZERO)
+            x = select(reshape(mask, (*x.sizes[:2], 1)), x, ZERO)
         ys = [self._scan(arrays, direction, x, mask) for direction in self._directions]
         return concat(ys, ys[0].ndim - 1)
 

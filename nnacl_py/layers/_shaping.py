@@ -29,7 +29,7 @@ class Flatten(View):
     """
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        rows, *others = inputs[0]._sizes
+        rows, *others = inputs[0].sizes
         return reshape(inputs[0], (rows, volume(others)))
 
 
@@ -56,7 +56,7 @@ class Reshape(View):
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
         checks.shape("shape", [1] * len(self.shape), batched=False)  # before they are multiplied
-        rows, *others = inputs[0]._sizes
+        rows, *others = inputs[0].sizes
         times, rest = quotient(tuple(others), tuple(map(abs, self.shape)))
         if rest != 0 or (-1 not in self.shape and times != 1):
             raise ValueError(f"shape does not fit rows of shape {tuple(others)}")
@@ -81,7 +81,7 @@ class Pad(BuiltinLayer):
         self.padding = checked_pads(padding)
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        checks.image_shape("the input", inputs[0]._sizes)
+        checks.image_shape("the input", inputs[0].sizes)
         return pad(inputs[0], ((0, 0), *self.padding, (0, 0)))
 
 
@@ -109,7 +109,7 @@ class UpSampling2D(BuiltinLayer):
         self.interpolation = checked_interpolation(interpolation)
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        sizes = tuple(n * factor for n, factor in zip(inputs[0]._sizes[1:], self.size))
+        sizes = tuple(n * factor for n, factor in zip(inputs[0].sizes[1:], self.size))
         return resize(inputs[0], sizes, self.interpolation)
 
 
@@ -126,5 +126,5 @@ class Concatenate(BuiltinLayer):
     _takes_any_type = True
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        channels(inputs[0]._sizes)
+        channels(inputs[0].sizes)
         return concat(promoted(inputs), inputs[0].ndim - 1)

@@ -8,14 +8,15 @@ import numpy as np
 from .._base import checks
 from .._graph.node import Node
 from .._graph.tensor import Parameter, Tensor
-from .._model.adapters import ACTIVATION, DOWN, DROPOUT, UP, Adapters
-from .._model.model import Model
-from .._model.naming import Layers
+from .._model.model import Model, lock_of, network_of, runner_of
+from .._network.naming import Layers
 from .._pretrained.checkpoint import give
 from .._pretrained.families import family_of
 from .._pretrained.peft_config import has_ending
+from .._provenance.adapters import ACTIVATION, DOWN, DROPOUT, UP, Adapters
+from .._provenance.meaning import origin_of, provenance_of
 from ..layers import Activation, Dense, Dropout
-from ..layers._base import LayerCall
+from ..layers._base import LayerCall, parameters_of
 from ..layers._building import WeightOf
 from ..layers._builtin import Declared
 from ..layers._storage import storage_of
@@ -27,25 +28,25 @@ Weights = Mapping[str, Mapping[str, Parameter]]  # by layer and key
 def check_model(name: str, model: Any, *, adapted: bool) -> None:
     if not isinstance(model, Model):
         raise TypeError(f"{name} must be a Model, not {model!r}")
-    if model._adapters and not adapted:
+    if provenance_of(model).adapters and not adapted:
         raise ValueError(f"{name} has adapters already; give its base model, or merge() it first")
 
 
 def adapters_of(tuned: Model) -> Adapters:
     check_model("tuned", tuned, adapted=True)
-    if tuned._adapters is None:
+    if (adapters := provenance_of(tuned).adapters) is None:
         raise ValueError("tuned has no adapters; give what lora.add() or lora.load() returned")
-    return tuned._adapters
+    return adapters
 
 
 def _head(model: Model) -> list[str]:
     """In a model of one's own, the dense layers that give an output, or all but give it."""
-    if model._origin:
-        return list(model._origin.head)
-    names, found = {id(layer): name for name, layer in model._network.layers.items()}, []
-    for tensor in model._network.graph.outputs:
-        while (node := tensor._node) and len(node.inputs) == 1:
-            if isinstance(node.op, LayerCall) and node.op.layer._parameters:
+    if origin := origin_of(model):
+        return list(origin.head)
+    names, found = {id(layer): name for name, layer in network_of(model).layers.items()}, []
+    for tensor in network_of(model).graph.outputs:
+        while (node := tensor.node) and len(node.inputs) == 1:
+            if isinstance(node.op, LayerCall) and parameters_of(node.op.layer):
                 is_dense = isinstance(node.op.layer, Dense) and id(node.op.layer) in names
                 found += [names[id(node.op.layer)]] if is_dense else []
                 break
@@ -55,23 +56,23 @@ def _head(model: Model) -> list[str]:
 
 def trained_head(model: Model) -> list[str]:
     """A language model's is as large as many adapters, and stays frozen."""
-    if model._origin and model._origin.task == "generate":
+    if (origin := origin_of(model)) and origin.task == "generate":
         return []
-    return [name for name in _head(model) if not storage_of(model.get_layer(name)._parameters)]
+    return [name for name in _head(model) if not storage_of(parameters_of(model.get_layer(name)))]
 
 
 def adaptable(model: Model) -> list[str]:
     """A weight that is tied to another use would change there too, when it is merged."""
-    nodes = model._network.graph.nodes
+    nodes = network_of(model).graph.nodes
     tied = {id(n.op.layer) for n in nodes if isinstance(n.op, WeightOf) and n.op.key == "weight"}
     called = {id(node.op.layer) for node in nodes if isinstance(node.op, LayerCall)} - tied
-    layers = model._network.layers.items()
+    layers = network_of(model).layers.items()
     return [name for name, layer in layers if isinstance(layer, Dense) and id(layer) in called]
 
 
 def peft_name(model: Model) -> Callable[[str], str]:
     """Gives the name that a layer has in transformers."""
-    if (origin := model._origin) is None:
+    if (origin := origin_of(model)) is None:
         return str
     family = family_of(origin.config)
     return lambda name: family.module_name(origin.stored_name(name))
@@ -118,7 +119,7 @@ def adapted(
     model: Model, adapters: Adapters, weights: Weights, trained: Sequence[str], seed: int
 ) -> Model:
     """``weights`` has the adapters', and any that replace the model's own."""
-    layers = model._network.layers
+    layers = network_of(model).layers
     twins = twins_of(layers)
     replaced = [name for name in layers if name in weights or name in trained]
     for name, twin in twins.items():
@@ -142,7 +143,7 @@ def adapted(
 
     tuned = rebuilt(model, twins, with_adapter, seed)
     frozen = tuple(name for name, layer in layers.items() if not layer.trainable)
-    tuned._adapters = adapters._replace(replaced=tuple(replaced), frozen=frozen)
+    provenance_of(tuned).adapters = adapters._replace(replaced=tuple(replaced), frozen=frozen)
     return tuned
 
 
@@ -172,12 +173,12 @@ def add(
     adapters, rng = Adapters.checked(rank, alpha, dropout), np.random.default_rng(checks.seed(seed))
     names, weights = _targeted(model, targets), {}
     for name in names:
-        rows, columns = model._network.layers[name]._parameters["weight"].shape
+        rows, columns = parameters_of(network_of(model).layers[name])["weight"].shape
         down = Declared((rows, adapters.rank), fan_in=rows).initial(rng)
         weights[name + DOWN] = {"weight": Parameter(down)}
         weights[name + UP] = {"weight": Parameter(np.zeros((adapters.rank, columns), np.float32))}
     trained = [name for name in trained_head(model) if name not in names]
-    with model._lock:
+    with lock_of(model):
         return adapted(model, adapters._replace(layers=tuple(names)), weights, trained, seed)
 
 
@@ -186,7 +187,7 @@ def merge(tuned: Model) -> Model:
 
     The merged ones are float32, since fewer bits would round away much of what was learnt.
     """
-    adapters, network = adapters_of(tuned), tuned._network
+    adapters, network = adapters_of(tuned), network_of(tuned)
     twins, own_layers, ups = twins_of(network.layers), adapters.own_layers, set[Tensor]()
 
     def without_adapter(node: Node, name: Any, operands: dict[str, Tensor], y: Tensor) -> Tensor:
@@ -196,7 +197,7 @@ def merge(tuned: Model) -> Model:
         is_sum = not ups.isdisjoint(operands.values())
         return next(iter(operands.values())) if is_activation or is_sum else y
 
-    with tuned._lock:
+    with lock_of(tuned):
         for name, twin in twins.items():
             set_trainable(twin, name not in adapters.frozen)
             if name not in adapters.layers:
@@ -204,4 +205,4 @@ def merge(tuned: Model) -> Model:
         for name in adapters.layers:
             own_weights(twins[name], {"weight": Parameter(adapters.merged_weight(name, network))})
             set_activation(twins[name], getattr(twins.get(name + ACTIVATION), "activation", None))
-        return rebuilt(tuned, twins, without_adapter, int(tuned._counter[0]))
+        return rebuilt(tuned, twins, without_adapter, int(runner_of(tuned).counter[0]))

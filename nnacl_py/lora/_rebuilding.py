@@ -7,11 +7,12 @@ from .._graph.compact_parameter import CompactParameter
 from .._graph.composite import Composite, replayed
 from .._graph.node import Node, placed
 from .._graph.tensor import Parameter, Tensor
-from .._model.meaning import inherit
-from .._model.model import Model
-from .._model.naming import Layers
+from .._model.model import Model, network_of, runner_of
 from .._model.restoring import SavedLayer
+from .._network.naming import Layers
+from .._provenance.meaning import inherit, origin_of, provenance_of
 from ..layers import Layer, TrainableFunction
+from ..layers._base import parameters_of
 
 # Given an old node, its layer's name if it has one, the new inputs and its result for them.
 Change = Callable[[Node, str | None, dict[str, Tensor], Tensor], Tensor]
@@ -23,7 +24,7 @@ def twins_of(layers: Layers) -> Layers:
     for name, layer in layers.items():
         twin = SavedLayer(layer._type_name) if isinstance(layer, Layer) else copy.copy(layer)
         twin.name, twin._name_from_model, twin._drawn_from = name, None, ()
-        twin._parameters, twin._made_in_call = dict(layer._parameters), False
+        twin._parameters, twin._made_in_call = dict(parameters_of(layer)), False
         twin._borrows_weights = twin._copied_weights = False
         twins[name] = twin
     by_id = {id(layer): twins[name] for name, layer in layers.items()}
@@ -50,12 +51,12 @@ def _copied(parameter: Parameter) -> Parameter:
 
 
 def own_weights(twin: TrainableFunction, new: Mapping[str, Parameter]) -> None:
-    twin._parameters = {key: new.get(key) or _copied(p) for key, p in twin._parameters.items()}
+    twin._parameters = {key: new.get(key) or _copied(p) for key, p in parameters_of(twin).items()}
 
 
 def rebuilt(model: Model, twins: Layers, change: Change, seed: int) -> Model:
-    graph = model._network.graph
-    names = {id(layer): name for name, layer in model._network.layers.items()}
+    graph = network_of(model).graph
+    names = {id(layer): name for name, layer in network_of(model).layers.items()}
 
     def visit(index: int, op: Composite, operands: dict[str, Tensor]) -> Tensor:
         node, name = graph.nodes[index], names.get(id(getattr(op, "layer", None)))
@@ -63,8 +64,8 @@ def rebuilt(model: Model, twins: Layers, change: Change, seed: int) -> Model:
             result = (op.changed(layer=twins[name]) if name else op)(**operands)
             return change(node, name, operands, result)
 
-    outputs = model._structures[1].build(replayed(graph, graph.inputs, visit))
+    outputs = runner_of(model).structures[1].build(replayed(graph, graph.inputs, visit))
     result = Model(model.input, outputs, seed=seed)
     inherit(result, model)
-    result._origin = model._origin
+    provenance_of(result).origin = origin_of(model)
     return result

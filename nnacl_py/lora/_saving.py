@@ -13,10 +13,14 @@ from .._files.json_files import json_bytes
 from .._files.shards import opened_shards
 from .._files.tensors import encode
 from .._graph.compact_parameter import CompactParameter
-from .._model.adapters import Adapters
-from .._model.meaning import meaning_of, stated_facts
-from .._model.model import Model
-from .._model.origin import (
+from .._model.model import Model, lock_of, network_of
+from .._pretrained.checkpoint import Checkpoint
+from .._pretrained.families import TIED_HEAD, family_of
+from .._pretrained.folders import weight_files
+from .._pretrained.peft_config import PREFIX, has_ending
+from .._provenance.adapters import Adapters
+from .._provenance.meaning import meaning_of, origin_of, provenance_of, stated_facts
+from .._provenance.origin import (
     ADAPTER_CONFIG,
     ADAPTER_MEANING,
     ADAPTER_WEIGHTS,
@@ -25,12 +29,8 @@ from .._model.origin import (
     WEIGHTS,
     stored_axes,
 )
-from .._model.publishing import PYTORCH_METADATA
-from .._pretrained.checkpoint import Checkpoint
-from .._pretrained.families import TIED_HEAD, family_of
-from .._pretrained.folders import weight_files
-from .._pretrained.peft_config import PREFIX, has_ending
-from ..layers._base import can_learn
+from .._provenance.publishing import PYTORCH_METADATA
+from ..layers._base import can_learn, parameters_of
 from ._adapting import adapters_of, peft_name, trained_head
 from ._tying import tied_table
 
@@ -44,7 +44,7 @@ def _whole_modules(tuned: Model, adapters: Adapters) -> list[str]:
     as_one = not any(name.startswith("classifier.") for name in adapters.layers)
     names = [
         "classifier" if as_one and name.startswith("classifier.") else name
-        for name, layer in tuned._network.layers.items()
+        for name, layer in network_of(tuned).layers.items()
         if layer.trainable or layer._copied_weights or name in adapters.replaced
         if can_learn(layer) and name not in left_out
     ]
@@ -52,7 +52,7 @@ def _whole_modules(tuned: Model, adapters: Adapters) -> list[str]:
 
 
 def _tensors(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[str, Array]:
-    origin, layers, tensors = tuned._origin, tuned._network.layers, {}
+    origin, layers, tensors = origin_of(tuned), network_of(tuned).layers, {}
     stored_name, own = peft_name(tuned), adapters.own_layers
     for name, layer in layers.items():
         if name in own or any(f"{name}.".startswith(f"{module}.") for module in modules):
@@ -74,10 +74,10 @@ def _target_modules(adapted: Sequence[str], layers: Sequence[str]) -> list[str]:
 
 
 def _config(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[str, Any]:
-    origin, stored_name = tuned._origin, peft_name(tuned)
+    origin, stored_name = origin_of(tuned), peft_name(tuned)
     # Told of a classifier, PEFT saves its head whole, and so cannot adapt it.
     has_task = origin and origin.longest and set(trained_head(tuned)).isdisjoint(adapters.layers)
-    targets, layers = ([*map(stored_name, n)] for n in (adapters.layers, tuned._network.layers))
+    targets, layers = ([*map(stored_name, n)] for n in (adapters.layers, network_of(tuned).layers))
     # Naming both ends of a tie also serves the releases of PEFT that cannot keep it.
     tied_head = [TIED_HEAD] if tied_table(tuned) in modules else []
     whole = [m for m in modules if not any(f"{n}.".startswith(f"{m}.") for n in adapters.layers)]
@@ -101,23 +101,23 @@ def _config(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[st
 
 def _own_facts(tuned: Model) -> dict[str, Any]:
     """The task, and what the base model's files do not say."""
-    facts = tuned._meaning.facts() | stated_facts(tuned.metadata)
+    facts = provenance_of(tuned).meaning.facts() | stated_facts(tuned.metadata)
     return facts | {"task": meaning_of(tuned).task}
 
 
 def _is_base(tuned: Model, adapters: Adapters, folder: Path) -> bool:
     """Whether the model in a folder has the weights under the adapters, by the first of them."""
-    if (origin := tuned._origin) is None:
+    if (origin := origin_of(tuned)) is None:
         return False
-    layer = tuned._network.layers[name := adapters.layers[0]]
-    own, entry = layer._parameters["weight"], f"{name}.weight"
+    layer = network_of(tuned).layers[name := adapters.layers[0]]
+    own, entry = parameters_of(layer)["weight"], f"{name}.weight"
     with opened_shards(weight_files(folder, folder)) as shards:
         checkpoint = Checkpoint(shards, family_of(origin.config).plain_name)
         if entry not in checkpoint:
             return False
         stored = checkpoint.array(entry).transpose(stored_axes(origin, name, layer, "weight", 2))
     if isinstance(own, CompactParameter):
-        stored = CompactParameter.of(stored, own.storage, 1).value
+        stored = CompactParameter.rounded(stored, own.storage, 1).value
     return np.array_equal(stored, own.value)
 
 
@@ -133,7 +133,7 @@ def _check_place(tuned: Model, adapters: Adapters, folder: Path) -> None:
 def save(tuned: Model, folder: PathLike) -> None:
     """Write the adapters, with the head and any other trained layer, as PEFT's files."""
     adapters = adapters_of(tuned)
-    with tuned._lock:
+    with lock_of(tuned):
         _check_place(tuned, adapters, Path(path := checked_path(folder)))
         modules = _whole_modules(tuned, adapters)
         weights = encode(_tensors(tuned, adapters, modules), PYTORCH_METADATA)

@@ -1,7 +1,7 @@
 """Marks a built-in network as a classifier, until a loss says otherwise."""
 
-from .._model.meaning import record
 from .._model.model import Model
+from .._provenance.meaning import record
 
 
 def classifier(model: Model) -> Model:

@@ -12,7 +12,7 @@ from ..._base.structure import Structure
 from ..._compiler.plan import Execution, Section
 from ..._graph.sizes import Dim, Size
 from ..._graph.tensor import BOOL
-from ..._model.model import Model
+from ..._model.model import Model, network_of, ports_of, runner_of
 from ..._operations.shaping import Store
 from ..objective import Batch, Objective
 from ..terms import Target
@@ -53,7 +53,7 @@ class Routines:
 
     def __init__(self, model: Model, objective: Objective, batch: Batch, weighs: bool) -> None:
         self._model, self._objective, self._batch, self._weighs = model, objective, batch, weighs
-        ports, graph, numbers = model._ports, model._network.graph, itertools.count(1)
+        ports, graph, numbers = ports_of(model), network_of(model).graph, itertools.count(1)
         self.inputs = [
             _plain_port(name, x, array.shape, numbers)
             for name, x, array in zip(_names(ports.inputs, "x"), graph.inputs, batch.xs)
@@ -107,7 +107,7 @@ class Routines:
         ]
 
     def _prediction(self, free: Sequence[Size]) -> tuple[Section, list[Dim]]:
-        (section,) = self._model._runner.record_prediction(free).values()
+        (section,) = runner_of(self._model).record_prediction(free).values()
         return section, [2] * len(self.inputs)
 
     def _loss(self, training: bool, free: Sequence[Size]) -> tuple[Section, list[Dim]]:
@@ -121,7 +121,7 @@ class Routines:
             plain = batch._replace(execution=Execution())
             inputs, total = objective.record_loss(plain, self._weighs, sizes, training=False)
             section = Section(inputs, (), [Store(objective.value)(x=total)])
-        outputs = self._model._ports.output_sizes(own)
+        outputs = ports_of(self._model).output_sizes(own)
         # What is not a built-in loss's target may be booleans, which have two classes.
         classes = [2 if i is None else (1, *outputs[i])[-1] for i in self._judged]
         return section, [2] * len(self.inputs) + classes

@@ -14,8 +14,9 @@ from ..._files.container import PathLike, check_saveable, plain_json, write_file
 from ..._files.tensors import in_aligned_order
 from ..._graph.sizes import Dim, Size
 from ..._graph.tensor import FLOAT
+from ..._model.model import network_of, runner_of
 from ...layers._bare import CompiledLayer
-from ..checkpoint import PARTS
+from ..checkpoint import PARTS, describe_trainer
 from ..graph_loss import LossGraph
 from ..meaning import note_loss
 from ..objective import Batch
@@ -32,18 +33,18 @@ TYPES = ("float32", "int32", "bool", "uint16", "int8")
 TRAINER_PROGRAMS = ("backup", "restore", "measure", "clip", "accumulate", "release", "update")
 
 
-def _check_needs_no_python(trainer: Stepper, batch: Batch) -> None:
-    if isinstance(trainer.loss, Preference):
+def _check_needs_no_python(stepper: Stepper, batch: Batch) -> None:
+    if isinstance(stepper.loss, Preference):
         raise TypeError("a device cannot train on preferences, whose batches need a reference")
     networks = [t.given.network for t in batch.targets if isinstance(t.given, LossGraph)]
-    layers = [item for n in (trainer.model._network, *networks) for item in n.layers.items()]
-    schedule = trainer.schedule
+    layers = [item for n in (network_of(stepper.model), *networks) for item in n.layers.items()]
+    schedule = stepper.schedule
     found = [
         *(f"the layer {name!r}" for name, x in layers if not isinstance(x, CompiledLayer)),
-        *(f"the loss {t.loss!r}" for t in trainer._objective.terms if isinstance(t, PythonTerm)),
+        *(f"the loss {t.loss!r}" for t in stepper.objective.terms if isinstance(t, PythonTerm)),
     ]
-    if trainer.optimizer._overrides_step or type(trainer.optimizer) not in PARTS["optimizer"]:
-        found.append(f"the optimizer {trainer.optimizer!r}")
+    if stepper.optimizer._overrides_step or type(stepper.optimizer) not in PARTS["optimizer"]:
+        found.append(f"the optimizer {stepper.optimizer!r}")
     if schedule is not None and type(schedule) not in PARTS["schedule"]:
         found.append(f"the schedule {schedule!r}")
     if found:
@@ -127,38 +128,38 @@ def _routine(routine: Routine, blocks: Blocks) -> tuple[Any, ...]:
     )
 
 
-def _settings(trainer: Stepper) -> Iterator[Any]:
-    objective = trainer._objective
+def _settings(stepper: Stepper) -> Iterator[Any]:
+    objective = stepper.objective
     averages, (term, *others) = objective.reduction == "mean", objective.terms
-    yield trainer.accumulate, float(trainer.clip_norm or 0), trainer.optimizer._largest_norm
+    yield stepper.accumulate, float(stepper.clip_norm or 0), stepper.optimizer._largest_norm
     yield averages, float(getattr(term, "terms_per_row", 0) if averages and not others else 0)
-    schedule: Any = trainer.schedule
+    schedule: Any = stepper.schedule
     *numbers, milestones = Curve() if schedule is None else schedule._curve()
     yield tuple(map(float, numbers)), [*map(float, milestones)]
 
 
-def export(trainer: Stepper, path: PathLike, x: Any, y: Any) -> None:
+def export(stepper: Stepper, path: PathLike, x: Any, y: Any) -> None:
     """Writes the file. The caller holds the model's lock."""
-    model, objective, network = trainer.model, trainer._objective, trainer.model._network
-    batch = trainer._checked_batch(x, y)
+    model, objective, network = stepper.model, stepper.objective, network_of(stepper.model)
+    batch = stepper.checked_batch(x, y)
     if batch.free[0] == 0:
         raise ValueError("x has no rows")
-    _check_needs_no_python(trainer, batch)
-    note_loss(model, trainer.loss)
-    driver = trainer._driver(network.trainable_flags())
-    entries, tensors = trainer._described()
+    _check_needs_no_python(stepper, batch)
+    note_loss(model, stepper.loss)
+    driver = stepper.driver(network.trainable_flags())
+    entries, tensors = describe_trainer(stepper)
     check_saveable(path, entries)
-    ports = Routines(model, objective, batch, objective.set_weights(trainer.loss_weights))
+    ports = Routines(model, objective, batch, objective.set_weights(stepper.loss_weights))
     routines = ports.compiled()
 
-    position = trainer._position
+    position = stepper.position
     progress = np.array(
-        [*(getattr(position, n) for n in device.COUNTS), trainer.optimizer.lr], float
+        [*(getattr(position, n) for n in device.COUNTS), stepper.optimizer.lr], float
     )
     own = {device.COUNTER: driver.counter, device.PROGRESS: progress}
-    own |= trainer._own_arrays() | {f"accumulated/{key}": a for key, a in trainer._sums.items()}
+    own |= stepper.own_arrays() | {f"accumulated/{key}": a for key, a in stepper.sums.items()}
     tensors = in_aligned_order(tensors | own)
-    weights, backup = network.live_arrays(), model._runner.backup
+    weights, backup = network.live_arrays(), runner_of(model).backup
     programs = [driver.programs[name] for name in TRAINER_PROGRAMS]
     named = [driver.dials, driver.counter, progress, objective.value]
     blocks = Blocks(
@@ -184,7 +185,7 @@ def export(trainer: Stepper, path: PathLike, x: Any, y: Any) -> None:
         *map(blocks.number, named),
         driver.rates.shape[1],
         blocks.number(driver.rates),
-        *_settings(trainer),
+        *_settings(stepper),
         *(_routine(routine, blocks) for routine in routines),
     )
     sealed = np.frombuffer(_core.sealed(program), np.uint8)

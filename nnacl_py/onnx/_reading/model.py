@@ -12,10 +12,10 @@ from ..._files.formats import ONNX, advice
 from ..._graph.graph import Graph
 from ..._graph.sizes import BATCH, Dim
 from ..._graph.tensor import Tensor
-from ..._model.describing import MAX_NODES
-from ..._model.meaning_files import restore_from_onnx
 from ..._model.model import Model
-from ..._model.torch_layouts import checked_order
+from ..._network.describing import MAX_NODES
+from ..._network.torch_layouts import checked_order
+from ..._provenance.meaning_files import restore_from_onnx
 from ...layers._base import can_learn
 from .batch import AnyBatch, RowsMixError
 from .node import Context

@@ -169,7 +169,7 @@ class Node:
     def steps_along(self, x: Tensor, *axes: int) -> None:
         """:meth:`works_along`, for the axes of a sequence or an image."""
         self.works_along(x, *axes)
-        is_moved_batch = x.ndim > 2 and any(axis and x._sizes[axis] is BATCH for axis in axes)
+        is_moved_batch = x.ndim > 2 and any(axis and x.sizes[axis] is BATCH for axis in axes)
         if is_moved_batch and not self.context.survey.is_ours:  # which was a batch all along
             raise ValueError(
                 "it takes the first axis of the file's input for a sequence, but a model cuts "

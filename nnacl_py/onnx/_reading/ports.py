@@ -72,7 +72,7 @@ class FixedRows(Layer):
         self.rows = rows
 
     def call(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        return F.reshape(F.reshape(x, (self.rows, *x._sizes[1:])), x._sizes)
+        return F.reshape(F.reshape(x, (self.rows, *x.sizes[1:])), x.sizes)
 
 
 class Ports:
@@ -129,7 +129,7 @@ class Ports:
             x, names = self.inputs[port.name], [dim.dim_param for dim in _dims(port)]
             if port.name in self._turned:
                 names = [names[0], *names[2:], names[1]]
-            sizes = [rows, *x._sizes[x.ndim - len(names) + 1 :]]
+            sizes = [rows, *x.sizes[x.ndim - len(names) + 1 :]]
             for axis, name in enumerate(names):
                 if name and name != "?" and (axis == 0 or name != _dims(port)[0].dim_param):
                     sizes[axis] = self._named_sizes.setdefault(name, sizes[axis])
@@ -137,22 +137,22 @@ class Ports:
             if isinstance(rows, int):
                 name = f"{port.name} needs batches of {rows} rows, as in the file"
                 x = LayerToCall(FixedRows(rows, name=name))(x=x)
-            x = x if are_same(sizes, x._sizes) else F.reshape(x, sizes)
+            x = x if are_same(sizes, x.sizes) else F.reshape(x, sizes)
             tensors[port.name] = moved(x, -1, 1) if port.name in self._turned else x
         return tensors
 
     def with_rows_first(self, batch: AnyBatch, y: Tensor) -> Tensor:
         """A classifier for one row may have squeezed the batch axis away, and gets it back."""
-        if not batch.axes(y._sizes) or y._sizes[0] is BATCH:
+        if not batch.axes(y.sizes) or y.sizes[0] is BATCH:
             return y
-        sizes = batch.as_in_file(y._sizes)
+        sizes = batch.as_in_file(y.sizes)
         squeezes_all = any(
             node.op_type == "Squeeze" and not (node.input[1:] or node.attribute)
             for node in self._survey.nodes
         )
         if sizes[0] != batch.rows and squeezes_all and self._layout != "NHWC":
             sizes = (1, *sizes)
-        if (target := batch.reshaped(y._sizes, sizes))[0] is not BATCH:
+        if (target := batch.reshaped(y.sizes, sizes))[0] is not BATCH:
             raise RowsMixError
         return F.reshape(y, target)
 
@@ -177,7 +177,7 @@ class Ports:
         first_name = _dims(port)[0].dim_param if _dims(port) else ""
         is_named_so = tensor.shape[:1] == (None,) and self._named_sizes.get(first_name) is BATCH
         if tensor.ndim and (is_named_so or tensor.shape[0] == (self.rows or -1)):
-            return shaped(tensor, (BATCH, *tensor._sizes[1:]))
+            return shaped(tensor, (BATCH, *tensor.sizes[1:]))
         return tensor
 
 

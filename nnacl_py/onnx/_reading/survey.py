@@ -6,7 +6,7 @@ from collections.abc import Collection
 import onnx
 
 from ..._files.json_files import json_object
-from ..._model.torch_layouts import ORDERS_PROPERTY
+from ..._network.torch_layouts import ORDERS_PROPERTY
 from .initializers import KERAS, OURS, PYTORCH, Initializers
 from .torch_record import has_record, restore_parameters
 

@@ -69,7 +69,7 @@ def _broadcast(function: Callable[..., Tensor], operands: Sequence[Any]) -> View
 def _with_last_axis(x: View, axis: int) -> tuple[Tensor, Order]:
     """A tensor that has this axis last, whatever it makes of the others."""
     order = x.with_innermost(axis)
-    if x.rank > 2 and x.lies(order) and x.tensor.ndim > 1 and x.tensor._sizes[-1] == x.sizes[axis]:
+    if x.rank > 2 and x.lies(order) and x.tensor.ndim > 1 and x.tensor.sizes[-1] == x.sizes[axis]:
         return x.tensor, x.order
     return x.arranged(order), x.order if x.lies(order) else order
 
@@ -194,7 +194,7 @@ def with_transposes_held_back(graph: Graph, names: Mapping[Tensor, str | None]) 
     """The graph's outputs. ``names`` are for the functions that become layers."""
     views, sizes = {x: View.of(x) for x in graph.inputs}, Substitution()
     for x in graph.inputs:
-        sizes.learn(x._sizes, x._sizes)
+        sizes.learn(x.sizes, x.sizes)
     calls = Counter(id(node.op.layer) for node in graph.nodes if isinstance(node.op, USES_LAYER))
     for node in graph.nodes:
         op, y, view = node.op.with_sizes(sizes), node.result, None
@@ -206,7 +206,7 @@ def with_transposes_held_back(graph: Graph, names: Mapping[Tensor, str | None]) 
         elif isinstance(op, LayerCall):
             view = _layer_call(op, list(inputs.values()), calls[id(op.layer)] > 1)
         elif isinstance(op, FunctionCall) and inputs:
-            view = _function_call(op, inputs, lambda y=y: tuple(map(sizes, y._sizes)), names.get(y))  # type: ignore[misc]
+            view = _function_call(op, inputs, lambda y=y: tuple(map(sizes, y.sizes)), names.get(y))  # type: ignore[misc]
         views[y] = view or View.of(op(**{key: x.arranged() for key, x in inputs.items()}))
-        sizes.learn(y._sizes, views[y].sizes)
+        sizes.learn(y.sizes, views[y].sizes)
     return [views[y] for y in graph.outputs]

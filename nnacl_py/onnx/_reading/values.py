@@ -29,7 +29,7 @@ def require(condition: Any, otherwise: str) -> None:
 
 
 def sizes_of(x: Value) -> Sizes:
-    return x._sizes if isinstance(x, Tensor) else tuple(x.shape)
+    return x.sizes if isinstance(x, Tensor) else tuple(x.shape)
 
 
 def is_symbolic(x: Value) -> bool:
@@ -102,7 +102,7 @@ def moved(x: Tensor, source: int, destination: int) -> Tensor:
 
 def pinned(x: Tensor, channels: int) -> Tensor:
     """With a fixed last axis, where the weights tell what arithmetic on free sizes has hidden."""
-    return F.reshape(x, (*x._sizes[:-1], channels)) if x.shape[-1] is None else x
+    return F.reshape(x, (*x.sizes[:-1], channels)) if x.shape[-1] is None else x
 
 
 def are_same(a: Sequence[Dim], b: Sequence[Dim]) -> bool:

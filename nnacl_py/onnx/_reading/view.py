@@ -19,9 +19,9 @@ Order = tuple[int, ...]
 
 
 def shaped(x: Tensor, sizes: Sizes) -> Tensor:
-    if are_same(x._sizes, sizes):
+    if are_same(x.sizes, sizes):
         return x
-    keeps_rows = min(x.ndim, len(sizes)) > 1 and x._sizes[0] is sizes[0] is BATCH
+    keeps_rows = min(x.ndim, len(sizes)) > 1 and x.sizes[0] is sizes[0] is BATCH
     if keeps_rows and all(n > 0 for n in sizes[1:]) and None not in x.shape[1:]:
         return (layers.Flatten() if len(sizes) == 2 else layers.Reshape(sizes[1:]))(x)
     return F.reshape(x, sizes)
@@ -76,7 +76,7 @@ class View:
     def of(cls, tensor: Tensor, order: Iterable[int] | None = None) -> "View":
         """The tensor has these axes of the view, or else the same ones."""
         order = tuple(range(tensor.ndim) if order is None else order)
-        return cls(tensor, tuple(tensor._sizes[order.index(a)] for a in range(len(order))), order)
+        return cls(tensor, tuple(tensor.sizes[order.index(a)] for a in range(len(order))), order)
 
     @property
     def rank(self) -> int:

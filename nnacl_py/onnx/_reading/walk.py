@@ -65,10 +65,10 @@ def _evaluate(context: Context, proto: onnx.NodeProto) -> dict[str, Any]:
     if folds:
         _note_trained(context, proto)
     if proto.op_type != "CastLike":
-        sizes = [x._sizes for x in inputs if isinstance(x, Tensor)]
+        sizes = [x.sizes for x in inputs if isinstance(x, Tensor)]
         for y in results:
             if isinstance(y, Tensor):
-                context.batch.check_kept(sizes, y._sizes)
+                context.batch.check_kept(sizes, y.sizes)
     return dict(zip(node.outputs, results))
 
 

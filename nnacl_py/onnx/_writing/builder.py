@@ -78,10 +78,10 @@ class Builder(Nodes):
     def stored(self, tensor: Stored) -> Value:
         """A weight or a constant, in our layout."""
         if id(tensor.value) not in self._weights:
-            return Value(self.constant(tensor.value, tensor.dtype), *tensor._type)
+            return Value(self.constant(tensor.value, tensor.dtype), *tensor.type)
         name, order = self.weight(tensor.value), self._weights[id(tensor.value)].order
         name = name if order is None else self.node("Transpose", name, perm=_inverse(order))
-        return Value(name, *tensor._type)
+        return Value(name, *tensor.type)
 
     def read(self, x: Value, channels_first: bool = False, dtype: Any = None) -> str:
         name, wanted = x.name, axis_order(len(x.sizes), channels_first)

@@ -18,10 +18,10 @@ from ..._graph.graph import Graph
 from ..._graph.node import Node
 from ..._graph.sizes import BATCH, Size
 from ..._graph.tensor import FLOAT, Stored, Tensor
-from ..._model.meaning_files import onnx_properties
-from ..._model.model import Model
-from ..._model.network import Network
-from ..._model.torch_layouts import ORDERS_PROPERTY
+from ..._model.model import Model, lock_of, network_of, runner_of
+from ..._network.network import Network
+from ..._network.torch_layouts import ORDERS_PROPERTY
+from ..._provenance.meaning_files import onnx_properties
 from ...layers._bare import CompiledLayer
 from ...layers._base import LayerCall
 from .builder import Builder, Value, Weight
@@ -39,7 +39,7 @@ def _ports(stem: str, structure: Structure, tensors: Sequence[Tensor]) -> list[V
     names = [key if isinstance(key, str) else f"{stem}_{key}" for key in keys]
     if "" in names:
         raise ValueError(f"ONNX needs a name for each {stem}, but one's key is empty")
-    return [Value(n, *x._type, x.ndim == 4 and x.dtype == FLOAT) for n, x in zip(names, tensors)]
+    return [Value(n, *x.type, x.ndim == 4 and x.dtype == FLOAT) for n, x in zip(names, tensors)]
 
 
 def _declared(port: Value, axis_names: dict[Size, str]) -> Any:
@@ -64,7 +64,7 @@ def _weights(network: Network) -> dict[int, Weight]:
 def _write_call(b: Builder, call: Node, site: Site, values: dict[Tensor, Value]) -> Value:
     if isinstance(call.op, LayerCall) and (writer := layer_writer(call.op.layer)):
         x, *others = (values[tensor] for tensor in call.inputs.values())
-        return writer(b, call.op.layer, x, call.result._sizes, *others)
+        return writer(b, call.op.layer, x, call.result.sizes, *others)
 
     def value(tensor: Tensor) -> Value:
         return b.stored(tensor) if isinstance(tensor, Stored) else values[tensor]
@@ -73,8 +73,8 @@ def _write_call(b: Builder, call: Node, site: Site, values: dict[Tensor, Value])
     for node in Graph([result], list(call.inputs.values())).nodes:
         inputs = {name: value(tensor) for name, tensor in node.inputs.items()}
         write = OPERATION_WRITERS[type(node.op)]
-        values[node.result] = write(b, node.op, inputs, node.result._type)
-    return value(result)._replace(sizes=call.result._sizes)
+        values[node.result] = write(b, node.op, inputs, node.result.type)
+    return value(result)._replace(sizes=call.result.sizes)
 
 
 def _check_names(b: Builder, inputs: Sequence[Value]) -> None:
@@ -88,10 +88,10 @@ def _check_names(b: Builder, inputs: Sequence[Value]) -> None:
 
 
 def _written_graph(model: Model) -> tuple[Any, Initializers]:
-    network, site = model._network, first_site(False, model._counter)
+    network, site = network_of(model), first_site(False, runner_of(model).counter)
     graph, b = network.graph, Builder(_weights(network))
-    inputs = _ports("input", model._structures[0], graph.inputs)
-    outputs = _ports("output", model._structures[1], graph.outputs)
+    inputs = _ports("input", runner_of(model).structures[0], graph.inputs)
+    outputs = _ports("output", runner_of(model).structures[1], graph.outputs)
     values = dict(zip(graph.inputs, inputs))
     for x in inputs:
         b.sizes.learn(x.name, x.file_sizes)
@@ -118,13 +118,13 @@ def _torch_orders(network: Network) -> dict[str, str]:
 def write_model(model: Model, path: PathLike) -> None:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, not {model!r}")
-    layers = model._network.layers.values()
+    layers = network_of(model).layers.values()
     if own := sorted({type(x).__name__ for x in layers if not isinstance(x, CompiledLayer)}):
         raise ValueError(
             f"only built-in layers and subclasses of Layer can be exported, not {', '.join(own)}"
         )
     formats.check_suffix(path := checked_path(path), formats.ONNX)
-    with model._lock:
+    with lock_of(model):
         graph, initializers = _written_graph(model)
     proto = helper.make_model(
         graph,
@@ -133,5 +133,5 @@ def write_model(model: Model, path: PathLike) -> None:
         producer_name="nnacl_py",
         producer_version=__version__,
     )
-    helper.set_model_props(proto, onnx_properties(model) | _torch_orders(model._network))
+    helper.set_model_props(proto, onnx_properties(model) | _torch_orders(network_of(model)))
     store(proto, initializers, path)

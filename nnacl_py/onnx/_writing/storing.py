@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx
 
 from ..._base.arrays import Array
-from ..._files.previous import PREVIOUS
+from ..._files.earlier_runs import PREVIOUS
 from ..._files.replacing import check_replaceable, copy_rights, replace_file
 from .nodes import element_type
 

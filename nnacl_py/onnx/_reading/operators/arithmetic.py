@@ -60,7 +60,7 @@ def _with_constant(node: Node, a: Value, b: Value) -> Tensor:
 
 def activation_of(y: Value, x: Value) -> str | None:
     """The activation that makes y of x, if there is one."""
-    maker = y._node if isinstance(y, Tensor) else None
+    maker = y.node if isinstance(y, Tensor) else None
     if maker and isinstance(maker.op, LayerCall) and isinstance(maker.op.layer, layers.Activation):
         return maker.op.layer.activation if x in maker.inputs.values() else None
     return None

@@ -24,7 +24,7 @@ def _joined_heads(y: Tensor, like: Tensor) -> Tensor:
 
 def _for_each_head(x: Tensor, heads: int) -> Tensor:
     """Several heads of queries may share one of keys and values."""
-    rows, own, *others = x._sizes
+    rows, own, *others = x.sizes
     if own == heads:
         return x
     repeated = F.broadcast_to(F.expand_dims(x, 2), (rows, own, heads // own, *others))

@@ -105,7 +105,7 @@ def is_infinite(node: Node, x: Value) -> Value:
 
 
 def where(node: Node, condition: Value, a: Value, b: Value) -> Value:
-    maker = condition._node if isinstance(condition, Tensor) else None
+    maker = condition.node if isinstance(condition, Tensor) else None
     if maker and getattr(maker.op, "name", "") == "greater" and activation_of(b, a) == "softplus":
         x, threshold = maker.op.given(maker.inputs).values()
         is_high = (

@@ -72,7 +72,7 @@ def split(node: Node, x: Value, lengths: Value | None = None) -> list[Value]:
 def gather(node: Node, x: Value, indices: Value) -> Value:
     node.works_along(x, axis := node.axis(x, 0))
     if isinstance(x, Tensor) and not isinstance(indices, Tensor) and indices.ndim == 0:
-        index, sizes = indices.item(), x._sizes
+        index, sizes = indices.item(), x.sizes
         if is_fixed([index]) and not (index >= sizes[axis] or index < -sizes[axis]):
             one = node.do("getitem", x, part(axis, index, index + 1 or None))
             return node.do("reshape", one, (*sizes[:axis], *sizes[axis + 1 :]))
@@ -115,8 +115,8 @@ def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Va
     node.choice("reduction", "none")
     node.works_along(x, axis := node.axis(x, 0))
     x, indices = as_tensor(x), as_tensor(indices)
-    size, count = x._sizes[axis], indices._sizes[axis]
-    others = [(*t._sizes[:axis], *t._sizes[axis + 1 :]) for t in (x, indices)]
+    size, count = x.sizes[axis], indices.sizes[axis]
+    others = [(*t.sizes[:axis], *t.sizes[axis + 1 :]) for t in (x, indices)]
     require(not differ(*others), "into a part of the other axes")
     places = F.expand_dims(F.take(F.arange(size), indices, 0), axis)
     hits = F.equal(places, F.reshape(F.arange(size), along(axis, places.ndim)))
@@ -129,7 +129,7 @@ def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
     count, (off, on) = int(constant(depth, "a depth").item()), numbers(values, "values")
     places = F.astype(as_tensor(indices), "int32")
     axis = axis_in(node.get("axis", -1), places.ndim + 1)
-    sizes = (*places._sizes[:axis], 1, *places._sizes[axis:])
+    sizes = (*places.sizes[:axis], 1, *places.sizes[axis:])
     places = F.reshape(F.where(places < 0, places + count, places), sizes)
     return F.where(F.equal(places, F.reshape(F.arange(count), along(axis, len(sizes)))), on, off)
 
@@ -158,7 +158,7 @@ def _filled_around(node: Node, x: Tensor, widths: Any, wide: list[int], value: V
     y = node.named(F.pad(x, widths))
     if value is None or (is_constant(value) and not value.any()):
         return y
-    inside = F.broadcast_to(True, [n if a in wide else 1 for a, n in enumerate(x._sizes)])
+    inside = F.broadcast_to(True, [n if a in wide else 1 for a, n in enumerate(x.sizes)])
     return node.do("where", F.pad(inside, widths), y, node.do("reshape", value, ()))
 
 

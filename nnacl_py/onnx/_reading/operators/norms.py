@@ -71,11 +71,11 @@ def _group_norm(node: Node, x: Tensor, groups: int, eps: float, names: Sequence[
 def _group_norm_of_functions(node: Node, x: Tensor, groups: int, eps: float) -> Tensor:
     """Before opset 21, GroupNormalization has a weight for each group rather than each channel."""
     node.works_along(x, *range(1, x.ndim))
-    rows, channels, *pixels = x._sizes
+    rows, channels, *pixels = x.sizes
     y = F.reshape(x, (rows, groups, channels // groups, volume(pixels)))
     y, _, _ = _standardized(y, (2, 3), eps)
     weight, bias = (F.reshape(as_tensor(node.weight(i)), (groups, -1, 1)) for i in (1, 2))
-    return F.reshape(y * weight + bias, x._sizes)
+    return F.reshape(y * weight + bias, x.sizes)
 
 
 def group_norm(node: Node, x: Tensor, weight: Value, bias: Value) -> Tensor:
@@ -86,11 +86,11 @@ def group_norm(node: Node, x: Tensor, weight: Value, bias: Value) -> Tensor:
 
 
 def instance_norm(node: Node, x: Tensor, weight: Value, bias: Value) -> Tensor:
-    is_reshaped = x.ndim == 3 and x._node and getattr(x._node.op, "name", "") == "reshape"
-    (source,) = x._node.inputs.values() if is_reshaped else [x]
+    is_reshaped = x.ndim == 3 and x.node and getattr(x.node.op, "name", "") == "reshape"
+    (source,) = x.node.inputs.values() if is_reshaped else [x]
     is_neutral = all(map(is_constant, (weight, bias))) and (weight == 1).all() and not bias.any()
     channels = source.shape[1] if is_reshaped and is_neutral and source.ndim > 1 else None
-    is_grouped = channels and channels % weight.size == 0 and source._sizes[0] == x._sizes[0]
+    is_grouped = channels and channels % weight.size == 0 and source.sizes[0] == x.sizes[0]
     if not (is_grouped and node.context.survey.reading_operators(node.outputs[0]) == ["Reshape"]):
         return group_norm(node, x, weight, bias)
     node.works_along(x, 1, 2)
@@ -117,7 +117,7 @@ def layer_norm(node: Node, x: Tensor, weight: Value, bias: Value | None = None) 
     axes, eps = _trailing_axes(node, x), _epsilon(node)
     y, *statistics = _standardized(x, axes, eps)
     shape = weight.shape[-len(axes) :] if is_constant(weight) else ()
-    is_whole = len(shape) == len(axes) and not differ(shape, x._sizes[axes[0] :])
+    is_whole = len(shape) == len(axes) and not differ(shape, x.sizes[axes[0] :])
     if not (is_whole and node.suits_layer(1) and weight.size == volume(shape)):
         y = node.do("multiply", y, node.weight(1))
         return [y if bias is None else node.do("add", y, node.weight(2)), *statistics]
@@ -125,13 +125,13 @@ def layer_norm(node: Node, x: Tensor, weight: Value, bias: Value | None = None) 
     # Without a bias, it is the RMS norm of the centred values.
     rows = x if has_bias else x - statistics[0]
     is_flat = len(axes) == 1 and x.ndim > 1
-    flat = (*(x._sizes[: axes[0]] or [1]), weight.size)
+    flat = (*(x.sizes[: axes[0]] or [1]), weight.size)
     rows = pinned(rows, weight.size) if is_flat else F.reshape(rows, flat)
     weights = _real_vectors(node, node.proto.input[1 : 2 + has_bias])
     kind: Any = layers.LayerNorm if has_bias else layers.RMSNorm
     kind = kind if weights else functools.partial(layers.LayerNorm, affine=False)
     y = node.equipped(kind(eps=eps, name=node.name()), rows, **weights)(rows)
-    y = y if is_flat else F.reshape(y, x._sizes)
+    y = y if is_flat else F.reshape(y, x.sizes)
     return [y if has_bias or bias is None else node.do("add", y, node.weight(2)), *statistics]
 
 

@@ -102,7 +102,7 @@ def _contracted(a: Term, b: Term, needed: str) -> Term:
         return F.reshape(_ordered(term, shared + first + second), shape)
 
     y = matrices(a, rows, summed) @ matrices(b, summed, columns)
-    shape = (*y._sizes[:-2], *sizes(a, rows), *sizes(b, columns))
+    shape = (*y.sizes[:-2], *sizes(a, rows), *sizes(b, columns))
     return F.reshape(y, shape), shared + rows + columns
 
 

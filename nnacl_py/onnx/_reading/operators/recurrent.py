@@ -22,9 +22,9 @@ ONLY_MOVE = ("broadcast_to", "getitem", "reshape", "permute_dims", "astype")
 def _is_zeros(state: Value | None) -> bool:
     """Exporters spread a zero over the free batch, and cut each layer's part out of that."""
     while isinstance(state, Tensor):
-        if state._node is None or getattr(state._node.op, "name", "") not in ONLY_MOVE:
+        if state.node is None or getattr(state.node.op, "name", "") not in ONLY_MOVE:
             return False
-        state = state._node.op.given(state._node.inputs)["x"]
+        state = state.node.op.given(state.node.inputs)["x"]
     return state is None or not np.any(state)
 
 
@@ -114,7 +114,7 @@ def recurrent(
     layer = _layer(node, x, weights, r.shape[-1], directions)
     inputs = [t[:, ::-1] if direction == "reverse" else t for t in (x, mask) if t is not None]
     y = layer(*inputs)
-    y = F.reshape(y, (*y._sizes[:-1], directions, layer.units))
+    y = F.reshape(y, (*y.sizes[:-1], directions, layer.units))
     if not layer.return_sequences:
         return [None, permuted(y, (1, 0, 2)) if steps_first else y]
     steps, final = (y[:, ::-1], y[:, -1]) if direction == "reverse" else (y, _final_states(y, mask))

@@ -104,7 +104,7 @@ def cumulative_sum(node: Node, x: Value, given: Value) -> Value:
     places = F.arange(size := F.size(x, -1))
     ahead = F.reshape(places, (size, 1)) - places
     counts = (-ahead if node.get("reverse") else ahead) >= node.choice("exclusive", 0, 1)
-    rows = F.reshape(x, (*x._sizes[:-1], 1, size))
+    rows = F.reshape(x, (*x.sizes[:-1], 1, size))
     return moved(F.sum(F.where(counts, rows, 0), -1), -1, axis)
 
 

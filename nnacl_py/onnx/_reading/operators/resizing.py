@@ -183,7 +183,7 @@ def resize(
             )
             stretches[axis] = Stretch(size, length, given, is_exact)
     of_images = x.ndim == 4 and (stretches.keys() <= {2, 3} or stretches.keys() <= {1, 2})
-    is_ordinary = stretches and of_images and x.dtype == FLOAT and not node.batch.axes(x._sizes[1:])
+    is_ordinary = stretches and of_images and x.dtype == FLOAT and not node.batch.axes(x.sizes[1:])
     if is_ordinary and all(_suits_the_kernel(node, stretch) for stretch in stretches.values()):
         return _by_the_kernel(node, x, stretches)
     for axis, (_, length, scale, _) in stretches.items():

@@ -62,7 +62,7 @@ def expand(node: Node, x: Value, shape: Value) -> Value:
         if sizes[axis - x.ndim] != node.sizes(x)[axis]:
             raise RowsMixError
         sizes[axis - x.ndim] = sizes_of(x)[axis]
-    is_token = isinstance(x, Tensor) and not node.batch.axes(x._sizes) and is_fixed(x._sizes)
+    is_token = isinstance(x, Tensor) and not node.batch.axes(x.sizes) and is_fixed(x.sizes)
     if is_token and (node.batch.rows or 1) > 1 and sizes and sizes[0] == node.batch.rows:
         sizes[0] = BATCH if x.ndim < len(sizes) or x.shape[0] == 1 else sizes[0]
     return x if are_same(sizes, sizes_of(x)) else node.do("broadcast_to", x, sizes)

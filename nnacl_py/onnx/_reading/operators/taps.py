@@ -30,12 +30,12 @@ def _convolved(x: Tensor, kernel: Tensor, axes: list[Axis]) -> Tensor:
             by_group = F.permute_dims(F.reshape(seen, (-1, groups, depth)), (1, 0, 2))
             products.append(by_group @ F.permute_dims(kernel[i, j], (1, 0, 2)))
     y = F.permute_dims(sum(products[1:], products[0]), (1, 0, 2))
-    return F.reshape(y, (*seen._sizes[:-1], filters))
+    return F.reshape(y, (*seen.sizes[:-1], filters))
 
 
 def _transposed(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
     """Spreads the pixels out with zeros, and convolves them with the kernel turned round."""
-    (n, h, w, channels), (down, across) = x._sizes, layer.stride
+    (n, h, w, channels), (down, across) = x.sizes, layer.stride
     gaps = [(0, 0), (0, 0), (0, down - 1), (0, 0), (0, across - 1), (0, 0)]
     spread = F.reshape(F.pad(x[:, :, None, :, None], gaps), (n, h * down, w * across, channels))
     # With "same", every input is padded as one of a single pixel is.
@@ -43,7 +43,7 @@ def _transposed(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
     given = window_axes((1, down, across, 1), *window)
     whole = [a._replace(stride=1, before=a.reach - 1, after=a.reach - 1 + a.stride) for a in given]
     y = _convolved(spread, F.permute_dims(kernel[::-1, ::-1], (0, 1, 3, 2)), whole)
-    _, height, width, _ = layer(x)._sizes
+    _, height, width, _ = layer(x).sizes
     top, left = (axis.before for axis in given)
     return y[:, top : top + height, left : left + width]
 
@@ -54,4 +54,4 @@ def as_layer_does(layer: Any, x: Tensor, kernel: Tensor) -> Tensor:
         return _transposed(layer, x, kernel)
     layer(x)  # for its checks
     window = layer.kernel_size, layer.stride, layer.dilation, layer.padding
-    return _convolved(x, kernel, window_axes(x._sizes, *window))
+    return _convolved(x, kernel, window_axes(x.sizes, *window))

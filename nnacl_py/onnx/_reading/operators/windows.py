@@ -23,11 +23,11 @@ def _as_images(node: Node, x: Tensor) -> Tensor:
     require(x.dtype == FLOAT, "of integers")
     node.steps_along(x, *range(1, x.ndim))
     x = moved(x, 1, -1)
-    return x if x.ndim == 4 else F.reshape(x, (x._sizes[0], 1, *x._sizes[1:]))
+    return x if x.ndim == 4 else F.reshape(x, (x.sizes[0], 1, *x.sizes[1:]))
 
 
 def _like(y: Tensor, x: Tensor) -> Tensor:
-    return moved(y if x.ndim == 4 else F.reshape(y, (y._sizes[0], *y._sizes[2:])), -1, 1)
+    return moved(y if x.ndim == 4 else F.reshape(y, (y.sizes[0], *y.sizes[2:])), -1, 1)
 
 
 def _pair(values: Sequence[int], fill: int) -> tuple[int, int]:
@@ -48,7 +48,7 @@ def _padding(node: Node, images: Tensor, kernel: Sequence[int]) -> Any:
     if mode != "SAME_LOWER":
         return "same" if mode == "SAME_UPPER" else stated
     stride, dilation = (_pair(node.get(name, []), 1) for name in ("strides", "dilations"))
-    axes = window_axes(images._sizes, _pair(kernel, 1), stride, dilation, "same")
+    axes = window_axes(images.sizes, _pair(kernel, 1), stride, dilation, "same")
     pads = tuple((axis.after, axis.before) for axis in axes)
     require(all(map(is_fixed, pads)), "SAME_LOWER with a stride along a free axis")
     return pads
@@ -112,7 +112,7 @@ def _transposed_padding(
     for i, (stride, dilation) in enumerate(zip(settings["stride"], settings["dilation"])):
         total = extra[i] + (kernel[i] - 1) * dilation + 1 - stride
         if wanted is not None:
-            total += images._sizes[1 + i] * stride - _pair(wanted[2 - node.inputs[0].ndim :], 1)[i]
+            total += images.sizes[1 + i] * stride - _pair(wanted[2 - node.inputs[0].ndim :], 1)[i]
         require(is_fixed([total]), "with output_shape along a free axis")
         small, large = max(total, 0) // 2, (max(total, 0) + 1) // 2
         pads.append((small, large) if mode == "SAME_UPPER" else (large, small))

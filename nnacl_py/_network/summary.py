@@ -5,6 +5,7 @@ from collections import Counter
 
 from .._base.tables import Table
 from .._compiler.plan import Plan
+from ..layers._base import parameters_of
 from ..layers._building import WeightOf, layers_of
 from .network import Network
 
@@ -29,7 +30,7 @@ def _rows(network: Network, flops: Counter[str]) -> list[tuple[str, ...]]:
         layer = layers_of(node)[-1] if hasattr(node.op, "layer") else None
         if isinstance(node.op, WeightOf) or (layer is None and node.scope):
             continue
-        count = sum(math.prod(p.shape) for p in layer._parameters.values()) if layer else 0
+        count = sum(math.prod(p.shape) for p in parameters_of(layer).values()) if layer else 0
         kind = layer._type_name if layer else "function"
         kind += " (frozen)" if layer and count and not layer.trainable else ""
         numbers = ("", "") if name in counted else (f"{count:,}", f"{flops[name]:,}")

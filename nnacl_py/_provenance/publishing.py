@@ -14,10 +14,11 @@ from .._files.folders import replace_files
 from .._files.json_files import json_bytes, json_object, read_bytes, read_json
 from .._files.shards import listed_shards
 from .._files.tensors import STORED_TYPES, Deferred, encode
+from .._network.network import Network
+from ..layers._base import parameters_of
 from .adapters import Adapters
-from .meaning import Meaningful
+from .meaning import Meaningful, origin_of, provenance_of
 from .meaning_files import MOST_SETTINGS_BYTES, folder_files
-from .network import Network
 from .origin import (
     ADAPTER_CONFIG,
     ADAPTER_FILES,
@@ -84,12 +85,12 @@ def stored_tensors(
     def stored(name: str, key: str, axes: tuple[int, ...]) -> Array:
         if adapters and key == "weight" and name in adapters.layers:
             return adapters.merged_weight(name, network).transpose(axes)
-        return network.layers[name]._parameters[key].value.transpose(axes)
+        return parameters_of(network.layers[name])[key].value.transpose(axes)
 
     tensors = {name: Deferred(array.shape, array.view) for name, array in origin.spare.items()}
     left_out = adapters.own_layers if adapters else set()
     for name, layer in network.layers.items():
-        for key, weight in layer._parameters.items() if name not in left_out else ():
+        for key, weight in parameters_of(layer).items() if name not in left_out else ():
             axes = stored_axes(origin, name, layer, key, weight.ndim)
             shape = tuple(weight.shape[axis] for axis in axes)
             tensors[f"{name}.{key}"] = Deferred(shape, functools.partial(stored, name, key, axes))
@@ -124,17 +125,16 @@ def earlier_files(folder: Path, origin: Origin) -> list[str]:
     return names
 
 
-def write_pretrained(
-    folder: PathLike, model: Meaningful, network: Network, adapters: Adapters | None
-) -> None:
-    if (origin := model._origin) is None:
+def write_pretrained(folder: PathLike, model: Meaningful, network: Network) -> None:
+    if (origin := origin_of(model)) is None:
         raise TypeError(
             "save_pretrained() is for the models of from_pretrained(). Use save(); or, if this "
             "one is built around such a model, that model's save_pretrained(): they share weights"
         )
     small_files = folder_files(model, network.graph.outputs[0].shape[-1])
     config = json_object(small_files[CONFIG])
-    tensors, stored_type = _as_they_came(stored_tensors(network, origin, adapters), config)
+    stored = stored_tensors(network, origin, provenance_of(model).adapters)
+    tensors, stored_type = _as_they_came(stored, config)
     small_files[CONFIG] = json_bytes(config | dtype_settings(config, stored_type))
     files = {name: [content] for name, content in small_files.items()}
     weights = encode(tensors, PYTORCH_METADATA)

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._base.framing import Framing
 from .image_processor import usable_processor_facts
-from .meaning import Meaningful, meaning_of
+from .meaning import Meaningful, meaning_of, origin_of, provenance_of
 
 Migrated = tuple[dict[str, Any], dict[str, Any]]
 
@@ -52,15 +52,17 @@ def of_folder(settings: Mapping[str, Any]) -> Migrated:
 def complete(model: Meaningful) -> None:
     """Adds what those releases did to the inputs, where a model was trained on the result."""
     files = model.metadata.get("files")
-    if isinstance(files, dict) and model._origin is None:
-        model._meaning = model._meaning.with_facts(usable_processor_facts(files))
+    if isinstance(files, dict) and origin_of(model) is None:
+        provenance_of(model).meaning = provenance_of(model).meaning.with_facts(
+            usable_processor_facts(files)
+        )
     meaning, shape, facts = meaning_of(model), model.input_shape, dict[str, Any]()
     is_of_train = "batch_size" in model.metadata
     if is_of_train and meaning.longest and meaning.task != "generate":
         facts["max_length"] = meaning.max_length or min(meaning.longest, USUAL_LENGTH)
     is_of_images = isinstance(shape, tuple) and len(shape) == 3
     # A checkpoint has classes only from an ImageFolder. That, like train, ignored any processor.
-    is_fitted = is_of_train or model._meaning.classes
+    is_fitted = is_of_train or provenance_of(model).meaning.classes
     if is_of_images and is_fitted and (framing := meaning.framing_for(shape)):
         facts["framing"] = Framing(framing.size)
-    model._meaning = model._meaning.with_facts(facts)
+    provenance_of(model).meaning = provenance_of(model).meaning.with_facts(facts)

@@ -99,7 +99,7 @@ def completed_tensors(given: Sequence[Any], inputs: Sequence[Tensor]) -> list[An
     defaults = [rule_of(x).default for x in inputs]
     like = next((x for x, default in zip(given, defaults) if default is None), None)
     return [
-        F.broadcast_to(F.asarray(default, own.dtype), like._sizes)
+        F.broadcast_to(F.asarray(default, own.dtype), like.sizes)
         if x is None and default is not None and isinstance(like, Tensor)
         else x
         for x, own, default in zip(given, inputs, defaults)

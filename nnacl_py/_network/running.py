@@ -12,6 +12,8 @@ import numpy as np
 from .._base.arrays import Array, real_array
 from .._base.backup import Backup
 from .._base.layout_hints import check_batch_shape
+from .._base.locking import ModelLock
+from .._base.structure import Structure
 from .._compiler.arena import Arena, Recorder
 from .._compiler.gradients import gradients
 from .._compiler.heads import FEWEST_CLASSES
@@ -37,10 +39,23 @@ LIMIT_BYTES_PER_FLOAT = 8  # under a memory limit, which leaves half of it for s
 
 
 class Runner:
-    """``counter`` is the seed, the step and the first row's number, for random numbers."""
+    """Runs a network, and holds what all who run it share.
 
-    def __init__(self, network: Network, ports: Ports, counter: Array) -> None:
-        self.network, self.ports, self.counter = network, ports, counter
+    ``structures`` say how the inputs and the outputs are nested. ``counter`` is the seed, the step
+    and the first row's number, for random numbers. Whoever runs a plan or touches the weights
+    holds ``lock``.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        structures: tuple[Structure, Structure],
+        counter: Array,
+        lock: ModelLock | None = None,
+    ) -> None:
+        self.network, self.structures, self.counter = network, structures, counter
+        self.ports = Ports(network.graph, *structures)
+        self.lock = ModelLock() if lock is None else lock
         self.arena = Arena()
         self.backup = Backup([counter, *state_of(network.weighted)])  # what a forward pass changes
         self._splits = network.keeps_rows_apart() and all(map(has_rows, network.graph.outputs))
@@ -86,7 +101,7 @@ class Runner:
         sections = {"forward": Section(xs, ys)}
         floats = [x for x in xs if x.dtype == FLOAT]
         for name, wanted in [("backward", []), ("backward to input", floats)][: 1 + input_grad]:
-            seeds = [(y, Tensor._of(y._type)) for y in ys if y.dtype == FLOAT]
+            seeds = [(y, Tensor.of(y.type)) for y in ys if y.dtype == FLOAT]
             sections[name] = self.backward_section(seeds, wanted)
         return sections
 
@@ -216,14 +231,14 @@ class Runner:
         xs, ys = self.operations(free, training=True)
         ends = before_gradients([_with_vocabulary_loss(y) for y in ys if y.dtype == FLOAT])
         stores = self.backward_section(
-            [(y, Fill(y._type)() if y.ndim else ONE) for y in ends]
+            [(y, Fill(y.type)() if y.ndim else ONE) for y in ends]
         ).stores
         return {"": Section(xs, (), stores, Execution(memory_limit=memory_limit))}
 
 
 def _with_vocabulary_loss(y: Tensor) -> Tensor:
     """Such logits are never whole in a step."""
-    if y.ndim < 2 or y._sizes[-1] < FEWEST_CLASSES:
+    if y.ndim < 2 or y.sizes[-1] < FEWEST_CLASSES:
         return y
     with placed(Label("(loss)")):
-        return CrossEntropy(1.0, 0.0)(prediction=y, labels=Fill(Type(y._sizes[:-1], INT))())
+        return CrossEntropy(1.0, 0.0)(prediction=y, labels=Fill(Type(y.sizes[:-1], INT))())

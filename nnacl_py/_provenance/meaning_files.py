@@ -10,7 +10,7 @@ from .._files.container import METADATA_KEY, plain_json
 from .._files.json_files import json_bytes, json_object
 from . import meaning_migration
 from .image_processor import PREPROCESSOR, PROCESSOR, processor_file, usable_processor_facts
-from .meaning import TASKS, Meaning, Meaningful, meaning_of, stated_facts
+from .meaning import TASKS, Meaning, Meaningful, meaning_of, origin_of, provenance_of, stated_facts
 from .origin import CONFIG, TEMPLATE_FILES
 
 MEANING_PROPERTY = f"{METADATA_KEY}.meaning"
@@ -28,7 +28,7 @@ MOST_SETTINGS_BYTES = 64 << 20
 
 def files_of(model: Meaningful) -> dict[str, str]:
     """The text of the checkpoint's files that say how to prepare its inputs."""
-    if (origin := model._origin) is None:
+    if (origin := origin_of(model)) is None:
         files = model.metadata.get("files")
         return {n: t for n, t in files.items() if type(t) is str} if isinstance(files, dict) else {}
     files = {CONFIG: json.dumps({k: v for k, v in origin.config.items() if k in CLASS_KEYS})}
@@ -42,7 +42,7 @@ def files_of(model: Meaningful) -> dict[str, str]:
 
 def _restore(model: Meaningful, metadata: Mapping[str, Any], facts: Any) -> None:
     try:
-        model._meaning = Meaning().with_facts(facts)
+        provenance_of(model).meaning = Meaning().with_facts(facts)
     except (TypeError, AttributeError) as error:
         raise ValueError(f"the record of its meaning is damaged ({error})") from None
     model.metadata = dict(metadata)
@@ -60,7 +60,7 @@ def _savable_metadata(model: Meaningful) -> dict[str, Any]:
 
 def described_meaning(model: Meaningful) -> dict[str, Any]:
     """The entries for one of our files."""
-    return {"metadata": model.metadata, "meaning": model._meaning.facts()}
+    return {"metadata": model.metadata, "meaning": provenance_of(model).meaning.facts()}
 
 
 def restore_from_description(model: Meaningful, description: Mapping[str, Any]) -> None:
@@ -75,7 +75,7 @@ def restore_from_description(model: Meaningful, description: Mapping[str, Any]) 
 def onnx_properties(model: Meaningful) -> dict[str, str]:
     """An ONNX file has no checkpoint beside it, so it gets that one's facts and files too."""
     facts, inherited = meaning_of(model).facts(), dict[str, Any]()
-    if model._origin:  # under the keys where programs that serve the file look for them
+    if origin_of(model):  # under the keys where programs that serve the file look for them
         inherited = {name: facts[name] for name in ("normalize", "size") if name in facts}
         inherited["files"] = files_of(model)
     return {
@@ -114,7 +114,9 @@ def _head_settings(model: Meaningful, config: Mapping[str, Any], outputs: int) -
         "label2id": {str(name): i for i, name in enumerate(names)},
     }
     is_usual = meaning.task == "classify" and outputs > 1 and not config.get("problem_type")
-    if (model._meaning.task or "task" in stated_facts(model.metadata)) and not is_usual:
+    if (
+        provenance_of(model).meaning.task or "task" in stated_facts(model.metadata)
+    ) and not is_usual:
         # transformers refuses a single label among one class.
         is_yes_or_no = (meaning.task, outputs) == ("classify", 1)
         settings["problem_type"] = TASKS["multilabel" if is_yes_or_no else str(meaning.task)]
@@ -142,19 +144,23 @@ def folder_files(model: Meaningful, outputs: int) -> dict[str, bytes]:
 
     A fact that transformers' files can hold lies only there, so that editing them has its effect.
     """
-    origin, meaning = model._origin, meaning_of(model)
+    origin, meaning = origin_of(model), meaning_of(model)
     assert origin is not None
     files, config = dict(origin.files), origin.config
     if origin.task == "classify":
         config |= _head_settings(model, config, outputs)
     files[CONFIG] = json_bytes(config)
-    if (stop_ids := model._meaning.stop_ids) and origin.task == "generate":
+    if (stop_ids := provenance_of(model).meaning.stop_ids) and origin.task == "generate":
         generation = json_object(files.get(GENERATION_CONFIG, b"{}"))
         files[GENERATION_CONFIG] = json_bytes(generation | {"eos_token_id": list(stop_ids)})
     held = {"task", "longest", "stop_ids"} | _write_pixel_facts(files, meaning, model.input_shape)
     if (outputs, len(meaning.classes or ())) != (1, 2):
         held.add("classes")
-    facts = {name: value for name, value in model._meaning.facts().items() if name not in held}
+    facts = {
+        name: value
+        for name, value in provenance_of(model).meaning.facts().items()
+        if name not in held
+    }
     left_out = held & stated_facts(model.metadata).keys()
     metadata = _savable_metadata(model)
     metadata = {key: value for key, value in metadata.items() if key not in left_out}

@@ -8,9 +8,9 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array
 from .._graph.tensor import Tensor
+from .._network.network import Network
 from ..layers import Dense, TrainableFunction
-from ..layers._base import LayerCall
-from .network import Network
+from ..layers._base import LayerCall, parameters_of
 
 MAX_RANK = 4096
 # Each follows an adapted layer's name. The first two are PEFT's.
@@ -43,7 +43,7 @@ class Adapters(NamedTuple):
             raise ValueError("its adapters name a layer that it lacks")
         for name in adapters.layers:
             parts = [network.layers[name + end] for end in ("", DOWN, UP)]
-            (rows, columns), *shapes = [part._parameters["weight"].shape for part in parts]
+            (rows, columns), *shapes = [parameters_of(part)["weight"].shape for part in parts]
             fits = shapes == [(rows, adapters.rank), (adapters.rank, columns)]
             if not (fits and all(isinstance(part, Dense) for part in parts)):
                 raise ValueError(f"its adapter does not suit {name}")

@@ -5,8 +5,6 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from .._base.arrays import Array
-from .._base.reading import reading_for
-from .stepping import Stepper
 
 MOST_EPOCHS_KEPT = 10_000  # of the history, which every checkpoint repeats
 
@@ -34,31 +32,17 @@ class Record(NamedTuple):
     batch_size: int | None = None  # that the unfinished epoch was ordered for
     watch: Watch | None = None
 
+    @property
+    def best_epoch(self) -> int | None:
+        return self.watch.best_epoch if self.watch else None
+
+    def by_metric(self) -> dict[str, list[float]]:
+        epochs = self.history
+        names = dict.fromkeys(["epoch", "loss", *(name for epoch in epochs for name in epoch)])
+        return {name: [epoch.get(name, float("nan")) for epoch in epochs] for name in names}
+
     def with_epoch(self, epoch: int, metrics: dict[str, float]) -> "Record":
         # An overridden evaluate() may give more than numbers.
         plain = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
         history = (*self.history, {"epoch": epoch} | plain)
         return self._replace(history=history[-MOST_EPOCHS_KEPT:], batch_size=None)
-
-
-class Fitter(Stepper):
-    """Is the part of a trainer that ``fit`` and checkpoints work on."""
-
-    _record = Record()
-    _own_files: frozenset[object] = frozenset()  # the stamps of those it was saved to or read from
-
-    @property
-    def history(self) -> dict[str, list[float]]:
-        """Gives ``"epoch"`` and the metrics of all calls of ``fit``, with NaN for any not taken."""
-        epochs = self._record.history
-        names = dict.fromkeys(["epoch", "loss", *(name for epoch in epochs for name in epoch)])
-        return {name: [epoch.get(name, float("nan")) for epoch in epochs] for name in names}
-
-    @property
-    def best_epoch(self) -> int | None:
-        """Gives the epoch of the lowest val_loss, after ``patience`` or ``keep_best``."""
-        return self._record.watch.best_epoch if self._record.watch else None
-
-    def _scores(self, x: Any, y: Any, batch_size: int) -> dict[str, float]:
-        with reading_for("inference"):
-            return super()._scores(x, y, batch_size)

@@ -13,9 +13,9 @@ from .._base import checks
 from .._base.arrays import Array
 from .._files.container import SavedFile
 from .._files.json_files import json_object
+from .._network.network import Network
 from ..layers import Dense, TrainableFunction
 from ..layers._convolution import WindowedLayer
-from .network import Network
 from .private_paths import ABSOLUTE, last_part, without_paths
 
 TASKS = ("features", "classify", "generate")

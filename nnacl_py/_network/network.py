@@ -13,7 +13,7 @@ from .._graph.node import Node, current_scope, placed
 from .._graph.sizes import BATCH, Substitution, follows_batch
 from .._graph.tensor import Parameter, Tensor
 from ..layers._bare import CompiledLayer
-from ..layers._base import can_learn
+from ..layers._base import can_learn, parameters_of
 from ..layers._building import build_layers, layers_of
 from .layer_checks import (
     check_layers_are_kept,
@@ -29,14 +29,14 @@ def _check_closed(graph: Graph) -> None:
     if len(given) < len(graph.inputs):
         raise ValueError("input has the same tensor twice")
     for tensor in graph.readers:
-        if tensor._node is None and tensor not in given:
+        if tensor.node is None and tensor not in given:
             raise ValueError(f"output depends on an Input other than input: {tensor!r}")
     sizes = Substitution()
     for tensor in graph.inputs:
-        sizes.learn(tensor._sizes, tensor._sizes)
+        sizes.learn(tensor.sizes, tensor.sizes)
     for node in graph.nodes:
         node.op.with_sizes(sizes)
-        sizes.learn(node.result._sizes, node.result._sizes)
+        sizes.learn(node.result.sizes, node.result.sizes)
 
 
 class Network:
@@ -71,7 +71,7 @@ class Network:
             f"{name}.{key}": parameter
             for name, layer in self.layers.items()
             if frozen or layer.trainable
-            for key, parameter in layer._parameters.items()
+            for key, parameter in parameters_of(layer).items()
         }
 
     def live_arrays(self) -> dict[str, Array]:
@@ -104,14 +104,14 @@ class Network:
 
     def keeps_rows_apart(self) -> bool:
         """Whether parts of a batch give what the whole gives, outside training."""
-        return not self.runs_python and all(map(_keeps_rows_apart, self.graph.nodes))
+        return not self.runs_python and all(map(keeps_rows_apart, self.graph.nodes))
 
 
 def has_rows(tensor: Tensor) -> bool:
-    return tensor.ndim > 0 and tensor._sizes[0] is BATCH
+    return tensor.ndim > 0 and tensor.sizes[0] is BATCH
 
 
-def _keeps_rows_apart(node: Node) -> bool:
-    if follows_batch(node.result._sizes[1:]) or node.op.mixes_rows(node):
+def keeps_rows_apart(node: Node) -> bool:
+    if follows_batch(node.result.sizes[1:]) or node.op.mixes_rows(node):
         return False
     return has_rows(node.result) or not any(map(has_rows, node.inputs.values()))

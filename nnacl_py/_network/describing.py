@@ -15,12 +15,12 @@ from .._graph.node import Node
 from .._graph.sizes import BATCH, Dim, Size
 from .._graph.tensor import Tensor
 from ..functional._recording import Operand
-from ..layers._base import LayerCall, TrainableFunction
+from ..layers._base import LayerCall, TrainableFunction, parameters_of
 from ..layers._building import ResultOf, WeightOf
 from ..layers._builtin import BuiltinLayer
 from ..layers._composed import Layer
 from ..layers._storage import storage_of
-from .leniency import rule_of
+from .input_rules import rule_of
 from .network import Network
 
 MAX_NODES = 20_000  # and as many layers, inputs and outputs
@@ -74,7 +74,7 @@ class _Describer:
 
     def number(self, tensor: Tensor) -> None:
         self.numbers[tensor] = len(self.numbers)
-        for axis, size in enumerate(tensor._sizes):
+        for axis, size in enumerate(tensor.sizes):
             if isinstance(size, Size):
                 self._axes.setdefault(size, (self.numbers[tensor], axis))
 
@@ -89,8 +89,8 @@ class _Describer:
         if isinstance(layer, Layer):
             inner = {p: self.layer_numbers.get(id(x)) for p, x in layer._inner_layers().items()}
             used = {path: number for path, number in inner.items() if number is not None}
-            return entry | {"weights": list(layer._parameters), "inner": used}
-        if storage := storage_of(layer._parameters):
+            return entry | {"weights": list(parameters_of(layer)), "inner": used}
+        if storage := storage_of(parameters_of(layer)):
             entry["storage"] = storage
         kind = type(layer)
         own = not issubclass(kind, BuiltinLayer) or not kind.__module__.startswith("nnacl_py.")
@@ -158,8 +158,7 @@ def described(
     for tensor in graph.inputs:
         describer.number(tensor)
     shapes = [
-        ["batch" if size is BATCH else n for size, n in zip(x._sizes, x.shape)]
-        for x in graph.inputs
+        ["batch" if size is BATCH else n for size, n in zip(x.sizes, x.shape)] for x in graph.inputs
     ]
     entries = {
         "inputs": [

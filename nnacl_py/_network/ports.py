@@ -12,7 +12,7 @@ from .._base.structure import Structure
 from .._graph.graph import Graph
 from .._graph.sizes import Dim, Size, Substitution
 from .._graph.tensor import FLOAT, Tensor, Type
-from .leniency import completed, lenient, rule_of
+from .input_rules import completed, lenient, rule_of
 
 Free = tuple[int, ...]  # the rows, and then the size of each other free axis of each input
 
@@ -43,7 +43,7 @@ def placeholders(types: Sequence[Type], rows: Dim, others: Sequence[Dim]) -> lis
     sizes = [[rows, *kind.sizes[1:]] for kind in types]
     for (i, axis), size in zip(free_axes(types), others):
         sizes[i][axis] = size
-    return [Tensor._of(Type(tuple(shape), kind.dtype)) for shape, kind in zip(sizes, types)]
+    return [Tensor.of(Type(tuple(shape), kind.dtype)) for shape, kind in zip(sizes, types)]
 
 
 class Ports:
@@ -51,7 +51,7 @@ class Ports:
         self.inputs, self.outputs = lenient(inputs, graph.inputs), outputs
         self._rules = [rule_of(x) for x in graph.inputs] if self.inputs is not inputs else []
         self._graph = graph
-        self._types = [x._type for x in graph.inputs]
+        self._types = [x.type for x in graph.inputs]
         self._expected = [
             (n, x.shape[1:], x.dtype) for n, x in zip(inputs.names("x"), graph.inputs)
         ]
@@ -88,8 +88,8 @@ class Ports:
     def output_sizes(self, free: Sequence[Dim]) -> list[tuple[Dim, ...]]:
         sizes = Substitution()
         for kind, x in zip(self._types, self.placeholders(free)):
-            sizes.learn(kind.sizes, x._sizes)
-        return [tuple(map(sizes, y._sizes)) for y in self._graph.outputs]
+            sizes.learn(kind.sizes, x.sizes)
+        return [tuple(map(sizes, y.sizes)) for y in self._graph.outputs]
 
     def output_shapes(self, free: Free) -> list[Shape]:
         latest = self._latest_shapes

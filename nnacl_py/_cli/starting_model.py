@@ -12,15 +12,15 @@ from .. import lora
 from .._base import checks
 from .._files.json_files import json_bytes
 from .._graph.tensor import Tensor
-from .._model.meaning import inherit, meaning_of, record
-from .._model.model import Model
-from .._model.origin import ADAPTER_CONFIG, CONFIG
+from .._model.model import Model, network_of, runner_of
 from .._predicting.opening import is_pretrained
 from .._pretrained.families import family_of
 from .._pretrained.folders import local_folder, source_name, weight_files
 from .._pretrained.heads import chosen_classes, copy_rows
 from .._pretrained.loading import from_pretrained, survey
 from .._pretrained.settings import dropout_rates, numbered_classes
+from .._provenance.meaning import inherit, meaning_of, origin_of, provenance_of, record
+from .._provenance.origin import ADAPTER_CONFIG, CONFIG
 from ..layers import Dense, Softmax, TrainableFunction
 from ..layers._base import LayerCall
 from .job import REMEMBERED, say
@@ -37,7 +37,7 @@ def _forget_run(model: Model) -> None:
 
 def _last_layer(model: Model) -> tuple[TrainableFunction | None, Tensor]:
     """The layer that gives the output, or None, and its input."""
-    node = model.output._node
+    node = model.output.node
     if node is None or not isinstance(node.op, LayerCall):
         return None, model.output
     return node.op.layer, next(iter(node.inputs.values()))
@@ -51,12 +51,14 @@ def _loaded(source: str, args: Namespace, classes: list[str] | int | None) -> Mo
         return load(source, task)
     # Without dropout a frozen body's features are computed once. Its config keeps the rates.
     model = load(source, task, dropout=0)
-    origin, published = model._origin, survey(source).config
+    origin, published = origin_of(model), survey(source).config
     assert origin is not None
     rates = dropout_rates(family_of(published))
     config = {key: value for key, value in origin.config.items() if key not in rates}
     config |= {key: published[key] for key in rates if key in published}
-    model._origin = origin._replace(files={**origin.files, CONFIG: json_bytes(config)})
+    provenance_of(model).origin = origin._replace(
+        files={**origin.files, CONFIG: json_bytes(config)}
+    )
     return model
 
 
@@ -68,9 +70,10 @@ def _pretrained(model: Model, args: Namespace, classes: list[str] | int | None) 
         with tempfile.TemporaryDirectory() as folder:
             model.save_pretrained(folder)  # which merges any adapters
             fresh = _loaded(folder, args, classes)
-        assert fresh._origin is not None
-        fresh._origin = fresh._origin._replace(source=source_name(args.model))
-    fresh._counter[0] = args.seed
+        origin = origin_of(fresh)
+        assert origin is not None
+        provenance_of(fresh).origin = origin._replace(source=source_name(args.model))
+    runner_of(fresh).counter[0] = args.seed
     _forget_run(fresh)
     return fresh
 
@@ -96,12 +99,12 @@ def _with_head_for(model: Model, own: Sequence[str], classes: list[str] | int, s
 
 def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> Model:
     """What --model opened, to give logits of these classes; or, for None, of tokens."""
-    if model._origin is not None:
+    if origin_of(model) is not None:
         return _pretrained(model, args, classes)
     if not isinstance(model.output, Tensor):
         raise ValueError("--model must have one input and one output")
     if "batch_size" in model.metadata:  # then it was --freeze or --lora that froze its layers
-        model = model if model._adapters is None else lora.merge(model)
+        model = model if provenance_of(model).adapters is None else lora.merge(model)
         model.trainable = True
     opened = model
     last, features = _last_layer(model)
@@ -131,7 +134,7 @@ def load_weights(model: Model, path: str, source: Model | None) -> None:
         skipped = model.load_torch_weights(path, strict=False)
     else:
         skipped = model.load_state_dict(source.state_dict(), strict=False)
-    head = model._network.weighted[-1].name
+    head = network_of(model).weighted[-1].name
     if misfits := [name for name in skipped if not name.startswith(f"{head}.")]:
         raise ValueError(f"{path} does not fit this --model: {checks.listing(misfits, 4)}")
     if skipped:
@@ -143,11 +146,11 @@ def with_trained_part(model: Model, args: Namespace) -> Model:
     if args.lora:
         targets = args.lora_targets.split(",") if args.lora_targets else None
         return lora.add(model, args.lora, args.lora_alpha or 2 * args.lora, targets, seed=args.seed)
-    if args.freeze and model._origin is not None:
+    if args.freeze and (origin := origin_of(model)):
         model.trainable = False
-        for name in model._origin.head:
+        for name in origin.head:
             model.get_layer(name).trainable = True
     elif args.freeze:
-        for layer in model._network.weighted[:-1]:
+        for layer in network_of(model).weighted[:-1]:
             layer.trainable = False
     return model

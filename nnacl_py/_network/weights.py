@@ -13,6 +13,7 @@ from .._base.checks import Shape
 from .._files.formats import FROM_PYTORCH
 from .._graph.compact_parameter import CompactParameter
 from .._graph.composite import blaming
+from ..layers._base import parameters_of
 from ..layers._storage import SCALES, storage_of, stored_arrays
 from .compacting import channel_axis
 from .network import Network
@@ -33,7 +34,7 @@ def load_state(network: Network, given: Mapping[str, Any], strict: bool) -> list
     """A weight that is held in fewer bits takes floats, and rounds them."""
     live, layers = network.live_arrays(), {}
     for name, layer in network.layers.items():
-        if storage_of(layer._parameters):
+        if storage_of(parameters_of(layer)):
             layers[f"{name}.weight"] = layer
     scales = {key + SCALES for key in layers}
     shapes = {key: array.shape for key, array in live.items() if key not in scales}
@@ -43,15 +44,15 @@ def load_state(network: Network, given: Mapping[str, Any], strict: bool) -> list
     for key, array in arrays.items():
         converted[key] = array.astype(np.float32, copy=_may_be_live(array, owners))
         if key in layers:
-            storage, axis = str(storage_of(layers[key]._parameters)), channel_axis(layers[key])
+            storage, axis = str(storage_of(parameters_of(layers[key]))), channel_axis(layers[key])
             with blaming(functools.partial(str, key)):
                 converted |= stored_arrays(
-                    {key: CompactParameter.of(converted[key], storage, axis)}
+                    {key: CompactParameter.rounded(converted[key], storage, axis)}
                 )
     for key, array in converted.items():
         live[key][...] = array
     for name, layer in network.layers.items():
-        if any(f"{name}.{key}" in converted for key in layer._parameters):
+        if any(f"{name}.{key}" in converted for key in parameters_of(layer)):
             layer._drawn_from = ()  # if it now equals another layer, that is meant
     return skipped
 

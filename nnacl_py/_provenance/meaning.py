@@ -8,8 +8,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from .._base import checks
+from .._base.arrays import Array
 from .._base.checks import Pair
 from .._base.framing import COVER, Framing
+from .._files.container import SavedFile
+from .._graph.tensor import Tensor
+from .._network.network import Network
+from ..layers import TrainableFunction
+from .adapters import Adapters
 from .image_processor import usable_processor_facts
 from .origin import Origin
 
@@ -119,15 +125,52 @@ FACTS = {field.name: field.metadata for field in dataclasses.fields(Meaning)}
 STATED = tuple(name for name, traits in FACTS.items() if traits["stated"])
 
 
+class Provenance:
+    """Holds what a model carries beside its network."""
+
+    origin: Origin | None = None  # of a pretrained model
+    adapters: Adapters | None = None
+    meaning = Meaning()  # what was recorded; meaning_of() has all that is known
+
+    def changed_result_of(self, layer: TrainableFunction, network: Network) -> Tensor | None:
+        """Returns what stands in for the result of a layer's first call, if anything does."""
+        return self.adapters.result_of(layer, network) if self.adapters else None
+
+    def described_sources(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Returns the origin and the adapters as a file's entries and arrays."""
+        entries, arrays = dict[str, Any](), dict[str, Array]()
+        if self.origin:
+            entries["origin"], arrays = self.origin.described()
+        if self.adapters:
+            entries["adapters"] = self.adapters._asdict()
+        return entries, arrays
+
+    def restore_sources(
+        self, entries: Mapping[str, Any], file: SavedFile, network: Network
+    ) -> None:
+        if "origin" in entries:
+            self.origin = Origin.restored(entries["origin"], file, network)
+        if "adapters" in entries:
+            self.adapters = Adapters.restored(entries["adapters"], network)
+
+
 class Meaningful(Protocol):
-    """The part of a ``Model`` that this module needs."""
+    """Is the part of a ``Model`` that this package needs."""
 
     metadata: dict[str, Any]
-    _meaning: Meaning
-    _origin: Origin | None
+    _provenance: Provenance
 
     @property
     def input_shape(self) -> Any: ...
+
+
+def provenance_of(model: Meaningful) -> Provenance:
+    return model._provenance  # noqa: SLF001
+
+
+def origin_of(model: Meaningful) -> Origin | None:
+    """Returns what a pretrained model keeps of its folder, and None for any other model."""
+    return provenance_of(model).origin
 
 
 def _checkpoint_facts(origin: Origin) -> dict[str, Any]:
@@ -151,19 +194,24 @@ def stated_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 def meaning_of(model: Meaningful) -> Meaning:
     """What the checkpoint says, then what was recorded, then what ``metadata`` states."""
-    inherited = _checkpoint_facts(model._origin) if model._origin else {}
-    return Meaning().with_facts(inherited | model._meaning.facts() | stated_facts(model.metadata))
+    inherited = _checkpoint_facts(origin) if (origin := origin_of(model)) else {}
+    return Meaning().with_facts(
+        inherited | provenance_of(model).meaning.facts() | stated_facts(model.metadata)
+    )
 
 
 def record(model: Meaningful, **facts: Any) -> None:
     """Note facts where they become known. Every format then saves them with the model."""
-    model._meaning = model._meaning.with_facts(facts)
+    provenance_of(model).meaning = provenance_of(model).meaning.with_facts(facts)
     if "task" in facts and "task" in stated_facts(model.metadata):
         del model.metadata["task"]  # a key that users often have for their own ends, so not set
-    known = model._meaning.facts()
+    known = provenance_of(model).meaning.facts()
     model.metadata |= {name: known.get(name) for name in facts if name in STATED and name != "task"}
 
 
 def inherit(model: Meaningful, source: Meaningful) -> None:
     """Give a model that was made from another one that one's record and ``metadata``."""
-    model._meaning, model.metadata = source._meaning, copy.deepcopy(source.metadata)
+    provenance_of(model).meaning, model.metadata = (
+        provenance_of(source).meaning,
+        copy.deepcopy(source.metadata),
+    )

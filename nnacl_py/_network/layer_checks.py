@@ -8,7 +8,7 @@ from .._base import checks, layout_hints
 from .._graph.graph import Graph
 from .._graph.tensor import Tensor
 from ..layers._bare import CompiledLayer
-from ..layers._base import LayerCall, TrainableFunction
+from ..layers._base import LayerCall, TrainableFunction, parameters_of
 from ..layers._building import ResultOf
 from ..layers._composed import Layer
 from ..layers._convolution import Conv2D, DepthwiseConv2D
@@ -36,7 +36,7 @@ def _layers_by_place(graph: Graph) -> Iterator[tuple[Hashable, TrainableFunction
         sources = [behind[x] for x in node.inputs.values()]
         inputs = frozenset[Tensor]().union(*(inputs for inputs, _ in sources))
         depth = max((depth for _, depth in sources), default=0)
-        if isinstance(node.op, (LayerCall, ResultOf)) and node.op.layer._parameters:
+        if isinstance(node.op, (LayerCall, ResultOf)) and parameters_of(node.op.layer):
             yield (inputs, depth), node.op.layer
             depth += 1
         behind[node.result] = inputs, depth
@@ -49,7 +49,7 @@ def check_no_twins(graph: Graph, layers: Mapping[str, TrainableFunction]) -> Non
     for place, layer in _layers_by_place(graph):
         if not (layer._drawn_from and layer.trainable):
             continue
-        shapes = tuple(parameter.shape for parameter in layer._parameters.values())
+        shapes = tuple(parameter.shape for parameter in parameters_of(layer).values())
         other = first_drawn.setdefault((place, layer._drawn_from, shapes), layer)
         if other is not layer and _same_weights(other, layer):
             raise ValueError(
@@ -77,7 +77,9 @@ def warn_of_channels_first(graph: Graph) -> None:
 
 def check_layers_are_kept(outermost: Sequence[TrainableFunction]) -> None:
     """A layer that is made in another's call, and is not its attribute, counts as outermost."""
-    if unkept := [repr(layer) for layer in outermost if layer._made_in_call and layer._parameters]:
+    if unkept := [
+        repr(layer) for layer in outermost if layer._made_in_call and parameters_of(layer)
+    ]:
         raise ValueError(
             f"call() makes {checks.listing(unkept, 3)}, so each call gets new weights; "
             "make layers in __init__ or build, and keep them as attributes"

@@ -18,7 +18,7 @@ from .._graph.node import Node
 from ..functional import _elementwise
 from ..functional._recording import FunctionCall
 from ..layers._arithmetic import Arithmetic
-from ..layers._base import LayerCall
+from ..layers._base import LayerCall, parameters_of
 from ..layers._building import ResultOf
 from ..layers._builtin import BuiltinLayer
 from ..layers._convolution import WindowedLayer
@@ -259,7 +259,7 @@ def feature_orders(
     ``loaded`` names the layers that get weights. What comes after them is the user's own affair
     if it is a new head or a custom layer.
     """
-    whole = all(node.name in loaded for node in nodes if node.layer._parameters)
+    whole = all(node.name in loaded for node in nodes if parameters_of(node.layer))
     followed: set[int] = set()
     for node in reversed(nodes):
         built_in = isinstance(node.layer, BuiltinLayer)
