@@ -66,8 +66,8 @@ class Network:
             kinds += [Type((rows, *longest), dtype) for dtype in (FLOAT, INT)]
         else:
             kinds.append(Type((rows, features)))
-        batch = [Tensor._of(kind) for kind in kinds]
-        weights = [Tensor._of(Type(p.shape)) for p in self._parameters]
+        batch = [Tensor.of(kind) for kind in kinds]
+        weights = [Tensor.of(Type(p.shape)) for p in self._parameters]
         calls = Graph([_loss(activations, batch, weights)], [*batch, *weights])
         names, site = ["the network"] * len(calls.nodes), first_site(True, np.zeros(3, np.int64))
         (loss,) = before_gradients(inlined(calls, [*batch, *self._parameters], names, site))
