@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import nnacl_py as nn
-from benchmarks import (
+
+from . import (
     cases,
     estimators,
     footprint,
@@ -26,8 +27,8 @@ from benchmarks import (
     savings,
     scaling,
 )
-from benchmarks.timing import Duel
-from benchmarks.transformer import measuring
+from .timing import Duel
+from .transformer import measuring
 
 ROOT = Path(__file__).parent.parent
 

@@ -10,7 +10,8 @@ import numpy as np
 from mpi4py import MPI
 
 import nnacl_py as nn
-from benchmarks import cases, ours, report
+
+from . import cases, ours, report
 
 WORLD = MPI.COMM_WORLD
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import nnacl_py as nn
-from benchmarks.report import digits, table
-from benchmarks.timing import KEEP_MEMORY, fresh_process
+
+from .report import digits, table
+from .timing import KEEP_MEMORY, fresh_process
 
 FOLDER = Path("/usr/share/datasets/fashion-mnist")
 SIDES = {"ours": "nnacl_py.sklearn", "peer": "sklearn.neural_network"}

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import KEEP_MEMORY, fresh_process
 from examples import fine_tune_resnet18 as recipe
+
+from .timing import KEEP_MEMORY, fresh_process
 
 ROWS, SIZE = 9600, 64
 
@@ -23,8 +24,8 @@ def peer(folder: str, weights: str) -> tuple[float, float]:
     import torch
     from safetensors.torch import load_file
 
-    from benchmarks.peer import channels_last
-    from benchmarks.torch_networks import network
+    from .peer import channels_last
+    from .torch_networks import network
 
     def batches(x: Any, y: Any) -> Any:
         for rows in np.arange(ROWS).reshape(-1, recipe.BATCH):

@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.cases import STEPS
-from benchmarks.timing import fresh_process
+from .cases import STEPS
+from .timing import fresh_process
 
 EARLY_STEPS = 20
 

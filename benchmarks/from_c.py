@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 import nnacl_py as nn
-from benchmarks import cases, ours
-from benchmarks.report import digits, table
+
+from . import cases, ours
+from .report import digits, table
 
 ROOT = Path(__file__).parent.parent
 STEPS = [*cases.STEPS, cases.Step("resnet20", 16, (32, 32, 3))]
@@ -54,7 +55,7 @@ def _install_peer() -> None:
 def _prepare_peer(case: cases.Step, folder: Path) -> None:
     import torch  # which the tests that write batches do without
 
-    from benchmarks.torch_networks import network
+    from .torch_networks import network
 
     x, y = case.inputs()
     np.save(folder / "x.npy", x := np.ascontiguousarray(x.transpose(0, 3, 1, 2)))

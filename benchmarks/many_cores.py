@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 
 import nnacl_py as nn
-from benchmarks import ours
-from benchmarks.cases import OTHER_STEPS, STEPS
-from benchmarks.report import digits, table
-from benchmarks.scaling import Work
-from benchmarks.transformer import ours as transformer
-from benchmarks.transformer.cases import MINILM
 from nnacl_py import _core
+
+from . import ours
+from .cases import OTHER_STEPS, STEPS
+from .report import digits, table
+from .scaling import Work
+from .transformer import ours as transformer
+from .transformer.cases import MINILM
 
 CORES = (16, 64)
 FORK_AND_JOIN_SECONDS = 0.5e-6  # for each doubling of a job's threads

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 import nnacl_py as nn
-from benchmarks.cases import CHAINS, CLASSES, Gradient, Pass, Step
 from nnacl_py import ops
+
+from .cases import CHAINS, CLASSES, Gradient, Pass, Step
 
 Prepared = tuple[Callable[[], Any], dict[str, Any]]
 set_num_threads = nn.set_num_threads

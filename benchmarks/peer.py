@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from benchmarks.cases import CLASSES, PASSES, Gradient, Pass, Step
-from benchmarks.torch_networks import network
+from .cases import CLASSES, PASSES, Gradient, Pass, Step
+from .torch_networks import network
 
 Prepared = tuple[Callable[[], Any], dict[str, Any]]
 aten = torch.ops.aten

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 import nnacl_py as nn
-from benchmarks.cases import PASSES
-from benchmarks.timing import median_seconds
+
+from .cases import PASSES
+from .timing import median_seconds
 
 # Rows, inputs and outputs.
 SHAPES = [(2048, 384, 1536), (512, 768, 50257), (1024, 576, 8), (32, 784, 256), (1, 768, 3072)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import GRADIENT_SIZES, PASSES
+from .cases import GRADIENT_SIZES, PASSES
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -7,13 +7,14 @@ import timeit
 from typing import Any
 
 import nnacl_py as nn
-from benchmarks import ours
-from benchmarks.cases import STEPS
-from benchmarks.report import digits, table
-from benchmarks.scaling import Work, ratio
-from benchmarks.transformer import ours as transformer
-from benchmarks.transformer.cases import DINOV2, DISTILGPT2, MINILM, SMOLLM2, Workload
-from benchmarks.transformer.measuring import peak_megabytes
+
+from . import ours
+from .cases import STEPS
+from .report import digits, table
+from .scaling import Work, ratio
+from .transformer import ours as transformer
+from .transformer.cases import DINOV2, DISTILGPT2, MINILM, SMOLLM2, Workload
+from .transformer.measuring import peak_megabytes
 
 RESNET20_LIMIT = 48_000_000
 SMALL_SETTINGS: list[dict[str, Any]] = [

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 import nnacl_py as nn
-from benchmarks import ours
-from benchmarks.cases import CLASSES, STEPS, Step
-from benchmarks.timing import median_seconds
 from nnacl_py import functional as F
+
+from . import ours
+from .cases import CLASSES, STEPS, Step
+from .timing import median_seconds
 
 Work = Callable[[], Any]
 MLP, _, RESNET20, _ = STEPS

@@ -12,9 +12,10 @@ import torch
 from torch.nn import functional, utils
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
-from benchmarks.signals import torch_unet
 from examples import segment_fields as fields
 from examples import spoken_digits as digits
+
+from .signals import torch_unet
 
 
 def spoken_digits(wheel: str, seed: int) -> float:

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nnacl_py as nn
-from benchmarks.__main__ import machine, peak_gauge
-from benchmarks.timing import KEEP_MEMORY, SETTLE_SECONDS, fresh_process, median_seconds
+
+from .__main__ import machine, peak_gauge
+from .timing import KEEP_MEMORY, SETTLE_SECONDS, fresh_process, median_seconds
 
 CLASSES = 10
 

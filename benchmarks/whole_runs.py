@@ -11,8 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.report import table
-from benchmarks.transformer.cases import MINILM, SMOLLM2
+from .report import table
+from .transformer.cases import MINILM, SMOLLM2
 
 CHARACTER_GPT = Path(__file__).parents[1] / "examples/character_gpt.py"
 CHATS = 400

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import CLASSES
+from ..cases import CLASSES
 
 RATE = 1e-5
 TINY_GPT = str(Path(__file__).parents[2] / "build/bench/tiny-gpt")  # the peer writes it

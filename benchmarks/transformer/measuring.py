@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.footprint import status_megabytes
-from benchmarks.report import digits, table
-from benchmarks.timing import Duel, fresh_process, median_seconds
-from benchmarks.transformer import ours
-from benchmarks.transformer.cases import MINILM, WORKLOADS, Workload
+from ..footprint import status_megabytes
+from ..report import digits, table
+from ..timing import Duel, fresh_process, median_seconds
+from . import ours
+from .cases import MINILM, WORKLOADS, Workload
 
 STEPS_FOR_MEMORY = 3
 ROUND_SECONDS = 1.0

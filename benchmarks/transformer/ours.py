@@ -4,9 +4,10 @@ import functools
 from typing import Any
 
 import nnacl_py as nn
-from benchmarks.cases import CLASSES
-from benchmarks.ours import Prepared
-from benchmarks.transformer.cases import RATE, Workload
+
+from ..cases import CLASSES
+from ..ours import Prepared
+from .cases import RATE, Workload
 
 set_num_threads = nn.set_num_threads
 

@@ -6,9 +6,9 @@ import peft
 import torch
 import transformers
 
-from benchmarks.cases import CLASSES
-from benchmarks.peer import Prepared, channels_last
-from benchmarks.transformer.cases import RATE, TINY_GPT, Workload
+from ..cases import CLASSES
+from ..peer import Prepared, channels_last
+from .cases import RATE, TINY_GPT, Workload
 
 set_num_threads = torch.set_num_threads
 transformers.logging.set_verbosity_error()
