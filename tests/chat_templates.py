@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.tokenizer_files import write_bpe
+from .tokenizer_files import write_bpe
 
 
 class Style(NamedTuple):

@@ -4,7 +4,8 @@ import numpy as np
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.pretrained_folders import VOCABULARY, write_folder
+
+from .pretrained_folders import VOCABULARY, write_folder
 
 ROWS, LENGTH = 6, 9  # the largest
 

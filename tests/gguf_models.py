@@ -3,9 +3,10 @@
 import json
 
 from nnacl_py._text.tokenizer_classes import QWEN2_WORDS
-from tests.chat_templates import STYLES, THINKING, template_of
-from tests.pretrained_folders import change_json, write_folder, write_json
-from tests.tokenizer_files import write_bpe
+
+from .chat_templates import STYLES, THINKING, template_of
+from .pretrained_folders import change_json, write_folder, write_json
+from .tokenizer_files import write_bpe
 
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.numpy_reference import ACTIVATIONS
+
+from .numpy_reference import ACTIVATIONS
 
 
 def binary(kind, other):

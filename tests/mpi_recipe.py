@@ -7,7 +7,8 @@ from mpi4py import MPI
 
 import nnacl_py as nn
 from nnacl_py.distributed import DataParallel
-from tests.support import assert_close, assert_same_arrays, small_data
+
+from .support import assert_close, assert_same_arrays, small_data
 
 
 def trainer(seed):

@@ -12,8 +12,9 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._graph.compact_parameter import CompactParameter
 from nnacl_py.distributed import DataParallel
-from tests.pretrained_folders import VOCABULARY, write_folder
-from tests.support import assert_close, assert_same_arrays, small_data, small_model
+
+from .pretrained_folders import VOCABULARY, write_folder
+from .support import assert_close, assert_same_arrays, small_data, small_model
 
 WORLD, FOLDER = MPI.COMM_WORLD, Path(sys.argv[2])
 X, Y = small_data(43)

@@ -7,7 +7,8 @@ from onnx import numpy_helper
 
 import nnacl_py as nn
 from nnacl_py._model.model import network_of
-from tests.support import assert_close
+
+from .support import assert_close
 
 
 def written(path, text, weights=None, opset=17):

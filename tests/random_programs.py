@@ -8,9 +8,10 @@ import numpy as np
 
 import nnacl_py as nn
 from nnacl_py._model.model import network_of
-from tests.random_steps import MAKERS
-from tests.torch_functions import Ours, Theirs, widened
-from tests.torch_reference import torch
+
+from .random_steps import MAKERS
+from .torch_functions import Ours, Theirs, widened
+from .torch_reference import torch
 
 LARGEST_VALUE, MOST_VALUES, MOST_AXES = 100, 150_000, 5
 ROUNDING = 3e-7

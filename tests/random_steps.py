@@ -9,9 +9,10 @@ import operator
 import numpy as np
 
 import nnacl_py as nn
-from tests.numpy_reference import ACTIVATIONS
-from tests.support import Scale
-from tests.torch_functions import Ours
+
+from .numpy_reference import ACTIVATIONS
+from .support import Scale
+from .torch_functions import Ours
 
 MAKERS = []
 

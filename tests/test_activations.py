@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nnacl_py import ops
-from tests.numpy_reference import ACTIVATIONS
-from tests.support import assert_close
+
+from .numpy_reference import ACTIVATIONS
+from .support import assert_close
 
 pytestmark = pytest.mark.usefixtures("isa")
 each_activation = pytest.mark.parametrize("name", ACTIVATIONS)

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
-from tests.support import assert_same_arrays, import_peer, small_data, small_model
+
+from .support import assert_same_arrays, import_peer, small_data, small_model
 
 
 def assert_trains_alike(make_model, found, expected):

@@ -9,8 +9,9 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._training import autosave
 from nnacl_py._training.interrupts import Terminated, stopping_in_order
-from tests.faults import no_waiting_for_the_disk  # noqa: F401
-from tests.support import assert_same_arrays, python
+
+from .faults import no_waiting_for_the_disk  # noqa: F401
+from .support import assert_same_arrays, python
 
 X, Y = np.random.default_rng(0).normal(size=(12, 3)), np.arange(12) % 2
 SETTINGS = {"batch_size": 4, "progress": False}

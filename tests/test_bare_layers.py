@@ -12,9 +12,10 @@ from numpy.testing import assert_array_equal
 import nnacl_py as nn
 from nnacl_py import ElementwiseActivationType as Type
 from nnacl_py import ops
-from tests.layer_cases import case_model, each_case
-from tests.numpy_reference import finite_differences
-from tests.support import Scale, assert_close, run_bare, uses
+
+from .layer_cases import case_model, each_case
+from .numpy_reference import finite_differences
+from .support import Scale, assert_close, run_bare, uses
 
 pytestmark = pytest.mark.usefixtures("isa")
 

@@ -16,7 +16,8 @@ from nnacl_py._operations.gathering import LookUp
 from nnacl_py._operations.product import Product
 from nnacl_py._operations.shaping import permute
 from nnacl_py._operations.widening import widened
-from tests.support import assert_close, assert_same_arrays, compiled_calls
+
+from .support import assert_close, assert_same_arrays, compiled_calls
 
 ONE = np.ones((1, 1), np.float32)
 

@@ -14,11 +14,12 @@ import pytest
 import nnacl_py as nn
 from benchmarks.from_c import write_batches
 from nnacl_py._training.stepping import stepper_of
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.device import Device, flat
-from tests.device_cases import CASES, exported
-from tests.pretrained_folders import write_folder
-from tests.support import ROOT, assert_same_arrays, python, small_data, small_model
+
+from .commands import nnacl, refusal  # noqa: F401
+from .device import Device, flat
+from .device_cases import CASES, exported
+from .pretrained_folders import write_folder
+from .support import ROOT, assert_same_arrays, python, small_data, small_model
 
 CC, WARNINGS = os.environ.get("CC", "cc"), ["-Wall", "-Wextra", "-Werror"]
 ARM_LIBRARY = ROOT / "build/arm/libnnacl.a"  # which `.ci/run other_cpus` builds

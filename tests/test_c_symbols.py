@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from tests.support import ROOT
+from .support import ROOT
 
 
 def test_the_c_library_defines_its_interface_and_prefixes_the_rest():

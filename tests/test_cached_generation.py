@@ -9,7 +9,8 @@ from nnacl_py._generation import reading
 from nnacl_py._generation.generating import Request, continued
 from nnacl_py._generation.reading import CachedReader, Reader, reader_for
 from nnacl_py._generation.sampling import Sampling, penalised
-from tests.pretrained_folders import CONFIGS, LONGEST, write_folder
+
+from .pretrained_folders import CONFIGS, LONGEST, write_folder
 
 VOCABULARY, WIDTH = 11, 12
 DECODERS = ("gemma", "llama", "mistral", "qwen", "smollm")

@@ -11,10 +11,11 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._cli import writer
 from nnacl_py._generation.reading import CachedReader
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.pretrained_folders import change_tensors, write_folder, write_json
-from tests.support import import_peer
-from tests.tokenizer_files import CHARACTERS, read_tokenizer, write_characters, write_json_lines
+
+from .commands import nnacl, refusal  # noqa: F401
+from .pretrained_folders import change_tensors, write_folder, write_json
+from .support import import_peer
+from .tokenizer_files import CHARACTERS, read_tokenizer, write_characters, write_json_lines
 
 # ruff: noqa: F811
 

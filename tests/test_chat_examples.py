@@ -9,10 +9,11 @@ import pytest
 from nnacl_py._text import examples
 from nnacl_py._text.chat_template import ChatTemplate
 from nnacl_py.data._rows.record import Record
-from tests.chat_templates import STYLES, template_of, turns, write_style
-from tests.pretrained_folders import write_json
-from tests.support import import_peer
-from tests.tokenizer_files import CHARACTERS, read_tokenizer, write_bpe, write_characters
+
+from .chat_templates import STYLES, template_of, turns, write_style
+from .pretrained_folders import write_json
+from .support import import_peer
+from .tokenizer_files import CHARACTERS, read_tokenizer, write_bpe, write_characters
 
 MESSAGES = turns("hi", "yes", "why", "so")
 WHOLE = "<s>u:hi<end>\n<s>a:YES<END>\n<s>u:why<end>\n<s>a:SO<END>"

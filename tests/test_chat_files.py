@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from tests.chat_templates import turns, write_style
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.test_chat_examples import LAYOUTS, TOOLS, USING_TOOLS
-from tests.test_language_tuning import write_base
-from tests.tokenizer_files import write_bpe, write_json_lines
+from .chat_templates import turns, write_style
+from .commands import nnacl, refusal  # noqa: F401
+from .test_chat_examples import LAYOUTS, TOOLS, USING_TOOLS
+from .test_language_tuning import write_base
+from .tokenizer_files import write_bpe, write_json_lines
 
 # ruff: noqa: F811
 

@@ -7,10 +7,11 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._pretrained import heads
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.pretrained_folders import change_json, write_json
-from tests.support import import_peer
-from tests.test_command_line_text import VOCABULARY, write_bert
+
+from .commands import nnacl, refusal  # noqa: F401
+from .pretrained_folders import change_json, write_json
+from .support import import_peer
+from .test_command_line_text import VOCABULARY, write_bert
 
 # ruff: noqa: F811
 

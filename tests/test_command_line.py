@@ -10,8 +10,9 @@ from PIL import Image
 
 import nnacl_py as nn
 from nnacl_py._cli.command import main
-from tests.support import ROOT, assert_same_arrays, python
-from tests.test_data import write_idx_folder
+
+from .support import ROOT, assert_same_arrays, python
+from .test_data import write_idx_folder
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,9 @@ from PIL import Image
 
 import nnacl_py as nn
 from nnacl_py._cli.command import main
-from tests.support import assert_same_arrays, import_peer
-from tests.test_data import write_idx_folder, write_torchvision_folder
+
+from .support import assert_same_arrays, import_peer
+from .test_data import write_idx_folder, write_torchvision_folder
 
 
 @pytest.fixture

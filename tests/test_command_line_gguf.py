@@ -1,10 +1,10 @@
 """``export`` and ``train`` write GGUF."""
 
-from tests.chat_templates import turns
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.pretrained_folders import change_json
-from tests.test_gguf import model, path, read  # noqa: F401
-from tests.tokenizer_files import write_json_lines
+from .chat_templates import turns
+from .commands import nnacl, refusal  # noqa: F401
+from .pretrained_folders import change_json
+from .test_gguf import model, path, read  # noqa: F401
+from .tokenizer_files import write_json_lines
 
 # ruff: noqa: F811
 

@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 
 import nnacl_py as nn
-from tests.commands import nnacl, refusal, rows_of  # noqa: F401
-from tests.support import assert_close, assert_same_arrays
-from tests.test_command_line import write_torch_weights
-from tests.test_data import write_idx_folder
+
+from .commands import nnacl, refusal, rows_of  # noqa: F401
+from .support import assert_close, assert_same_arrays
+from .test_command_line import write_torch_weights
+from .test_data import write_idx_folder
 
 # ruff: noqa: F811
 

@@ -11,11 +11,12 @@ import nnacl_py as nn
 from nnacl_py._model.model import network_of
 from nnacl_py._provenance.meaning import origin_of
 from nnacl_py._text.batches import TokenBatches
-from tests.commands import nnacl, refusal, rows_of  # noqa: F401
-from tests.pretrained_folders import change_tensors, write_folder, write_json
-from tests.support import assert_close, import_peer
-from tests.test_command_line_photos import COLOURS, write_photos
-from tests.tokenizer_files import (
+
+from .commands import nnacl, refusal, rows_of  # noqa: F401
+from .pretrained_folders import change_tensors, write_folder, write_json
+from .support import assert_close, import_peer
+from .test_command_line_photos import COLOURS, write_photos
+from .tokenizer_files import (
     CHARACTERS,
     TEMPLATE,
     VOCABULARY,

@@ -11,10 +11,11 @@ import nnacl_py as nn
 from nnacl_py._files import tensors
 from nnacl_py._graph.compact_parameter import CompactParameter
 from nnacl_py._model.model import network_of
-from tests.pretrained_folders import batch, change_tensors, disturb, write_folder
-from tests.support import assert_close, assert_same_arrays, needs_plain_build, python
-from tests.test_hostile_files import scrambled
-from tests.test_hostile_pretrained import outcomes
+
+from .pretrained_folders import batch, change_tensors, disturb, write_folder
+from .support import assert_close, assert_same_arrays, needs_plain_build, python
+from .test_hostile_files import scrambled
+from .test_hostile_pretrained import outcomes
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -10,7 +10,8 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.support import assert_close, compiled_calls
+
+from .support import assert_close, compiled_calls
 
 WIDTH = 4
 

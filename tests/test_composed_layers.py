@@ -8,7 +8,8 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.support import Scale, assert_close, assert_same_arrays, import_peer, run_bare
+
+from .support import Scale, assert_close, assert_same_arrays, import_peer, run_bare
 
 
 class Block(nn.Layer):

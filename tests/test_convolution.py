@@ -6,9 +6,10 @@ from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
 from nnacl_py import _core, ops
-from tests import numpy_reference
-from tests.conftest import EFFORT
-from tests.support import assert_close
+
+from . import numpy_reference
+from .conftest import EFFORT
+from .support import assert_close
 
 pytestmark = pytest.mark.usefixtures("isa")
 

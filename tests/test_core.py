@@ -14,7 +14,8 @@ from nnacl_py._compiler.formulas import set_formulas
 from nnacl_py._core import Frame, Late, Program, Region
 from nnacl_py._graph.sizes import Trace, derive
 from nnacl_py._network.describing import SIZE_FUNCTIONS
-from tests.conftest import DEFAULT_ISA
+
+from .conftest import DEFAULT_ISA
 
 CONV = {
     **dict.fromkeys(["batch", "kernel_h", "kernel_w", "stride_h", "stride_w", "groups"], 1),

@@ -9,7 +9,8 @@ from PIL import Image, ImageOps
 
 import nnacl_py as nn
 from nnacl_py.data import ImageFolder, Normalized, load_digits, load_idx_dataset
-from tests.support import assert_close, python
+
+from .support import assert_close, python
 
 
 def idx_bytes(array):

@@ -14,9 +14,10 @@ from nnacl_py.data._language_texts import documents_of, language_dataset
 from nnacl_py.data._sources import read_dataset
 from nnacl_py.data._text_parts import TextParts
 from nnacl_py.data._texts import Columns
-from tests.commands import nnacl, refusal, rows_of  # noqa: F401
-from tests.support import python
-from tests.test_command_line_text import write_bert
+
+from .commands import nnacl, refusal, rows_of  # noqa: F401
+from .support import python
+from .test_command_line_text import write_bert
 
 # ruff: noqa: F811
 

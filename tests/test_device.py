@@ -15,13 +15,14 @@ from nnacl_py import _core
 from nnacl_py import functional as F
 from nnacl_py._model.model import network_of, runner_of
 from nnacl_py._training.stepping import stepper_of
-from tests import device
-from tests.conftest import DEFAULT_ISA
-from tests.device import Device, DeviceError
-from tests.device_cases import CASES, LENGTH, ROWS, exported
-from tests.layer_cases import CASES as LAYERS
-from tests.layer_cases import case_model
-from tests.support import assert_same_arrays, small_data, small_model
+
+from . import device
+from .conftest import DEFAULT_ISA
+from .device import Device, DeviceError
+from .device_cases import CASES, LENGTH, ROWS, exported
+from .layer_cases import CASES as LAYERS
+from .layer_cases import case_model
+from .support import assert_same_arrays, small_data, small_model
 
 
 def assert_same_training(trainer, path):

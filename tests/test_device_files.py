@@ -9,9 +9,10 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py._compiler.plan import Plan
-from tests import device
-from tests.device import Device, DeviceError
-from tests.device_cases import CASES, exported
+
+from . import device
+from .device import Device, DeviceError
+from .device_cases import CASES, exported
 
 SEAL_BYTES = 32
 MUTATIONS = 300 * int(os.environ.get("NNACL_TEST_EFFORT", "1"))

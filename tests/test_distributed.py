@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import python
+from .support import python
 
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 

@@ -6,9 +6,10 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py.onnx._reading.operators import OPERATORS
-from tests.support import ROOT, python
-from tests.test_command_line import write_photos, write_torch_weights
-from tests.test_data import write_idx_folder
+
+from .support import ROOT, python
+from .test_command_line import write_photos, write_torch_weights
+from .test_data import write_idx_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

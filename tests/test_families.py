@@ -9,8 +9,9 @@ import safetensors.numpy
 
 import nnacl_py as nn
 from nnacl_py._pretrained.families import FAMILIES
-from tests.pretrained_folders import LLAMA_3_ROTARY, batch, change_tensors, disturb, write_folder
-from tests.support import assert_close, assert_same_arrays
+
+from .pretrained_folders import LLAMA_3_ROTARY, batch, change_tensors, disturb, write_folder
+from .support import assert_close, assert_same_arrays
 
 CHANGES = {
     "llama": {"head_dim": 16, "rope_parameters": LLAMA_3_ROTARY},

@@ -11,7 +11,8 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._training import features
 from nnacl_py.data import _images
-from tests.support import Scale, assert_close, assert_same_arrays, small_data
+
+from .support import Scale, assert_close, assert_same_arrays, small_data
 
 
 @pytest.fixture

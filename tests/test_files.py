@@ -13,9 +13,10 @@ import safetensors.numpy
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
-from tests.graph_checkpoint import graph_data
-from tests.layer_cases import case_model, each_case
-from tests.support import (
+
+from .graph_checkpoint import graph_data
+from .layer_cases import case_model, each_case
+from .support import (
     ROOT,
     Scale,
     assert_close,

@@ -5,8 +5,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.commands import nnacl, rows_of  # noqa: F401
-from tests.support import assert_close, assert_same_arrays
+
+from .commands import nnacl, rows_of  # noqa: F401
+from .support import assert_close, assert_same_arrays
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,8 +9,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.numpy_reference import ACTIVATIONS
-from tests.support import assert_close, assert_same_arrays, import_peer
+
+from .numpy_reference import ACTIVATIONS
+from .support import assert_close, assert_same_arrays, import_peer
 
 KINDS = {"f": "float32", "i": "int32", "b": "bool"}
 
@@ -195,7 +196,7 @@ def test_every_slice_of_a_free_axis(step):
 )
 def test_gradients_at_kinks_and_ties_are_pytorchs(function, isa):
     import_peer("torch")
-    from tests.torch_functions import Theirs, widened
+    from .torch_functions import Theirs, widened
 
     xs = list(np.meshgrid(*[np.float32([-3, -1, 0, 1, 3, 6])] * 2))
     model, tensors = model_of(lambda *xs: function(F, *xs), *xs), [*map(widened, xs)]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.layer_cases import randomized
-from tests.support import assert_close, assert_same_arrays, run_bare
+
+from .layer_cases import randomized
+from .support import assert_close, assert_same_arrays, run_bare
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -29,7 +30,7 @@ def results(model, x, dy):
     [((4, 17, 18, 16), (16, 24), 3), ((1, 5, 333, 17), (33, 16), 3), ((3, 19, 20, 20), (18,), 5)],
 )
 def test_winograd_with_norms_on_both_sides(shape, widths, kernel, rng):
-    from tests.torch_reference import Twin
+    from .torch_reference import Twin
 
     model = randomized(stack(shape[1:], widths, kernel), rng)
     for name, array in model.params.items():

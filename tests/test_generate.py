@@ -3,7 +3,8 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.pretrained_folders import LONGEST, write_folder
+
+from .pretrained_folders import LONGEST, write_folder
 
 ODDS = np.array([0.1, 0.5, 0.15, 0.25])
 

@@ -11,8 +11,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._provenance.meaning import record
-from tests.chat_templates import template_of
-from tests.gguf_models import (
+
+from .chat_templates import template_of
+from .gguf_models import (
     BYTES,
     TOKENIZERS,
     change_steps,
@@ -21,8 +22,8 @@ from tests.gguf_models import (
     write_model,
     write_with_tokenizer,
 )
-from tests.pretrained_folders import LLAMA_3_ROTARY, change_json, disturb, write_folder
-from tests.tokenizer_files import added_token, write_wordpiece
+from .pretrained_folders import LLAMA_3_ROTARY, change_json, disturb, write_folder
+from .tokenizer_files import added_token, write_wordpiece
 
 
 def opened(folder, **options):

@@ -9,9 +9,10 @@ import nnacl_py as nn
 from nnacl_py._predicting.text_models import tokenizer_of
 from nnacl_py._provenance.meaning import record
 from nnacl_py._text.chat import Chat
-from tests import llama_cpp
-from tests.chat_templates import template_of, turns
-from tests.gguf_models import (
+
+from . import llama_cpp
+from .chat_templates import template_of, turns
+from .gguf_models import (
     LLAMA3_WORDS,
     TOKENIZERS,
     change_steps,
@@ -19,8 +20,8 @@ from tests.gguf_models import (
     write_model,
     write_with_tokenizer,
 )
-from tests.pretrained_folders import LLAMA_3_ROTARY, change_json, disturb
-from tests.tokenizer_files import added_token
+from .pretrained_folders import LLAMA_3_ROTARY, change_json, disturb
+from .tokenizer_files import added_token
 
 TEXTS = [
     *("in 12345", "a  1", "x\n\n1. teal", "a\n    12 3312 ½²", " teal  a [", "It's THEY'LL.\n\n"),

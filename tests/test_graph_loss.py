@@ -7,8 +7,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.support import assert_close, assert_same_arrays, import_peer
-from tests.test_graph_models import Ragged, data, two_headed
+
+from .support import assert_close, assert_same_arrays, import_peer
+from .test_graph_models import Ragged, data, two_headed
 
 
 def absolute_error(outputs, targets):

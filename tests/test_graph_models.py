@@ -14,8 +14,9 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import arena
 from nnacl_py._model.model import runner_of
-from tests.support import Scale, assert_close, assert_same_arrays
-from tests.test_composed_layers import Block, Tagger
+
+from .support import Scale, assert_close, assert_same_arrays
+from .test_composed_layers import Block, Tagger
 
 
 def two_headed(noisy=False):

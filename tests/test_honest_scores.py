@@ -16,11 +16,12 @@ from nnacl_py._provenance.meaning import meaning_of
 from nnacl_py.data._dataset import Dataset, Rows
 from nnacl_py.data._fingerprint import Fingerprint, SeenRows, keys_of
 from nnacl_py.data._splits import Splitting, split, unseen
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.support import assert_same_arrays
-from tests.test_command_line_text import chat, write_bert, write_llama, write_table
-from tests.test_data import write_idx_folder
-from tests.tokenizer_files import write_json_lines
+
+from .commands import nnacl, refusal  # noqa: F401
+from .support import assert_same_arrays
+from .test_command_line_text import chat, write_bert, write_llama, write_table
+from .test_data import write_idx_folder
+from .tokenizer_files import write_json_lines
 
 # ruff: noqa: F811
 

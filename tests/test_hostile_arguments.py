@@ -11,9 +11,10 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import ops, primitives
 from nnacl_py._model.restoring import BUILTIN
-from tests.conftest import EFFORT
-from tests.layer_cases import CASES, case_model
-from tests.support import python, small_data, small_model, uses
+
+from .conftest import EFFORT
+from .layer_cases import CASES, case_model
+from .support import python, small_data, small_model, uses
 
 DOCUMENTED = (ValueError, TypeError, MemoryError, RuntimeError, OSError)
 pytestmark = [pytest.mark.usefixtures("isa"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]

@@ -15,11 +15,12 @@ import nnacl_py as nn
 from nnacl_py._compiler.arena import compiled
 from nnacl_py._model.model import ports_of, runner_of
 from nnacl_py.functional._recording import FUNCTIONS
-from tests.conftest import EFFORT
-from tests.graph_checkpoint import graph_data
-from tests.support import Scale, needs_plain_build, python
-from tests.test_data import write_idx_folder
-from tests.test_files import VERSION_1, VERSION_2, rewritten
+
+from .conftest import EFFORT
+from .graph_checkpoint import graph_data
+from .support import Scale, needs_plain_build, python
+from .test_data import write_idx_folder
+from .test_files import VERSION_1, VERSION_2, rewritten
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -11,11 +11,12 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._pretrained.families import FAMILIES
-from tests.conftest import EFFORT
-from tests.pretrained_folders import batch, change_json, change_tensors, write_folder, write_json
-from tests.test_files import rewritten
-from tests.test_hostile_files import ODD_VALUES, places, scrambled
-from tests.test_pretrained import write_shards
+
+from .conftest import EFFORT
+from .pretrained_folders import batch, change_json, change_tensors, write_folder, write_json
+from .test_files import rewritten
+from .test_hostile_files import ODD_VALUES, places, scrambled
+from .test_pretrained import write_shards
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -12,10 +12,11 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.pretrained_folders import batch, change_json, disturb, write_folder
-from tests.test_pretrained import files_of
-from tests.test_pretrained_saving import write_modules
+
+from .commands import nnacl, refusal  # noqa: F401
+from .pretrained_folders import batch, change_json, disturb, write_folder
+from .test_pretrained import files_of
+from .test_pretrained_saving import write_modules
 
 # ruff: noqa: F811
 

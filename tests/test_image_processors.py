@@ -8,10 +8,11 @@ from PIL import Image
 
 import nnacl_py as nn
 from nnacl_py._predicting.pipeline import Pipeline
-from tests.commands import nnacl, refusal, rows_of  # noqa: F401
-from tests.meaning_inputs import picture, write_pictures
-from tests.pretrained_folders import write_folder, write_json
-from tests.support import assert_close, import_peer
+
+from .commands import nnacl, refusal, rows_of  # noqa: F401
+from .meaning_inputs import picture, write_pictures
+from .pretrained_folders import write_folder, write_json
+from .support import assert_close, import_peer
 
 # ruff: noqa: F811
 

@@ -7,10 +7,11 @@ import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py._graph.compact_parameter import CompactParameter
 from nnacl_py._operations.widening import compact_arguments
-from tests.commands import nnacl  # noqa: F401
-from tests.conftest import EFFORT
-from tests.support import assert_close, assert_same_arrays
-from tests.test_matmul_kernel import CUT_SHAPES, laid_out, product, reals, run
+
+from .commands import nnacl  # noqa: F401
+from .conftest import EFFORT
+from .support import assert_close, assert_same_arrays
+from .test_matmul_kernel import CUT_SHAPES, laid_out, product, reals, run
 
 FLIPS = list(np.ndindex(2, 2))
 LARGEST, SMALLEST = np.finfo(np.float32).max, np.finfo(np.float32).tiny

@@ -5,7 +5,8 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._compiler import norm_fusion
-from tests.support import compiled_calls
+
+from .support import compiled_calls
 
 
 def test_each_size_compiles_once(monkeypatch):

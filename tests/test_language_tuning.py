@@ -12,12 +12,13 @@ import nnacl_py as nn
 from nnacl_py._base.batches import epoch_batches
 from nnacl_py._cli import language_job
 from nnacl_py._text.batches import TokenBatches
-from tests.chat_templates import template_of, turns, write_style
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.pretrained_folders import change_tensors
-from tests.support import import_peer
-from tests.test_command_line_text import write_model
-from tests.tokenizer_files import read_tokenizer, write_bpe, write_json_lines
+
+from .chat_templates import template_of, turns, write_style
+from .commands import nnacl, refusal  # noqa: F401
+from .pretrained_folders import change_tensors
+from .support import import_peer
+from .test_command_line_text import write_model
+from .tokenizer_files import read_tokenizer, write_bpe, write_json_lines
 
 # ruff: noqa: F811
 

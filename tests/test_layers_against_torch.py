@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.layer_cases import case_model, each_case, randomized
-from tests.support import assert_close, compiled_calls
-from tests.torch_reference import Twin, tensor
+
+from .layer_cases import case_model, each_case, randomized
+from .support import assert_close, compiled_calls
+from .torch_reference import Twin, tensor
 
 pytestmark = pytest.mark.usefixtures("isa")
 

@@ -5,8 +5,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._compiler import passes
-from tests.pretrained_folders import batch, write_folder
-from tests.support import assert_close
+
+from .pretrained_folders import batch, write_folder
+from .support import assert_close
 
 
 def logits_and_gradients(model, x):

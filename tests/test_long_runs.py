@@ -8,10 +8,11 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._training.fitting import Fit
-from tests.chat_templates import turns, write_style
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.test_language_tuning import QUESTIONS, write_base
-from tests.tokenizer_files import write_json_lines
+
+from .chat_templates import turns, write_style
+from .commands import nnacl, refusal  # noqa: F401
+from .test_language_tuning import QUESTIONS, write_base
+from .tokenizer_files import write_json_lines
 
 # ruff: noqa: F811
 

@@ -6,9 +6,10 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._model.model import network_of
-from tests.pretrained_folders import batch, change_json, change_tensors, disturb, write_folder
-from tests.support import Scale, assert_close, assert_same_arrays, small_data
-from tests.test_composed_layers import Block
+
+from .pretrained_folders import batch, change_json, change_tensors, disturb, write_folder
+from .support import Scale, assert_close, assert_same_arrays, small_data
+from .test_composed_layers import Block
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.test_lora import assert_same_arrays, own_model, small_data
+
+from .test_lora import assert_same_arrays, own_model, small_data
 
 
 @pytest.mark.parametrize("thawed", ["conv2d", "batch_norm", "block", None])

@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
-from tests.numpy_reference import finite_differences
-from tests.support import assert_close, assert_same_arrays, run_bare, small_data, small_model
+
+from .numpy_reference import finite_differences
+from .support import assert_close, assert_same_arrays, run_bare, small_data, small_model
 
 pytestmark = pytest.mark.usefixtures("isa")
 

@@ -9,8 +9,9 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py import functional as F
-from tests.layer_cases import randomized
-from tests.support import assert_close, assert_same_arrays
+
+from .layer_cases import randomized
+from .support import assert_close, assert_same_arrays
 
 THREADS = (3, 16, 64)
 ROOM = 100_000

@@ -13,12 +13,13 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._cli.command import main
 from nnacl_py._provenance.meaning import Meaning, meaning_of, origin_of, record
-from tests.commands import nnacl, refusal, rows_of  # noqa: F401
-from tests.meaning_inputs import FEATURES, TEXTS, picture, write_pictures
-from tests.pretrained_folders import change_json, write_folder
-from tests.support import ROOT, assert_close, import_peer
-from tests.test_files import rewritten
-from tests.tokenizer_files import VOCABULARY, write_wordpiece
+
+from .commands import nnacl, refusal, rows_of  # noqa: F401
+from .meaning_inputs import FEATURES, TEXTS, picture, write_pictures
+from .pretrained_folders import change_json, write_folder
+from .support import ROOT, assert_close, import_peer
+from .test_files import rewritten
+from .tokenizer_files import VOCABULARY, write_wordpiece
 
 # ruff: noqa: F811
 

@@ -11,9 +11,10 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._predicting.opening import open_model
 from nnacl_py._provenance.meaning import origin_of
-from tests.commands import nnacl, refusal, rows_of  # noqa: F401
-from tests.meaning_inputs import FEATURES, TEXTS, write_pictures
-from tests.support import ROOT, assert_close
+
+from .commands import nnacl, refusal, rows_of  # noqa: F401
+from .meaning_inputs import FEATURES, TEXTS, write_pictures
+from .support import ROOT, assert_close
 
 # ruff: noqa: F811
 

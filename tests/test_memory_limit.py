@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 import nnacl_py as nn
 from nnacl_py._model.model import runner_of
-from tests.conftest import EFFORT
-from tests.support import Scale, assert_same_arrays
-from tests.test_padding import ENDINGS, model_of
-from tests.test_random_graphs import problems
-from tests.test_random_programs import case_of, loss_of
+
+from .conftest import EFFORT
+from .support import Scale, assert_same_arrays
+from .test_padding import ENDINGS, model_of
+from .test_random_graphs import problems
+from .test_random_programs import case_of, loss_of
 
 
 def least_limit(trainer, x, y):

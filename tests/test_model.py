@@ -12,8 +12,9 @@ from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
 from nnacl_py._model.model import runner_of
-from tests.layer_cases import case_model, each_case
-from tests.support import (
+
+from .layer_cases import case_model, each_case
+from .support import (
     Scale,
     assert_close,
     assert_same_arrays,

@@ -7,8 +7,9 @@ import pytest
 import safetensors.numpy
 
 import nnacl_py as nn
-from tests.support import assert_close, assert_same_arrays, import_peer, small_data, small_model
-from tests.torch_reference import Twin, tensor, torch
+
+from .support import assert_close, assert_same_arrays, import_peer, small_data, small_model
+from .torch_reference import Twin, tensor, torch
 
 networks = import_peer("benchmarks.torch_networks")
 

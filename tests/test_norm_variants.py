@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.support import assert_close
+
+from .support import assert_close
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
-from tests.support import assert_close
-from tests.test_onnx_weights import EXPORTERS, exported, module, path, torch, trained_values  # noqa: F401
+
+from .support import assert_close
+from .test_onnx_weights import EXPORTERS, exported, module, path, torch, trained_values  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 import nnacl_py as nn
 from nnacl_py._model.restoring import BUILTIN
-from tests.layer_cases import CASES, case_model, each_case, randomized
-from tests.support import Scale, assert_close
-from tests.test_random_graphs import problems
+
+from .layer_cases import CASES, case_model, each_case, randomized
+from .support import Scale, assert_close
+from .test_random_graphs import problems
 
 
 def onnxruntime_session(path):

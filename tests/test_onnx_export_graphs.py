@@ -10,9 +10,10 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._model.model import network_of
 from nnacl_py.functional._recording import FUNCTIONS, FunctionCall
-from tests.layer_cases import CASES, randomized
-from tests.numpy_reference import ACTIVATIONS
-from tests.test_onnx_export import check_batches, onnxruntime_session
+
+from .layer_cases import CASES, randomized
+from .numpy_reference import ACTIVATIONS
+from .test_onnx_export import check_batches, onnxruntime_session
 
 TABLE = np.arange(48, dtype=np.float32).reshape(12, 4) / 7
 OF_ONE = [*ACTIVATIONS, "gelu_tanh", "abs", "ceil", "floor", "erf", "exp", "negative", "square"]

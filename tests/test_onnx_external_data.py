@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
 from nnacl_py.onnx._writing import storing
-from tests.test_onnx_export import check_export
+
+from .test_onnx_export import check_export
 
 X = np.linspace(-1, 1, 60, dtype=np.float32).reshape(2, 30)
 

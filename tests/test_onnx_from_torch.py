@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.onnx_files import moves_values
-from tests.support import assert_close, import_peer, python
-from tests.test_onnx_export import check_export
+
+from .onnx_files import moves_values
+from .support import assert_close, import_peer, python
+from .test_onnx_export import check_export
 
 torch = import_peer("torch")
 networks = import_peer("benchmarks.torch_networks")

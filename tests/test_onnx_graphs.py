@@ -6,8 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
-from tests.onnx_files import assert_same_results, loaded_as_written, moves_values, run_file, written
-from tests.support import ROOT, assert_close
+
+from .onnx_files import assert_same_results, loaded_as_written, moves_values, run_file, written
+from .support import ROOT, assert_close
 
 IMAGE = "(float[N,3,6,5] x) => (float[] y)"
 CONV = {"w": (4, 3, 3, 3)}

@@ -10,10 +10,11 @@ from onnx import helper, numpy_helper
 
 import nnacl_py as nn
 from nnacl_py.onnx._reading.operators import OPERATORS
-from tests.onnx_files import written
-from tests.support import Scale, needs_plain_build
-from tests.test_files import VERSION_1
-from tests.test_hostile_files import check_refused_within_a_gigabyte, counts, outcomes, scrambled
+
+from .onnx_files import written
+from .support import Scale, needs_plain_build
+from .test_files import VERSION_1
+from .test_hostile_files import check_refused_within_a_gigabyte, counts, outcomes, scrambled
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

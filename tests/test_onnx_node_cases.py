@@ -19,7 +19,8 @@ from onnx.reference import ReferenceEvaluator
 import nnacl_py as nn
 from nnacl_py.onnx._reading.model import NEWEST_OPSET, OLDEST_OPSET
 from nnacl_py.onnx._reading.operators import OPERATORS
-from tests.onnx_files import run_file
+
+from .onnx_files import run_file
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 

@@ -7,9 +7,10 @@ import random
 import numpy as np
 
 import nnacl_py as nn
-from tests.conftest import EFFORT
-from tests.onnx_files import loaded_as_written, run_file, written
-from tests.support import assert_close
+
+from .conftest import EFFORT
+from .onnx_files import loaded_as_written, run_file, written
+from .support import assert_close
 
 
 class RandomGraph:

@@ -9,10 +9,11 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._model.model import network_of
-from tests.onnx_files import loaded_as_written, moves_values, run_file, written
-from tests.support import assert_close, assert_same_arrays, import_peer
-from tests.test_onnx_export import check_batches
-from tests.test_onnx_export_graphs import images
+
+from .onnx_files import loaded_as_written, moves_values, run_file, written
+from .support import assert_close, assert_same_arrays, import_peer
+from .test_onnx_export import check_batches
+from .test_onnx_export_graphs import images
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from onnx.reference import ReferenceEvaluator
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.onnx_files import loaded_as_written, run_file, written
-from tests.support import assert_close
+
+from .onnx_files import loaded_as_written, run_file, written
+from .support import assert_close
 
 
 @pytest.fixture

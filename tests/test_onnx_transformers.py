@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.onnx_files import assert_same_results, loaded_as_written, run_file
-from tests.support import assert_close, import_peer
+
+from .onnx_files import assert_same_results, loaded_as_written, run_file
+from .support import assert_close, import_peer
 
 torch = import_peer("torch")
 T = torch.nn

@@ -9,9 +9,10 @@ from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.layer_cases import randomized
-from tests.onnx_files import loaded_as_written, written
-from tests.support import assert_close, import_peer
+
+from .layer_cases import randomized
+from .onnx_files import loaded_as_written, written
+from .support import assert_close, import_peer
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -7,11 +7,12 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._cli.output import check_output, write_output
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.faults import each_fault, fails, is_killed, no_waiting_for_the_disk, shown  # noqa: F401
-from tests.pretrained_folders import disturb, write_folder
-from tests.test_resuming import write_rows
-from tests.tokenizer_files import write_wordpiece
+
+from .commands import nnacl, refusal  # noqa: F401
+from .faults import each_fault, fails, is_killed, no_waiting_for_the_disk, shown  # noqa: F401
+from .pretrained_folders import disturb, write_folder
+from .test_resuming import write_rows
+from .tokenizer_files import write_wordpiece
 
 # ruff: noqa: F811
 

@@ -9,7 +9,8 @@ import nnacl_py as nn
 from nnacl_py._compiler import packing
 from nnacl_py._operations import packed
 from nnacl_py.layers._base import parameters_of
-from tests.support import assert_same_arrays, run_bare
+
+from .support import assert_same_arrays, run_bare
 
 X = np.random.default_rng(0).standard_normal((16, 40), np.float32)
 Y = np.arange(16) % 3

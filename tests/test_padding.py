@@ -9,7 +9,8 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import passes
 from nnacl_py._model.model import runner_of
-from tests.support import assert_close, assert_same_arrays, compiled_calls
+
+from .support import assert_close, assert_same_arrays, compiled_calls
 
 WIDTH = 12
 

@@ -8,8 +8,9 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import passes
-from tests.support import assert_close, compiled_calls
-from tests.test_padding import WIDTH, body, results
+
+from .support import assert_close, compiled_calls
+from .test_padding import WIDTH, body, results
 
 
 def masked(x, mask):

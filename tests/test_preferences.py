@@ -9,13 +9,14 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._text.layouts import Continuation, answers_of, prompt_words
 from nnacl_py.data._rows.record import Record
-from tests.chat_templates import turns, write_style
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.pretrained_folders import disturb, write_folder
-from tests.support import import_peer
-from tests.test_language_tuning import QUESTIONS, write_base
-from tests.test_long_runs import stop_at
-from tests.tokenizer_files import write_json_lines
+
+from .chat_templates import turns, write_style
+from .commands import nnacl, refusal  # noqa: F401
+from .pretrained_folders import disturb, write_folder
+from .support import import_peer
+from .test_language_tuning import QUESTIONS, write_base
+from .test_long_runs import stop_at
+from .tokenizer_files import write_json_lines
 
 # ruff: noqa: F811
 

@@ -15,7 +15,8 @@ from nnacl_py._files import tensors
 from nnacl_py._model.model import network_of
 from nnacl_py._pretrained.families import FAMILIES
 from nnacl_py.layers._builtin import BuiltinLayer
-from tests.pretrained_folders import (
+
+from .pretrained_folders import (
     CONFIGS,
     LONGEST,
     batch,
@@ -25,7 +26,7 @@ from tests.pretrained_folders import (
     write_folder,
     write_json,
 )
-from tests.support import assert_close, assert_same_arrays, needs_plain_build, python
+from .support import assert_close, assert_same_arrays, needs_plain_build, python
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,8 +6,9 @@ import safetensors.numpy
 
 import nnacl_py as nn
 from nnacl_py._pretrained.families import FAMILIES
-from tests.pretrained_folders import CONFIGS, LLAMA_3_ROTARY, batch, disturb
-from tests.support import assert_close, import_peer
+
+from .pretrained_folders import CONFIGS, LLAMA_3_ROTARY, batch, disturb
+from .support import assert_close, import_peer
 
 pytestmark = pytest.mark.slow
 

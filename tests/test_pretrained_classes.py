@@ -8,11 +8,12 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._provenance.meaning import meaning_of, record
-from tests.commands import nnacl  # noqa: F401
-from tests.pretrained_folders import batch, change_json, disturb, write_folder
-from tests.support import assert_close
-from tests.test_command_line_photos import write_photos
-from tests.test_pretrained_saving import write_bert
+
+from .commands import nnacl  # noqa: F401
+from .pretrained_folders import batch, change_json, disturb, write_folder
+from .support import assert_close
+from .test_command_line_photos import write_photos
+from .test_pretrained_saving import write_bert
 
 # ruff: noqa: F811
 

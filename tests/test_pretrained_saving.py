@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.commands import nnacl  # noqa: F401
-from tests.pretrained_folders import (
+
+from .commands import nnacl  # noqa: F401
+from .pretrained_folders import (
     batch,
     change_json,
     change_tensors,
@@ -19,10 +20,10 @@ from tests.pretrained_folders import (
     write_folder,
     write_json,
 )
-from tests.support import assert_close, import_peer
-from tests.test_files import rewritten
-from tests.test_pretrained import files_of, write_shards
-from tests.tokenizer_files import VOCABULARY, write_wordpiece
+from .support import assert_close, import_peer
+from .test_files import rewritten
+from .test_pretrained import files_of, write_shards
+from .tokenizer_files import VOCABULARY, write_wordpiece
 
 # ruff: noqa: F811
 

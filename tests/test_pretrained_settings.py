@@ -9,9 +9,10 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._pretrained import peft_config, settings
 from nnacl_py._pretrained.families import FAMILIES
-from tests.pretrained_folders import CONFIGS, LLAMA_3_ROTARY, batch, change_json
-from tests.support import assert_close, import_peer
-from tests.test_pretrained_against_transformers import (
+
+from .pretrained_folders import CONFIGS, LLAMA_3_ROTARY, batch, change_json
+from .support import assert_close, import_peer
+from .test_pretrained_against_transformers import (
     assert_same_output,
     peer_class,
     peer_output,

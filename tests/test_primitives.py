@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nnacl_py.primitives import ActivationGrad, ActivationGradFunc, ConvolutionGradWeights
-from tests.numpy_reference import convolution
-from tests.support import assert_close
+
+from .numpy_reference import convolution
+from .support import assert_close
 
 pytestmark = pytest.mark.usefixtures("isa")
 

@@ -12,7 +12,8 @@ import pytest
 import threadpoolctl
 
 import nnacl_py as nn
-from tests.support import Scale, assert_same_arrays, needs_plain_build, python
+
+from .support import Scale, assert_same_arrays, needs_plain_build, python
 
 PRELUDE = """
 import os, sys, threading, time

@@ -14,10 +14,11 @@ from nnacl_py import _core
 from nnacl_py._compiler import norm_fusion, passes
 from nnacl_py._graph.graph import rewritten
 from nnacl_py._model.model import runner_of
-from tests.conftest import DEFAULT_ISA, EFFORT, runnable_isas
-from tests.layer_cases import randomized
-from tests.numpy_reference import ACTIVATIONS
-from tests.support import Scale, assert_close, assert_same_arrays, uses
+
+from .conftest import DEFAULT_ISA, EFFORT, runnable_isas
+from .layer_cases import randomized
+from .numpy_reference import ACTIVATIONS
+from .support import Scale, assert_close, assert_same_arrays, uses
 
 pytestmark = pytest.mark.usefixtures("isa", "fused_at_any_size")
 
@@ -165,7 +166,7 @@ slow_on_other_isas = pytest.mark.parametrize(
 @settings(max_examples=150 * EFFORT)
 @given(problems(st.integers(1, 7)))
 def test_against_torch_in_float64(problem):
-    from tests.torch_reference import Twin, tensor
+    from .torch_reference import Twin, tensor
 
     model, x, dy = problem
     note(uses(model))

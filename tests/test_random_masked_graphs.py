@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import passes
-from tests.conftest import EFFORT
-from tests.support import assert_close, compiled_calls
+
+from .conftest import EFFORT
+from .support import assert_close, compiled_calls
 
 WIDTH = 4
 

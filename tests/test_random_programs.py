@@ -10,10 +10,11 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._model.model import network_of, runner_of
 from nnacl_py._network.running import Runner
-from tests.conftest import EFFORT
-from tests.random_programs import Program, extended
-from tests.support import assert_same_arrays
-from tests.torch_functions import Ours
+
+from .conftest import EFFORT
+from .random_programs import Program, extended
+from .support import assert_same_arrays
+from .torch_functions import Ours
 
 USUAL_SEEDS = range(50)
 NO_OPERATORS = ("__init__", "__repr__", "__bool__", "__hash__")

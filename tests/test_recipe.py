@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.support import assert_close, assert_same_arrays, import_peer, small_data, small_model
-from tests.test_distributed import mpi
-from tests.test_files import VERSION_2
+
+from .support import assert_close, assert_same_arrays, import_peer, small_data, small_model
+from .test_distributed import mpi
+from .test_files import VERSION_2
 
 
 class Spy:

@@ -6,8 +6,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.support import assert_close, assert_same_arrays, compiled_calls, run_bare
-from tests.torch_reference import recurrent, tensor, torch
+
+from .support import assert_close, assert_same_arrays, compiled_calls, run_bare
+from .torch_reference import recurrent, tensor, torch
 
 each_kind = pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 

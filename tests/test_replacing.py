@@ -10,8 +10,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._files.folders import replace_files, replacing_in
-from tests.faults import each_fault, fails, is_killed, litter, no_waiting_for_the_disk, shown  # noqa: F401
-from tests.pretrained_folders import disturb, write_folder
+
+from .faults import each_fault, fails, is_killed, litter, no_waiting_for_the_disk, shown  # noqa: F401
+from .pretrained_folders import disturb, write_folder
 
 each_strike = pytest.mark.parametrize("strike", [fails, is_killed])
 OWN = {"notes.txt": b"mine", "inner/own.txt": b"also mine"}

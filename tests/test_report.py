@@ -10,7 +10,8 @@ from PIL import Image
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.support import small_data, small_model
+
+from .support import small_data, small_model
 
 ODD_NAMES = ["<b>cats</b> & co", "$5 to $\\bad", "two\nlines"]
 

@@ -5,8 +5,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.support import assert_close, assert_same_arrays, compiled_calls, import_peer
-from tests.test_signals import check_against_torch
+
+from .support import assert_close, assert_same_arrays, compiled_calls, import_peer
+from .test_signals import check_against_torch
 
 torch = import_peer("torch")
 interpolate = torch.nn.functional.interpolate

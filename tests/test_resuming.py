@@ -17,12 +17,13 @@ from nnacl_py import _core
 from nnacl_py._cli import checkpointing, train
 from nnacl_py._training import autosave
 from nnacl_py._training.fitting import Fit
-from tests.commands import nnacl, refusal  # noqa: F401
-from tests.faults import no_waiting_for_the_disk, shown  # noqa: F401
-from tests.pretrained_folders import change_json, change_tensors
-from tests.test_command_line_photos import COLOURS, write_photos
-from tests.test_command_line_text import REVIEWS, chat, write_bert, write_llama, write_table
-from tests.tokenizer_files import write_json_lines
+
+from .commands import nnacl, refusal  # noqa: F401
+from .faults import no_waiting_for_the_disk, shown  # noqa: F401
+from .pretrained_folders import change_json, change_tensors
+from .test_command_line_photos import COLOURS, write_photos
+from .test_command_line_text import REVIEWS, chat, write_bert, write_llama, write_table
+from .tokenizer_files import write_json_lines
 
 # ruff: noqa: F811
 

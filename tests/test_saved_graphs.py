@@ -5,9 +5,10 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.graph_checkpoint import Gate, graph_data, graph_model, graph_trainer
-from tests.support import assert_same_arrays
-from tests.test_onnx_export_graphs import GROUPS, sequence_model, sequences
+
+from .graph_checkpoint import Gate, graph_data, graph_model, graph_trainer
+from .support import assert_same_arrays
+from .test_onnx_export_graphs import GROUPS, sequence_model, sequences
 
 
 def assert_same_outputs(loaded, model, x):

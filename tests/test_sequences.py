@@ -9,8 +9,9 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._model.model import runner_of
-from tests.support import assert_close, assert_same_arrays, compiled_calls, run_bare
-from tests.torch_functions import Theirs, torch, widened
+
+from .support import assert_close, assert_same_arrays, compiled_calls, run_bare
+from .torch_functions import Theirs, torch, widened
 
 
 def attention_model(shapes, masked=True, seed=0, **settings):

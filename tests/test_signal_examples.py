@@ -6,8 +6,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from tests.support import python
-from tests.test_examples_and_docs import accuracy
+from .support import python
+from .test_examples_and_docs import accuracy
 
 
 def saved(save, *arrays, **named):

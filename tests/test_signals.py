@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.support import assert_close, compiled_calls, import_peer
+
+from .support import assert_close, compiled_calls, import_peer
 
 torch = import_peer("torch")
 F = torch.nn.functional

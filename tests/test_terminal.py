@@ -12,7 +12,8 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._cli.terminal import plain_stdout
-from tests.commands import nnacl, refusal, rows_of  # noqa: F401
+
+from .commands import nnacl, refusal, rows_of  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -7,8 +7,9 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import heads
 from nnacl_py._model.model import runner_of
-from tests.support import assert_close, assert_same_arrays, compiled_calls
-from tests.torch_functions import Theirs, torch, widened
+
+from .support import assert_close, assert_same_arrays, compiled_calls
+from .torch_functions import Theirs, torch, widened
 
 TORCH = torch.nn.functional
 WEIGHTS = [0.5, 0, 2, 1, 3]

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.pretrained_folders import change_json, write_json
-from tests.support import import_peer
-from tests.tokenizer_files import (
+from .pretrained_folders import change_json, write_json
+from .support import import_peer
+from .tokenizer_files import (
     VOCABULARY,
     added_token,
     read_tokenizer,

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.support import Scale, assert_close, assert_same_arrays, import_peer
+
+from .support import Scale, assert_close, assert_same_arrays, import_peer
 
 torch = import_peer("torch")
 

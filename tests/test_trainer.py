@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.support import Scale, assert_close, assert_same_arrays, small_data, small_model
+
+from .support import Scale, assert_close, assert_same_arrays, small_data, small_model
 
 X, Y = small_data()
 QUIET = {"progress": False}

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 import nnacl_py as nn
-from tests.support import Scale
+
+from .support import Scale
 
 pytestmark = pytest.mark.filterwarnings("error")
 

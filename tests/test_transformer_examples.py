@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from tests.pretrained_folders import VOCABULARY, write_folder
-from tests.support import python
+
+from .pretrained_folders import VOCABULARY, write_folder
+from .support import python
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,8 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.support import assert_close
+
+from .support import assert_close
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ import safetensors
 import safetensors.numpy
 
 import nnacl_py as nn
-from tests.support import Scale, assert_same_arrays, run_bare, small_data, small_model
+
+from .support import Scale, assert_same_arrays, run_bare, small_data, small_model
 
 X, Y = small_data()
 QUIET = {"progress": False}

@@ -6,8 +6,9 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py import functional as F
-from tests.support import assert_close, assert_same_arrays, compiled_calls
-from tests.torch_functions import Theirs, torch, widened
+
+from .support import assert_close, assert_same_arrays, compiled_calls
+from .torch_functions import Theirs, torch, widened
 
 HEADS = [(4, 8), (2, 8), (2, 5)]
 

@@ -5,7 +5,8 @@ import string
 from pathlib import Path
 
 from nnacl_py._text.tokenizer import Tokenizer
-from tests.pretrained_folders import write_json
+
+from .pretrained_folders import write_json
 
 WORDS = "good fine great bad awful poor film book was the very".split()  # noqa: SIM905
 VOCABULARY = [

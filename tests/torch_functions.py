@@ -6,7 +6,8 @@ import numpy as np
 
 import nnacl_py as nn
 from nnacl_py.layers._base import parameters_of
-from tests.torch_reference import ACTIVATIONS, before_activation, torch
+
+from .torch_reference import ACTIVATIONS, before_activation, torch
 
 DTYPES = {"float32": torch.float64, "int32": torch.int64, "bool": torch.bool}
 ALIKE = """

@@ -3,7 +3,8 @@
 import numpy as np
 
 import nnacl_py as nn
-from tests.support import Scale, import_peer, uses
+
+from .support import Scale, import_peer, uses
 
 torch = import_peer("torch")
 torch.set_num_threads(1)  # its threads would spin on the cores of the other test processes
