@@ -66,8 +66,18 @@ cdef class Late:
 
 
 @cython.final
+cdef class Slot:
+    """Memory that the caller lends anew for each run, as the entry at this index."""
+
+    cdef readonly size_t index
+
+    def __init__(self, size_t index):
+        self.index = index
+
+
+@cython.final
 cdef class Region:
-    """Part of an array or, where ``base`` is an int, of the arena from ``places[base]`` on."""
+    """Part of an array, of a slot or, for an int, of the arena from ``places[base]`` on."""
 
     cdef object base, offset, length
     cdef str dtype

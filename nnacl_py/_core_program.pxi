@@ -32,6 +32,16 @@ cdef extern from "runtime/program.h" nogil:
     void nnacl_release_program(CProgram *program)
     int nnacl_run(CProgram *program, Host *host, double *seconds)
 
+cdef extern from "base/team.h" nogil:
+    ctypedef void (*Member)(void *) noexcept
+    ctypedef struct Team:
+        void (*parallel)(Member, void *, unsigned, unsigned) noexcept
+        int (*thread_number)() noexcept
+        size_t threads
+    void nnacl_use_team(const Team *team)
+
+cdef float[1] nothing
+cdef void *no_elements = nothing  # stands in for an empty slot, whose address may be null
 cdef object per_thread = threading.local()
 
 
@@ -112,6 +122,7 @@ cdef class Program:
     cdef Writer writer
     cdef Array *table
     cdef readonly list arrays  # those that the code names, by their indices
+    cdef readonly dict slots  # the indices among those arrays, by the slots' own
     cdef dict indices, functions
     cdef list held
     cdef size_t count
@@ -120,7 +131,7 @@ cdef class Program:
         self.frame = NO_FRAME if frame is None else frame
         self.c.frame, self.c.owner = &self.frame.c, <void *>self
         self.writer, self.arrays, self.held = Writer(), [], []
-        self.indices, self.functions = {}, {}
+        self.indices, self.functions, self.slots = {}, {}, {}
 
     def __dealloc__(self):
         nnacl_release_program(&self.c)
@@ -130,7 +141,7 @@ cdef class Program:
     def code(self):
         return self.writer.written()
 
-    cdef Py_ssize_t index_of(self, cnp.ndarray array) except -1:
+    cdef Py_ssize_t index_of(self, array) except -1:
         cdef size_t count = len(self.arrays)
         cdef void *grown
         known = self.indices.get(id(array))
@@ -141,8 +152,12 @@ cdef class Program:
             if grown == NULL:
                 raise MemoryError()
             self.c.arrays = self.table = <Array *>grown
-        hold(self.held, array)
-        self.table[count] = memory_of(array)
+        if isinstance(array, Slot):
+            self.table[count] = Array(NULL, 0, True)
+            self.slots[(<Slot>array).index] = count
+        else:
+            hold(self.held, array)
+            self.table[count] = memory_of(array)
         self.arrays.append(array)
         self.indices[id(array)], self.c.array_count = count, count + 1
         return count
@@ -156,8 +171,8 @@ cdef class Program:
         else:
             argument.check_array(value)
             base, offset, length = value, 0, cnp.PyArray_SIZE(<cnp.ndarray>value)
-        if cnp.PyArray_Check(base):
-            code.number(1 + 2 * self.index_of(<cnp.ndarray>base))
+        if cnp.PyArray_Check(base) or isinstance(base, Slot):
+            code.number(1 + 2 * self.index_of(base))
         else:
             code.number(2 + 2 * <size_t>argument.size(base))
         argument.put_number(offset, code)
@@ -231,6 +246,28 @@ cdef class Program:
 
     def run(self):
         self.execute(NULL)
+
+    def lend(self, lenders):
+        """Give each slot the memory of its lender, which has ``data_ptr()`` and ``nbytes``.
+
+        That memory must be contiguous, and stay where it is until the run is over.
+        """
+        cdef size_t address, size, index
+        for slot, index in self.slots.items():
+            address, size = lenders[slot].data_ptr(), lenders[slot].nbytes
+            self.table[index] = Array(<void *>address if size else no_elements, size, True)
+        self.c.is_bound = False
+
+    def run_on_team(self, size_t parallel, size_t thread_number, size_t threads):
+        """Run on OpenMP's threads, given the addresses of the functions in csrc/base/team.h."""
+        cdef Team team = Team(
+            <void (*)(Member, void *, unsigned, unsigned) noexcept nogil>parallel,
+            <int (*)() noexcept nogil>thread_number, max(threads, <size_t>1))
+        nnacl_use_team(&team)
+        try:
+            self.execute(NULL)
+        finally:
+            nnacl_use_team(NULL)
 
     def timed(self):
         """Run this program, and return the seconds that each call took."""

@@ -18,6 +18,7 @@
 
 #include "base/clock.h"
 #include "base/float_mode.h"
+#include "base/team.h"
 #include "nnacl.h"
 
 enum {
@@ -55,7 +56,10 @@ static struct {
   Dealing dealing;
   Share shares[NNACL_MAX_THREADS];
   Worker workers[NNACL_MAX_THREADS];  // the caller is thread 0, and has no entry of its own
+  Worker guests[NNACL_MAX_THREADS];   // only the workspaces, for the members of a host's team
 } pool;
+
+static _Thread_local const Team *host_team;
 
 // Yields now and then, since the thread that we wait for may need this core.
 static bool relax(unsigned spins) {
@@ -190,6 +194,33 @@ static void deal(const Job *job, Dealing dealing) {
   }
 }
 
+void nnacl_use_team(const Team *team) { host_team = team; }
+
+typedef struct {
+  const Team *team;
+  float *workspace;  // the caller's, who is member 0
+} TeamJob;
+
+static void work_as_member(void *argument) {
+  const TeamJob *job = argument;
+  const size_t thread = (size_t)job->team->thread_number();
+  if (thread == 0) {
+    work(0, job->workspace);
+  } else if (thread < pool.dealing.threads &&
+             reserve_workspace(&pool.guests[thread], pool.job.workspace)) {
+    const FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
+    work(thread, pool.guests[thread].workspace);
+    swap_float_mode(mode);
+  }
+}
+
+// The whole team is called even for a small job, as OpenMP ends the threads that a region omits.
+static void run_on_team(const Team *team, const Job *job, Dealing dealing, float *workspace) {
+  dealing.threads = size_min(dealing.threads, team->threads);
+  deal(job, dealing);
+  team->parallel(work_as_member, &(TeamJob){team, workspace}, (unsigned)team->threads, 0);
+}
+
 void nnacl_pool_run(const Job *job, float *workspace) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   Dealing dealing = nnacl_dealing(job);
@@ -197,6 +228,11 @@ void nnacl_pool_run(const Job *job, float *workspace) {
   // While another thread's job has the pool, this one runs inline.
   if (dealing.threads == 1 || atomic_exchange(&pool.busy, true)) {
     job->run(job->context, 0, job->items, workspace);
+    return;
+  }
+  if (host_team) {
+    run_on_team(host_team, job, dealing, workspace);
+    pool.busy = false;
     return;
   }
   while (pool.started + 1 < dealing.threads && start_worker(&pool.workers[pool.started + 1]))

@@ -68,6 +68,7 @@ int main(void) {
                                  test_every_operation_has_a_case,
                                  test_pool_runs_each_item_once,
                                  test_pool_with_several_callers,
+                                 test_pool_on_a_hosts_team,
                                  test_pool_after_fork,
                                  test_float_mode_is_restored,
                                  test_cgroup_quota};

@@ -28,6 +28,7 @@ void test_operations_stay_in_bounds(void);
 void test_every_operation_has_a_case(void);
 void test_pool_runs_each_item_once(void);
 void test_pool_with_several_callers(void);
+void test_pool_on_a_hosts_team(void);
 void test_pool_after_fork(void);
 void test_float_mode_is_restored(void);
 void test_cgroup_quota(void);

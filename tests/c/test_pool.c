@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/pool.h"
+#include "base/team.h"
 #include "base/thread_count.h"
 #include "harness.h"
 #include "nnacl.h"
@@ -52,6 +53,27 @@ void test_pool_with_several_callers(void) {
   pthread_t callers[3];
   for (int i = 0; i < 3; i++) pthread_create(&callers[i], NULL, call_often, NULL);
   for (int i = 0; i < 3; i++) pthread_join(callers[i], NULL);
+}
+
+static int member_number, regions;
+static int current_member(void) { return member_number; }
+
+// The members take turns, the caller last, so that the others find work.
+static void call_members(Member member, void *data, unsigned threads, unsigned flags UNUSED) {
+  regions++;
+  for (member_number = (int)threads - 1; member_number >= 0; member_number--) member(data);
+}
+
+void test_pool_on_a_hosts_team(void) {
+  for (size_t trial = 0; trial < 200; trial++) {
+    nnacl_set_num_threads((int)random_size(2, 9));
+    const Team team = {call_members, current_member, random_size(1, 9)};
+    nnacl_use_team(&team);
+    CHECK(counts_once(random_size(10, MOST_ITEMS)));
+    nnacl_use_team(NULL);
+    CHECK(counts_once(MOST_ITEMS));
+  }
+  CHECK(regions > 0 && regions % 200 == 0);
 }
 
 // Forks while another thread has the pool. TSan and QEMU cannot start threads after that.
