@@ -40,8 +40,7 @@ cdef extern from "base/team.h" nogil:
         size_t threads
     void nnacl_use_team(const Team *team)
 
-cdef float[1] nothing
-cdef void *no_elements = nothing  # stands in for an empty slot, whose address may be null
+cdef float no_elements  # stands in for an empty slot, whose address may be null
 cdef object per_thread = threading.local()
 
 
@@ -255,7 +254,8 @@ cdef class Program:
         cdef size_t address, size, index
         for slot, index in self.slots.items():
             address, size = lenders[slot].data_ptr(), lenders[slot].nbytes
-            self.table[index] = Array(<void *>address if size else no_elements, size, True)
+            self.table[index].data = <void *>address if size else <void *>&no_elements
+            self.table[index].bytes = size
         self.c.is_bound = False
 
     def run_on_team(self, size_t parallel, size_t thread_number, size_t threads):

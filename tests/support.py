@@ -83,13 +83,13 @@ def uses(model):
 @contextlib.contextmanager
 def compiled_calls():
     """Gives a list that fills with the calls of each plan that is compiled."""
-    calls, original = [], plan._step
+    calls, original = [], plan.step_of
 
     def spy(node, graph):
         calls.extend((step := original(node, graph)).calls)
         return step
 
-    with mock.patch.object(plan, "_step", spy):
+    with mock.patch.object(plan, "step_of", spy):
         yield calls
 
 

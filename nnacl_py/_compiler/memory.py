@@ -5,10 +5,13 @@ import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from .. import _core
 from .._base.arrays import FLOATS_PER_LINE
-from .._graph.sizes import Trace
-from .._graph.tensor import Tensor
-from .storage import Step, Storage, locate
+from .._graph.node import Node
+from .._graph.sizes import Size, Trace, volume
+from .._graph.tensor import FLOAT, Tensor
+from .._operations.shaping import Store
+from .storage import Location, Step, Storage, locate
 
 # That takes quadratic time. It pays where a few large tensors leave gaps that the rest cannot fill.
 MOST_TO_PLACE_BY_SIZE = 100
@@ -117,6 +120,29 @@ class Placement:
         self.numbers = {storage: i for i, storage in enumerate(in_arena)}
         self.size_indices = [trace.index(storage.size) for storage in in_arena]
         self.layout = Layout(list(in_arena))
+
+    def base(self, location: Location) -> Any:
+        """Returns a lasting array or a slot, or else the number of a place in the arena."""
+        storage = location.storage
+        return self.numbers[storage] if storage.array is None else storage.array
+
+    def argument(self, value: Any) -> Any:
+        """Returns a call's argument as a program takes it."""
+        if isinstance(value, Size):
+            return _core.Late(value.index)
+        if isinstance(value, tuple):
+            return tuple(map(self.argument, value))
+        if not isinstance(value, Tensor):
+            return value
+        location = self.locations[value]
+        offset, size = self.argument((location.offset, volume(value.sizes)))
+        dtype = "float32" if value.dtype == FLOAT else "int32"
+        return _core.Region(self.base(location), offset, size, dtype)
+
+    def is_in_place(self, node: Node) -> bool:
+        """Tells whether this is a `Store` that has nothing to copy."""
+        at = self.locations
+        return isinstance(node.op, Store) and at[node["x"]].storage is at[node["y"]].storage
 
     def fit(self, values: Sequence[Any], tightly: bool) -> None:
         self.layout.fit([int(values[i]) for i in self.size_indices], tightly)

@@ -11,15 +11,14 @@ from .. import _core
 from .._base.arrays import Array
 from .._graph.graph import Graph
 from .._graph.node import Node
-from .._graph.sizes import Size, Trace, volume
+from .._graph.sizes import Trace, volume
 from .._graph.tensor import FLOAT, Tensor
-from .._operations.shaping import Store
 from .formulas import set_formulas
 from .inlining import Label
 from .memory import Placement
 from .memory_limit import FLOAT_BYTES, within_limit
 from .passes import after_gradients
-from .storage import Location, Step
+from .storage import Step, step_of
 
 
 class Execution(NamedTuple):
@@ -41,19 +40,6 @@ class Work(NamedTuple):
 
     label: Label
     flops: int  # its place among the trace's values
-
-
-def _step(node: Node, graph: Graph) -> Step:
-    if node.op.is_view:
-        return Step(node, [], [next(iter(node.inputs.values()))])
-    calls = node.op.calls(node)
-    unread = [name for name, tensor in node.outputs.items() if tensor not in graph.readers]
-    for action, arguments in calls:
-        if isinstance(action, str):
-            for name in _core.optional_buffers(action).intersection(unread):
-                del arguments[name]
-    tensors = [t for call in calls for t in call.arguments.values() if isinstance(t, Tensor)]
-    return Step(node, calls, tensors)
 
 
 class Port(NamedTuple):
@@ -124,39 +110,25 @@ class Plan:
         self._preparations: dict[str, list[Callable[[], None]]] = {name: [] for name in steps}
         self.programs = {name: self._program(name, section) for name, section in steps.items()}
 
-    def _base(self, location: Location) -> Array | int:
-        storage = location.storage
-        return self._placement.numbers[storage] if storage.array is None else storage.array
-
     def _port(self, tensor: Tensor) -> Port:
         location, index = self._placement.locations[tensor], self._trace.index
         shape, size = [index(size) for size in tensor.sizes], index(volume(tensor.sizes))
         dtype = tensor.type.stored_dtype
-        return Port(self._base(location), index(location.offset), size, shape, dtype)
-
-    def _argument(self, value: Any) -> Any:
-        if isinstance(value, Size):
-            return _core.Late(value.index)
-        if isinstance(value, tuple):
-            return tuple(map(self._argument, value))
-        if not isinstance(value, Tensor):
-            return value
-        location = self._placement.locations[value]
-        offset, size = self._argument((location.offset, volume(value.sizes)))
-        dtype = "float32" if value.dtype == FLOAT else "int32"
-        return _core.Region(self._base(location), offset, size, dtype)
+        return Port(self._placement.base(location), index(location.offset), size, shape, dtype)
 
     def _program(self, name: str, steps: Sequence[Step]) -> _core.Program:
         program, preparations = _core.Program(self.frame), self._preparations[name]
         for node, calls, _ in steps:
-            if node is None or (isinstance(node.op, Store) and self._is_in_place(node)):
+            if node is None or self._placement.is_in_place(node):
                 continue
             if prepare := node.op.preparation():
                 preparations.append(prepare)
             label = node.scope or Label("")
             for i, (action, arguments) in enumerate(calls):
                 if isinstance(action, str):
-                    bound = {key: self._argument(value) for key, value in arguments.items()}
+                    bound = {
+                        key: self._placement.argument(value) for key, value in arguments.items()
+                    }
                     program.add(action, label.name, **bound)
                 else:
                     call = _PythonCall(action, {k: self._port(t) for k, t in arguments.items()})
@@ -166,12 +138,6 @@ class Plan:
                 flops = self._trace.index(0 if i else node.op.flops(node))
                 self._work[name].append(Work(label, flops))
         return program
-
-    def _is_in_place(self, store: Node) -> bool:
-        return (
-            self._placement.locations[store["x"]].storage
-            is self._placement.locations[store["y"]].storage
-        )
 
     def adopt(self, free: Sequence[int], tightly: bool = False) -> bool:
         """Whether this plan serves these free sizes. If so, it now has a layout for them."""
@@ -256,7 +222,7 @@ def _scheduled(
     for name, section in sections.items():
         outputs, stores = ([next(results) for _ in side] for side in section[1:3])
         nodes = graph.nodes if len(sections) == 1 else Graph([*outputs, *stores]).nodes
-        work = [_step(node, graph) for node in nodes if node not in done]
+        work = [step_of(node, graph) for node in nodes if node not in done]
         steps[name] = [Step(None, [], list(section.inputs)), *work, Step(None, [], outputs)]
         ports[name] = section.inputs, outputs
         if len(steps) == 1:

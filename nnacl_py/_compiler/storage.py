@@ -3,10 +3,13 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from .. import _core
 from .._base.arrays import Array
+from .._graph.graph import Graph
 from .._graph.node import Call, Node
 from .._graph.sizes import Dim, differ, volume
 from .._graph.tensor import Stored, Tensor
+from .._operations.lending import Lent
 from .._operations.shaping import Store
 
 FOR_EVER = 1 << 60
@@ -17,7 +20,7 @@ class Storage:
 
     __slots__ = ("array", "first", "last", "movable", "size")
 
-    def __init__(self, size: Dim, first: int, array: Array | None = None) -> None:
+    def __init__(self, size: Dim, first: int, array: Array | _core.Slot | None = None) -> None:
         self.size, self.first, self.last, self.array = size, first, first, array
         self.movable = True  # to a lasting array, which the caller and Python code would not see
 
@@ -34,6 +37,20 @@ class Step(NamedTuple):
     node: Node | None
     calls: list[Call]
     tensors: list[Tensor]
+
+
+def step_of(node: Node, graph: Graph) -> Step:
+    """Makes a node's step, without the optional outputs that nothing reads."""
+    if node.op.is_view:
+        return Step(node, [], [next(iter(node.inputs.values()))])
+    calls = node.op.calls(node)
+    unread = [name for name, tensor in node.outputs.items() if tensor not in graph.readers]
+    for action, arguments in calls:
+        if isinstance(action, str):
+            for name in _core.optional_buffers(action).intersection(unread):
+                del arguments[name]
+    tensors = [t for call in calls for t in call.arguments.values() if isinstance(t, Tensor)]
+    return Step(node, calls, tensors)
 
 
 def _last_uses(steps: Sequence[Step], kept: Collection[Tensor]) -> dict[Tensor, int]:
@@ -86,7 +103,7 @@ def locate(steps: Sequence[Step], kept: Collection[Tensor]) -> dict[Tensor, Loca
 
 
 def _new(tensor: Tensor, index: int, last: dict[Tensor, int]) -> Location:
-    array = tensor.array if isinstance(tensor, Stored) else None
+    array = tensor.array if isinstance(tensor, (Stored, Lent)) else None
     storage = Storage(volume(tensor.sizes), index, array)
     storage.last = last[tensor]
     return Location(storage)
@@ -111,4 +128,4 @@ def _stored(node: Node, source: Location, index: int) -> Location:
     if source.storage.array is None and source.storage.movable and source.whole:
         source.storage.array = node.op.array
         return source
-    return Location(Storage(node.op.array.size, index, node.op.array))
+    return Location(Storage(volume(node["x"].sizes), index, node.op.array))
