@@ -54,7 +54,7 @@ def test_the_cache_is_neither_lent_nor_pickled(folder):
     size, first = len(pickle.dumps(photos)), photos[:]
     photos[0][...] = photos[[1, 1]][...] = 0
     assert np.array_equal(photos[:], first) and len(pickle.dumps(photos)) == size
-    part = photos._subset(np.array([7, 2]))
+    part = photos.subset(np.array([7, 2]))
     assert np.array_equal(part[:], first[[7, 2]]) and part.labels.tolist() == [1, 0]
 
 

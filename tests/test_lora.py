@@ -52,7 +52,7 @@ def test_training_changes_only_the_adapters_and_a_copy_of_the_head():
     assert list(model.grads) == list(model.params)
     adapters = [f"{n}.lora_{ab}.weight" for n in ("dense", "block.up", "block.down") for ab in "AB"]
     assert list(tuned.grads) == [*adapters, "dense_1.weight", "dense_1.bias"]
-    assert len(trainer.optimizer._state) == len(tuned.grads)
+    assert len(trainer.optimizer.parameter_states) == len(tuned.grads)
     for name, weight in model.params.items():
         assert np.shares_memory(tuned.params[name], weight) == (name not in tuned.grads)
     assert_close(tuned.get_layer("batch_norm").state["running_mean"], np.zeros(2))

@@ -115,7 +115,7 @@ def test_moments_flush_to_zero_while_numpy_keeps_its_denormals():
     for _ in range(2000):
         optimizer.step(layer)
         grad[...] = 0
-    (state,) = optimizer._state.values()
+    (state,) = optimizer.parameter_states.values()
     assert all(
         mean == 0 or np.finfo(np.float32).tiny <= mean < 1e-30 for mean in state["mean"].flat
     )
@@ -155,7 +155,7 @@ def test_frozen_layers_are_left_alone(make):
         "dense.weight",
         "dense.bias",
     ]
-    assert len(trainer.optimizer._state) == len(model.grads) == 2 < len(model.params)
+    assert len(trainer.optimizer.parameter_states) == len(model.grads) == 2 < len(model.params)
 
 
 @pytest.mark.parametrize(

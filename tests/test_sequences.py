@@ -164,7 +164,7 @@ def test_a_tied_head_has_one_weight_and_one_state(tmp_path):
     trainer = nn.Trainer(model, nn.GraphLoss(lambda logits, _: F.sum(logits)))
     trainer.step([0], None)
     assert {k: g.ravel().tolist() for k, g in model.grads.items()} == {"embedding.weight": [4, 1]}
-    assert len(trainer.optimizer._state) == 1
+    assert len(trainer.optimizer.parameter_states) == 1
     model.save(tmp_path / "tied.safetensors")
     assert (nn.load_model(tmp_path / "tied.safetensors").predict([1]) == model.predict([1])).all()
 

@@ -99,7 +99,7 @@ def shuffled_rows(data: Any, seed: int, epoch: int, batch_size: int) -> Array:
     """
     rng = np.random.default_rng([seed, epoch])
     if hasattr(type(data), "_epoch_order"):
-        return data._epoch_order(rng, batch_size)
+        return data._epoch_order(rng, batch_size)  # noqa: SLF001
     return rng.permutation(len(data))
 
 
@@ -118,7 +118,7 @@ def epoch_batches(data: Any, order: Array, done: int, batch_size: int) -> Iterat
     asked for the whole epoch, so that a resumed one has the same batches.
     """
     if hasattr(type(data), "_batch_ranges"):
-        ranges = data._batch_ranges(order, batch_size)
+        ranges = data._batch_ranges(order, batch_size)  # noqa: SLF001
     else:
         ranges = batch_ranges(done, len(order), batch_size)
     return (order[max(start, done) : end] for start, end in ranges if end > done)

@@ -14,14 +14,18 @@ class ModelLock(_thread.RLock):  # type: ignore[misc]
     """Re-entrant, and for use in ``with``."""
 
     def __init__(self) -> None:
-        self._next_in_line = threading.RLock()
-        self._abandoned = False
+        self.next_in_line = threading.RLock()
+        self.is_abandoned = False
         _locks[id(self)] = self
+
+    def is_mine(self) -> bool:
+        """Tells whether this thread holds it."""
+        return self._is_owned()  # type: ignore[attr-defined]
 
     def __enter__(self) -> bool:  # type: ignore[override]
         if self._is_owned():  # type: ignore[attr-defined]
             return self.acquire()
-        if self._abandoned:
+        if self.is_abandoned:
             raise RuntimeError(
                 "this process was forked while another thread was in the middle of a call on this "
                 "model, and did not finish it; fork earlier, or use the 'spawn' start method"
@@ -29,7 +33,7 @@ class ModelLock(_thread.RLock):  # type: ignore[misc]
         if _fork.pending:
             _fork.give_way()
         # Otherwise a training loop takes the lock again before a waiting thread has woken.
-        with self._next_in_line:
+        with self.next_in_line:
             return self.acquire()
 
 
@@ -50,7 +54,7 @@ class _Fork:
 
     def give_way(self) -> None:
         """Calls that have begun go on, even into another model; new ones wait."""
-        if not any(lock._is_owned() for lock in _all_locks()):  # type: ignore[attr-defined]
+        if not any(lock.is_mine() for lock in _all_locks()):
             with self._gate:
                 pass
 
@@ -67,7 +71,7 @@ class _Fork:
         """Returns the others."""
         busy: list[ModelLock] = []
         for lock in _all_locks():
-            if not lock._abandoned:
+            if not lock.is_abandoned:
                 (self._held if lock.acquire(blocking=False) else busy).append(lock)
         return busy
 
@@ -82,11 +86,11 @@ class _Fork:
 
     def finish_in_child(self) -> None:
         for lock in _all_locks():
-            lock._next_in_line = threading.RLock()
+            lock.next_in_line = threading.RLock()
             if lock.acquire(blocking=False):
                 lock.release()
             else:
-                lock._abandoned = True
+                lock.is_abandoned = True
         self._release()
         self.pending, self._gate = False, threading.RLock()
 

@@ -45,10 +45,15 @@ def _is_own(data: Any) -> bool:
     return type(data).__module__.startswith("nnacl_py.") and hasattr(data, "_origins")
 
 
+def sources_of(data: Any) -> list[Any]:
+    """Returns the data sets that this one is known to read directly."""
+    return data._origins() if _is_own(data) else []  # noqa: SLF001
+
+
 def parts_of(data: Any) -> Iterator[Any]:
     """The data set, and all that it is known to read."""
     yield data
-    for origin in data._origins() if _is_own(data) else ():
+    for origin in sources_of(data):
         yield from parts_of(origin)
 
 
@@ -67,7 +72,7 @@ def is_steady(data: Any) -> bool:
 
 def has_one_shape(data: Any) -> bool:
     """Tells whether a row is known to have one shape in any batch, unlike text that is padded."""
-    sources = (part for part in parts_of(data) if not (_is_own(part) and part._origins()))
+    sources = (part for part in parts_of(data) if not sources_of(part))
     return all(hasattr(part, "shape") or hasattr(part, "__array__") for part in sources)
 
 

@@ -75,7 +75,7 @@ def _blank(tensor: Tensor, free: list[int]) -> Array:
 
 def _blank_target(term: Term, shape: tuple[int, ...], free: list[int]) -> Any:
     if isinstance(term, GraphTerm):
-        graph = term.loss._graphs[0]
+        graph = term.loss.traced_graphs[0]
         arrays = (_blank(target, free) for target in graph.target_inputs)
         return graph.targets.build([next(arrays) if there else None for there in graph.present])
     return (

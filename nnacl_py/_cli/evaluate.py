@@ -155,7 +155,7 @@ def evaluate(args: Namespace) -> None:
     if pipeline.answers.task == "regress":
         raise ValueError(f"{args.model} gives values, and evaluate scores only classes and text")
     results = _text_results if pipeline.tokenizer else _pixel_results
-    report = Report._of_labels(*results(pipeline, args))
+    report = Report.of_labels(*results(pipeline, args))
     say(*remarks(report))
     if args.plot:
         report.plot(args.plot)

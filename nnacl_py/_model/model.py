@@ -34,6 +34,7 @@ from .._provenance.meaning_files import described_meaning
 from .._provenance.publishing import write_pretrained
 from ..layers._base import LayerCall, TrainableFunction
 from ..layers._building import ResultOf
+from ..layers._inside import check_can_train, own_arrays_of
 from ..layers._storage import gradients_of, values_of
 
 Tensors = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
@@ -151,7 +152,7 @@ class Model:
     @trainable.setter
     def trainable(self, value: bool) -> None:
         for layer in self._network.weighted if checks.flag("trainable", value) else ():
-            layer._check_can_train()
+            check_can_train(layer)
         for layer in self._network.layers.values():
             layer.trainable = bool(value)
 
@@ -190,7 +191,7 @@ class Model:
             return {
                 f"{name}.{key}": array.copy()
                 for name, layer in self._network.layers.items()
-                for key, array in layer._own_arrays().items()
+                for key, array in own_arrays_of(layer).items()
             }
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> list[str]:

@@ -29,6 +29,7 @@ from ..layers._bare import CompiledLayer
 from ..layers._base import shapes_to_build
 from ..layers._building import ResultOf
 from ..layers._builtin import BuiltinLayer
+from ..layers._inside import build_from, is_built, replace_parameters, set_torch_order
 from .model import Model, network_of, runner_of
 
 Classes = dict[str, type[TrainableFunction]]
@@ -46,21 +47,21 @@ class SavedLayer(Layer):
     """What a file keeps of a composed layer: weights and inner layers. Its call is in the graph."""
 
     def __init__(self, kind: str) -> None:
-        self._kind, self._parts, self._built = kind, dict[str, TrainableFunction](), True
+        self._kind, self.parts, self._built = kind, dict[str, TrainableFunction](), True
 
     @property
     def _type_name(self) -> str:
         return self._kind
 
     def _attributes(self) -> Mapping[str, Any]:
-        return self._parts
+        return self.parts
 
     def _inner_layers(self) -> dict[str, TrainableFunction]:
-        return dict(self._parts)  # a file lists them at every depth
+        return dict(self.parts)  # a file lists them at every depth
 
     # The base class has these names too, so __getattr__ would never be asked for them.
-    input = property(lambda self: self._parts.get("input"))
-    output = property(lambda self: self._parts.get("output"))
+    input = property(lambda self: self.parts.get("input"))
+    output = property(lambda self: self.parts.get("output"))
 
     def __getattr__(self, name: str) -> Any:
         parts = vars(self).get("_parts", {})
@@ -140,10 +141,9 @@ class GraphReader:
         self._tensors += inputs
         self._layers = [self._layer(entry) for entry in description["layers"]]
         for layer, entry in zip(self._layers, description["layers"]):
-            if "inner" in entry and "of_model" not in entry:
-                layer._parts = {
-                    p: _item(self._layers, n, "a layer") for p, n in entry["inner"].items()
-                }
+            if isinstance(layer, SavedLayer) and "of_model" not in entry:
+                inner = entry["inner"].items()
+                layer.parts = {path: _item(self._layers, n, "a layer") for path, n in inner}
         for entry in description["nodes"]:
             with placed(self._scope(entry.get("within", ()))):
                 self._tensors.append(self._node(entry))
@@ -182,7 +182,7 @@ class GraphReader:
         layer.name, layer.trainable = name, checks.flag("trainable", entry["trainable"])
         self._names[id(layer)] = name
         if (order := entry.get("torch_order")) is not None:
-            layer._torch_order = checked_order(name, order)
+            set_torch_order(layer, checked_order(name, order))
         if "storage" in entry:
             if entry["storage"] not in FILE_TYPES:
                 raise ValueError(
@@ -197,7 +197,7 @@ class GraphReader:
         if "inner" in entry:
             read = self._file.read
             keys = map(str, entry["weights"])
-            layer._parameters = {key: Parameter(read(self._key(layer, key))) for key in keys}
+            replace_parameters(layer, {key: Parameter(read(self._key(layer, key))) for key in keys})
         return layer
 
     def _configured(self, entry: dict[str, Any]) -> TrainableFunction:
@@ -234,10 +234,8 @@ class GraphReader:
 
     def _adopt(self, layer: TrainableFunction, input_shape: Any) -> None:
         """Shapes are checked against the tensors first, so a false claim allocates nothing."""
-        if isinstance(layer, BuiltinLayer) and not layer._built:
-            declared = layer._declared(input_shape)
-            layer._shape_to_build = input_shape
-            layer._adopt(declared, {k: self._read(layer, k, d.shape) for k, d in declared.items()})
+        if isinstance(layer, BuiltinLayer) and not is_built(layer):
+            build_from(layer, input_shape, lambda key, array: self._read(layer, key, array.shape))
 
     def _read(self, layer: TrainableFunction, key: str, shape: Any) -> Any:
         name, storage = self._key(layer, key), self._storages.get(id(layer))

@@ -19,6 +19,13 @@ from ..layers._base import LayerCall, TrainableFunction, parameters_of
 from ..layers._building import ResultOf, WeightOf
 from ..layers._builtin import BuiltinLayer
 from ..layers._composed import Layer
+from ..layers._inside import (
+    built_shape_of,
+    inner_layers_of,
+    stored_arrays_of,
+    torch_order_of,
+    type_name_of,
+)
 from ..layers._storage import storage_of
 from .input_rules import rule_of
 from .network import Network
@@ -81,13 +88,13 @@ class _Describer:
     def layer(self, name: str, layer: TrainableFunction) -> dict[str, Any]:
         if id(layer) in self.lent:
             return {"of_model": self.lent[id(layer)]}
-        arrays = layer._stored_arrays()
+        arrays = stored_arrays_of(layer)
         self.arrays |= {f"{self.prefix}{name}.{key}": array for key, array in arrays.items()}
-        entry = {"name": name, "class": layer._type_name, "trainable": bool(layer.trainable)}
-        if layer._torch_order is not None:
-            entry["torch_order"] = layer._torch_order
+        entry = {"name": name, "class": type_name_of(layer), "trainable": bool(layer.trainable)}
+        if (order := torch_order_of(layer)) is not None:
+            entry["torch_order"] = order
         if isinstance(layer, Layer):
-            inner = {p: self.layer_numbers.get(id(x)) for p, x in layer._inner_layers().items()}
+            inner = {p: self.layer_numbers.get(id(x)) for p, x in inner_layers_of(layer).items()}
             used = {path: number for path, number in inner.items() if number is not None}
             return entry | {"weights": list(parameters_of(layer)), "inner": used}
         if storage := storage_of(parameters_of(layer)):
@@ -105,7 +112,7 @@ class _Describer:
             # A tied weight may come before its layer's call, or without one.
             entry = {"weight": op.key}
             if isinstance(op.layer, BuiltinLayer):
-                entry["input_shape"] = [None, *op.layer._shape_to_build[1:]]
+                entry["input_shape"] = [None, *built_shape_of(op.layer)[1:]]
         elif isinstance(op, ResultOf):
             entry = {"result": op.index, "inputs": inputs[0]}
         else:

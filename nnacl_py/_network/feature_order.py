@@ -188,7 +188,7 @@ class _Orders:
             return False
         if isinstance(layer, Reduction):
             shape = (1, *self.shapes[node.inputs[0]])
-            if len(shape) - 1 in layer._reduced_axes(shape):
+            if len(shape) - 1 in layer.reduced_axes(shape):
                 return False
         return all(is_image if self._is_flat(i) else self._channels_first[i] for i in node.inputs)
 

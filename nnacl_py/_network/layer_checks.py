@@ -12,6 +12,7 @@ from ..layers._base import LayerCall, TrainableFunction, parameters_of
 from ..layers._building import ResultOf
 from ..layers._composed import Layer
 from ..layers._convolution import Conv2D, DepthwiseConv2D
+from ..layers._inside import entropy_of, is_made_in_call
 
 
 def check_runs_in_model(layer: TrainableFunction) -> None:
@@ -47,10 +48,10 @@ def check_no_twins(graph: Graph, layers: Mapping[str, TrainableFunction]) -> Non
     names = {id(layer): name for name, layer in layers.items()}
     first_drawn: dict[Hashable, TrainableFunction] = {}
     for place, layer in _layers_by_place(graph):
-        if not (layer._drawn_from and layer.trainable):
+        if not (entropy_of(layer) and layer.trainable):
             continue
         shapes = tuple(parameter.shape for parameter in parameters_of(layer).values())
-        other = first_drawn.setdefault((place, layer._drawn_from, shapes), layer)
+        other = first_drawn.setdefault((place, entropy_of(layer), shapes), layer)
         if other is not layer and _same_weights(other, layer):
             raise ValueError(
                 f"{names[id(other)]} and {names[id(layer)]} have identical weights and the same "
@@ -78,7 +79,7 @@ def warn_of_channels_first(graph: Graph) -> None:
 def check_layers_are_kept(outermost: Sequence[TrainableFunction]) -> None:
     """A layer that is made in another's call, and is not its attribute, counts as outermost."""
     if unkept := [
-        repr(layer) for layer in outermost if layer._made_in_call and parameters_of(layer)
+        repr(layer) for layer in outermost if is_made_in_call(layer) and parameters_of(layer)
     ]:
         raise ValueError(
             f"call() makes {checks.listing(unkept, 3)}, so each call gets new weights; "

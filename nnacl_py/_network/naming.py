@@ -10,6 +10,7 @@ from .._base import checks
 from .._graph.graph import Graph
 from ..layers._base import TrainableFunction
 from ..layers._building import WeightOf, layers_of
+from ..layers._inside import given_name_of, inner_layers_of, name_automatically, name_stem_of
 
 Layers = dict[str, TrainableFunction]
 
@@ -25,8 +26,8 @@ def give_names(layers: Layers) -> None:
     names = [layer.name or name for name, layer in layers.items()]
     repeats = len(set(names)) < len(names)
     for name, layer in layers.items():
-        if layer.name is None or (repeats and layer._given_name is None):
-            layer.name = layer._name_from_model = AutomaticName(name)
+        if layer.name is None or (repeats and given_name_of(layer) is None):
+            name_automatically(layer, AutomaticName(name))
 
 
 def find_layer(layers: Mapping[str, TrainableFunction], name: str) -> TrainableFunction:
@@ -44,13 +45,13 @@ def find_layer(layers: Mapping[str, TrainableFunction], name: str) -> TrainableF
 
 
 def _layer_names(layers: Sequence[TrainableFunction]) -> list[str]:
-    given = [layer._given_name for layer in layers if layer._given_name]
+    given = [name for layer in layers if (name := given_name_of(layer))]
     _check_distinct(given)
     names, taken, counts = [], set(given), Counter[str]()
     for layer in layers:
-        name = layer._given_name or ""
+        name = given_name_of(layer) or ""
         stem = (
-            layer._name_stem
+            name_stem_of(layer)
             or re.sub(r"(?<=[a-zD])(?=[A-Z][a-z])", "_", type(layer).__name__).lower()
         )
         if not name:
@@ -76,7 +77,7 @@ def named_layers(graph: Graph) -> tuple[Layers, list[str]]:
     outermost = {id(layer) for node in called for layer in layers_of(node)[:1]}
     paths: dict[int, tuple[int, str]] = {}
     for key, layer in used.items():
-        for path, inner in layer._inner_layers().items() if key not in paths else ():
+        for path, inner in inner_layers_of(layer).items() if key not in paths else ():
             if id(inner) not in outermost and id(inner) not in _holders(key, paths):
                 paths.setdefault(id(inner), (key, path))
     top = [key for key in used if key not in paths]

@@ -15,6 +15,7 @@ from .._graph.tensor import Parameter, Tensor
 from ..layers._bare import CompiledLayer
 from ..layers._base import can_learn, parameters_of
 from ..layers._building import build_layers, layers_of
+from ..layers._inside import has_copied_weights, stored_arrays_of
 from .layer_checks import (
     check_layers_are_kept,
     check_no_twins,
@@ -50,7 +51,7 @@ class Network:
             check_runs_in_model(layer)
         build_layers(graph, lambda position: [seed, position])
         keys = Counter(
-            f"{n}.{key}" for n, layer in self.layers.items() for key in layer._stored_arrays()
+            f"{n}.{key}" for n, layer in self.layers.items() for key in stored_arrays_of(layer)
         )
         if twice := [key for key, count in keys.items() if count > 1]:
             raise ValueError(f"two weights have the name {checks.listing(twice)}")
@@ -79,13 +80,13 @@ class Network:
         return {
             f"{name}.{key}": array
             for name, layer in self.layers.items()
-            for key, array in layer._stored_arrays().items()
+            for key, array in stored_arrays_of(layer).items()
         }
 
     def trainable_flags(self) -> tuple[Any, ...]:
         """They key the plans. None is a frozen layer whose earlier plans read a base's weights."""
         return tuple(
-            [bool(x.trainable) or (None if x._copied_weights else False) for x in self.weighted]
+            [bool(x.trainable) or (None if has_copied_weights(x) else False) for x in self.weighted]
         )
 
     def inlined(self, inputs: Sequence[Tensor], site: Site) -> list[Tensor]:

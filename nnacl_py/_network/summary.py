@@ -7,16 +7,17 @@ from .._base.tables import Table
 from .._compiler.plan import Plan
 from ..layers._base import parameters_of
 from ..layers._building import WeightOf, layers_of
+from ..layers._inside import type_name_of
 from .network import Network
 
 
 class Summary(str):
     """The text, which a notebook shows as a table."""
 
-    _html = ""
+    html = ""
 
     def _repr_html_(self) -> str:
-        return self._html
+        return self.html
 
 
 def _megabytes(floats: int) -> str:
@@ -31,7 +32,7 @@ def _rows(network: Network, flops: Counter[str]) -> list[tuple[str, ...]]:
         if isinstance(node.op, WeightOf) or (layer is None and node.scope):
             continue
         count = sum(math.prod(p.shape) for p in parameters_of(layer).values()) if layer else 0
-        kind = layer._type_name if layer else "function"
+        kind = type_name_of(layer) if layer else "function"
         kind += " (frozen)" if layer and count and not layer.trainable else ""
         numbers = ("", "") if name in counted else (f"{count:,}", f"{flops[name]:,}")
         rows.append((name, kind, str(node.result.shape), *numbers))
@@ -73,5 +74,5 @@ def summarize(
     ]
     table = Table([header, *_rows(network, flops)], 3, notes)
     summary = Summary(table.as_text())
-    summary._html = table.as_html()
+    summary.html = table.as_html()
     return summary

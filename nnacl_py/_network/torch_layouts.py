@@ -14,6 +14,7 @@ from .._files.replacing import replace_file
 from .._files.tensors import encode
 from ..layers._base import can_learn
 from ..layers._convolution import WindowedLayer
+from ..layers._inside import own_arrays_of, torch_order_of
 from ..layers._recurrent import Recurrent
 from .feature_order import feature_orders, uses_of
 from .network import Network
@@ -78,12 +79,12 @@ def _agreed(name: str, orders: Sequence[Any]) -> Array | None:
 
 
 def _told_orders(layer: layers.TrainableFunction) -> Orders:
-    order = np.array(layer._torch_order) if layer._torch_order else None
+    order = np.array(told) if (told := torch_order_of(layer)) else None
     return (order, None) if isinstance(layer, layers.Dense) else (None, order)
 
 
 def _orders(network: Network, names: Collection[str]) -> dict[str, Orders]:
-    told = (name for name in names if network.layers[name]._torch_order is not None)
+    told = (name for name in names if torch_order_of(network.layers[name]) is not None)
     found = {name: _told_orders(network.layers[name]) for name in told}
     if not (names := dict.fromkeys(name for name in names if name not in found)):
         return found
@@ -144,7 +145,7 @@ def from_torch(network: Network, weights: PathLike | Mapping[str, Any]) -> dict[
     live = {
         f"{name}.{_torch_key(layer, key)}": (name, key, array.shape)
         for name, layer in network.layers.items()
-        for key, array in layer._own_arrays().items()
+        for key, array in own_arrays_of(layer).items()
     }
     given = weights if isinstance(weights, Mapping) else read_foreign_tensors(weights)
     state, fitting = _unwrapped(given, live), {}
@@ -166,7 +167,7 @@ def to_torch(network: Network, pack_attention: bool) -> dict[str, Array]:
     state, orders = {}, _orders(network, weighted)
     for name, layer in weighted.items():
         inverses = [order if order is None else np.argsort(order) for order in orders[name]]
-        for key, array in layer._own_arrays().items():
+        for key, array in own_arrays_of(layer).items():
             axes = np.argsort(_torch_axes(layer, key, array.ndim))
             converted = _reordered(array, *inverses).transpose(axes)
             state[f"{name}.{_torch_key(layer, key)}"] = converted.copy()

@@ -14,6 +14,7 @@ from .._files.formats import FROM_PYTORCH
 from .._graph.compact_parameter import CompactParameter
 from .._graph.composite import blaming
 from ..layers._base import parameters_of
+from ..layers._inside import forget_entropy
 from ..layers._storage import SCALES, storage_of, stored_arrays
 from .compacting import channel_axis
 from .network import Network
@@ -53,7 +54,7 @@ def load_state(network: Network, given: Mapping[str, Any], strict: bool) -> list
         live[key][...] = array
     for name, layer in network.layers.items():
         if any(f"{name}.{key}" in converted for key in parameters_of(layer)):
-            layer._drawn_from = ()  # if it now equals another layer, that is meant
+            forget_entropy(layer)  # if it now equals another layer, that is meant
     return skipped
 
 

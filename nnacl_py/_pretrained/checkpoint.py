@@ -13,6 +13,7 @@ from .._graph.compact_parameter import STORAGES, CompactParameter
 from .._graph.tensor import Parameter
 from .._network.compacting import scales_shape
 from ..layers import TrainableFunction
+from ..layers._inside import replace_parameters
 from ..layers._storage import storage_of, stored_arrays
 
 # Buffers that older releases of transformers saved among a body's weights.
@@ -114,6 +115,6 @@ class Checkpoint:
 
 def give(layer: TrainableFunction, parameters: dict[str, Parameter]) -> None:
     """A model then finds the layer built, and draws nothing for it."""
-    layer._parameters, layer._built = parameters, True
+    replace_parameters(layer, parameters)
     if storage_of(parameters):
         layer.trainable = False

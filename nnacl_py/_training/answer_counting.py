@@ -48,14 +48,14 @@ def _labels(loss: Any, logits: Array, y: Any, first_row: int) -> tuple[Array, Ar
     if not isinstance(loss, _Loss) and y.dtype.kind == "i":  # as evaluate() counts them
         y, ignore_index = np.maximum(y, IGNORED), IGNORED
     plain = SoftmaxCrossEntropy(ignore_index=ignore_index)
-    target = plain._checked_target(y, logits.shape, first_row)
+    target = plain.checked_target(y, logits.shape, first_row)
     truth = target.argmax(-1) if target.ndim == logits.ndim else target
     return truth[counted := truth != IGNORED], logits.argmax(-1)[counted]
 
 
 def _answers(logits: Array, y: Any, first_row: int, answers: int) -> tuple[Array, Array]:
     """Returns the true and the predicted answers: 2i is no to question i, and 2i + 1 is yes."""
-    target = BinaryCrossEntropy()._checked_target(y, logits.shape, first_row)
+    target = BinaryCrossEntropy().checked_target(y, logits.shape, first_row)
     no = 2 * np.arange(answers)
     return no + (target > 0.5), no + (logits > 0)
 

@@ -69,7 +69,7 @@ def _describe_loss(loss: Any, model: Model, arrays: dict[str, Array]) -> Any:
     if type(loss) is not GraphLoss:
         return _describe_part("loss", loss)
     lent, graphs = {id(layer): name for name, layer in network_of(model).layers.items()}, []
-    for graph in loss._graphs:
+    for graph in loss.traced_graphs:
         prefix = f"loss/{len(arrays)}/"
         entries, own = described(graph.network, LONE, LONE, prefix, lent)
         arrays |= own
@@ -114,7 +114,7 @@ def _restore_loss(entry: Any, file: SavedFile, custom: Classes, model: Model) ->
         return _restore_part("loss", entry)
     checks.integer("the number of a loss's graphs", len(entry["graphs"]), 1, MOST_TRACES)
     graphs = [_restore_graph(graph, file, custom, model) for graph in entry["graphs"]]
-    return GraphLoss._from_graphs(graphs, **entry["config"])
+    return GraphLoss.from_graphs(graphs, **entry["config"])
 
 
 def _describe_record(record: Record, arrays: dict[str, Array]) -> dict[str, Any]:
@@ -237,7 +237,7 @@ def _restore_progress(stepper: Stepper, description: dict[str, Any], file: Saved
         names = (
             ["velocity"]
             if isinstance(stepper.optimizer, optimizers.SGD)
-            else stepper.optimizer._state_names()
+            else stepper.optimizer.state_names()
         )
         if any(f"optimizer/{name}/{key}" in file.unread for name in names):
             state = {
@@ -248,7 +248,7 @@ def _restore_progress(stepper: Stepper, description: dict[str, Any], file: Saved
                 )
                 for name in names
             }
-            stepper.optimizer._state[parameter] = owned = optimizers._owned_state(state)
+            stepper.optimizer.parameter_states[parameter] = owned = optimizers.owned_state(state)
             if "square" in owned:
                 _restart_overflowed_moments(owned)
         if f"accumulated/{key}" in file.unread:

@@ -69,7 +69,7 @@ class Report(Tabular):
         self.accuracy = float(_share(counts[truth == predicted].sum(), counts.sum()))
 
     @classmethod
-    def _of_labels(cls, truth: Array, predicted: Array, classes: Sequence[str]) -> "Report":
+    def of_labels(cls, truth: Array, predicted: Array, classes: Sequence[str]) -> "Report":
         tally = Tally(len(classes))
         tally.add(truth, predicted)
         return cls(tally, classes)

@@ -11,6 +11,7 @@ from .._base import checks
 from .._base.arrays import Array, checksum
 from .._base.reading import is_steady, read_rows
 from .._model.model import network_of
+from ..layers._inside import stored_arrays_of
 from .fit_record import Watch
 from .stepping import Stepper
 
@@ -137,5 +138,5 @@ def trained_arrays(stepper: Stepper) -> dict[str, Array]:
         f"{name}.{key}": array
         for name, layer in network_of(stepper.model).layers.items()
         if layer.trainable
-        for key, array in layer._stored_arrays().items()
+        for key, array in stored_arrays_of(layer).items()
     }

@@ -132,16 +132,16 @@ class GraphLoss:
             raise TypeError(f"function must be a function of (outputs, targets), not {function!r}")
         self._function: Callable[[Any, Any], Tensor] | None = function
         self._reduction = check_reduction(reduction)
-        self._graphs: list[LossGraph] = []
+        self.traced_graphs: list[LossGraph] = []
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._arena, self._lock = Arena(), threading.RLock()
 
     @classmethod
-    def _from_graphs(cls, graphs: Sequence[LossGraph], reduction: str) -> "GraphLoss":
+    def from_graphs(cls, graphs: Sequence[LossGraph], reduction: str) -> "GraphLoss":
         loss = cls(min, reduction=reduction)
-        loss._function, loss._graphs = None, list(graphs)
+        loss._function, loss.traced_graphs = None, list(graphs)
         return loss
 
     def __getstate__(self) -> dict[str, Any]:
@@ -158,7 +158,7 @@ class GraphLoss:
     def __repr__(self) -> str:
         return f"GraphLoss({getattr(self._function, '__name__', 'from a file')})"
 
-    def _for_batch(
+    def graph_for_batch(
         self, outputs: Structure, ys: Sequence[Tensor], y: Any, rows: int | None
     ) -> tuple[LossGraph, list[Array]]:
         """Returns the graph for these targets, and those that are not None."""
@@ -171,20 +171,20 @@ class GraphLoss:
                     f"{name} must have a row for each of x's, not the shape {array.shape}"
                 )
         present, targets = tuple(name in arrays for name in given), list(arrays.values())
-        for graph in self._graphs:
+        for graph in self.traced_graphs:
             if graph[1:] == (outputs, structure, present) and graph.takes(
                 ys, targets, exactly=self._function is not None
             ):
                 break
         else:
             types = [Type(_target_sizes(array.shape, ys), _dtype(array)) for array in targets]
-            graph = self._traced(outputs, ys, structure, present, types)
+            graph = self.trace_graph(outputs, ys, structure, present, types)
         return graph, [
             array if x.dtype == FLOAT else narrowed(name, array, x.dtype)
             for (name, array), x in zip(arrays.items(), graph.target_inputs)
         ]
 
-    def _traced(
+    def trace_graph(
         self,
         outputs: Structure,
         ys: Sequence[Tensor],
@@ -194,7 +194,7 @@ class GraphLoss:
     ) -> LossGraph:
         targets = [Tensor.of(kind) for kind in types]
         if self._function is None:
-            saved = self._graphs[0]
+            saved = self.traced_graphs[0]
             raise ValueError(
                 f"this loss was saved for y as {saved.targets} like {saved.target_inputs}, "
                 f"not as {structure} like {targets}"
@@ -210,7 +210,7 @@ class GraphLoss:
             value = value if value.dtype == FLOAT else astype(value, FLOAT)
             network = Network(Graph([value], [*predictions, *targets]), 0)
         graph = LossGraph(network, outputs, structure, present)
-        self._graphs = [graph, *self._graphs[: MOST_TRACES - 1]]
+        self.traced_graphs = [graph, *self.traced_graphs[: MOST_TRACES - 1]]
         return graph
 
     def __call__(self, prediction: Any, target: Any) -> tuple[float, Any]:
@@ -220,11 +220,11 @@ class GraphLoss:
         arrays = [_target_array(name, part) for name, part in parts]
         ys = [Tensor.of(Type((BATCH, *a.shape[1:])[: a.ndim], _dtype(a))) for a in arrays]
         with self._lock:
-            graph, targets = self._for_batch(outputs, ys, target, None)
-            value, dys = self._run(graph, [*arrays, *targets], len(arrays))
+            graph, targets = self.graph_for_batch(outputs, ys, target, None)
+            value, dys = self.run_graph(graph, [*arrays, *targets], len(arrays))
         return value, outputs.build(dys)
 
-    def _run(
+    def run_graph(
         self, graph: LossGraph, arrays: Sequence[Array], wanted: int
     ) -> tuple[float, list[Any]]:
         """Returns the loss, and the gradients of the first ``wanted`` arrays."""

@@ -92,39 +92,39 @@ class _Loss:
         """Returns the loss, and its gradient with respect to ``prediction``."""
         prediction = float_array("prediction", prediction)
         shape = checks.shape("prediction", prediction.shape, batched=True)
-        target = self._checked_target(target, shape)
-        arrays = self._arrays(target, self._rule(target, shape[-1]).terms(target))
-        loss = self._of(Stored(prediction), *map(Stored, arrays))
+        target = self.checked_target(target, shape)
+        arrays = self.kernel_arrays(target, self.target_rule(target, shape[-1]).terms(target))
+        loss = self.kernel_value(Stored(prediction), *map(Stored, arrays))
         value, gradient = evaluated([loss, loss.node["gradient"]])
         return float(value), gradient
 
-    def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
+    def checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
         """Returns the target as the kernel takes it: labels as int32, all else as float32."""
         target = float_array("target", target)
         if shape not in (target.shape, _without_unit_axis(target.shape), (*target.shape, 1)):
             raise ValueError(f"target must have the prediction's shape {shape}, not {target.shape}")
         return target.reshape(shape)
 
-    def _as_given(self, target: Array) -> Array:
+    def target_as_given(self, target: Array) -> Array:
         """Returns a checked target in a form that would pass the checks again."""
         return target
 
-    def _rule(self, target: Array, classes: int) -> _core.TargetRule:
+    def target_rule(self, target: Array, classes: int) -> _core.TargetRule:
         """Returns what the driver asks of targets like this one, and how it counts their terms."""
         return _NUMBERS
 
-    def _terms_per_row(self, shape: Shape) -> int:
+    def terms_per_row(self, shape: Shape) -> int:
         """Counts the terms in a row of a prediction, whose shape has None for free axes."""
         return math.prod(filter(None, shape[1:]))
 
-    def _arrays(self, target: Array, terms: float) -> tuple[Array, ...]:
-        """Returns what ``_of`` takes after the prediction: the target, and perhaps a divisor."""
+    def kernel_arrays(self, target: Array, terms: float) -> tuple[Array, ...]:
+        """Returns the operands that follow the prediction: the target, and perhaps a divisor."""
         return (target,)
 
-    def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
+    def kernel_value(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _accuracy(self, prediction: Array, target: Array) -> Score | None:
+    def batch_hits(self, prediction: Array, target: Array) -> Score | None:
         return None
 
     def _scale(self, terms: Dim) -> Dim:
@@ -162,7 +162,7 @@ class SoftmaxCrossEntropy(_Loss):
         if self.class_weights is not None:
             own["class_weights"] = _checked_weights("class_weights", self.class_weights)
 
-    def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
+    def checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
         target = real_array("target", target)
         _check_classes("class_weights", self.class_weights, shape[-1])
         if len(shape) < 2:
@@ -175,7 +175,9 @@ class SoftmaxCrossEntropy(_Loss):
         if target.shape == shape:
             _check_fractions(target, first_row)
             probabilities = float_array("target", target)
-            if (fault := self._rule(probabilities, classes).first_fault(probabilities)) is not None:
+            if (
+                fault := self.target_rule(probabilities, classes).first_fault(probabilities)
+            ) is not None:
                 _refuse(
                     probabilities.sum(-1),
                     fault // classes,
@@ -189,32 +191,32 @@ class SoftmaxCrossEntropy(_Loss):
                 f"not of shape {target.shape}"
             )
         labels = _whole_numbers(target)
-        rule = self._rule(labels, classes)
+        rule = self.target_rule(labels, classes)
         if (fault := rule.first_fault(labels)) is not None:
             others = "" if self.ignore_index is None else f", or {self.ignore_index}"
             _refuse(target, fault, first_row, f"a label from 0 to {classes - 1}{others}")
         return rule.labels(labels).reshape(shape[:-1])
 
-    def _as_given(self, target: Array) -> Array:
+    def target_as_given(self, target: Array) -> Array:
         if self.ignore_index is None or target.dtype != INT:
             return target
         return np.where(target == IGNORED, np.int32(self.ignore_index), target)
 
-    def _rule(self, target: Array, classes: int) -> _core.TargetRule:
+    def target_rule(self, target: Array, classes: int) -> _core.TargetRule:
         if target.dtype.kind == "f":
             return _core.TargetRule("probabilities", classes)
         weights = None if self.class_weights is None else np.array(self.class_weights)
         return _core.TargetRule("labels", classes, self.ignore_index, weights)
 
-    def _terms_per_row(self, shape: Shape) -> int:
-        return super()._terms_per_row(shape[:-1])
+    def terms_per_row(self, shape: Shape) -> int:
+        return super().terms_per_row(shape[:-1])
 
-    def _arrays(self, target: Array, terms: float) -> tuple[Array, ...]:
+    def kernel_arrays(self, target: Array, terms: float) -> tuple[Array, ...]:
         if self.reduction == "sum" or (self.ignore_index is None and self.class_weights is None):
             return (target,)
         return target, np.array(terms, np.float32)
 
-    def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
+    def kernel_value(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
         scale = 1.0 if numbers else self._scale(volume(prediction.sizes[:-1]))
         return CrossEntropy(scale, self.label_smoothing)(
             prediction=prediction,
@@ -223,7 +225,7 @@ class SoftmaxCrossEntropy(_Loss):
             **{"labels" if target.dtype == INT else "probabilities": target},
         )
 
-    def _accuracy(self, prediction: Array, target: Array) -> Score:
+    def batch_hits(self, prediction: Array, target: Array) -> Score:
         return label_hits(prediction, target if target.dtype == INT else target.argmax(-1))
 
 
@@ -231,7 +233,7 @@ class SoftmaxCrossEntropy(_Loss):
 class _PointwiseLoss(_Loss):
     _kind: ClassVar[str]
 
-    def _of(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
+    def kernel_value(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
         scale, delta = self._scale(volume(prediction.sizes)), getattr(self, "delta", 0.0)
         weights = getattr(self, "pos_weight", None)
         if weights is not None:
@@ -287,14 +289,14 @@ class BinaryCrossEntropy(_PointwiseLoss):
             )
             vars(self)["pos_weight"] = weights[0] if len(weights) == 1 else weights
 
-    def _checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
+    def checked_target(self, target: Any, shape: Shape, first_row: int = 0) -> Array:
         _check_classes("pos_weight", self.pos_weight, shape[-1] if shape[1:] else 1)
-        checked = super()._checked_target(target, shape)
+        checked = super().checked_target(target, shape)
         _check_fractions(checked, first_row)
         return checked
 
-    def _rule(self, target: Array, classes: int) -> _core.TargetRule:
+    def target_rule(self, target: Array, classes: int) -> _core.TargetRule:
         return _FRACTIONS
 
-    def _accuracy(self, prediction: Array, target: Array) -> Score:
+    def batch_hits(self, prediction: Array, target: Array) -> Score:
         return Score(int(((prediction > 0) == (target > 0.5)).sum()), target.size)

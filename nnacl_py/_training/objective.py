@@ -118,10 +118,10 @@ class Objective:
     def trace_for_saving(self) -> None:
         """A GraphLoss that has seen no targets is traced for targets like the outputs."""
         for term in self.terms:
-            if isinstance(term, GraphTerm) and not term.loss._graphs:
+            if isinstance(term, GraphTerm) and not term.loss.traced_graphs:
                 types = [y.type for y in term.tensors]
                 try:
-                    term.loss._traced(
+                    term.loss.trace_graph(
                         term.structure, term.tensors, term.structure, (True,) * len(types), types
                     )
                 except (ValueError, TypeError, LookupError, AttributeError) as error:

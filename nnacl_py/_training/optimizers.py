@@ -14,6 +14,7 @@ from .._base.arrays import Array, aligned_copy, allocate
 from .._graph.tensor import Parameter
 from .._model.model import Model, lock_of, network_of
 from ..layers._base import TrainableFunction, parameters_of
+from ..layers._inside import is_built, weighted_parts_of
 from . import run_warnings
 from .gradients import GradientPrograms
 
@@ -61,13 +62,13 @@ def _checked_groups(groups: Any, checkers: Mapping[str, Any]) -> dict[str, dict[
 class _Optimizer:
     _operation: ClassVar[str]
     _setting_names: ClassVar[tuple[str, ...]]  # the operation's, beside the learning rate
-    _largest_norm: ClassVar[float] = math.inf  # of gradients that its state can take
+    largest_norm: ClassVar[float] = math.inf  # of gradients that its state can take
     _checkers: ClassVar[dict[str, Callable[[str, Any], Any]]]  # the constructor's arguments
     _groups: Mapping[str, dict[str, Any]] = {}
 
     def __init__(self, lr: float) -> None:
         self.lr = lr
-        self._state: dict[Parameter, dict[str, Array]] = {}
+        self.parameter_states: dict[Parameter, dict[str, Array]] = {}
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -77,7 +78,7 @@ class _Optimizer:
         # The kernel reads them at each step. A row for each group, and the last for all else.
         self._settings = np.zeros((len(self._groups) + 1, len(self._setting_names)))
         # The driver sets the first row, each group's rate, from the second.
-        self._rates = np.array([[g.get("lr_factor", 1.0) for g in self._each_group()]] * 2)
+        self.group_rates = np.array([[g.get("lr_factor", 1.0) for g in self._each_group()]] * 2)
         self._warned = False
 
     @property
@@ -103,7 +104,7 @@ class _Optimizer:
         """Returns the kernel's settings in the order of their names."""
         raise NotImplementedError
 
-    def _state_names(self) -> tuple[str, ...]:
+    def state_names(self) -> tuple[str, ...]:
         raise NotImplementedError
 
     def step(self, model: Model | TrainableFunction) -> None:
@@ -116,14 +117,14 @@ class _Optimizer:
                 self._checked_update(network_of(model).weighted, network_of(model).layers)
         elif not isinstance(model, TrainableFunction):
             raise TypeError(f"model must be a Model or a layer, not {type(model).__name__}")
-        elif not model._built:
+        elif not is_built(model):
             raise RuntimeError("configure() must come before an optimizer's step")
         else:
-            self._checked_update(model._weighted(), {})
+            self._checked_update(weighted_parts_of(model), {})
 
     def _checked_update(self, layers: list[TrainableFunction], named: Named | None) -> None:
         flags = tuple([bool(layer.trainable) for layer in layers])
-        if (update := self._program(layers, flags, named)) not in self._drivers:
+        if (update := self.update_program(layers, flags, named)) not in self._drivers:
             gradients = GradientPrograms(
                 [
                     p.grad
@@ -135,17 +136,17 @@ class _Optimizer:
             self._drivers[update] = _core.Driver(
                 gradients.programs | {"update": update},
                 gradients.dials,
-                self._rates,
-                self._largest_norm,
+                self.group_rates,
+                self.largest_norm,
             )
         if not self._drivers[update].update_if_finite(self.lr):
             run_warnings.warn_of_skipped_step()
 
     @property
-    def _overrides_step(self) -> bool:
+    def overrides_step(self) -> bool:
         return getattr(self.step, "__func__", None) is not _Optimizer.step
 
-    def _scaled_step(self, model: Model, lr_factor: float) -> None:
+    def scaled_step(self, model: Model, lr_factor: float) -> None:
         """An overridden ``step`` finds the scheduled rate in ``lr``, and may change it for good."""
         base = self.lr
         self.lr = scaled = base * lr_factor
@@ -154,7 +155,7 @@ class _Optimizer:
         finally:
             self.lr = self.lr / lr_factor if self.lr != scaled and lr_factor else base
 
-    def _program(
+    def update_program(
         self,
         layers: list[TrainableFunction],
         flags: tuple[bool, ...],
@@ -201,7 +202,7 @@ class _Optimizer:
     def _found_program(
         self, layers: list[TrainableFunction], flags: tuple[bool, ...], named: Named | None
     ) -> _core.Program:
-        names, numbers = self._state_names(), self._group_numbers(layers, named)
+        names, numbers = self.state_names(), self._group_numbers(layers, named)
         key = (names, flags, *numbers.items())
         if key not in self._programs:
             program = _core.Program()
@@ -209,7 +210,7 @@ class _Optimizer:
                 group = numbers[parameter]
                 arrays = {"value": parameter.value, "grad": parameter.grad}
                 arrays |= {name: state[name] for name in names}
-                arrays["lr"] = self._rates[0, group, None]
+                arrays["lr"] = self.group_rates[0, group, None]
                 arrays |= zip(self._setting_names, self._settings[group].reshape(-1, 1))
                 program.add(self._operation, length=parameter.value.size, **arrays)
             self._programs[key] = program
@@ -222,13 +223,13 @@ class _Optimizer:
         states = {}
         for layer in layers:
             for parameter in parameters_of(layer).values():
-                if bool(layer.trainable) != (parameter in self._state):
+                if bool(layer.trainable) != (parameter in self.parameter_states):
                     self._programs.clear()  # they hold the old state, or would not drop the new
                     self._drivers.clear()
                 if not layer.trainable:
-                    self._state.pop(parameter, None)
+                    self.parameter_states.pop(parameter, None)
                     continue
-                state = states[parameter] = self._state.setdefault(parameter, {})
+                state = states[parameter] = self.parameter_states.setdefault(parameter, {})
                 state.update({n: _fresh_state(n, parameter) for n in names if n not in state})
         return states
 
@@ -251,14 +252,20 @@ class _Optimizer:
         return f"{type(self).__name__}({settings})"
 
     def __getstate__(self) -> dict[str, Any]:
-        remade = ("_programs", "_latest", "_drivers", "_settings", "_rates")
+        remade = ("_programs", "_latest", "_drivers", "_settings", "group_rates")
         kept = {key: value for key, value in vars(self).items() if key not in remade}
         # A step in another thread may add to these dicts while pickle walks them.
-        return kept | {"_state": {p: state.copy() for p, state in self._state.copy().items()}}
+        return kept | {
+            "parameter_states": {
+                p: state.copy() for p, state in self.parameter_states.copy().items()
+            }
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._state = {parameter: _owned_state(arrays) for parameter, arrays in self._state.items()}
+        self.parameter_states = {
+            parameter: owned_state(arrays) for parameter, arrays in self.parameter_states.items()
+        }
         self._start_afresh()
 
 
@@ -266,7 +273,7 @@ def _fresh_state(name: str, parameter: Parameter) -> Array:
     return np.zeros(1, np.int64) if name == "steps" else allocate(parameter.value.shape)
 
 
-def _owned_state(arrays: dict[str, Array]) -> dict[str, Array]:
+def owned_state(arrays: dict[str, Array]) -> dict[str, Array]:
     return {name: np.array(a) if name == "steps" else aligned_copy(a) for name, a in arrays.items()}
 
 
@@ -313,7 +320,7 @@ class SGD(_Optimizer):
     def _kernel_settings(self, settings: Mapping[str, Any]) -> tuple[float, ...]:
         return settings["momentum"], settings["weight_decay"], settings["nesterov"]
 
-    def _state_names(self) -> tuple[str, ...]:
+    def state_names(self) -> tuple[str, ...]:
         moves = any(group.get("momentum", self.momentum) for group in self._each_group())
         return ("velocity",) if moves else ()
 
@@ -332,7 +339,7 @@ class Adam(_Optimizer):
 
     _operation = "adam"
     _setting_names = ("beta1", "beta2", "eps", "weight_decay", "decoupled_decay")
-    _largest_norm = 1e19  # whose square float32 can hold
+    largest_norm = 1e19  # whose square float32 can hold
     _checkers: ClassVar = {
         "lr": _not_negative,
         "betas": _betas,
@@ -358,7 +365,7 @@ class Adam(_Optimizer):
     def _kernel_settings(self, settings: Mapping[str, Any]) -> tuple[float, ...]:
         return *settings["betas"], settings["eps"], settings["weight_decay"], 0
 
-    def _state_names(self) -> tuple[str, ...]:
+    def state_names(self) -> tuple[str, ...]:
         return "mean", "square", "steps"
 
 

@@ -87,7 +87,7 @@ class PreferenceTerm(Term):
         if not (isinstance(y, Mapping) and y.keys() == set(TARGETS.keys or ()) and rows % 2 == 0):
             raise ValueError("Preference takes x and y as preference_pairs() gives them")
         check_shape("y['labels']", np.asarray(y["labels"]), shapes[0][:-1])
-        labels = _LABELS._checked_target(y["labels"], shapes[0], first_row)
+        labels = _LABELS.checked_target(y["labels"], shapes[0], first_row)
         check_shape("y['reference']", reference := float_array("y", y["reference"]), (rows,))
         return Target(None, (labels, reference), weight=rows // 2)
 

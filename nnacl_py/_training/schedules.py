@@ -19,11 +19,11 @@ class Curve(NamedTuple):
 
 
 class _Schedule:
-    def _curve(self) -> Curve:
+    def curve(self) -> Curve:
         raise NotImplementedError
 
     def __call__(self, step: int) -> float:
-        return _core.schedule_factor(step, *self._curve())
+        return _core.schedule_factor(step, *self.curve())
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Warmup(_Schedule):
     def __post_init__(self) -> None:
         vars(self).update(steps=checks.integer("steps", self.steps))
 
-    def _curve(self) -> Curve:
+    def curve(self) -> Curve:
         return Curve(self.steps)
 
 
@@ -63,7 +63,7 @@ class CosineDecay(_Schedule):
             floor=checks.finite("floor", self.floor, 0, 1),
         )
 
-    def _curve(self) -> Curve:
+    def curve(self) -> Curve:
         return Curve(self.warmup, self.steps, self.floor)
 
 
@@ -89,5 +89,5 @@ class StepDecay(_Schedule):
             warmup=checks.integer("warmup", self.warmup, 0),
         )
 
-    def _curve(self) -> Curve:
+    def curve(self) -> Curve:
         return Curve(self.warmup, factor=self.factor, milestones=self.milestones)

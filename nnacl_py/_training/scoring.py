@@ -33,8 +33,8 @@ def _accuracy(term: Term, logits: Sequence[Array], target: Target) -> Score | No
     if isinstance(term.loss, _Loss):
         is_checked = isinstance(term, KernelTerm)
         shape = logits[0].shape
-        checked = target.given if is_checked else term.loss._checked_target(target.given, shape)
-        return term.loss._accuracy(logits[0], checked)
+        checked = target.given if is_checked else term.loss.checked_target(target.given, shape)
+        return term.loss.batch_hits(logits[0], checked)
     # With a loss of the user's own, targets that can only be classes still have one.
     given = target.arrays[0] if len(target.arrays) == 1 else target.given
     if logits[1:] or not isinstance(given, np.ndarray) or logits[0].ndim < 2:

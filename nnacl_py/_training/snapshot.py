@@ -11,7 +11,7 @@ from typing import Any
 from .._base.arrays import Array, aligned_copy
 from .._model.model import lock_of, network_of, runner_of
 from .fit_record import Record
-from .optimizers import _owned_state
+from .optimizers import owned_state
 from .position import Position
 from .stepping import Stepper
 
@@ -34,7 +34,7 @@ class Snapshot:
             array[...] = values
         parameters = network_of(stepper.model).parameters(frozen=True)
         for key, state in self.optimizer.items():
-            stepper.optimizer._state[parameters[key]] = _owned_state(state)
+            stepper.optimizer.parameter_states[parameters[key]] = owned_state(state)
         stepper.sums = {key: aligned_copy(array) for key, array in self.sums.items()}
 
 
@@ -52,13 +52,13 @@ class LateSteps:
             is_still = self._seen == (stepper.latest.attempts, stepper.position)
             if is_still and self._record is stepper.record:
                 return tuple, ()
-            states = stepper.optimizer._state
+            states = stepper.optimizer.parameter_states
             return Snapshot, (
                 dataclasses.replace(stepper.position),
                 stepper.record,
                 [array.copy() for array in _model_arrays(stepper)],
                 {
-                    key: _owned_state(states[parameter])
+                    key: owned_state(states[parameter])
                     for key, parameter in network_of(stepper.model).parameters(frozen=True).items()
                     if parameter in states
                 },

@@ -126,7 +126,7 @@ class Stepper:
         arrays = {
             f"optimizer/{name}/{key}": array
             for key, parameter in network_of(self.model).parameters(frozen=True).items()
-            for name, array in self.optimizer._state.get(parameter, {}).items()
+            for name, array in self.optimizer.parameter_states.get(parameter, {}).items()
         }
         if self.position.pending_steps:
             arrays |= {f"accumulated/{key}": array for key, array in self.sums.items()}
@@ -177,14 +177,14 @@ class Stepper:
         """Returns the driver for the present settings. ``flags`` say which layers are trained."""
         optimizer, network = self.optimizer, network_of(self.model)
         accumulating = self.accumulate > 1 or self.position.pending_steps > 0
-        if optimizer._overrides_step:
+        if optimizer.overrides_step:
             self._kept_driver = None
             gradients, update = self._gradient_programs(flags, accumulating), _core.Program()
-            update.add_call(lambda: optimizer._scaled_step(self.model, self.latest.lr_factor))
+            update.add_call(lambda: optimizer.scaled_step(self.model, self.latest.lr_factor))
             # It may fail after the sums have changed.
             backup = Backup([*runner_of(self.model).backup.arrays, *self.sums.values()])
             return self._new_driver(gradients, backup, update)
-        key = flags, accumulating, optimizer._program(network.weighted, flags, network.layers)
+        key = flags, accumulating, optimizer.update_program(network.weighted, flags, network.layers)
         if self._kept_driver is None or self._kept_driver[0] != key:
             gradients = self._gradient_programs(flags, accumulating)
             self._kept_driver = (
@@ -199,8 +199,8 @@ class Stepper:
         return _core.Driver(
             backup.programs | gradients.programs | {"update": update},
             gradients.dials,
-            self.optimizer._rates,
-            self.optimizer._largest_norm,
+            self.optimizer.group_rates,
+            self.optimizer.largest_norm,
             runner_of(self.model).counter,
             self.accumulate,
             self.clip_norm,

@@ -45,7 +45,7 @@ class Term:
         self.tensors = network_of(model).graph.outputs[chosen]
         if isinstance(loss, _Loss):
             # A batch weighs its terms in this unit: they are the rows, if their shape is fixed.
-            self.terms_per_row = loss._terms_per_row(self.tensors[0].shape)
+            self.terms_per_row = loss.terms_per_row(self.tensors[0].shape)
 
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
         raise NotImplementedError
@@ -82,12 +82,12 @@ class KernelTerm(Term):
                 "the model gives a part of a softmax, or a softmax of one class, which has no "
                 "logit of its own; for BinaryCrossEntropy, end it in Dense(1) or in a sigmoid"
             )
-        return self.target_of(self.loss._checked_target(y, shapes[0], first_row), shapes[0][-1])
+        return self.target_of(self.loss.checked_target(y, shapes[0], first_row), shapes[0][-1])
 
     def target_of(self, array: Array, classes: int) -> Target:
-        rule = self.loss._rule(array, classes)
+        rule = self.loss.target_rule(array, classes)
         terms = rule.terms(array)
-        arrays = self.loss._arrays(array, terms)
+        arrays = self.loss.kernel_arrays(array, terms)
         return Target(array.dtype == INT, arrays, (), array, terms / self.terms_per_row, rule)
 
     def record(
@@ -96,16 +96,16 @@ class KernelTerm(Term):
         kind = Type(ys[0].sizes[:-1], INT) if target.variant else ys[0].type
         placeholders = [*map(Tensor.of, [kind, *[Type(())] * len(target.arrays[1:])])]
         prediction = logits_of(ys[0]) if self.skips_ending else ys[0]
-        return self.loss._of(prediction, *placeholders), placeholders
+        return self.loss.kernel_value(prediction, *placeholders), placeholders
 
     def value(self, ys: Sequence[Array], target: Target) -> float:
         arrays = [float_array("prediction", ys[0]), *target.arrays]
-        return float(evaluated([self.loss._of(*map(Stored, arrays))])[0])
+        return float(evaluated([self.loss.kernel_value(*map(Stored, arrays))])[0])
 
 
 class GraphTerm(Term):
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
-        graph, arrays = self.loss._for_batch(self.structure, self.tensors, y, rows)
+        graph, arrays = self.loss.graph_for_batch(self.structure, self.tensors, y, rows)
         return Target(graph, arrays, free_sizes(graph.target_inputs, arrays), graph)
 
     def record(
@@ -116,7 +116,7 @@ class GraphTerm(Term):
         return target.given.value([*ys, *inputs], runner_of(model).counter, position), inputs
 
     def value(self, ys: Sequence[Array], target: Target) -> float:
-        return self.loss._run(target.given, [*ys, *target.arrays], 0)[0]
+        return self.loss.run_graph(target.given, [*ys, *target.arrays], 0)[0]
 
 
 class _LossCall(Op):
@@ -158,9 +158,9 @@ class PythonTerm(Term):
 
     def checked(self, y: Any, shapes: Sequence[Shape], rows: int, first_row: int) -> Target:
         if isinstance(self.loss, _Loss):
-            array = self.loss._checked_target(y, shapes[0], first_row)
-            weight = self.loss._rule(array, shapes[0][-1]).terms(array) / self.terms_per_row
-            return Target(None, (), (), self.loss._as_given(array), weight)
+            array = self.loss.checked_target(y, shapes[0], first_row)
+            weight = self.loss.target_rule(array, shapes[0][-1]).terms(array) / self.terms_per_row
+            return Target(None, (), (), self.loss.target_as_given(array), weight)
         is_array = y is not None and self.structure_of(y) == LONE
         return Target(None, (), (), real_array("y", y) if is_array else y)
 

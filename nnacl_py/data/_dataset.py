@@ -36,7 +36,7 @@ class Rows:
         elif isinstance(self.x, np.ndarray):
             x = self.x[is_kept]
         else:
-            x = self.x._subset(np.flatnonzero(is_kept))
+            x = self.x.subset(np.flatnonzero(is_kept))
         return dataclasses.replace(self, x=x, labels=self.labels[is_kept], keys=self.keys[is_kept])
 
 

@@ -1,6 +1,5 @@
 """A folder of photos, one subfolder to a class."""
 
-import copy
 import os
 import re
 from collections import Counter
@@ -135,11 +134,11 @@ class ImageFolder(Photos):
     def _labelled_folder(self) -> "ImageFolder":
         return self
 
-    def _subset(self, rows: Array) -> "ImageFolder":
+    def subset(self, rows: Array) -> "ImageFolder":
         """It shares this folder's cache, and so its limit."""
-        part = copy.copy(self)
+        part = object.__new__(type(self))  # copy.copy() would start an empty cache
+        vars(part).update(vars(self))
         part.paths, part.labels = [self.paths[row] for row in rows], self.labels[rows]
-        part._cache = self._cache
         return part
 
     def __repr__(self) -> str:

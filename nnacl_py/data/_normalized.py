@@ -8,6 +8,7 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array, float_array, real_array
 from .._base.normalization import normalization_of
+from .._base.reading import sources_of
 from ._augmented import Augmented
 from ._view import View
 
@@ -86,7 +87,7 @@ class Normalized(View):
         size = {"size": self._size} if self._size else {}
         if (inner := getattr(self._x, "_preparation", None)) and inner["normalize"] == "none":
             return inner | size | {"normalize": normalization_of(self._mean, self._std, 255)}
-        stored = self._x._x if isinstance(self._x, Augmented) else self._x
+        stored = sources_of(self._x)[0] if isinstance(self._x, Augmented) else self._x
         if not isinstance(stored, np.ndarray):
             return None
         sample, divisor = stored[:ROWS_SAMPLED], float(self._std.max())

@@ -23,6 +23,7 @@ from .._training.objective import Batch
 from .._training.preference import Preference
 from .._training.stepping import Stepper, stepper_of
 from .._training.trainer import Trainer
+from ..layers._base import state_of
 from ..layers._storage import stored_arrays
 from . import _ranks
 from ._ranks import mpi
@@ -52,12 +53,7 @@ class _Exchange:
 
     def __init__(self, trainer: Trainer) -> None:
         grads = list(trainer.model.grads.values())
-        statistics = [
-            a
-            for layer in network_of(trainer.model).weighted
-            if layer.trainable
-            for a in layer._state.values()
-        ]
+        statistics = state_of([x for x in network_of(trainer.model).weighted if x.trainable])
         ends = np.cumsum([array.size for array in (*grads, *statistics)], dtype=np.int64)
         self.buffer = allocate((int(ends.max(initial=0)) + 1,))
         parts = np.split(self.buffer, ends)[:-1]
@@ -82,14 +78,14 @@ class DataParallel:
             raise TypeError("DataParallel cannot train on preferences: it would divide the pairs")
         self.trainer = trainer
         self._channel = _ranks.open_channel(mpi().COMM_WORLD if comm is None else comm)
-        self._comm = self._channel.comm
-        self.rank: int = self._comm.rank
-        self.size: int = self._comm.size
+        self.comm = self._channel.comm
+        self.rank: int = self.comm.rank
+        self.size: int = self.comm.size
         self._exchange: tuple[Any, _Exchange] | None = None
-        _share_cores(self._comm)
-        self._mixed_isas = len(set(self._comm.allgather(isa()))) > 1
+        _share_cores(self.comm)
+        self._mixed_isas = len(set(self.comm.allgather(isa()))) > 1
         model, arrays = trainer.model, self._stepper.live_arrays()
-        self._check_alike(
+        self.check_alike(
             {
                 "model": [(key, a.shape) for key, a in network_of(model).live_arrays().items()],
                 "trainer's progress": self._stepper.position,
@@ -98,8 +94,8 @@ class DataParallel:
             }
         )
         for array in (*arrays.values(), runner_of(model).counter):
-            self._comm.Bcast(array)
-        self._stepper.seed = self._comm.bcast(self._stepper.seed)
+            self.comm.Bcast(array)
+        self._stepper.seed = self.comm.bcast(self._stepper.seed)
 
     @property
     def _stepper(self) -> Stepper:
@@ -126,14 +122,14 @@ class DataParallel:
                 loss = self._stepper.take_step(
                     flags, average, self._stepper.objective.value, weight
                 )
-                self._even_out_rounding()
+                self.even_out_rounding()
                 return loss
         raise ValueError("x has no rows on any rank")
 
     def _sum(self, own: float) -> float:
         """In the order of the ranks, so that all get the same bits."""
         numbers = np.full(self.size, own, np.float64)
-        self._comm.Allgather(mpi().IN_PLACE, numbers)
+        self.comm.Allgather(mpi().IN_PLACE, numbers)
         return float(numbers.sum())
 
     def _is_empty(self, x: Any, y: Any) -> bool:
@@ -165,9 +161,7 @@ class DataParallel:
         """
 
         def vote(epoch: int, metrics: dict[str, float]) -> bool:
-            return self._on_any_rank(
-                callback is not None and asks_to_stop(callback(epoch, metrics))
-            )
+            return self.on_any_rank(callback is not None and asks_to_stop(callback(epoch, metrics)))
 
         leads = self.rank == 0
         with self._ending_the_job_on_error():
@@ -185,7 +179,7 @@ class DataParallel:
                 keep_best,
             )
             fit.parallel = self
-            self._check_alike(
+            self.check_alike(
                 {
                     "row count": len(fit.x),
                     "epochs": checks.integer("epochs", epochs, 0),
@@ -221,7 +215,7 @@ class DataParallel:
     ) -> None:
         """Makes the gradients, the running statistics and the loss those of all ranks."""
         trainer, model = self.trainer, self.trainer.model
-        self._check_alike(self._settings() | {"schedule's factor": self._stepper.latest.lr_factor})
+        self.check_alike(self._settings() | {"schedule's factor": self._stepper.latest.lr_factor})
         if self._exchange is None or self._exchange[0] != flags:
             self._exchange = flags, _Exchange(trainer)
         exchange = self._exchange[1]
@@ -237,7 +231,7 @@ class DataParallel:
             exchange.buffer[-1] = self._stepper.objective.value.item() * weight
             exchange.pack_grads(weight)
             exchange.pack_statistics(rows / total)
-        self._comm.Allreduce(mpi().IN_PLACE, exchange.buffer)
+        self.comm.Allreduce(mpi().IN_PLACE, exchange.buffer)
         exchange.unpack(1)
         self._stepper.objective.value[...] = exchange.buffer[-1]
 
@@ -255,21 +249,21 @@ class DataParallel:
             "count of steps and updates": (trainer.steps, self._stepper.position.updates),
         }
 
-    def _even_out_rounding(self) -> None:
+    def even_out_rounding(self) -> None:
         """Instruction sets round an update differently, so rank 0's result counts."""
         if self._mixed_isas and not self._stepper.position.pending_steps:
             for parameter in network_of(self.trainer.model).parameters(frozen=False).values():
-                self._comm.Bcast(parameter.value)
+                self.comm.Bcast(parameter.value)
 
-    def _on_any_rank(self, holds: bool) -> bool:
+    def on_any_rank(self, holds: bool) -> bool:
         return bool(self._channel.roll_call(holds).any())
 
-    def _check_alike(self, values: dict[str, Any]) -> None:
+    def check_alike(self, values: dict[str, Any]) -> None:
         """A checksum travels, and the values only if it differs."""
         checksums = self._channel.roll_call(checksum([], values))
         if (checksums == checksums[0]).all():
             return
-        first, *others = self._comm.allgather(values)
+        first, *others = self.comm.allgather(values)
         for rank, theirs in enumerate(others, 1):
             for name, value in first.items():
                 if theirs.get(name) != value:
@@ -316,17 +310,17 @@ class _ShardedFit(Fit):
     def complete_accumulation(self) -> None:
         if self.stepper.position.pending_steps:
             super().complete_accumulation()
-            self.parallel._even_out_rounding()
+            self.parallel.even_out_rounding()
 
     def shared_loss(self, loss: float) -> float:
         """Rank 0's: with another instruction set, a rank might stop at another epoch."""
-        self.parallel._check_alike({"epoch": self.stepper.position.epoch})
-        return float(self.parallel._comm.bcast(loss))
+        self.parallel.check_alike({"epoch": self.stepper.position.epoch})
+        return float(self.parallel.comm.bcast(loss))
 
     def shared_verdict(self, diverged: bool) -> bool:
-        if self.parallel._on_any_rank(diverged):
+        if self.parallel.on_any_rank(diverged):
             return True
         # Code of the user's own may have changed one rank's weights.
         weights = stored_arrays(network_of(self.stepper.model).parameters(frozen=True))
-        self.parallel._check_alike({"weights' checksum": checksum(weights.values())})
+        self.parallel.check_alike({"weights' checksum": checksum(weights.values())})
         return False

@@ -186,11 +186,11 @@ class AvgPool1D(Pool1D):
 class Reduction(BuiltinLayer):
     keepdims: bool
 
-    def _reduced_axes(self, shape: Sizes) -> set[int]:
+    def reduced_axes(self, shape: Sizes) -> set[int]:
         raise NotImplementedError
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        axes = self._reduced_axes(inputs[0].sizes)
+        axes = self.reduced_axes(inputs[0].sizes)
         if len(axes) == inputs[0].ndim and not self.keepdims:
             raise ValueError("the mean over all axes needs keepdims=True")
         kept = self._reduced(inputs[0], sorted(axes))
@@ -228,7 +228,7 @@ class Mean(Reduction):
         if not self.axis:
             raise ValueError("axis must name at least one axis")
 
-    def _reduced_axes(self, shape: Sizes) -> set[int]:
+    def reduced_axes(self, shape: Sizes) -> set[int]:
         axes = {axis % len(shape) for axis in self.axis if -len(shape) <= axis < len(shape)}
         if len(axes) != len(self.axis):
             raise ValueError(f"axis must name different axes of an input that has {len(shape)}")
@@ -242,7 +242,7 @@ class GlobalPool(Reduction):
         super().__init__(name=name)
         self.keepdims = checks.flag("keepdims", keepdims)
 
-    def _reduced_axes(self, shape: Sizes) -> set[int]:
+    def reduced_axes(self, shape: Sizes) -> set[int]:
         if self._of_images:
             checks.image_shape("the input", shape)
         else:

@@ -19,6 +19,7 @@ from ..layers import Activation, Dense, Dropout
 from ..layers._base import LayerCall, parameters_of
 from ..layers._building import WeightOf
 from ..layers._builtin import Declared
+from ..layers._inside import borrow_weights
 from ..layers._storage import storage_of
 from ._rebuilding import own_weights, rebuilt, set_activation, set_trainable, twins_of
 
@@ -126,7 +127,8 @@ def adapted(
         if name in replaced:
             own_weights(twin, weights.get(name, {}))
         set_trainable(twin, name in trained)
-        twin._borrows_weights = name not in replaced
+        if name not in replaced:
+            borrow_weights(twin)
     added = {
         name: _adapter_layers(name, layers[name], adapters, weights) for name in adapters.layers
     }

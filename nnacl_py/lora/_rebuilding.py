@@ -13,6 +13,7 @@ from .._network.naming import Layers
 from .._provenance.meaning import inherit, origin_of, provenance_of
 from ..layers import Layer, TrainableFunction
 from ..layers._base import parameters_of
+from ..layers._inside import inner_layers_of, make_twin, replace_parameters, type_name_of
 
 # Given an old node, its layer's name if it has one, the new inputs and its result for them.
 Change = Callable[[Node, str | None, dict[str, Tensor], Tensor], Tensor]
@@ -22,16 +23,14 @@ def twins_of(layers: Layers) -> Layers:
     """A composed layer's twin has no ``call``, which would know nothing of the changes."""
     twins: Layers = {}
     for name, layer in layers.items():
-        twin = SavedLayer(layer._type_name) if isinstance(layer, Layer) else copy.copy(layer)
-        twin.name, twin._name_from_model, twin._drawn_from = name, None, ()
-        twin._parameters, twin._made_in_call = dict(parameters_of(layer)), False
-        twin._borrows_weights = twin._copied_weights = False
+        twin = SavedLayer(type_name_of(layer)) if isinstance(layer, Layer) else copy.copy(layer)
+        make_twin(twin, layer, name)
         twins[name] = twin
     by_id = {id(layer): twins[name] for name, layer in layers.items()}
     for name, layer in layers.items():
         if isinstance(twin := twins[name], SavedLayer):
-            inner = layer._inner_layers().items()
-            twin._parts = {path: by_id[id(part)] for path, part in inner if id(part) in by_id}
+            inner = inner_layers_of(layer).items()
+            twin.parts = {path: by_id[id(part)] for path, part in inner if id(part) in by_id}
     return twins
 
 
@@ -51,7 +50,8 @@ def _copied(parameter: Parameter) -> Parameter:
 
 
 def own_weights(twin: TrainableFunction, new: Mapping[str, Parameter]) -> None:
-    twin._parameters = {key: new.get(key) or _copied(p) for key, p in parameters_of(twin).items()}
+    own = {key: new.get(key) or _copied(p) for key, p in parameters_of(twin).items()}
+    replace_parameters(twin, own)
 
 
 def rebuilt(model: Model, twins: Layers, change: Change, seed: int) -> Model:

@@ -31,6 +31,7 @@ from .._provenance.origin import (
 )
 from .._provenance.publishing import PYTORCH_METADATA
 from ..layers._base import can_learn, parameters_of
+from ..layers._inside import has_copied_weights, own_arrays_of
 from ._adapting import adapters_of, peft_name, trained_head
 from ._tying import tied_table
 
@@ -45,7 +46,7 @@ def _whole_modules(tuned: Model, adapters: Adapters) -> list[str]:
     names = [
         "classifier" if as_one and name.startswith("classifier.") else name
         for name, layer in network_of(tuned).layers.items()
-        if layer.trainable or layer._copied_weights or name in adapters.replaced
+        if layer.trainable or has_copied_weights(layer) or name in adapters.replaced
         if can_learn(layer) and name not in left_out
     ]
     return list(dict.fromkeys(names))
@@ -57,7 +58,7 @@ def _tensors(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[s
     for name, layer in layers.items():
         if name in own or any(f"{name}.".startswith(f"{module}.") for module in modules):
             inner = ".base_layer" if name in adapters.layers else ""
-            for key, weight in layer._own_arrays().items():
+            for key, weight in own_arrays_of(layer).items():
                 axes = stored_axes(None if name in own else origin, name, layer, key, weight.ndim)
                 tensors[f"{PREFIX}{stored_name(name)}{inner}.{key}"] = weight.transpose(axes)
     if (table := tied_table(tuned)) in modules:

@@ -43,7 +43,7 @@ def _check_needs_no_python(stepper: Stepper, batch: Batch) -> None:
         *(f"the layer {name!r}" for name, x in layers if not isinstance(x, CompiledLayer)),
         *(f"the loss {t.loss!r}" for t in stepper.objective.terms if isinstance(t, PythonTerm)),
     ]
-    if stepper.optimizer._overrides_step or type(stepper.optimizer) not in PARTS["optimizer"]:
+    if stepper.optimizer.overrides_step or type(stepper.optimizer) not in PARTS["optimizer"]:
         found.append(f"the optimizer {stepper.optimizer!r}")
     if schedule is not None and type(schedule) not in PARTS["schedule"]:
         found.append(f"the schedule {schedule!r}")
@@ -131,10 +131,10 @@ def _routine(routine: Routine, blocks: Blocks) -> tuple[Any, ...]:
 def _settings(stepper: Stepper) -> Iterator[Any]:
     objective = stepper.objective
     averages, (term, *others) = objective.reduction == "mean", objective.terms
-    yield stepper.accumulate, float(stepper.clip_norm or 0), stepper.optimizer._largest_norm
+    yield stepper.accumulate, float(stepper.clip_norm or 0), stepper.optimizer.largest_norm
     yield averages, float(getattr(term, "terms_per_row", 0) if averages and not others else 0)
     schedule: Any = stepper.schedule
-    *numbers, milestones = Curve() if schedule is None else schedule._curve()
+    *numbers, milestones = Curve() if schedule is None else schedule.curve()
     yield tuple(map(float, numbers)), [*map(float, milestones)]
 
 

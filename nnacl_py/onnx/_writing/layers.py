@@ -7,6 +7,7 @@ from ... import layers
 from ..._base.arrays import Array
 from ..._graph.sizes import Sizes, volume
 from ..._operations.activation import BY_NAME
+from ...layers._inside import own_arrays_of
 from ...layers._pooling import GlobalMaxPool, GlobalPool
 from ...layers._recurrent import Recurrent
 from .activations import write_activation
@@ -20,7 +21,7 @@ def _by_channel(b: Builder, array: Array, x: Value) -> str:
 
 
 def _batch_norm(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
-    arrays = layer._own_arrays()
+    arrays = own_arrays_of(layer)
     keys = ("weight", "bias", "running_mean", "running_var")
     weights = [] if layer.affine else [b.constant([value] * sizes[-1]) for value in (1, 0)]
     weights += [b.weight(arrays[key]) for key in keys if key in arrays]
@@ -42,7 +43,7 @@ def _group_norm(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
 
 
 def _mean(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
-    axes = sorted(layer._reduced_axes(x.sizes))
+    axes = sorted(layer.reduced_axes(x.sizes))
     return b.node("ReduceMean", x.name, axes=axes, keepdims=int(layer.keepdims))
 
 

@@ -24,6 +24,7 @@ from ..._network.torch_layouts import ORDERS_PROPERTY
 from ..._provenance.meaning_files import onnx_properties
 from ...layers._bare import CompiledLayer
 from ...layers._base import LayerCall
+from ...layers._inside import own_arrays_of, torch_order_of
 from .builder import Builder, Value, Weight
 from .layers import layer_writer
 from .nodes import element_type
@@ -55,7 +56,7 @@ def _weights(network: Network) -> dict[int, Weight]:
     weights = {}
     for name, layer in network.layers.items():
         writer = layer_writer(layer)
-        for key, array in layer._own_arrays().items():
+        for key, array in own_arrays_of(layer).items():
             order = writer.weight_order if writer and key == "weight" else None
             weights[id(array)] = Weight(array, f"{name}.{key}", order)
     return weights
@@ -111,7 +112,7 @@ def _written_graph(model: Model) -> tuple[Any, Initializers]:
 def _torch_orders(network: Network) -> dict[str, str]:
     """What layers that were imported know of PyTorch's order, which the new graph cannot tell."""
     layers = network.layers.items()
-    orders = {name: x._torch_order for name, x in layers if x._torch_order is not None}
+    orders = {name: torch_order_of(x) for name, x in layers if torch_order_of(x) is not None}
     return {ORDERS_PROPERTY: json.dumps(orders)} if orders else {}
 
 
