@@ -13,6 +13,7 @@ from .support import assert_close, import_peer
 pytestmark = pytest.mark.slow
 
 CASES = [(kind, task) for kind, family in FAMILIES.items() for task in family.tasks]
+CASES = [case for case in CASES if case[1] != "embed"]  # whose peer is sentence-transformers
 WINDOW = {"use_sliding_window": True, "sliding_window": 3}
 VARIATIONS = [
     ("bert", "classify", {"hidden_act": "gelu_new", "pad_token_id": 5}),

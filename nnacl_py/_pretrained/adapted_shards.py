@@ -101,7 +101,9 @@ def head_settings(peft: PeftConfig, family: Family) -> dict[str, Any]:
     classes, task = peft.meaning.classes, peft.meaning.task
     found: dict[str, Any] = {}
     if classes or peft.classifies:
-        found["architectures"] = [family.architecture("classify")]
+        found["architectures"] = [
+            family.architecture("tag" if peft.tags or task == "tag" else "classify")
+        ]
     if classes:
         found["id2label"] = {str(number): name for number, name in enumerate(classes)}
         found["problem_type"] = TASKS[task or "classify"]

@@ -9,7 +9,7 @@ from .._graph.composite import blaming
 from .._graph.tensor import Parameter
 from .._network.compacting import channel_axis
 from .._network.naming import Layers
-from .._provenance.origin import Origin, stored_axes
+from .._provenance.origin import WITH_CLASSES, Origin, stored_axes
 from ..layers import Dense, TrainableFunction
 from .checkpoint import Checkpoint, give
 from .heads import Choice, copy_rows
@@ -25,7 +25,7 @@ def weight_shapes(layers: Layers) -> dict[str, Mapping[str, tuple[int, ...]]]:
 def _is_large(name: str, layer: TrainableFunction, origin: Origin) -> bool:
     """Whether ``weights=`` applies to it. A classifier's head is there to be trained."""
     if isinstance(layer, Dense):
-        return origin.task != "classify" or name not in origin.head
+        return origin.task not in WITH_CLASSES or name not in origin.head
     return name.endswith(TOKEN_TABLES)
 
 

@@ -1,13 +1,13 @@
 """Which head a checkpoint has, and whether it serves."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._base import checks
 from .._base.arrays import Array
 from .._base.spelling import matched
+from .._provenance.origin import WITH_CLASSES
 from . import settings
 from .checkpoint import Checkpoint
 from .families import TIED_HEAD, family_of
@@ -19,8 +19,8 @@ MAX_NAME_BYTES = 6 << 20  # of all classes; a saved file's header may hold them 
 def checked_classes(classes: Any, task: str) -> int | list[str] | None:
     if classes is None:
         return None
-    if task != "classify":
-        raise ValueError(f"classes is for the task 'classify', not {task!r}")
+    if task not in WITH_CLASSES:
+        raise ValueError(f"classes is for the tasks 'classify' and 'tag', not {task!r}")
     if not checks.is_sequence(classes):
         return checks.integer("classes", classes, 1, settings.MAX_CLASSES)
     checks.integer("the number of classes", len(classes), 1, settings.MAX_CLASSES)
@@ -39,10 +39,11 @@ def check_savable(names: Sequence[str]) -> None:
         )
 
 
-def own_classes(config: Mapping[str, Any], checkpoint: Checkpoint) -> list[str] | None:
-    """Those of the checkpoint's head, if it has one that classifies whole rows."""
+def own_classes(config: Mapping[str, Any], checkpoint: Checkpoint, task: str) -> list[str] | None:
+    """Those of the checkpoint's head, if it has one for this task."""
     head = next((name for name in CLASSIFIERS if name in checkpoint), None)
-    if head is None or re.search("ForToken|ForMultiple", str(config.get("architectures"))):
+    kind = str(config.get("architectures"))
+    if head is None or "ForMultiple" in kind or ("ForToken" in kind) != (task == "tag"):
         return None
     if config.get("id2label") is not None or "num_labels" in config:
         return settings.class_names(config)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .. import functional as F
 from .._base import checks
 from .._files.container import PathLike, blamed
 from .._files.json_files import json_bytes, read_json
@@ -16,8 +17,13 @@ from .._model.model import Model
 from .._network.input_rules import Rule, set_rule
 from .._network.naming import named_layers
 from .._provenance.meaning import provenance_of, record
-from .._provenance.meaning_files import MOST_SETTINGS_BYTES, SETTINGS_FILE, restore_from_folder
-from .._provenance.origin import CONFIG, TASKS, Origin
+from .._provenance.meaning_files import (
+    MOST_SETTINGS_BYTES,
+    SETTINGS_FILE,
+    restore_from_folder,
+    was_saved_to_embed,
+)
+from .._provenance.origin import CONFIG, HEADLESS, TASKS, WITH_CLASSES, Origin
 from .._provenance.private_paths import without_paths
 from .._provenance.publishing import dtype_settings
 from ..layers import Dense, LayerNorm
@@ -28,10 +34,16 @@ from .families import TIED_HEAD, Family, family_of
 from .filling import draw_head, fill
 from .peft_config import PeftConfig
 from .sentence_files import needs_head, sentence_files
+from .sentence_head import usual_files, vectors
 
 # They describe the checkpoint's head or its files, which may no longer be the model's.
 OUTDATED = ("id2label", "label2id", "num_labels", "_num_labels", "transformers_weights")
 OF_OWN_HEAD = ("problem_type", "sentence_transformers", "sbert_ce_default_activation_function")
+SERVED_BY = {
+    "generate": "decoders such as Llama",
+    "tag": "encoders of text such as BERT",
+    "embed": "models of text",
+}
 
 
 class Survey(NamedTuple):
@@ -47,6 +59,11 @@ class Survey(NamedTuple):
     adapters: PeftConfig | None  # that lie beside the weights
 
 
+def _saved_settings(folder: Path) -> dict[str, Any] | None:
+    path = folder / SETTINGS_FILE
+    return read_json(path, MOST_SETTINGS_BYTES) if path.exists() else None
+
+
 def survey(source: PathLike) -> Survey:
     folder = folders.local_folder(source)
     config = read_json(path := folders.config_path(source, folder), settings.MAX_CONFIG_BYTES)
@@ -58,6 +75,10 @@ def survey(source: PathLike) -> Survey:
         classifies = re.search("For(Sequence|Image)Class", str(config.get("architectures")))
         classes = (settings.class_names(config) or None) if classifies else None
     own_task = "classify" if classes else "generate" if family.generate else "features"
+    if family.tag and "ForToken" in str(config.get("architectures")):
+        own_task = "tag"
+    elif was_saved_to_embed(_saved_settings(folder) or {}):
+        own_task = "embed"
     return Survey(
         folder, config, family.tasks, family.takes_images, longest, classes, own_task, adapters
     )
@@ -96,13 +117,21 @@ def _loaded(
         config = config | {"tie_word_embeddings": heads.is_tied(config, checkpoint)}
     own = settings.settings_of(config, family)
     inputs, choice = _inputs(family, own), None
-    if task == "classify":
-        choice = heads.chosen_classes(classes, heads.own_classes(config, checkpoint))
-        output = family.classify(own, len(choice.names), **inputs)
+    if task in WITH_CLASSES:
+        choice = heads.chosen_classes(classes, heads.own_classes(config, checkpoint, task))
+        with_head = family.tag if task == "tag" and family.tag else family.classify
+        output = with_head(own, len(choice.names), **inputs)
     elif task == "generate" and family.generate:
         output = family.generate(own, **inputs)
     else:
         output = family.body(own)(**inputs)
+    if task == "tag":
+        output = F.where(inputs["attention_mask"][:, :, None], output, 0)
+    if task == "embed":
+        if not sentence or needs_head(sentence):
+            is_causal = "ForCausalLM" in str(config.get("architectures"))
+            sentence = usual_files(output.shape[-1], is_causal)
+        output = vectors(sentence, found.folder, output, inputs["attention_mask"])
 
     layers, outer = named_layers(Graph([output], list(inputs.values())))
     added = [name for name in outer if isinstance(layers[name], (Dense, LayerNorm))]
@@ -120,7 +149,7 @@ def _loaded(
     kept = added[:-1] if choice and not choice.rows else added
     checkpoint.check_all_read(family.prefix, [*parts, *kept, *[TIED_HEAD] * (task == "generate")])
 
-    spare = [n for n in SPARE if n in checkpoint.unread and (task == "features" or "pool" not in n)]
+    spare = [n for n in SPARE if n in checkpoint.unread and (task in HEADLESS or "pool" not in n)]
     model = Model(inputs["pixels"] if family.takes_images else inputs, output, seed=seed)
     keeps_head = choice.is_known if choice else task == "generate"
     files = {**origin.files, CONFIG: _written_config(config, family.architecture(task), keeps_head)}
@@ -152,8 +181,8 @@ def from_pretrained(
     Parameters
     ----------
     source : a folder, or a name on the Hugging Face hub.
-    task : ``"features"`` (the last hidden states), ``"classify"`` or ``"generate"`` (logits at
-        every position).
+    task : ``"features"`` (the last hidden states), ``"classify"``, ``"generate"`` or ``"tag"``
+        (logits at every position), or ``"embed"`` (sentence-transformers' vectors).
     classes : a count, or a list of names. The checkpoint's head is kept for those that it has.
     dropout : replaces all of the config's rates.
     weights : ``"bfloat16"`` or ``"int8"`` holds the large matrices in that form only, frozen.
@@ -163,7 +192,7 @@ def from_pretrained(
     >>> model.predict({"input_ids": ids, "attention_mask": mask})
     """
     if not isinstance(task, str) or task not in TASKS:
-        raise ValueError(f"task must be 'features', 'classify' or 'generate', not {task!r}")
+        raise ValueError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
     if not isinstance(weights, str) or weights not in ("float32", *STORAGES):
         raise ValueError(f"weights must be 'float32', 'bfloat16' or 'int8', not {weights!r}")
     asked, seed = heads.checked_classes(classes, task), checks.seed(seed)
@@ -173,7 +202,7 @@ def from_pretrained(
     family = family_of(found.config)
     if task not in found.tasks:
         raise ValueError(
-            f"the task {task!r} is for decoders such as Llama, but {source} is a {family.stem}"
+            f"the task {task!r} is for {SERVED_BY[task]}, but {source} is a {family.stem}"
         )
     if rate is not None:
         found.config.update(dict.fromkeys(settings.dropout_rates(family), rate))
@@ -196,9 +225,8 @@ def from_pretrained(
         found.config.update(dtype_settings(found.config, own.usual_type()))
         checkpoint = Checkpoint(shards, family.plain_name)
         model = _loaded(found, origin, sentence, checkpoint, asked, weights, seed)
-    if (path := found.folder / SETTINGS_FILE).exists():
-        saved = read_json(path, MOST_SETTINGS_BYTES)
-        with blamed(path):
+    if (saved := _saved_settings(found.folder)) is not None:
+        with blamed(found.folder / SETTINGS_FILE):
             restore_from_folder(model, saved)
     if found.adapters:  # the config has their head's facts
         facts = found.adapters.facts_for(task)

@@ -11,7 +11,7 @@ from .._files.json_files import read_json
 from .._provenance.adapters import DOWN, UP, Adapters
 from .._provenance.meaning import Meaning
 from .._provenance.meaning_files import MOST_SETTINGS_BYTES
-from .._provenance.origin import ADAPTER_CONFIG, ADAPTER_MEANING, ADAPTER_WEIGHTS
+from .._provenance.origin import ADAPTER_CONFIG, ADAPTER_MEANING, ADAPTER_WEIGHTS, TASKS
 from .checkpoint import Checkpoint
 from .families import TIED_HEAD
 from .refusal import unimplemented
@@ -95,7 +95,8 @@ class PeftConfig:
         except TypeError as error:
             raise ValueError(f"{error!s:.200}") from None
         self.base = config.get("base_model_name_or_path")
-        self.classifies = config.get("task_type") == "SEQ_CLS"
+        self.tags = config.get("task_type") == "TOKEN_CLS"
+        self.classifies = self.tags or config.get("task_type") == "SEQ_CLS"
         self.meaning = Meaning()
         self.is_our_first = config.keys() == OUR_FIRST_KEYS
 
@@ -127,7 +128,7 @@ class PeftConfig:
 
     def facts_for(self, task: str | None) -> dict[str, Any]:
         """What they were trained to mean, unless they now serve a checkpoint in another task."""
-        own = self.meaning.task if self.meaning.task in ("generate", "features") else "classify"
+        own = self.meaning.task if self.meaning.task in TASKS else "classify"
         return self.meaning.facts() if task in (None, own) else {}
 
     def saves_whole(self, module: str) -> bool:

@@ -1,6 +1,6 @@
 """The files by which sentence-transformers makes embeddings of a body's hidden states.
 
-They give the pooling, any further layers, the prompts and the length. We only pass them on.
+They give the pooling, any further layers, the prompts and the length. Every task passes them on.
 """
 
 from collections.abc import Mapping

@@ -26,6 +26,9 @@ TASKS = {
     "regress": "regression",
     "generate": None,
     "features": None,
+    "tag": None,
+    "embed": None,
+    "segment": None,
 }
 
 
@@ -83,6 +86,8 @@ class Meaning:
     white: float | None = _fact(checks.positive, stated=True)  # what arrays are divided by
     size: Pair | None = _fact(checks.pair, stated=True)
     framing: Framing | None = _fact(_framing)  # how photos are resized and cropped
+    # The value that stands for each class in a mask's file, the ignored one, and any palette.
+    masks: Mapping[str, Any] | None = _fact(_of_type(dict))
 
     # Text.
     text_column: str | None = _fact(_of_type(str), stated=True)

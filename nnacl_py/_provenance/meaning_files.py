@@ -11,7 +11,8 @@ from .._files.json_files import json_bytes, json_object
 from . import meaning_migration
 from .image_processor import PREPROCESSOR, PROCESSOR, processor_file, usable_processor_facts
 from .meaning import TASKS, Meaning, Meaningful, meaning_of, origin_of, provenance_of, stated_facts
-from .origin import CONFIG, TEMPLATE_FILES
+from .origin import CONFIG, SENTENCE_FILES, TEMPLATE_FILES, WITH_CLASSES
+from .sentence_settings import with_length
 
 MEANING_PROPERTY = f"{METADATA_KEY}.meaning"
 PREPROCESSING_FILES = (
@@ -32,7 +33,8 @@ def files_of(model: Meaningful) -> dict[str, str]:
         files = model.metadata.get("files")
         return {n: t for n, t in files.items() if type(t) is str} if isinstance(files, dict) else {}
     files = {CONFIG: json.dumps({k: v for k, v in origin.config.items() if k in CLASS_KEYS})}
-    for name in (name for name in PREPROCESSING_FILES if name in origin.files):
+    wanted = PREPROCESSING_FILES + SENTENCE_FILES * (origin.task == "embed")
+    for name in (name for name in wanted if name in origin.files):
         try:
             files[name] = origin.files[name].decode("utf-8-sig").replace("\r\n", "\n")
         except UnicodeDecodeError:
@@ -113,7 +115,7 @@ def _head_settings(model: Meaningful, config: Mapping[str, Any], outputs: int) -
         "id2label": {i: str(name) for i, name in enumerate(names)},
         "label2id": {str(name): i for i, name in enumerate(names)},
     }
-    is_usual = meaning.task == "classify" and outputs > 1 and not config.get("problem_type")
+    is_usual = meaning.task in WITH_CLASSES and outputs > 1 and not config.get("problem_type")
     if (
         provenance_of(model).meaning.task or "task" in stated_facts(model.metadata)
     ) and not is_usual:
@@ -147,7 +149,7 @@ def folder_files(model: Meaningful, outputs: int) -> dict[str, bytes]:
     origin, meaning = origin_of(model), meaning_of(model)
     assert origin is not None
     files, config = dict(origin.files), origin.config
-    if origin.task == "classify":
+    if origin.task in WITH_CLASSES:
         config |= _head_settings(model, config, outputs)
     files[CONFIG] = json_bytes(config)
     if (stop_ids := provenance_of(model).meaning.stop_ids) and origin.task == "generate":
@@ -161,17 +163,27 @@ def folder_files(model: Meaningful, outputs: int) -> dict[str, bytes]:
         for name, value in provenance_of(model).meaning.facts().items()
         if name not in held
     }
+    if origin.task == "embed":
+        facts["task"] = "embed"  # which the other files do not tell from a body's hidden states
+        if meaning.max_length:
+            files = with_length(files, meaning.max_length)
+            facts.pop("max_length", None)
+            held.add("max_length")
     left_out = held & stated_facts(model.metadata).keys()
     metadata = _savable_metadata(model)
     metadata = {key: value for key, value in metadata.items() if key not in left_out}
     return files | {SETTINGS_FILE: json_bytes(metadata | {MEANING_KEY: facts})}
 
 
+def was_saved_to_embed(settings: Mapping[str, Any]) -> bool:
+    return isinstance(facts := settings.get(MEANING_KEY), dict) and facts.get("task") == "embed"
+
+
 def restore_from_folder(model: Meaningful, settings: Mapping[str, Any]) -> None:
     """``settings`` are those of ``SETTINGS_FILE``. What the config gave the model stays."""
     metadata = {key: value for key, value in settings.items() if key != MEANING_KEY}
     if MEANING_KEY in settings:
-        facts = settings[MEANING_KEY]
+        facts = {**settings[MEANING_KEY], "task": None}  # it is the one that it was opened for
     else:
         metadata, facts = meaning_migration.of_folder(metadata)
     given = model.metadata

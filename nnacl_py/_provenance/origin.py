@@ -18,7 +18,8 @@ from ..layers import Dense, TrainableFunction
 from ..layers._convolution import WindowedLayer
 from .private_paths import ABSOLUTE, last_part, without_paths
 
-TASKS = ("features", "classify", "generate")
+TASKS = ("features", "classify", "generate", "tag", "embed")
+WITH_CLASSES, HEADLESS = ("classify", "tag"), ("features", "embed")
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 INDEX = f"{WEIGHTS}.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -39,10 +40,10 @@ COMPANIONS = (
 )
 # sentence-transformers' files. MODULES lists the folders that have more of them.
 MODULES, SENTENCE_SETTINGS = "modules.json", "config_sentence_transformers.json"
-SENTENCE_FILES = (
-    *(MODULES, SENTENCE_SETTINGS),
-    *(f"sentence_{kind}_config.json" for kind in ("bert", "roberta", "distilbert", "xlm-roberta")),
+BODY_SETTINGS_FILES = tuple(
+    f"sentence_{kind}_config.json" for kind in ("bert", "roberta", "distilbert", "xlm-roberta")
 )
+SENTENCE_FILES = (MODULES, SENTENCE_SETTINGS, *BODY_SETTINGS_FILES)
 PLAIN_NAME = r"\w[\w.-]{0,95}"
 MODULE_FILE = re.compile(rf"{PLAIN_NAME}/{PLAIN_NAME}\.(json|safetensors|bin)", re.ASCII)
 FILES, SPARE = "origin/files/", "origin/spare/"
@@ -93,7 +94,7 @@ class Origin(NamedTuple):
 
     def stored_name(self, name: str) -> str:
         """transformers names a body only where it has a head."""
-        return name.removeprefix(f"{self.body}.") if self.task == "features" else name
+        return name.removeprefix(f"{self.body}.") if self.task in HEADLESS else name
 
     def described(self) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays = {FILES + name: np.frombuffer(data, np.uint8) for name, data in self.files.items()}

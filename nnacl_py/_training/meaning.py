@@ -4,7 +4,7 @@ from typing import Any
 
 from .._graph.tensor import Tensor
 from .._model.model import Model
-from .._provenance.meaning import provenance_of, record, stated_facts
+from .._provenance.meaning import meaning_of, provenance_of, record, stated_facts
 from .losses import BinaryCrossEntropy, SoftmaxCrossEntropy, _PointwiseLoss
 
 
@@ -25,7 +25,8 @@ def _task_of(loss: Any, outputs: int) -> str | None:
 def note_loss(model: Model, loss: Any) -> None:
     """A loss of the user's own leaves the task unknown. One that the user has stated stays."""
     if (width := _width(model)) and "task" not in stated_facts(model.metadata):
-        record(model, task=_task_of(loss, width))
+        embeds = meaning_of(model).task == "embed"  # which no built-in loss is for
+        record(model, task=_task_of(loss, width) or ("embed" if embeds else None))
 
 
 def note_data(model: Model, x: Any, classes: list[str] | None) -> None:

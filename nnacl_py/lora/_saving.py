@@ -35,7 +35,12 @@ from ..layers._inside import has_copied_weights, own_arrays_of
 from ._adapting import adapters_of, peft_name, trained_head
 from ._tying import tied_table
 
-TASK_TYPES = {"features": "FEATURE_EXTRACTION", "classify": "SEQ_CLS", "generate": "CAUSAL_LM"}
+TASK_TYPES = {
+    **dict.fromkeys(("features", "embed"), "FEATURE_EXTRACTION"),
+    "classify": "SEQ_CLS",
+    "tag": "TOKEN_CLS",
+    "generate": "CAUSAL_LM",
+}
 
 
 def _whole_modules(tuned: Model, adapters: Adapters) -> list[str]:

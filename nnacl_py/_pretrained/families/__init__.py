@@ -53,6 +53,7 @@ class Family(NamedTuple):
     body: Callable[[Any], Layer]
     classify: Callable[..., Tensor]
     generate: Callable[..., Tensor] | None = None
+    tag: Callable[..., Tensor] | None = None
     token_types: str = "ignored"  # "used", or "refused" where transformers would use them
     takes_images: bool = False
     keras_layout: bool = False
@@ -61,11 +62,13 @@ class Family(NamedTuple):
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        return ("features", "classify", *(["generate"] if self.generate else []))
+        has = {"generate": self.generate, "tag": self.tag, "embed": not self.takes_images}
+        return ("features", "classify", *filter(has.get, has))
 
     def architecture(self, task: str) -> str:
         classifier = f"For{'Image' if self.takes_images else 'Sequence'}Classification"
         endings = {"features": "Model", "classify": classifier, "generate": "ForCausalLM"}
+        endings |= {"embed": "Model", "tag": "ForTokenClassification"}
         return IRREGULAR_CLASSES.get(regular := self.stem + endings[task], regular)
 
     def plain_name(self, name: str) -> str:
@@ -84,7 +87,13 @@ class Family(NamedTuple):
 
 
 _ROBERTA = Family(
-    "Roberta", "roberta", roberta.Config, roberta.Roberta, roberta.classify, token_types="used"
+    "Roberta",
+    "roberta",
+    roberta.Config,
+    roberta.Roberta,
+    roberta.classify,
+    tag=roberta.tag,
+    token_types="used",
 )
 _LLAMA = Family(
     "Llama",
@@ -96,16 +105,28 @@ _LLAMA = Family(
     token_table="model.embed_tokens",
 )
 FAMILIES = {
-    "bert": Family("Bert", "bert", bert.Config, bert.Bert, bert.classify, token_types="used"),
+    "bert": Family(
+        "Bert", "bert", bert.Config, bert.Bert, bert.classify, tag=bert.tag, token_types="used"
+    ),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA._replace(stem="XLMRoberta", config=roberta.XLMConfig),
     "distilbert": Family(
-        "DistilBert", "distilbert", distilbert.Config, distilbert.DistilBert, distilbert.classify
+        "DistilBert",
+        "distilbert",
+        distilbert.Config,
+        distilbert.DistilBert,
+        distilbert.classify,
+        tag=distilbert.tag,
     ),
     "modernbert": Family(
-        "ModernBert", "model", modernbert.Config, modernbert.ModernBert, modernbert.classify
+        "ModernBert",
+        "model",
+        modernbert.Config,
+        modernbert.ModernBert,
+        modernbert.classify,
+        tag=modernbert.tag,
     ),
-    "mpnet": Family("MPNet", "mpnet", mpnet.Config, mpnet.MPNet, mpnet.classify),
+    "mpnet": Family("MPNet", "mpnet", mpnet.Config, mpnet.MPNet, mpnet.classify, tag=mpnet.tag),
     "gpt2": Family(
         "GPT2",
         "transformer",

@@ -125,3 +125,11 @@ def classify(config: Config, classes: int, **inputs: Any) -> Any:
     pooler = Dense(config.hidden_size, activation="tanh", name="bert.pooler.dense")
     pooled = pooler(first_token(Bert(config), **inputs))
     return Dense(classes, name="classifier")(Dropout(config.head_dropout)(pooled))
+
+
+def token_head(hidden: Any, rate: float, classes: int) -> Any:
+    return Dense(classes, name="classifier")(Dropout(rate)(hidden))
+
+
+def tag(config: Config, classes: int, **inputs: Any) -> Any:
+    return token_head(Bert(config)(**inputs), config.head_dropout, classes)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ... import functional as F
 from ...layers import Dense, Dropout, Embedding, Layer, LayerNorm
-from .bert import first_token, positions_from
+from .bert import first_token, positions_from, token_head
 
 EPS = 1e-12
 
@@ -74,3 +74,7 @@ def classify(config: Config, classes: int, **inputs: Any) -> Any:
     dense = Dense(config.dim, activation="relu", name="pre_classifier")
     pooled = dense(first_token(DistilBert(config), **inputs))
     return Dense(classes, name="classifier")(Dropout(config.seq_classif_dropout)(pooled))
+
+
+def tag(config: Config, classes: int, **inputs: Any) -> Any:
+    return token_head(DistilBert(config)(**inputs), config.dropout, classes)

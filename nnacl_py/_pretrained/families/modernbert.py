@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from ... import functional as F
 from ...layers import Activation, Dense, Dropout, Embedding, Layer, LayerNorm
-from .bert import first_state
+from .bert import first_state, token_head
 from .rotary import FULL, SLIDING, Rotary, Source
 
 
@@ -115,11 +115,18 @@ def classify(config: Config, classes: int, **inputs: Any) -> Any:
     else:
         counts = F.sum(F.astype(mask, "float32"), 1, keepdims=True)
         pooled = F.sum(hidden, 1) / F.maximum(counts, 1)
+    return _head(config, pooled, classes)
+
+
+def tag(config: Config, classes: int, **inputs: Any) -> Any:
+    return _head(config, ModernBert(config)(**inputs), classes)
+
+
+def _head(config: Config, states: Any, classes: int) -> Any:
     dense = Dense(
         config.hidden_size,
         activation=config.classifier_activation,
         use_bias=config.classifier_bias,
         name="head.dense",
     )
-    pooled = Dropout(config.classifier_dropout)(config.norm("head.norm")(dense(pooled)))
-    return Dense(classes, name="classifier")(pooled)
+    return token_head(config.norm("head.norm")(dense(states)), config.classifier_dropout, classes)

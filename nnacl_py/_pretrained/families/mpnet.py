@@ -95,3 +95,7 @@ class MPNet(Layer):
 def classify(config: Config, classes: int, **inputs: Any) -> Any:
     pooled = bert.first_state(MPNet(config)(**inputs), inputs["attention_mask"])
     return roberta.head(pooled, config.hidden_dropout_prob, classes)
+
+
+def tag(config: Config, classes: int, **inputs: Any) -> Any:
+    return bert.token_head(MPNet(config)(**inputs), config.hidden_dropout_prob, classes)

@@ -50,3 +50,7 @@ def head(pooled: Any, rate: float, classes: int) -> Any:
 
 def classify(config: Config, classes: int, **inputs: Any) -> Any:
     return head(bert.first_token(Roberta(config), **inputs), config.head_dropout, classes)
+
+
+def tag(config: Config, classes: int, **inputs: Any) -> Any:
+    return bert.token_head(Roberta(config)(**inputs), config.head_dropout, classes)
