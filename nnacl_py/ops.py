@@ -115,122 +115,125 @@ def _sloped(values: Array, x: Array, alpha: Any, out: Array | None) -> Array:
 
 
 def leaky_relu(x: Any, alpha: Any, *, out: Array | None = None) -> Array:
-    """``x`` where x > 0, else ``alpha * x``. ``alpha`` is a number or one slope per channel."""
+    """Gives ``x`` where x > 0, else ``alpha * x``.
+
+    ``alpha`` is a number or one slope per channel.
+    """
     return _forward(_LEAKY_RELU, alpha, x, out)
 
 
 def leaky_relu_grad(dy: Any, x: Any, alpha: Any, *, out: Array | None = None) -> Array:
-    """``dy`` where x > 0, else ``alpha * dy``."""
+    """Gives ``dy`` where x > 0, else ``alpha * dy``."""
     return _gradient(_LEAKY_RELU, alpha, dy, x, out)
 
 
 def elu(x: Any, alpha: float = 1, *, out: Array | None = None) -> Array:
-    """``x`` where x > 0, else ``alpha * (exp(x) - 1)``."""
+    """Gives ``x`` where x > 0, else ``alpha * (exp(x) - 1)``."""
     return _forward(_ELU, alpha, x, out)
 
 
 def elu_grad(dy: Any, x: Any, alpha: float = 1, *, out: Array | None = None) -> Array:
-    """``dy`` where x > 0, else ``dy * alpha * exp(x)``."""
+    """Gives ``dy`` where x > 0, else ``dy * alpha * exp(x)``."""
     return _gradient(_ELU, alpha, dy, x, out)
 
 
 def relu(x: Any, *, out: Array | None = None) -> Array:
-    """``max(x, 0)``."""
+    """Computes ``max(x, 0)``."""
     return _forward(_CLAMP, math.inf, x, out)
 
 
 def relu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
-    """``dy`` where x > 0, else 0."""
+    """Gives ``dy`` where x > 0, else 0."""
     return _gradient(_CLAMP, math.inf, dy, x, out)
 
 
 def relu6(x: Any, *, out: Array | None = None) -> Array:
-    """``min(max(x, 0), 6)``."""
+    """Computes ``min(max(x, 0), 6)``."""
     return _forward(_CLAMP, 6.0, x, out)
 
 
 def relu6_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
-    """``dy`` where 0 < x < 6, else 0."""
+    """Gives ``dy`` where 0 < x < 6, else 0."""
     return _gradient(_CLAMP, 6.0, dy, x, out)
 
 
 def sigmoid(x: Any, *, out: Array | None = None) -> Array:
-    """``1 / (1 + exp(-x))``."""
+    """Computes ``1 / (1 + exp(-x))``."""
     return _forward(_SIGMOID, 0.0, x, out)
 
 
 def sigmoid_grad(dy: Any, y: Any, *, out: Array | None = None) -> Array:
-    """``dy * y * (1 - y)``, from the forward pass's output."""
+    """Computes ``dy * y * (1 - y)``, from the forward pass's output."""
     return _gradient(_SIGMOID, 0.0, dy, y, out)
 
 
 def tanh(x: Any, *, out: Array | None = None) -> Array:
-    """The hyperbolic tangent."""
+    """Computes the hyperbolic tangent."""
     return _forward(_TANH, 0.0, x, out)
 
 
 def tanh_grad(dy: Any, y: Any, *, out: Array | None = None) -> Array:
-    """``dy * (1 - y**2)``, from the forward pass's output."""
+    """Computes ``dy * (1 - y**2)``, from the forward pass's output."""
     return _gradient(_TANH, 0.0, dy, y, out)
 
 
 def hswish(x: Any, *, out: Array | None = None) -> Array:
-    """``x * relu6(x + 3) / 6``."""
+    """Computes ``x * relu6(x + 3) / 6``."""
     return _forward(_HSWISH, 0.0, x, out)
 
 
 def hswish_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
-    """0 for x <= -3, ``dy`` for x >= 3, else ``dy * (2 * x + 3) / 6``."""
+    """Gives 0 for x <= -3, ``dy`` for x >= 3, else ``dy * (2 * x + 3) / 6``."""
     return _gradient(_HSWISH, 0.0, dy, x, out)
 
 
 def hsigmoid(x: Any, *, out: Array | None = None) -> Array:
-    """``relu6(x + 3) / 6``."""
+    """Computes ``relu6(x + 3) / 6``."""
     return _forward(_HSIGMOID, 0.0, x, out)
 
 
 def hsigmoid_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
-    """``dy / 6`` where -3 < x < 3, else 0."""
+    """Gives ``dy / 6`` where -3 < x < 3, else 0."""
     return _gradient(_HSIGMOID, 0.0, dy, x, out)
 
 
 def gelu(x: Any, *, out: Array | None = None) -> Array:
-    """``x * (1 + erf(x / sqrt(2))) / 2``."""
+    """Computes ``x * (1 + erf(x / sqrt(2))) / 2``."""
     return _forward(_GELU, 0.0, x, out)
 
 
 def gelu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
-    """The gradient of :func:`gelu`."""
+    """Computes the gradient of :func:`gelu`."""
     return _gradient(_GELU, 0.0, dy, x, out)
 
 
 def gelu_tanh(x: Any, *, out: Array | None = None) -> Array:
-    """``x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2``."""
+    """Computes ``x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2``."""
     return _forward(_GELU_TANH, 0.0, x, out)
 
 
 def gelu_tanh_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
-    """The gradient of :func:`gelu_tanh`."""
+    """Computes the gradient of :func:`gelu_tanh`."""
     return _gradient(_GELU_TANH, 0.0, dy, x, out)
 
 
 def silu(x: Any, *, out: Array | None = None) -> Array:
-    """``x * sigmoid(x)``."""
+    """Computes ``x * sigmoid(x)``."""
     return _forward(_SILU, 0.0, x, out)
 
 
 def silu_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
-    """The gradient of :func:`silu`."""
+    """Computes the gradient of :func:`silu`."""
     return _gradient(_SILU, 0.0, dy, x, out)
 
 
 def softplus(x: Any, *, out: Array | None = None) -> Array:
-    """``log(1 + exp(x))``."""
+    """Computes ``log(1 + exp(x))``."""
     return _forward(_SOFTPLUS, 0.0, x, out)
 
 
 def softplus_grad(dy: Any, x: Any, *, out: Array | None = None) -> Array:
-    """``dy * sigmoid(x)``."""
+    """Computes ``dy * sigmoid(x)``."""
     return _gradient(_SOFTPLUS, 0.0, dy, x, out)
 
 
@@ -310,7 +313,7 @@ def conv2d_grad_input(
     groups: int = 1,
     out: Array | None = None,
 ) -> Array:
-    """The gradient of :func:`conv2d` with respect to ``x``, which had ``input_shape``."""
+    """Computes the gradient of :func:`conv2d` with respect to ``x``, which had ``input_shape``."""
     dy, w = _images("dy", dy), _weights(w)
     shape = checks.shape("input_shape", input_shape, batched=True)
     checks.image_shape("input_shape", shape)
@@ -331,7 +334,7 @@ def conv2d_grad_weights(
     groups: int = 1,
     out: Array | None = None,
 ) -> Array:
-    """The gradient of :func:`conv2d` with respect to ``w``, summed over the batch."""
+    """Computes the gradient of :func:`conv2d` with respect to ``w``, summed over the batch."""
     dy, x = _images("dy", dy), _images("x", x)
     kernel = checks.pair("kernel_size", kernel_size)
     conv = _convolution(x.shape, dy.shape[3], kernel, stride, padding, dilation, groups)
@@ -340,7 +343,7 @@ def conv2d_grad_weights(
 
 
 def softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
-    """``exp(x)`` over its sum along an axis."""
+    """Computes ``exp(x)`` over its sum along an axis."""
     x = float_array("x", x)
     axis = checks.integer("axis", axis, -x.ndim, x.ndim - 1)
     rows = float_array("x", x.swapaxes(axis, -1))
@@ -354,7 +357,7 @@ def softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
 
 
 def bias_grad(dy: Any, *, out: Array | None = None) -> Array:
-    """The sum of ``dy`` over all axes but the last."""
+    """Computes the sum of ``dy`` over all axes but the last."""
     dy = float_array("dy", dy)
     if dy.ndim == 0:
         raise ValueError("dy must have at least one axis")

@@ -28,7 +28,7 @@ class ActivationGradFunc(enum.IntEnum):
 
 
 class ActivationGrad:
-    """``input_grad * ((input > 0) + slope * (input <= 0))``.
+    """Computes ``input_grad * ((input > 0) + slope * (input <= 0))``.
 
     The slope is ``additional_params[0]`` for all channels or, where ``slope`` is given, one value
     of it per channel. ``slope`` is read at each call.
@@ -71,7 +71,7 @@ class ActivationGrad:
         return ops.leaky_relu_grad(dy, x, alpha, out=out)
 
     def to_string(self) -> str:
-        """A description in JSON."""
+        """Returns a description in JSON."""
         info = {
             "activation_grad_func": int(self.func),
             "additional_params.a": self.additional_params[0],
@@ -82,7 +82,7 @@ class ActivationGrad:
 
 
 class ConvolutionGradResult(NamedTuple):
-    """What a :class:`ConvolutionGradWeights` call gives; None for what was not asked for."""
+    """Holds what a :class:`ConvolutionGradWeights` call gives; None for what was not asked for."""
 
     grad_weights: list[Array] | None
     grad_bias: list[Array] | None
@@ -90,7 +90,7 @@ class ConvolutionGradResult(NamedTuple):
 
 
 class ConvolutionGradWeights:
-    """A convolution's weight gradient g, with a fused update.
+    """Computes a convolution's weight gradient g, with a fused update.
 
     A call updates in place ``v = lr * (g + weight_decay * w) + momentum * v`` and ``w -= v``.
 
@@ -133,7 +133,7 @@ class ConvolutionGradWeights:
 
     @property
     def split(self) -> int:
-        """The number of groups."""
+        """Gives the number of groups."""
         return len(self.weights)
 
     def _checked_weight_shape(self) -> Shape:
@@ -161,7 +161,7 @@ class ConvolutionGradWeights:
     def _window(
         self, axis: int, size: int, count: int, kernel: int
     ) -> tuple[slice, tuple[int, int]]:
-        """The part of one input axis that ``count`` windows read, and its padding."""
+        """Returns the part of one input axis that ``count`` windows read, and its padding."""
         start = self.input_offset[axis]
         end = start + (count - 1) * self.stride[axis] + (kernel - 1) * self.dilation[axis] + 1
         if start >= size or end <= 0:
@@ -213,7 +213,7 @@ class ConvolutionGradWeights:
             value -= velocity
 
     def to_string(self) -> str:
-        """A description in JSON."""
+        """Returns a description in JSON."""
         settings = (
             "split",
             "stride",

@@ -31,7 +31,7 @@ def _as_array(name: str, value: Any) -> Array:
 
 
 def real_array(name: str, value: Any) -> Array:
-    """``value`` as an array of its own dtype, without a copy where it is one."""
+    """Returns ``value`` as an array of its own dtype, without a copy where it is one."""
     array = value if type(value) is np.ndarray else _as_array(name, value)
     if array.dtype.kind in "biuf":
         return array
@@ -43,13 +43,13 @@ def real_array(name: str, value: Any) -> Array:
 
 
 def float_array(name: str, value: Any) -> Array:
-    """``value`` as contiguous float32, converted only when it has to be."""
+    """Returns ``value`` as contiguous float32, converted only when it has to be."""
     array = np.asarray(real_array(name, value), np.float32, order="C")
     return array if array.flags.aligned else array.copy()
 
 
 def narrowed(name: str, array: Array, dtype: Any) -> Array:
-    """As int32 or bool, if no value would change."""
+    """Returns the array as int32 or bool, if no value would change."""
     if array.dtype == dtype or array.dtype == bool:
         return array.astype(dtype, copy=False)
     with np.errstate(invalid="ignore"):
@@ -75,7 +75,7 @@ def check_shape(name: str, array: Array, shape: Shape) -> None:
 
 
 def allocate(shape: Shape, fill: Callable[..., Array] = np.zeros) -> Array:
-    """A float32 array that starts on a cache line."""
+    """Returns a float32 array that starts on a cache line."""
     size = math.prod(shape)
     if size > MAX_ELEMENTS:
         raise MemoryError(f"cannot allocate an array of shape {shape}")
@@ -91,7 +91,7 @@ def aligned_copy(values: Array) -> Array:
 
 
 def checksum(arrays: Iterable[Array], facts: object = None) -> int:
-    """Of the arrays' bytes, and of the ``repr`` of the facts."""
+    """Returns a checksum of the arrays' bytes, and of the ``repr`` of the facts."""
     total = zlib.crc32(repr(facts).encode())
     for array in arrays:
         for part in [array] if array.flags.c_contiguous else array:  # no copy of a large view

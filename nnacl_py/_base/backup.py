@@ -9,7 +9,7 @@ from .arrays import Array
 
 
 class Backup:
-    """Two programs, which take the copies and put them back, however many arrays there are."""
+    """Holds two programs that take the copies and put them back, however many arrays there are."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         self.arrays = arrays

@@ -14,7 +14,7 @@ PLAIN_SEQUENCES = (list, tuple, range, memoryview, deque, array.array)
 
 
 class _AnyOrder:
-    """Rows in any order from an h5py data set, which takes only ascending indices."""
+    """Reads rows in any order from an h5py data set, which takes only ascending indices."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
@@ -57,7 +57,10 @@ def indexable(name: str, data: Any) -> Any:
 
 
 class Bundle:
-    """Data sets with the same rows, as one whose batches have their structure. Some may be None."""
+    """Joins data sets with the same rows into one whose batches have their structure.
+
+    Some may be None.
+    """
 
     def __init__(self, name: str, structure: Structure, data: Any, rows: int | None) -> None:
         names, parts = structure.names(name), structure.flatten(name, data)
@@ -80,7 +83,7 @@ class Bundle:
 
 
 def dataset(name: str, data: Any, structure: Structure, rows: int | None = None) -> Any:
-    """Arrays in a list or a dict; or one object, whose batches may be such lists or dicts."""
+    """Returns one data set for arrays in a list or a dict, or for an object with such batches."""
     is_split = structure.keys is not None and isinstance(data, (Mapping, list, tuple))
     if is_split or (data is None and rows is not None):
         return Bundle(name, structure if is_split else LONE, data, rows)
@@ -93,7 +96,9 @@ def is_cheap_to_read(data: Any) -> bool:
 
 
 def shuffled_rows(data: Any, seed: int, epoch: int, batch_size: int) -> Array:
-    """An epoch's order. A data set may choose it, to put texts of similar length in one batch.
+    """Returns an epoch's order.
+
+    A data set may choose it, to put texts of similar length in one batch.
 
     Its ``_epoch_order(rng, batch_size)`` must depend on nothing else, or resuming is not exact.
     """
@@ -104,7 +109,10 @@ def shuffled_rows(data: Any, seed: int, epoch: int, batch_size: int) -> Array:
 
 
 def batch_ranges(start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
-    """A last batch of one row joins the one before, since batch norm cannot train on it."""
+    """Yields each batch's start and end.
+
+    A last batch of one row joins the one before, since batch norm cannot train on it.
+    """
     while start < end:
         stop = end if size > 1 and end - start == size + 1 else min(start + size, end)
         yield start, stop
@@ -112,7 +120,7 @@ def batch_ranges(start: int, end: int, size: int) -> Iterator[tuple[int, int]]:
 
 
 def epoch_batches(data: Any, order: Array, done: int, batch_size: int) -> Iterator[Array]:
-    """The rows of each batch, after the first ``done`` of ``order``.
+    """Returns the rows of each batch, after the first ``done`` of ``order``.
 
     A data set's ``_batch_ranges(order, batch_size)`` may make smaller batches of long texts. It is
     asked for the whole epoch, so that a resumed one has the same batches.

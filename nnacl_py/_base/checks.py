@@ -38,7 +38,7 @@ def seed(value: Any) -> int:
 
 
 def real(name: str, value: Any) -> float:
-    """Any number but NaN."""
+    """Returns a float, which may be any number but NaN."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     try:
@@ -84,7 +84,7 @@ def pair(name: str, value: Any, low: int = 1) -> Pair:
 
 
 def shape(name: str, value: Any, *, batched: bool) -> Shape:
-    """Only a batch axis may be empty."""
+    """Returns a shape as a tuple. Only a batch axis may be empty."""
     if not is_sequence(value):
         raise TypeError(f"{name} must be a tuple of integers, not {value!r}")
     if not batched <= len(value) < MAX_RANK + batched:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def needs_extra(extra: str, package: str) -> Iterator[None]:
-    """Around the import of an optional package: says what to install."""
+    """Says what to install if the import of an optional package fails within it."""
     try:
         yield
     except ImportError as error:

@@ -32,7 +32,7 @@ class Framing(NamedTuple):
         return cls(size, scale_to, checks.integer("resample", entry["resample"], 0, LAST_FILTER))
 
     def at(self, size: Pair) -> "Framing":
-        """The same part of each photo, at another size."""
+        """Returns the framing of the same part of each photo, at another size."""
         factors = [new / old for new, old in zip(size, self.size)]
         scale_to = self.scale_to
         if isinstance(scale_to, tuple):

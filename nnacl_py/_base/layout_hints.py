@@ -12,7 +12,7 @@ def conversion(name: str) -> str:
 
 
 def shape_hint(name: str, shape: Shape, row_shape: Shape) -> str:
-    """For the end of an error about a batch whose rows should have ``row_shape``."""
+    """Returns the end of an error about a batch whose rows should have ``row_shape``."""
     if len(shape) > 2 and channels_last(shape)[1:] == row_shape:
         return f"; {conversion(name)}"
     if shape and (*shape[1:], 1) == row_shape:
@@ -27,5 +27,5 @@ def check_batch_shape(name: str, shape: Shape, expected: Shape) -> None:
 
 
 def looks_channels_first(shape: Shape) -> bool:
-    """Grey or RGB, and large enough that it is unlikely to be a strip with many channels."""
+    """Tells whether a shape is that of grey or RGB planes, too large to be a strip's channels."""
     return len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) >= 8

@@ -11,7 +11,7 @@ FORK_PATIENCE_SECONDS = 60.0
 
 
 class ModelLock(_thread.RLock):  # type: ignore[misc]
-    """Re-entrant, and for use in ``with``."""
+    """Is a re-entrant lock, for use in ``with``."""
 
     def __init__(self) -> None:
         self.next_in_line = threading.RLock()

@@ -13,7 +13,7 @@ NAMED = {"unit": (0, 255), "imagenet": (IMAGENET_MEAN, IMAGENET_STD), "none": (0
 
 
 def statistics(normalization: Any, white: float = 1) -> tuple[Array, Array]:
-    """The mean and the standard deviation, for pixels from 0 to ``white``."""
+    """Returns the mean and the standard deviation, for pixels from 0 to ``white``."""
     try:
         if isinstance(normalization, str):
             mean, std = (np.array(part, float) * white / 255 for part in NAMED[normalization])
@@ -30,7 +30,7 @@ def statistics(normalization: Any, white: float = 1) -> tuple[Array, Array]:
 
 
 def normalization_of(mean: Array, std: Array, white: float) -> Any:
-    """The inverse of :func:`statistics`: a name where there is one."""
+    """Returns the inverse of :func:`statistics`: a name where there is one."""
     for name in NAMED if white == 255 else ():
         named = [part.astype(np.float32).tolist() for part in statistics(name, white)]
         if [np.ravel(part).astype(np.float32).tolist() for part in (mean, std)] == named:

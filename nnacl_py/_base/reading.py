@@ -36,7 +36,7 @@ def reading_for(purpose: Purpose) -> Iterator[None]:
 
 
 def read_rows(data: Any, rows: Any) -> Any:
-    """Outside training."""
+    """Reads rows as they are outside training."""
     with reading_for("inference"):
         return data[rows]
 
@@ -51,7 +51,7 @@ def sources_of(data: Any) -> list[Any]:
 
 
 def parts_of(data: Any) -> Iterator[Any]:
-    """The data set, and all that it is known to read."""
+    """Yields the data set, and all that it is known to read."""
     yield data
     for origin in sources_of(data):
         yield from parts_of(origin)
@@ -66,7 +66,7 @@ def is_random(data: Any) -> bool:
 
 
 def is_steady(data: Any) -> bool:
-    """Whether a row is the same at each reading, while nobody writes to the arrays underneath."""
+    """Tells whether a row is the same at each reading, while nobody writes to its arrays."""
     return _is_known(data) and not is_random(data)
 
 
@@ -85,7 +85,10 @@ def gains_by_reading_ahead(*sets: Any) -> bool:
 def batches_of(
     read: Callable[[_Key], _Batch], keys: Iterable[_Key], ahead: bool
 ) -> Iterator[Iterator[tuple[_Key, _Batch]]]:
-    """Each key with its batch. With ``ahead``, a thread reads one while the last is in use."""
+    """Yields each key with its batch.
+
+    With ``ahead``, a thread reads one while the last is in use.
+    """
     if not ahead:
         yield ((key, read(key)) for key in keys)
         return

@@ -11,12 +11,12 @@ ISAS = _core.isas()
 
 
 def isa() -> str:
-    """The instruction set in use: ``"avx512"``, ``"avx2"``, ``"neon"`` or ``"portable"``."""
+    """Names the instruction set in use: ``"avx512"``, ``"avx2"``, ``"neon"`` or ``"portable"``."""
     return _core.isa()
 
 
 def get_num_threads() -> int:
-    """The most threads that an operation uses, the caller's included."""
+    """Returns the most threads that an operation uses, the caller's included."""
     return _core.get_num_threads()
 
 
@@ -26,7 +26,10 @@ def set_num_threads(n: int) -> None:
 
 
 def check_environment() -> None:
-    """C ignores a setting that it cannot read; a misspelt one should not pass unseen."""
+    """Checks the package's environment variables.
+
+    C ignores a setting that it cannot read; a misspelt one should not pass unseen.
+    """
     cap = os.environ.get("NNACL_ISA")
     if cap and cap.lower() not in ISAS:
         raise ValueError(f"NNACL_ISA must be one of {', '.join(ISAS)}, not {cap!r}")

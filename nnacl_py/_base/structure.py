@@ -18,7 +18,7 @@ class Structure(NamedTuple):
         return bool(self.keys and isinstance(self.keys[0], str))
 
     def names(self, name: str) -> list[str]:
-        """What errors call the parts."""
+        """Returns what errors call the parts."""
         return [name] if self.keys is None else [f"{name}[{key!r}]" for key in self.keys]
 
     def flatten(self, name: str, value: Any) -> list[Any]:

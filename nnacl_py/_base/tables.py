@@ -47,7 +47,10 @@ class Table(NamedTuple):
 
 
 def printable(text: str, kept: str = "") -> str:
-    """A folder's name may hold line breaks, a terminal's codes, or bytes that are no UTF-8."""
+    """Makes a text safe to print.
+
+    A folder's name may hold line breaks, a terminal's codes, or bytes that are no UTF-8.
+    """
     unsafe = ("Cc", "Cs", "Zl", "Zp")
     if text.rstrip(kept).isprintable():  # as nearly all is
         return text

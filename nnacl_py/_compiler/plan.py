@@ -27,7 +27,7 @@ class Execution(NamedTuple):
 
 
 class Section(NamedTuple):
-    """A stretch that runs by itself. Those after the first may follow it any number of times."""
+    """Is a stretch that runs by itself. Those after the first may follow it any number of times."""
 
     inputs: Sequence[Tensor]  # which the caller fills before
     outputs: Sequence[Tensor]  # which the caller reads afterwards
@@ -36,14 +36,14 @@ class Section(NamedTuple):
 
 
 class Work(NamedTuple):
-    """For profiles: one call."""
+    """Describes one call, for profiles."""
 
     label: Label
     flops: int  # its place among the trace's values
 
 
 class Port(NamedTuple):
-    """Where an array is; numbers are places among the trace's values."""
+    """Says where an array is; numbers are places among the trace's values."""
 
     base: Array | int
     offset: int
@@ -53,7 +53,7 @@ class Port(NamedTuple):
 
 
 class _PythonCall:
-    """A layer or a loss in Python. It may write to weights, so ``after`` prepares anew."""
+    """Is a layer or a loss in Python. It may write to weights, so ``after`` prepares anew."""
 
     def __init__(self, function: Callable[..., Any], ports: dict[str, Port]) -> None:
         self.function, self.ports = function, ports
@@ -140,7 +140,7 @@ class Plan:
         return program
 
     def adopt(self, free: Sequence[int], tightly: bool = False) -> bool:
-        """Whether this plan serves these free sizes. If so, it now has a layout for them."""
+        """Tells whether this plan serves these free sizes. If so, it now has a layout for them."""
         if (found := self.frame.worked_out(free)) is None:
             return False
         values = found.tolist()
@@ -160,7 +160,10 @@ class Plan:
         return self.layout.size <= self.most_floats
 
     def scratch_bytes(self, values: list[Any] | None = None) -> int:
-        """Of a plan that is not settled. The whole layout may be more than the machine has."""
+        """Returns the scratch that an unsettled plan needs.
+
+        The whole layout may be more than the machine has.
+        """
         arena = np.frombuffer(mmap.mmap(-1, (self.layout.largest + 1) * FLOAT_BYTES), FLOAT)
         overlapping = [0] * len(self.layout.places)  # nothing runs, and no page is touched
         self.frame.settle(values or self._values, overlapping, arena)
@@ -205,7 +208,7 @@ class Plan:
         self.prepared(section).run()
 
     def work(self, section: str) -> list[tuple[Label, int]]:
-        """The label and the FLOPs of each call, as of the latest run."""
+        """Returns the label and the FLOPs of each call, as of the latest run."""
         values = self._values if self.settled_for is None else self.frame.values
         return [(label, int(values[flops])) for label, flops in self._work[section]]
 
@@ -213,7 +216,7 @@ class Plan:
 def _scheduled(
     sections: Mapping[str, Section], precision: str, packs: bool
 ) -> tuple[dict[str, list[Step]], dict[str, tuple[Sequence[Tensor], list[Tensor]]]]:
-    """Each section's steps after the passes, and its inputs and outputs."""
+    """Returns each section's steps after the passes, and its inputs and outputs."""
     graph = after_gradients(
         [t for s in sections.values() for t in (*s.outputs, *s.stores)], precision, packs
     )

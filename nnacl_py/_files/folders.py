@@ -99,7 +99,10 @@ def _stage_in(folder: str) -> Iterator[str]:
 
 
 def _move_one_by_one(folder: str, new: str, names: list[str]) -> None:
-    """Without links a kill may leave some files missing, but never old ones beside new ones."""
+    """Replaces the files where there are no links.
+
+    Without links a kill may leave some files missing, but never old ones beside new ones.
+    """
     for name in names:
         _remove(folder, name)
     for name in files_under(new):

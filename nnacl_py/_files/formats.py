@@ -46,7 +46,7 @@ def holds_a_model(path: str) -> bool:
 
 
 def advice(path: str, *, besides: str) -> str:
-    """For the error of a loader of ``besides``: how to read this file, if its format is known."""
+    """Says how to read this file, if its format is known, for a loader of ``besides``."""
     with open(path, "rb") as file:
         start = file.read(START_BYTES)
     if besides != SAFETENSORS and starts_like_safetensors(start):

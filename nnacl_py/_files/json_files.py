@@ -10,7 +10,7 @@ from .container import PathLike, blamed
 
 
 def check_regular(path: PathLike) -> None:
-    """Opening a pipe would wait for ever."""
+    """Refuses all but a regular file, since opening a pipe would wait for ever."""
     if not os.path.exists(path):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
     if not os.path.isfile(path):

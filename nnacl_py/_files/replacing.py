@@ -67,7 +67,10 @@ def _naming(path: str, temporary: str) -> Iterator[None]:
 
 
 def replace_file(path: str, pieces: Pieces) -> None:
-    """After a kill, a power cut or a full disk, the file is either the old one or the new one."""
+    """Writes a file atomically.
+
+    After a kill, a power cut or a full disk, the file is either the old one or the new one.
+    """
     check_replaceable(path)
     folder = os.path.dirname(target := os.path.realpath(path))
     temporary = os.path.join(folder, f".nnacl_py-{os.urandom(6).hex()}.tmp")

@@ -23,7 +23,7 @@ SHARD_NAME = re.compile(r"\w[\w .+-]{0,200}\.safetensors", re.ASCII)
 
 
 def listed_shards(index: Path) -> list[str]:
-    """The names of files beside the index."""
+    """Returns the names of files beside the index."""
     places = read_json(index, MAX_INDEX_BYTES).get("weight_map")
     with blamed(index):
         if not isinstance(places, dict) or not places:
@@ -52,7 +52,7 @@ class Shards:
             self.shapes[name], self._readers[name] = entry.shape, reader
 
     def check(self, name: str, shape: Shape) -> None:
-        """That it holds floats of this shape, and has the bytes for them."""
+        """Checks that a tensor holds floats of this shape, and has the bytes for them."""
         entry = self._readers[name].checked(name)
         if entry.dtype not in FLOAT_TYPES:
             raise ValueError(f"{name} is {entry.dtype}, but quantized weights are not implemented")
@@ -60,7 +60,7 @@ class Shards:
             raise ValueError(f"{name} has shape {entry.shape}, but the model needs {shape}")
 
     def usual_type(self) -> str:
-        """The type that most of the bytes have."""
+        """Returns the type that most of the bytes have."""
         counts = collections.Counter({"F32": 0})
         for name, reader in self._readers.items():
             start, end, kind, _ = reader.entries[name]
@@ -75,7 +75,7 @@ class Shards:
         return self._readers[name].blocks(name)
 
     def read_into(self, name: str, target: Array) -> None:
-        """Any view of the tensor's shape serves."""
+        """Reads a tensor into any view of its shape."""
         rest = np.atleast_1d(target)
         for block in self.blocks(name):
             rest[: len(block)], rest = block, rest[len(block) :]

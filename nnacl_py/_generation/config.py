@@ -28,7 +28,10 @@ class GenerationConfig(NamedTuple):
 
     @classmethod
     def of(cls, file: Mapping[str, Any], given: Mapping[str, Any]) -> "GenerationConfig":
-        """``given`` has the user's choices, which come first. In both, None is no choice."""
+        """Combines a file's settings with the user's.
+
+        ``given`` has the user's choices, which come first. In both, None is no choice.
+        """
         own, chosen = ({k: v for k, v in d.items() if v is not None} for d in (file, given))
         if checks.flag("do_sample", own.get("do_sample", False)):
             settings = DRAWING_DEFAULTS | own | chosen

@@ -41,7 +41,7 @@ Tensors = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 
 
 class Model:
-    """The layers and functions between some tensors and others.
+    """Is the layers and functions between some tensors and others.
 
     Parameters
     ----------
@@ -128,17 +128,17 @@ class Model:
 
     @property
     def input_shape(self) -> Any:
-        """Without the batch axis."""
+        """Gives the input's shape, without the batch axis."""
         return self._runner.structures[0].build([x.shape[1:] for x in self._network.graph.inputs])
 
     @property
     def output_shape(self) -> Any:
-        """Without the batch axis."""
+        """Gives the output's shape, without the batch axis."""
         return self._runner.structures[1].build([y.shape[1:] for y in self._network.graph.outputs])
 
     @property
     def layers(self) -> list[TrainableFunction]:
-        """Each once, without those inside another."""
+        """Gives each layer once, without those inside another."""
         return list(self._attributes().values())
 
     def _attributes(self) -> dict[str, TrainableFunction]:
@@ -146,7 +146,7 @@ class Model:
 
     @property
     def trainable(self) -> bool:
-        """Whether any layer with weights is trained. Setting it sets every layer's."""
+        """Tells whether any layer with weights is trained. Setting it sets every layer's."""
         return any(self._network.trainable_flags())
 
     @trainable.setter
@@ -157,11 +157,11 @@ class Model:
             layer.trainable = bool(value)
 
     def get_layer(self, name: str) -> TrainableFunction:
-        """An inner layer has a name such as ``"block.up"``."""
+        """Returns the layer of this name. An inner layer has a name such as ``"block.up"``."""
         return find_layer(self._network.layers, name)
 
     def get_tensor(self, name: str) -> Any:
-        """What a layer's first call gives, for a new head to start from."""
+        """Returns what a layer's first call gives, for a new head to start from."""
         layer, results = self.get_layer(name), dict[int, Tensor]()
         if changed := self._provenance.changed_result_of(layer, self._network):
             return changed
@@ -174,7 +174,7 @@ class Model:
 
     @property
     def params(self) -> Mapping[str, Array]:
-        """The live, writable parameters, keyed ``"<layer name>.weight"``.
+        """Gives the live, writable parameters, keyed ``"<layer name>.weight"``.
 
         Of one that is held as bfloat16 or int8, it gives a read-only float32 copy.
         """
@@ -182,11 +182,11 @@ class Model:
 
     @property
     def grads(self) -> Mapping[str, Array]:
-        """The live, writable gradients of the layers that are not frozen."""
+        """Gives the live, writable gradients of the layers that are not frozen."""
         return gradients_of(self._network.parameters(frozen=False))
 
     def state_dict(self) -> dict[str, Array]:
-        """Float32 copies of the parameters and running statistics, in layer order."""
+        """Returns float32 copies of the parameters and running statistics, in layer order."""
         with self._runner.lock:
             return {
                 f"{name}.{key}": array.copy()
@@ -206,11 +206,11 @@ class Model:
     def load_torch_weights(
         self, weights: PathLike | Mapping[str, Any], strict: bool = True
     ) -> list[str]:
-        """:meth:`load_state_dict` for PyTorch's layouts, from a safetensors file or a dict."""
+        """Is :meth:`load_state_dict` for PyTorch's layouts, from a safetensors file or a dict."""
         return self.load_state_dict(torch_layouts.from_torch(self._network, weights), strict)
 
     def torch_weights(self, *, pack_attention: bool = False) -> dict[str, Array]:
-        """The inverse of :meth:`load_torch_weights`: copies, in PyTorch's names and layouts.
+        """Is the inverse of :meth:`load_torch_weights`: copies, in PyTorch's names and layouts.
 
         ``pack_attention`` joins attention's inner layers as ``torch.nn.MultiheadAttention`` does.
         """
@@ -324,7 +324,7 @@ class Model:
 
 
 class Sequential(Model):
-    """A chain of layers, or of whole models. ``input_shape`` leaves out the batch axis."""
+    """Is a chain of layers, or of whole models. ``input_shape`` leaves out the batch axis."""
 
     def __init__(
         self,

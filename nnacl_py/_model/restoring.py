@@ -44,7 +44,10 @@ TRAINERS_TENSORS = ("optimizer/", "accumulated/", "loss/")
 
 
 class SavedLayer(Layer):
-    """What a file keeps of a composed layer: weights and inner layers. Its call is in the graph."""
+    """Holds what a file keeps of a composed layer: weights and inner layers.
+
+    Its call is in the graph.
+    """
 
     def __init__(self, kind: str) -> None:
         self._kind, self.parts, self._built = kind, dict[str, TrainableFunction](), True
@@ -81,7 +84,10 @@ def custom_classes(custom_layers: Iterable[type[TrainableFunction]]) -> Classes:
 
 
 def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
-    """That has one input, and each layer is one node. The last gives the output."""
+    """Converts a description of format version 1.
+
+    That has one input, and each layer is one node. The last gives the output.
+    """
     entries = description["layers"]
     return description | {
         "inputs": [{"shape": ["batch", *description["input_shape"]], "dtype": "float32"}],
@@ -123,7 +129,10 @@ def _input(entry: dict[str, Any]) -> Tensor:
 
 
 class GraphReader:
-    """``prefix`` starts the names of the arrays. ``lender`` has layers that are saved with it."""
+    """Reads a graph and its layers from a file.
+
+    ``prefix`` starts the names of the arrays. ``lender`` has layers that are saved with it.
+    """
 
     def __init__(
         self, file: SavedFile, custom: Classes, prefix: str = "", lender: Network | None = None

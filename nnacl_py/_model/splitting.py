@@ -20,14 +20,14 @@ from .model import Model, network_of, runner_of, with_runner
 
 
 class Halves(NamedTuple):
-    """They share the whole model's layers, names, lock and random state."""
+    """Holds two models that share the whole one's layers, names, lock and random state."""
 
     backbone: Model
     head: Model
 
 
 class _Moved(Composite):
-    """A call that keeps the random numbers of its place in the whole model."""
+    """Is a call that keeps the random numbers of its place in the whole model."""
 
     call: Composite
     places: int
@@ -58,7 +58,7 @@ def _is_random(operation: Node) -> bool:
 
 
 def _may_vary(node: Node, model: Model) -> bool:
-    """Whether it is random, or depends on the rest of the batch, or runs Python."""
+    """Tells whether it is random, or depends on the rest of the batch, or runs Python."""
     if hasattr(node.op, "layer") and not isinstance(node.op.layer, CompiledLayer):
         return True
     result = node.op.expanded(Site(True, runner_of(model).counter, 0), node.inputs)
@@ -75,7 +75,7 @@ def _part(model: Model, graph: Graph, names: Sequence[str], *structures: Structu
 
 
 def halves(model: Model) -> Halves | None:
-    """None unless the backbone has more weights than it gives values for a row."""
+    """Cuts a model in two, if the backbone has more weights than it gives values for a row."""
     whole, names = network_of(model).graph, network_of(model).node_names
     if all(network_of(model).trainable_flags()):
         return None

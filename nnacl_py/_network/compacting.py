@@ -12,7 +12,7 @@ FILE_TYPES = {"bfloat16": "BF16", "int8": "I8"}
 
 
 def channel_axis(layer: TrainableFunction) -> int:
-    """Of its weight: the axis of its outputs or, for an embedding, of its tied head's."""
+    """Returns the weight's axis of the layer's outputs or, for an embedding, its tied head's."""
     if not isinstance(layer, (Dense, Embedding)):
         raise ValueError(f"{layer!r} cannot hold its weight in fewer bits")
     return int(isinstance(layer, Dense))

@@ -65,7 +65,7 @@ def keys_of(structure: Structure) -> Any:
 
 
 def _number(value: Any) -> Any:
-    """JSON has no infinity and no NaN."""
+    """Returns a number in a form for JSON, which has no infinity and no NaN."""
     return (
         {"symbol": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
     )
@@ -159,7 +159,10 @@ def described(
     prefix: str = "",
     lent: Mapping[int, str] = {},
 ) -> Description:
-    """``prefix`` starts the arrays' names. ``lent`` names, by id, the layers saved elsewhere."""
+    """Describes a network as JSON and arrays.
+
+    ``prefix`` starts the arrays' names. ``lent`` names, by id, the layers saved elsewhere.
+    """
     graph, describer = network.graph, _Describer(network, prefix, lent)
     check_counts(*map(len, (graph.inputs, network.layers, graph.nodes, graph.outputs)))
     for tensor in graph.inputs:

@@ -38,7 +38,7 @@ LAST_AXIS_LAYERS = (layers.Dense, layers.LayerNorm, layers.RMSNorm, layers.Embed
 
 
 class Use(NamedTuple):
-    """A node, with its tensors numbered from the inputs on."""
+    """Is a node, with its tensors numbered from the inputs on."""
 
     name: str
     layer: layers.TrainableFunction  # or one that moves features as the node's function does
@@ -66,7 +66,10 @@ def _like(node: Node) -> layers.TrainableFunction:
 
 
 def uses_of(network: Network) -> tuple[list[Use], list[Shape]]:
-    """And the shape of each tensor's rows. A free axis cannot reach a dense layer's weights."""
+    """Returns the nodes as uses, and the shape of each tensor's rows.
+
+    A free axis cannot reach a dense layer's weights.
+    """
     graph = network.graph
     tensors = [*graph.inputs, *(node.result for node in graph.nodes)]
     numbers = {tensor: i for i, tensor in enumerate(tensors)}
@@ -81,7 +84,7 @@ def uses_of(network: Network) -> tuple[list[Use], list[Shape]]:
 
 
 def _positions(shape: Shape, channels_first: bool) -> Array:
-    """For each value of a row, its place in PyTorch's."""
+    """Returns, for each value of a row, its place in PyTorch's."""
     order = np.arange(math.prod(shape))
     return order.reshape(shape[-1], -1).T.reshape(-1) if channels_first else order
 
@@ -144,7 +147,10 @@ class _Orders:
         return not flat and self.shapes[source][-1] == self.shapes[node.output][-1]
 
     def _used_as_images(self, nodes: Sequence[Use]) -> set[int]:
-        """An output of the input's shape counts, as in an autoencoder."""
+        """Finds the tensors that are used as images.
+
+        An output of the input's shape counts, as in an autoencoder.
+        """
         rebuilds_input = len(self.shapes[0]) == 3 and self.shapes[-1] == self.shapes[0]
         images = {len(self.shapes) - 1} if rebuilds_input else set()
         for node in reversed(nodes):
@@ -254,7 +260,7 @@ class _Orders:
 def feature_orders(
     nodes: Sequence[Use], row_shapes: Sequence[Shape], inputs: int, loaded: Collection[str]
 ) -> dict[int, Array]:
-    """For each flat tensor whose order differs, the places that its features have in PyTorch.
+    """Returns, for each flat tensor whose order differs, the places of its features in PyTorch.
 
     ``loaded`` names the layers that get weights. What comes after them is the user's own affair
     if it is a new head or a custom layer.

@@ -43,7 +43,10 @@ def set_rule(x: Tensor, rule: Rule) -> Tensor:
 
 
 class Lenient(Structure):
-    """A dict that may lack keys, which flatten to None. A lone required input may stand for it."""
+    """Is a dict that may lack keys, which flatten to None.
+
+    A lone required input may stand for it.
+    """
 
     required: list[str]
     ignored: set[str]
@@ -64,7 +67,7 @@ class Lenient(Structure):
 
 
 def lenient(structure: Structure, inputs: Sequence[Tensor]) -> Structure:
-    """The structure itself, unless the inputs have rules that it can follow."""
+    """Returns the structure itself, unless the inputs have rules that it can follow."""
     rules = dict(zip(structure.keys or (), map(rule_of, inputs)))
     required = [key for key, rule in rules.items() if rule.default is None]
     if not (structure.is_dict and required and set(rules.values()) - {Rule()}):
@@ -76,7 +79,7 @@ def lenient(structure: Structure, inputs: Sequence[Tensor]) -> Structure:
 
 
 def completed(names: Sequence[str], values: Sequence[Any], rules: Sequence[Rule]) -> list[Any]:
-    """One batch's arrays, with those that were left out."""
+    """Returns one batch's arrays, with those that were left out."""
     arrays: list[Any] = [
         None if value is None and rule.default is not None else real_array(name, value)
         for name, value, rule in zip(names, values, rules)
@@ -95,7 +98,7 @@ def completed(names: Sequence[str], values: Sequence[Any], rules: Sequence[Rule]
 
 
 def completed_tensors(given: Sequence[Any], inputs: Sequence[Tensor]) -> list[Any]:
-    """As :func:`completed`, for the call of a model."""
+    """Does for the call of a model what :func:`completed` does for a batch."""
     defaults = [rule_of(x).default for x in inputs]
     like = next((x for x, default in zip(given, defaults) if default is None), None)
     return [

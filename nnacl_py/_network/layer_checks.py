@@ -61,7 +61,10 @@ def check_no_twins(graph: Graph, layers: Mapping[str, TrainableFunction]) -> Non
 
 
 def warn_of_channels_first(graph: Graph) -> None:
-    """With padding, a convolution takes three planes for three rows of pixels."""
+    """Warns of a convolution whose images seem to have their channels first.
+
+    With padding, a convolution takes three planes for three rows of pixels.
+    """
     for x in graph.inputs:
         shape = (1, *x.shape[1:])
         readers = [n.op for n in graph.readers.get(x, ()) if n and isinstance(n.op, LayerCall)]

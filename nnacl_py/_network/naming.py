@@ -22,7 +22,10 @@ class AutomaticName(str):
 
 
 def give_names(layers: Layers) -> None:
-    """A layer keeps the name that an earlier model gave it, unless names would then repeat."""
+    """Gives the layers their names.
+
+    A layer keeps the name that an earlier model gave it, unless names would then repeat.
+    """
     names = [layer.name or name for name, layer in layers.items()]
     repeats = len(set(names)) < len(names)
     for name, layer in layers.items():
@@ -31,7 +34,7 @@ def give_names(layers: Layers) -> None:
 
 
 def find_layer(layers: Mapping[str, TrainableFunction], name: str) -> TrainableFunction:
-    """By a layer's own ``name``, or by its key in ``layers``."""
+    """Finds a layer by its own ``name``, or by its key in ``layers``."""
     if name in layers and not isinstance(name, AutomaticName):
         return layers[name]
     candidates = itertools.chain(
@@ -68,7 +71,7 @@ def _check_distinct(names: Sequence[str]) -> None:
 
 
 def named_layers(graph: Graph) -> tuple[Layers, list[str]]:
-    """All layers, in the order of their first use, and the names of those that are in no other.
+    """Returns all layers, by their first use, and the names of those that are in no other.
 
     An inner layer is named by its path of attributes. One that has several gets the first.
     """

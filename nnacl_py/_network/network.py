@@ -41,7 +41,10 @@ def _check_closed(graph: Graph) -> None:
 
 
 class Network:
-    """``layers`` has the inner ones too, and ``node_names`` one name for each node."""
+    """Holds a graph with its layers, named and built.
+
+    ``layers`` has the inner ones too, and ``node_names`` one name for each node.
+    """
 
     def __init__(self, graph: Graph, seed: int) -> None:
         _check_closed(graph)
@@ -76,7 +79,7 @@ class Network:
         }
 
     def live_arrays(self) -> dict[str, Array]:
-        """Weights and statistics, in the form in which they are held."""
+        """Returns weights and statistics, in the form in which they are held."""
         return {
             f"{name}.{key}": array
             for name, layer in self.layers.items()
@@ -84,17 +87,20 @@ class Network:
         }
 
     def trainable_flags(self) -> tuple[Any, ...]:
-        """They key the plans. None is a frozen layer whose earlier plans read a base's weights."""
+        """Tells which of the weighted layers are trained, which keys the plans.
+
+        None is a frozen layer whose earlier plans read a base's weights.
+        """
         return tuple(
             [bool(x.trainable) or (None if has_copied_weights(x) else False) for x in self.weighted]
         )
 
     def inlined(self, inputs: Sequence[Tensor], site: Site) -> list[Tensor]:
-        """The outputs, as operations on these inputs."""
+        """Returns the outputs, as operations on these inputs."""
         return inlined(self.graph, inputs, self.node_names, site)
 
     def called(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """The outputs, as the same calls on these inputs."""
+        """Returns the outputs, as the same calls on these inputs."""
         outer = current_scope()
 
         def call(index: int, op: Composite, operands: dict[str, Tensor]) -> Tensor:
@@ -104,7 +110,7 @@ class Network:
         return replayed(self.graph, inputs, call)
 
     def keeps_rows_apart(self) -> bool:
-        """Whether parts of a batch give what the whole gives, outside training."""
+        """Tells whether parts of a batch give what the whole gives, outside training."""
         return not self.runs_python and all(map(keeps_rows_apart, self.graph.nodes))
 
 

@@ -30,7 +30,10 @@ def flattened(name: str, side: Any) -> tuple[Structure, list[Tensor]]:
 
 
 def free_axes(types: Sequence[Type]) -> list[tuple[int, int]]:
-    """Each as the number of its tensor and its axis. The first axes do not count."""
+    """Lists the free axes, each as the number of its tensor and its axis.
+
+    The first axes do not count.
+    """
     return [
         (i, axis)
         for i, kind in enumerate(types)
@@ -61,7 +64,7 @@ class Ports:
         self._latest_shapes: tuple[Free, list[Shape]] = (), []
 
     def checked(self, x: Any) -> tuple[list[Array], Free]:
-        """One batch."""
+        """Checks one batch, and returns its arrays and its free sizes."""
         if (
             type(x) is np.ndarray
             and x.dtype is FLOAT
@@ -98,7 +101,7 @@ class Ports:
         return latest[1]
 
     def results(self, arrays: Sequence[Array]) -> list[Array]:
-        """Copies for the caller to keep."""
+        """Returns copies for the caller to keep."""
         return [np.array(a, y.dtype) for a, y in zip(arrays, self._graph.outputs)]
 
 

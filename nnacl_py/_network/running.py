@@ -66,7 +66,10 @@ class Runner:
         self._lost_a_forward = False  # whether that backward() came after several
 
     def forget_forward(self) -> None:
-        """Before any plan runs, as all of them share the memory."""
+        """Drops what a forward pass has saved.
+
+        That precedes any run, as all plans share the memory.
+        """
         self._awaiting_backward = None
 
     def plan(self, purpose: Hashable, free: Free, record: Recorder) -> Plan:
@@ -74,14 +77,14 @@ class Runner:
         return self.arena.plan(purpose, free, record)
 
     def operations(self, free: Sequence[Size], training: bool) -> tuple[list[Tensor], list[Tensor]]:
-        """The inputs and the outputs."""
+        """Returns the inputs and the outputs."""
         xs = self.ports.placeholders(free)
         return xs, self.network.inlined(xs, first_site(training, self.counter))
 
     def backward_section(
         self, seeds: Sequence[tuple[Tensor, Tensor]], xs: Sequence[Tensor] = ()
     ) -> Section:
-        """It stores the trained parameters' gradients, and gives those of ``xs``."""
+        """Stores the trained parameters' gradients, and gives those of ``xs``."""
         trained = list(self.network.parameters(frozen=False).values())
         found = gradients(seeds, [*trained, *xs])
         stores = [Store(parameter.grad)(x=grad) for parameter, grad in zip(trained, found)]
@@ -108,7 +111,7 @@ class Runner:
     def parts(
         self, start: int, end: int, others: Free, memory_limit: int | None = None
     ) -> Iterable[tuple[int, int]]:
-        """Of even sizes, since a few rows left over would get other kernels, and other bits."""
+        """Cuts rows into even parts, since a few left over would get other kernels and bits."""
         count = 1
         if self._splits and end - start > GAUGE_ROWS:
             # Shapes that do not fit two rows may fit this batch, or else its own plan says why not.
@@ -160,7 +163,10 @@ class Runner:
         return self.plan(purpose, free, functools.partial(self.record_training, input_grad))
 
     def forward(self, xs: Sequence[Array], free: Free) -> list[Array]:
-        """In training. An error leaves the running statistics and the counter as they were."""
+        """Runs a batch in training.
+
+        An error leaves the running statistics and the counter as they were.
+        """
         flags = self.network.trainable_flags()
         # Keeping what dx needs would cost a frozen backbone its activations' memory.
         input_grad = self._gave_input_grad or all(flags) or self.network.runs_python
@@ -227,7 +233,7 @@ class Runner:
     def record_whole_pass(
         self, memory_limit: int | None, free: Sequence[Size]
     ) -> dict[str, Section]:
-        """A step without its loss, to tell the memory that training takes."""
+        """Records a step without its loss, to tell the memory that training takes."""
         xs, ys = self.operations(free, training=True)
         ends = before_gradients([_with_vocabulary_loss(y) for y in ys if y.dtype == FLOAT])
         stores = self.backward_section(
@@ -237,7 +243,7 @@ class Runner:
 
 
 def _with_vocabulary_loss(y: Tensor) -> Tensor:
-    """Such logits are never whole in a step."""
+    """Adds a loss to a vocabulary's logits, which are never whole in a step."""
     if y.ndim < 2 or y.sizes[-1] < FEWEST_CLASSES:
         return y
     with placed(Label("(loss)")):

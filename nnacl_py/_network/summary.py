@@ -12,7 +12,7 @@ from .network import Network
 
 
 class Summary(str):
-    """The text, which a notebook shows as a table."""
+    """Is the text, which a notebook shows as a table."""
 
     html = ""
 
@@ -25,7 +25,10 @@ def _megabytes(floats: int) -> str:
 
 
 def _rows(network: Network, flops: Counter[str]) -> list[tuple[str, ...]]:
-    """A row for each call, but for the functions inside a layer. Sums stand at the first."""
+    """Returns a row for each call, but for the functions inside a layer.
+
+    Sums stand at the first.
+    """
     rows, counted = list[tuple[str, ...]](), set[str]()
     for node, name in zip(network.graph.nodes, network.node_names):
         layer = layers_of(node)[-1] if hasattr(node.op, "layer") else None

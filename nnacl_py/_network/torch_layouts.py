@@ -29,7 +29,7 @@ Orders = tuple[Array | None, Array | None]  # PyTorch's places of a layer's inpu
 
 
 def _unwrapped(given: Mapping[str, Any], wanted: Collection[str]) -> dict[str, Any]:
-    """Without the wrappers' prefixes, unless the model's own names have them."""
+    """Drops the wrappers' prefixes from the names, unless the model's own names have them."""
     state = {str(k): v for k, v in given.items() if not str(k).endswith(BATCH_COUNT)}
     while state and not any(key in wanted for key in state):
         prefix = next((p for p in WRAPPER_PREFIXES if all(k.startswith(p) for k in state)), None)
@@ -46,7 +46,7 @@ def _torch_key(layer: layers.TrainableFunction, key: str) -> str:
 
 
 def _torch_axes(layer: layers.TrainableFunction, key: str, ndim: int) -> tuple[int, ...]:
-    """For each of our axes, PyTorch's."""
+    """Returns PyTorch's axis for each of ours."""
     if isinstance(layer, WindowedLayer) and ndim == 4:
         return 2, 3, 1, 0
     is_linear = isinstance(layer, (layers.Dense, layers.Conv1D, WindowedLayer, Recurrent))
@@ -104,7 +104,7 @@ def _reordered(array: Array, rows: Array | None, columns: Array | None) -> Array
 
 
 def _attention_names(network: Network) -> list[str]:
-    """By their inner layers, since a loaded ``Layer`` has no class of its own."""
+    """Finds attention by its inner layers, since a loaded ``Layer`` has no class of its own."""
     return [
         name
         for name in network.layers
@@ -116,7 +116,7 @@ def _attention_names(network: Network) -> list[str]:
 
 
 def _unpack_attention(name: str, state: dict[str, Any]) -> None:
-    """From the names of ``torch.nn.MultiheadAttention``."""
+    """Gives the weights of a ``torch.nn.MultiheadAttention`` our names."""
     for key in "weight", "bias":
         if (entry := f"{name}.in_proj_{key}") in state:
             packed = np.atleast_1d(real_array(entry, state.pop(entry)))
@@ -162,7 +162,7 @@ def from_torch(network: Network, weights: PathLike | Mapping[str, Any]) -> dict[
 
 
 def to_torch(network: Network, pack_attention: bool) -> dict[str, Array]:
-    """Copies."""
+    """Returns copies of the weights, in PyTorch's names and layouts."""
     weighted = {name: layer for name, layer in network.layers.items() if can_learn(layer)}
     state, orders = {}, _orders(network, weighted)
     for name, layer in weighted.items():

@@ -32,7 +32,10 @@ def _may_be_live(array: Array, live_owners: set[int]) -> bool:
 
 
 def load_state(network: Network, given: Mapping[str, Any], strict: bool) -> list[str]:
-    """A weight that is held in fewer bits takes floats, and rounds them."""
+    """Copies arrays into a network's, and returns the names of those that were skipped.
+
+    A weight that is held in fewer bits takes floats, and rounds them.
+    """
     live, layers = network.live_arrays(), {}
     for name, layer in network.layers.items():
         if storage_of(parameters_of(layer)):
@@ -61,7 +64,7 @@ def load_state(network: Network, given: Mapping[str, Any], strict: bool) -> list
 def _fitting(
     shapes: Mapping[str, Shape], given: Mapping[str, Any], strict: bool
 ) -> tuple[dict[str, Array], list[str]]:
-    """The arrays that fit, and the names of all that are missing or do not."""
+    """Returns the arrays that fit, and the names of all that are missing or do not."""
     if isinstance(given, (str, os.PathLike)):
         raise TypeError(
             "state must map names to arrays, not be a path; use load_model() for a saved model, "

@@ -97,7 +97,7 @@ def adapters_in(folder: Path) -> PeftConfig | None:
 
 
 def head_settings(peft: PeftConfig, family: Family) -> dict[str, Any]:
-    """What the config would say, had it been written for the head that the adapters bring."""
+    """Returns what the config would say, had it been written for the adapters' head."""
     classes, task = peft.meaning.classes, peft.meaning.task
     found: dict[str, Any] = {}
     if classes or peft.classifies:

@@ -37,7 +37,7 @@ class Checkpoint:
         return self._plain_name(name) in self._stored
 
     def names(self) -> list[str]:
-        """The plain ones."""
+        """Returns the tensors' plain names."""
         return list(self._stored)
 
     def stored_name(self, name: str) -> str:
@@ -68,7 +68,7 @@ class Checkpoint:
     def compact(
         self, name: str, shape: Shape, axes: tuple[int, ...], storage: str, channel_axis: int
     ) -> CompactParameter:
-        """As :meth:`parameter`, rounded block by block where the file's rows are the channels."""
+        """Reads as :meth:`parameter` does, rounding in blocks if the file's rows are channels."""
         self.check(name, shape, axes)
         if axes[0] != channel_axis:
             return CompactParameter.rounded(self.array(name).transpose(axes), storage, channel_axis)
@@ -114,7 +114,10 @@ class Checkpoint:
 
 
 def give(layer: TrainableFunction, parameters: dict[str, Parameter]) -> None:
-    """A model then finds the layer built, and draws nothing for it."""
+    """Gives a layer its parameters.
+
+    A model then finds the layer built, and draws nothing for it.
+    """
     replace_parameters(layer, parameters)
     if storage_of(parameters):
         layer.trainable = False

@@ -23,7 +23,7 @@ def weight_shapes(layers: Layers) -> dict[str, Mapping[str, tuple[int, ...]]]:
 
 
 def _is_large(name: str, layer: TrainableFunction, origin: Origin) -> bool:
-    """Whether ``weights=`` applies to it. A classifier's head is there to be trained."""
+    """Tells whether ``weights=`` applies to it. A classifier's head is there to be trained."""
     if isinstance(layer, Dense):
         return origin.task not in WITH_CLASSES or name not in origin.head
     return name.endswith(TOKEN_TABLES)
@@ -32,7 +32,10 @@ def _is_large(name: str, layer: TrainableFunction, origin: Origin) -> bool:
 def fill(
     layers: Layers, new: Sequence[str], checkpoint: Checkpoint, origin: Origin, storage: str
 ) -> None:
-    """Every tensor is checked before the first is read."""
+    """Gives the layers the checkpoint's weights.
+
+    Every tensor is checked before the first is read.
+    """
     wanted = {
         name: {
             key: (f"{name}.{key}", shape, stored_axes(origin, name, layers[name], key, len(shape)))
@@ -58,7 +61,10 @@ def fill(
 def draw_head(
     layers: Layers, choice: Choice, checkpoint: Checkpoint, spread: float, seed: int
 ) -> None:
-    """As transformers starts a head. Its last layer then gets the rows of the known classes."""
+    """Draws a head's weights as transformers does.
+
+    Its last layer then gets the rows of the known classes.
+    """
     rng, last = np.random.default_rng(seed), list(layers)[-1]
     for name, shapes in weight_shapes(layers).items():
         known = {

@@ -27,7 +27,10 @@ SMALL_FILES = (CONFIG, SETTINGS_FILE, ADAPTER_CONFIG, ADAPTER_MEANING, *COMPANIO
 
 
 def local_folder(source: PathLike, files: Sequence[str] = SMALL_FILES) -> Path:
-    """Of a name on the hub, only those of ``files`` that it has are downloaded."""
+    """Returns the folder that has a source's files.
+
+    Of a name on the hub, only those of ``files`` that it has are downloaded.
+    """
     if not isinstance(source, (str, os.PathLike)):
         raise TypeError(f"source must be a folder or a name on the hub, not {source!r:.80}")
     if os.path.isdir(source):
@@ -40,7 +43,7 @@ def local_folder(source: PathLike, files: Sequence[str] = SMALL_FILES) -> Path:
 
 
 def source_name(source: PathLike) -> str:
-    """What saved files call it: a name on the hub, or of a path only the last part."""
+    """Returns what saved files call it: a name on the hub, or of a path only the last part."""
     return last_part(os.path.abspath(source)) if os.path.exists(source) else os.fspath(source)
 
 

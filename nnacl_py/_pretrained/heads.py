@@ -57,12 +57,12 @@ class Choice(NamedTuple):
 
     @property
     def is_known(self) -> bool:
-        """Whether the checkpoint's head has a row for every class."""
+        """Tells whether the checkpoint's head has a row for every class."""
         return len(self.rows) == len(self.names)
 
 
 def known_rows(asked: Sequence[str], own: Sequence[str]) -> dict[int, int]:
-    """For each asked class that a head with the ``own`` ones can serve, its number there.
+    """Maps each asked class that a head with the ``own`` ones can serve to its number there.
 
     Classes may be in another order, left out or added. If both lists have names that the other
     lacks, the task is another one, and a name that they share is chance.
@@ -91,7 +91,10 @@ def copy_rows(rows: Mapping[int, int], source: Array, target: Array) -> None:
 
 
 def is_tied(config: Mapping[str, Any], checkpoint: Checkpoint) -> bool:
-    """Either name may hold a tied weight. If the two differ, transformers leaves them apart."""
+    """Tells whether a language model's head is its embedding.
+
+    Either name may hold a tied weight. If the two differ, transformers leaves them apart.
+    """
     family = family_of(config)
     if not (family.generate and settings.settings_of(config, family).tie_word_embeddings):
         return False

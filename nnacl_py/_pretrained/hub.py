@@ -13,7 +13,10 @@ LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 def _cause(name: str, error: BaseException) -> str:
-    """One line. The library puts a request's status first, and what it means further down."""
+    """Returns an error's cause in one line.
+
+    The library puts a request's status first, and what it means further down.
+    """
     from huggingface_hub import errors
 
     chain = [error]
@@ -32,7 +35,7 @@ def _cause(name: str, error: BaseException) -> str:
 
 
 def downloaded(name: str, files: Sequence[str], revision: str | None = None) -> Path:
-    """The folder in the cache that has those of ``files`` which the model has."""
+    """Returns the folder in the cache that has those of ``files`` which the model has."""
     with needs_extra("hub", "huggingface_hub"):
         import huggingface_hub
         from huggingface_hub.utils import tqdm

@@ -47,7 +47,7 @@ SERVED_BY = {
 
 
 class Survey(NamedTuple):
-    """What a source's config tells, before any weights are downloaded."""
+    """Holds what a source's config tells, before any weights are downloaded."""
 
     folder: Path
     config: dict[str, Any]
@@ -173,7 +173,9 @@ def from_pretrained(
     weights: str = "float32",
     seed: int = 0,
 ) -> Model:
-    """A published transformer as a model. No pickle is read, and no code from the source is run.
+    """Makes a published transformer as a model.
+
+    No pickle is read, and no code from the source is run.
 
     The families are BERT, RoBERTa, XLM-R, DistilBERT, ModernBERT, MPNet, GPT-2, Llama, Qwen2,
     Qwen3, Mistral, SmolLM3, Gemma 3 (text), ViT and DINOv2.

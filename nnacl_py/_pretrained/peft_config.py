@@ -51,7 +51,7 @@ OUR_FIRST_KEYS = {
 
 
 def module_path(tensor: str) -> str:
-    """A tensor's name without what PEFT has added to it."""
+    """Returns a tensor's name without what PEFT has added to it."""
     return tensor.removeprefix(PREFIX).replace(".base_layer.", ".")
 
 
@@ -127,12 +127,12 @@ class PeftConfig:
         return own
 
     def facts_for(self, task: str | None) -> dict[str, Any]:
-        """What they were trained to mean, unless they now serve a checkpoint in another task."""
+        """Returns what they were trained to mean, unless they now serve in another task."""
         own = self.meaning.task if self.meaning.task in TASKS else "classify"
         return self.meaning.facts() if task in (None, own) else {}
 
     def saves_whole(self, module: str) -> bool:
-        """Whether PEFT trains a copy of this module, or of one that holds it."""
+        """Tells whether PEFT trains a copy of this module, or of one that holds it."""
         return any(f".{name}." in f".{module}." for name in self._saved)
 
     def _adapts(self, module: str) -> bool:
@@ -162,7 +162,7 @@ class PeftConfig:
             )
 
     def tied_sources(self, table: str, file: Checkpoint) -> dict[str, str | None]:
-        """For a tied model's embedding and head, the module whose tensor in the file each takes.
+        """Maps a tied model's embedding and head to the module whose tensor in the file each takes.
 
         None is the base model's weight. A module that is saved whole gets a weight of its own, and
         so ends the tie; the others share one, which the last of their tensors replaces.
@@ -182,7 +182,7 @@ def weights_path(folder: Path) -> Path:
 
 
 def adapted_modules(file: Checkpoint) -> dict[str, str]:
-    """The modules that have adapters in PEFT's weights: each plain name, with PEFT's own."""
+    """Maps the plain name of each module with an adapter in PEFT's weights to PEFT's own."""
     down, up = (f"{end}.weight" for end in (DOWN, UP))
     modules = {
         name.removesuffix(down): module_path(file.stored_name(name)).removesuffix(down)
@@ -198,6 +198,6 @@ def adapted_modules(file: Checkpoint) -> dict[str, str]:
 
 
 def touches_tie(file: Checkpoint, table: str) -> bool:
-    """Whether PEFT's weights have any for this embedding, or for a language model's head."""
+    """Tells whether PEFT's weights have any for this embedding, or for a language model's head."""
     modules = (table, TIED_HEAD, TIED_HEAD + DOWN) if table else ()
     return any(f"{module}.weight" in file for module in modules)

@@ -42,6 +42,6 @@ def sentence_files(source: PathLike, folder: Path) -> dict[str, bytes]:
 
 
 def needs_head(files: Mapping[str, bytes]) -> bool:
-    """Whether they describe what follows the checkpoint's head, rather than its body."""
+    """Tells whether they describe what follows the checkpoint's head, rather than its body."""
     kind = json_object(files.get(SENTENCE_SETTINGS, b"{}")).get("model_type")
     return kind in ("CrossEncoder", "SparseEncoder")

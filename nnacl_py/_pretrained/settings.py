@@ -140,7 +140,7 @@ def dropout_rates(family: Family) -> list[str]:
 
 
 def initial_spread(config: Mapping[str, Any]) -> float:
-    """The standard deviation of a new head's weights."""
+    """Returns the standard deviation of a new head's weights."""
     spread = config.get("initializer_range", 0.02)
     if type(spread) not in (int, float) or not 0 <= spread <= 1e6:
         raise ValueError(f"initializer_range must be a small number, not {spread!r:.80}")
@@ -148,7 +148,7 @@ def initial_spread(config: Mapping[str, Any]) -> float:
 
 
 def class_names(config: Mapping[str, Any]) -> list[str]:
-    """As transformers reads them: two, if nothing is said."""
+    """Returns the classes as transformers reads them: two, if nothing is said."""
     if (labels := config.get("id2label")) is None:
         count = config.get("num_labels", 2)
         if type(count) is not int or not 0 <= count <= MAX_CLASSES:

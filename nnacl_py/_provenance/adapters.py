@@ -67,7 +67,7 @@ class Adapters(NamedTuple):
         return merged.astype(np.float32)
 
     def result_of(self, layer: TrainableFunction, network: Network) -> Tensor | None:
-        """What a layer's first call gives with its adapter, if it has one."""
+        """Returns what a layer's first call gives with its adapter, if it has one."""
         graph, layers = network.graph, network.layers
         for name in (name for name in self.layers if layers[name] is layer):
             last = layers.get(name + ACTIVATION, layers[name + UP])

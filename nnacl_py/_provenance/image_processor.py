@@ -112,7 +112,10 @@ def _normalization(settings: dict[str, Any]) -> Any:
 
 
 def processor_facts(files: Mapping[str, str | bytes]) -> dict[str, Any]:
-    """Empty without a processor. A setting that cannot be followed is an error that names it."""
+    """Returns what an image processor's files state, which is nothing if there are none.
+
+    A setting that cannot be followed is an error that names it.
+    """
     try:
         settings = _object(files, PROCESSOR).get("image_processor")
         if settings is None and PREPROCESSOR not in files:

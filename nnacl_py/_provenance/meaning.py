@@ -76,7 +76,10 @@ def _fact(check: Callable[[str, Any], Any], *, stated: bool = False) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Meaning:
-    """None is a fact that nobody has recorded. A new fact needs only a line here to be saved."""
+    """Records what a model means.
+
+    None is a fact that nobody has recorded. A new fact needs only a line here to be saved.
+    """
 
     task: str | None = _fact(_task, stated=True)
     classes: tuple[str, ...] | None = _fact(_tuple_of(lambda _, name: str(name)), stated=True)
@@ -100,7 +103,7 @@ class Meaning:
     split: Mapping[str, Any] | None = _fact(_of_type(dict))
 
     def with_facts(self, facts: Mapping[str, Any]) -> "Meaning":
-        """A copy that has these facts, checked. None forgets one."""
+        """Returns a copy that has these facts, checked. None forgets one."""
         if unknown := sorted(facts.keys() - FACTS.keys()):
             raise ValueError(f"it records {checks.listing(unknown)}; it needs a newer nnacl_py")
         checked = {
@@ -110,12 +113,12 @@ class Meaning:
         return dataclasses.replace(self, **checked)
 
     def facts(self) -> dict[str, Any]:
-        """Those that are known, as JSON values."""
+        """Returns the facts that are known, as JSON values."""
         known = {name: value for name in FACTS if (value := getattr(self, name)) is not None}
         return {name: _as_json(value) for name, value in known.items()}
 
     def framing_for(self, input_shape: tuple[int | None, ...]) -> Framing | None:
-        """For a model of images with this input, or None if nothing says how large they are."""
+        """Returns the framing for this input's images, or None if nothing gives their size."""
         height, width = input_shape[:2]
         if height and width and self.framing and self.framing.scale_to == COVER:
             return self.framing  # perhaps smaller, and then enlarged as ``Normalized`` does it
@@ -187,7 +190,10 @@ def _checkpoint_facts(origin: Origin) -> dict[str, Any]:
 
 
 def stated_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """A value that cannot be the fact is the user's own, which happens to have the same key."""
+    """Returns the facts that ``metadata`` states.
+
+    A value that cannot be the fact is the user's own, which happens to have the same key.
+    """
     facts: dict[str, Any] = {}
     for name in STATED:
         try:
@@ -198,7 +204,7 @@ def stated_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def meaning_of(model: Meaningful) -> Meaning:
-    """What the checkpoint says, then what was recorded, then what ``metadata`` states."""
+    """Returns what the checkpoint says, then what was recorded, then what ``metadata`` states."""
     inherited = _checkpoint_facts(origin) if (origin := origin_of(model)) else {}
     return Meaning().with_facts(
         inherited | provenance_of(model).meaning.facts() | stated_facts(model.metadata)

@@ -28,7 +28,7 @@ MOST_SETTINGS_BYTES = 64 << 20
 
 
 def files_of(model: Meaningful) -> dict[str, str]:
-    """The text of the checkpoint's files that say how to prepare its inputs."""
+    """Returns the text of the checkpoint's files that say how to prepare its inputs."""
     if (origin := origin_of(model)) is None:
         files = model.metadata.get("files")
         return {n: t for n, t in files.items() if type(t) is str} if isinstance(files, dict) else {}
@@ -61,7 +61,7 @@ def _savable_metadata(model: Meaningful) -> dict[str, Any]:
 
 
 def described_meaning(model: Meaningful) -> dict[str, Any]:
-    """The entries for one of our files."""
+    """Returns the entries for one of our files."""
     return {"metadata": model.metadata, "meaning": provenance_of(model).meaning.facts()}
 
 
@@ -75,7 +75,10 @@ def restore_from_description(model: Meaningful, description: Mapping[str, Any]) 
 
 
 def onnx_properties(model: Meaningful) -> dict[str, str]:
-    """An ONNX file has no checkpoint beside it, so it gets that one's facts and files too."""
+    """Returns a model's meaning as ONNX properties.
+
+    An ONNX file has no checkpoint beside it, so it gets that one's facts and files too.
+    """
     facts, inherited = meaning_of(model).facts(), dict[str, Any]()
     if origin_of(model):  # under the keys where programs that serve the file look for them
         inherited = {name: facts[name] for name in ("normalize", "size") if name in facts}
@@ -142,7 +145,7 @@ def _write_pixel_facts(files: dict[str, bytes], meaning: Meaning, shape: Any) ->
 
 
 def folder_files(model: Meaningful, outputs: int) -> dict[str, bytes]:
-    """All of a pretrained folder but the weights. ``outputs`` is the size of the last axis.
+    """Returns all of a pretrained folder but the weights. ``outputs`` is the size of the last axis.
 
     A fact that transformers' files can hold lies only there, so that editing them has its effect.
     """

@@ -50,7 +50,7 @@ FILES, SPARE = "origin/files/", "origin/spare/"
 
 
 def module_folders(modules: bytes) -> list[str]:
-    """The folders that the content of ``MODULES`` lists, after the body's."""
+    """Returns the folders that the content of ``MODULES`` lists, after the body's."""
     body, *others = [module["path"] for module in json.loads(modules)]
     if body or len(others) > 32 or not all(re.fullmatch(PLAIN_NAME, n, re.ASCII) for n in others):
         raise ValueError(
@@ -84,7 +84,7 @@ class Origin(NamedTuple):
 
     @property
     def end_ids(self) -> list[int]:
-        """The tokens that end a text."""
+        """Gives the tokens that end a text."""
         found = list[Any]()
         for name in ("generation_config.json", CONFIG):
             with contextlib.suppress(KeyError, ValueError):
@@ -93,7 +93,10 @@ class Origin(NamedTuple):
         return list(dict.fromkeys(n for n in found if type(n) is int and n >= 0))
 
     def stored_name(self, name: str) -> str:
-        """transformers names a body only where it has a head."""
+        """Returns a layer's name in the checkpoint.
+
+        transformers names a body only where it has a head.
+        """
         return name.removeprefix(f"{self.body}.") if self.task in HEADLESS else name
 
     def described(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -125,7 +128,7 @@ class Origin(NamedTuple):
 def stored_axes(
     origin: Origin | None, name: str, layer: TrainableFunction, key: str, rank: int
 ) -> tuple[int, ...]:
-    """The transposition that takes one of a layer's weights to a checkpoint's layout."""
+    """Returns the transposition that takes one of a layer's weights to a checkpoint's layout."""
     if key == "weight" and isinstance(layer, WindowedLayer) and rank == 4:
         return (3, 2, 0, 1)
     as_ours = origin is not None and origin.keras_layout and name not in origin.head

@@ -12,7 +12,7 @@ PATH_KEY = re.compile(r"(path|file|dir|folder|name|model|checkpoint)$")
 
 
 def last_part(path: str) -> str:
-    """A path's last name, in a form that no library can take for a name on the hub."""
+    """Returns a path's last name, in a form that no library can take for a name on the hub."""
     return "./" + re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 
@@ -25,7 +25,7 @@ def _kept(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def without_paths(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """A checkpoint's files, less the settings in which its library noted where they lay."""
+    """Returns a checkpoint's files, less the settings in which its library noted where they lay."""
     cleaned = dict(files)
     for name in (name for name in files if "config" in name and name.endswith(".json")):
         try:

@@ -29,7 +29,7 @@ class Row(NamedTuple):
 
 
 class _Closing(NamedTuple):
-    """What a template writes after an answer's content."""
+    """Holds what a template writes after an answer's content."""
 
     token: int | None  # that ends the answer, if one does
     text: str  # up to the end of that token
@@ -52,7 +52,10 @@ def _words(value: Any) -> Iterator[str]:
 
 
 def _dropped_part(message: Message, text: str) -> str | None:
-    """The key of an answer that ``text`` does not hold whole. Templates may change the spacing."""
+    """Returns the key of an answer that ``text`` does not hold whole.
+
+    Templates may change the spacing.
+    """
     text = "".join(text.split())
     if "".join(str(reasoning_of(message) or "").split()) not in text:
         return "reasoning"
@@ -81,7 +84,9 @@ class Chat:
         return ids, self._around_an_answer(messages, {})[1].token
 
     def rows(self, chat: Conversation, longest: int | None = None) -> list[Row]:
-        """Most chats are one row. Answers after one that passes ``longest`` tokens are left out.
+        """Returns the rows that teach a chat's answers.
+
+        Most chats are one row. Answers after one that passes ``longest`` tokens are left out.
 
         An answer has a row of its own, which it ends, if later turns change how it is written.
         """
@@ -115,7 +120,7 @@ class Chat:
     def _around_an_answer(
         self, asked: Sequence[Message], variables: Mapping[str, Any]
     ) -> tuple[str, _Closing]:
-        """What the template writes before and after the content of an answer to these messages."""
+        """Returns what the template writes around the content of an answer to these messages."""
         answer = {"role": "assistant", "content": STAND_IN}
         before, found, after = self._template.render([*asked, answer], variables).rpartition(
             STAND_IN
@@ -127,7 +132,7 @@ class Chat:
     def _as_the_last(
         self, messages: Sequence[Message], variables: Mapping[str, Any]
     ) -> tuple[_Answer, _Closing]:
-        """The last message, whole, in a chat that ends with it."""
+        """Returns the last message, whole, in a chat that ends with it."""
         *asked, message = messages
         render = functools.partial(self._template.render, variables=variables)
         prompt, text = render(asked, prompt=True), render(messages)
@@ -163,7 +168,7 @@ class Chat:
         return _Answer(text, len(prompt), len(text)), closing
 
     def _end_within(self, whole: str, answer: _Answer, message: Message, closing: _Closing) -> int:
-        """Where an answer ends in the text of the whole chat; or 0, if that does not hold it."""
+        """Returns where an answer ends in the whole chat's text; or 0, if that does not hold it."""
         text, start, end, _ = answer
         if whole.startswith(text[:end]):
             return end

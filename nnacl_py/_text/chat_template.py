@@ -22,7 +22,10 @@ MARK = "\ud800"  # which no text holds
 
 
 def templates_of(tokenizer: Tokenizer) -> dict[str, str]:
-    """A model's templates by their names. Most have only "default"; a base model may have none."""
+    """Returns a model's templates by their names.
+
+    Most have only "default"; a base model may have none.
+    """
     files = {
         name: text for path, name in TEMPLATE_FILES.items() if (text := tokenizer.files.get(path))
     }
@@ -141,7 +144,7 @@ class ChatTemplate:
     def marked_spans(
         self, messages: Sequence[Message], variables: Mapping[str, Any]
     ) -> list[tuple[int, int]]:
-        """Where the text of each ``{% generation %}`` starts and ends."""
+        """Returns where the text of each ``{% generation %}`` starts and ends."""
         if not GENERATION_TAG.search(self._sources[self._chosen(variables)]):
             return []
         marks = re.finditer(MARK, self._run(messages, variables, False, MARK))

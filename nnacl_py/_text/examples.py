@@ -32,7 +32,7 @@ class Example(NamedTuple):
 
 
 def _ended(ids: Array, text: str, tokenizer: Tokenizer) -> Array:
-    """With one token that ends a text, whether or not ``text`` is written with one."""
+    """Ends the ids with one token that ends a text, whether or not ``text`` is written with one."""
     for end in tokenizer.end_ids:
         if end in ids and text.rstrip().endswith(tokenizer.token(end)):
             return ids[: np.flatnonzero(ids == end)[-1] + 1]
@@ -40,7 +40,7 @@ def _ended(ids: Array, text: str, tokenizer: Tokenizer) -> Array:
 
 
 def running_text(text: str, tokenizer: Tokenizer) -> Array:
-    """The ids of a whole document, from its first special token to its last."""
+    """Returns the ids of a whole document, from its first special token to its last."""
     cuts = [0]
     while found := BETWEEN_TOKENS.search(text, cuts[-1] + PASSAGE_CHARACTERS):
         cuts.append(found.start())

@@ -117,7 +117,7 @@ def _content(name: str, value: Any) -> str:
 
 
 def _message(number: int, given: Mapping[str, Any]) -> tuple[Message, bool]:
-    """The message as templates take it, and whether it is an answer to be learnt."""
+    """Returns the message as templates take it, and whether it is an answer to be learnt."""
     name, renamed = f"message {number}", {"from": "role", "value": "content"}
     message = {renamed.get(key, key): value for key, value in given.items() if value is not None}
     if (role := str(message.get("role")).strip().casefold()) not in ROLES:
@@ -226,7 +226,7 @@ def _read(record: Record, text_column: str) -> Conversation | Continuation | Non
 
 
 def content_of(record: Record, text_column: str) -> Conversation | Continuation | None:
-    """What a row teaches, whatever its layout; None if it is empty, or its answer is."""
+    """Returns what a row teaches, whatever its layout; None if it is empty, or its answer is."""
     try:
         return _read(record, text_column)
     except ValueError as error:

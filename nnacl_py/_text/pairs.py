@@ -26,7 +26,7 @@ def _both(pairs: Array) -> Array:
 
 
 class PairBatches(TokenBatches):
-    """An ``x`` whose batches have two rows for each pair."""
+    """Is an ``x`` whose batches have two rows for each pair."""
 
     def __init__(self, rows: Sequence[Array], keys: Collection[str] | None) -> None:
         self._sequences = TokenBatches(rows, keys) if keys else PaddedRows(rows, 0)
@@ -40,7 +40,7 @@ class PairBatches(TokenBatches):
 
 
 class PairTargets:
-    """The ``y`` of such an ``x``."""
+    """Is the ``y`` of such an ``x``."""
 
     def __init__(self, labels: PaddedRows, reference: Array) -> None:
         self._labels, self.reference = labels, reference

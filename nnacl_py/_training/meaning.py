@@ -9,7 +9,7 @@ from .losses import BinaryCrossEntropy, SoftmaxCrossEntropy, _PointwiseLoss
 
 
 def _width(model: Model) -> int | None:
-    """How many numbers it gives for each row, if it has one flat output."""
+    """Returns how many numbers it gives for each row, if it has one flat output."""
     is_flat = isinstance(model.output, Tensor) and len(model.output_shape) <= 1
     return (*model.output_shape, 1)[0] if is_flat else None
 

@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 
 
 class _Latest(NamedTuple):
-    """The latest step's plan, if it took one array and a built-in loss's targets."""
+    """Holds the latest step's plan, if it took one array and a built-in loss's targets."""
 
     settings: tuple[tuple[bool, ...], Execution]
     plan: weakref.ref[Plan]
@@ -109,7 +109,7 @@ class Objective:
         return targets
 
     def weight(self, batch: Batch) -> float:
-        """What a batch's loss and gradients weigh when batches are combined."""
+        """Returns what a batch's loss and gradients weigh when batches are combined."""
         if self.reduction == "sum":
             return 1
         own = None if batch.targets[1:] else batch.targets[0].weight
@@ -160,7 +160,10 @@ class Objective:
         return weights is not None
 
     def filled_plan(self, batch: Batch, weights: Any, flags: tuple[bool, ...]) -> Plan:
-        """Its ``"step"`` writes ``value``, and the gradients of the layers that ``flags`` train."""
+        """Returns the plan for a batch, with its inputs filled.
+
+        Its ``"step"`` writes ``value``, and the gradients of the layers that ``flags`` train.
+        """
         weighs, self._latest = self.set_weights(weights), None
         purpose: tuple[Hashable, ...] = (self.token, weighs, flags, batch.execution)
         arrays, free, targets, _ = batch
@@ -195,7 +198,7 @@ class Objective:
         return plan, 1 if self.reduction == "sum" else terms / latest.terms_per_row
 
     def timed(self, batch: Batch, weights: Any) -> list[tuple[Label, int, float]]:
-        """The label, the FLOPs and the seconds of each call."""
+        """Returns the label, the FLOPs and the seconds of each call."""
         plan = self.filled_plan(batch, weights, network_of(self._model).trainable_flags())
         seconds = plan.prepared("step").timed().tolist()
         return [(*work, spent) for work, spent in zip(plan.work("step"), seconds)]

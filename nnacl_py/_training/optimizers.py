@@ -83,7 +83,10 @@ class _Optimizer:
 
     @property
     def groups(self) -> Groups:
-        """Settings by glob, for the parameters that it is the first to match. Assign to change."""
+        """Gives settings by glob, for the parameters that it is the first to match.
+
+        Assign to change.
+        """
         return MappingProxyType({glob: MappingProxyType(g) for glob, g in self._groups.items()})
 
     @groups.setter

@@ -44,7 +44,7 @@ class Warmup(_Schedule):
 
 @dataclass(frozen=True)
 class CosineDecay(_Schedule):
-    """After ``warmup`` updates, falls along half a cosine to ``floor`` at update ``steps``.
+    """Falls along half a cosine to ``floor`` at update ``steps``, after ``warmup`` updates.
 
     It gives a factor on the optimizer's rate, so ``floor`` lies between 0 and 1.
 
@@ -69,7 +69,7 @@ class CosineDecay(_Schedule):
 
 @dataclass(frozen=True)
 class StepDecay(_Schedule):
-    """After ``warmup`` updates, multiplies by ``factor`` at each of the ``milestones``.
+    """Multiplies by ``factor`` at each of the ``milestones``, after ``warmup`` updates.
 
     Those are numbers of updates, not of epochs.
 

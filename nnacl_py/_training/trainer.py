@@ -216,7 +216,7 @@ class Trainer:
         classes: Sequence[str] | None = None,
         output: int | str | None = None,
     ) -> Report:
-        """Precision and recall by class, and the confusion matrix. It prints as a table.
+        """Returns precision and recall by class, and the confusion matrix. It prints as a table.
 
         ``classes`` are names; by default those of ``x``'s folder, of the latest ``fit``'s, or of
         ``model.metadata["classes"]``. ``output`` chooses among several that classify.
@@ -224,7 +224,7 @@ class Trainer:
         return report(self._stepper, x, y, batch_size, classes, output)
 
     def summary(self, batch_size: int = 32, *, show: bool = True, free_size: int = 64) -> str:
-        """The model's summary, under this trainer's memory limit."""
+        """Returns the model's summary, under this trainer's memory limit."""
         limit = self.memory_limit
         return self.model.summary(batch_size, show=show, free_size=free_size, memory_limit=limit)
 

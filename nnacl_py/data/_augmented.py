@@ -25,7 +25,7 @@ def _checked_crop(crop: Any) -> int | float:
 
 
 def _windows(size: int, crop: int | float, draws: Array) -> Array:
-    """For each draw, the pixels along one axis. Beyond its edges the image is mirrored."""
+    """Returns the pixels along one axis, for each draw. Beyond its edges the image is mirrored."""
     reach = crop if isinstance(crop, int) else round(crop * size)
     shifts = (draws * (2 * reach + 1)).astype(np.int64) - reach
     places = (np.arange(size) + shifts[:, None]) % (2 * size)
@@ -33,7 +33,7 @@ def _windows(size: int, crop: int | float, draws: Array) -> Array:
 
 
 class Augmented(View):
-    """Images that ``fit`` sees flipped and cropped at random, and differently in each epoch.
+    """Gives ``fit`` images that are flipped and cropped at random, and differently in each epoch.
 
     What happens to a row follows from the trainer's seed, the epoch and the row's number, so a
     resumed run is exact. ``evaluate``, ``report`` and ``predict`` see the images unchanged. Pixels

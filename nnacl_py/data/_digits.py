@@ -8,7 +8,7 @@ Split = tuple[Array, Array]
 
 
 def load_digits() -> tuple[Split, Split]:
-    """The embedded digits, as ``(x_train, y_train), (x_test, y_test)``.
+    """Returns the embedded digits, as ``(x_train, y_train), (x_test, y_test)``.
 
     There are 1,797 images of 8x8x1, with uint8 pixels from 0 to 16; every fifth is a test image.
     They come from "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak (UCI

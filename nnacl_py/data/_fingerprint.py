@@ -26,12 +26,15 @@ def keys_of(contents: Iterable[bytes]) -> Array:
 
 
 def text_keys(texts: Iterable[str]) -> Array:
-    """Texts that differ only in case or spaces are copies."""
+    """Returns a key for each text. Texts that differ only in case or spaces are copies."""
     return keys_of(spelling(text).encode(errors="surrogatepass") for text in texts)
 
 
 def array_keys(x: Array) -> Array:
-    """Rows of the same values are copies, whatever their type. Adding zero turns -0 into 0."""
+    """Returns a key for each row.
+
+    Rows of the same values are copies, whatever their type. Adding zero turns -0 into 0.
+    """
     return keys_of((row.astype("<f4") + 0).tobytes() for row in x)
 
 
@@ -54,7 +57,7 @@ def _could_be_chance(matches: int, rows: int, rate: float) -> bool:
 
 
 class SeenRows(NamedTuple):
-    """A Bloom filter: it finds every row that was put in, and by chance a few others."""
+    """Is a Bloom filter: it finds every row that was put in, and by chance a few others."""
 
     bits: Array
     hashes: int
@@ -109,7 +112,7 @@ def seen_among(keys: Array, runs: Sequence[SeenRows]) -> Array:
 
 
 class Fingerprint(NamedTuple):
-    """What a model keeps of its training rows. docs/file-format.md describes it."""
+    """Holds what a model keeps of its training rows. docs/file-format.md describes it."""
 
     seen: Sequence[SeenRows]  # for each run that the model has been through
     by_row: bool = False  # whether the last run went on with a split that parts copies

@@ -69,7 +69,10 @@ def _read_idx(path: str, ranks: tuple[int, ...]) -> Array:
 
 
 def _files_in(folder: str) -> dict[tuple[str, str], str]:
-    """Paths by split and kind. Copies of one file, packed or spelt otherwise, count once."""
+    """Returns the paths by split and kind.
+
+    Copies of one file, packed or spelt otherwise, count once.
+    """
     found, prefixes = {}, set()
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name, reverse=True):
         if (match := NAME.fullmatch(entry.name)) and entry.is_file():
@@ -84,7 +87,7 @@ def _files_in(folder: str) -> dict[tuple[str, str], str]:
 
 
 def idx_files(folder: str) -> dict[tuple[str, str], str]:
-    """Those in the folder, or else where torchvision puts them: in ``raw`` or ``MNIST/raw``."""
+    """Finds the IDX files in the folder, or else in torchvision's ``raw`` or ``MNIST/raw``."""
     if files := _files_in(folder):
         return files
     for pattern in ("raw/", "*/raw/"):

@@ -114,7 +114,7 @@ def _blaming(source: object) -> Iterator[None]:
 
 
 def _scaled_size(image: Image.Image, scale_to: Pair | int | str) -> Pair:
-    """The height and the width, rounded as transformers rounds them."""
+    """Returns the height and the width, rounded as transformers rounds them."""
     if isinstance(scale_to, str):
         return image.height, image.width
     if isinstance(scale_to, tuple):
@@ -135,7 +135,7 @@ def _framed(image: Image.Image, framing: Framing) -> Array:
 
 
 def framed_array(pixels: Array, framing: Framing) -> Array:
-    """Of uint8 with the channels last."""
+    """Frames an image of uint8 with the channels last."""
     planes = [Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(pixels, -1, 0)]
     return np.stack([_framed(plane, framing) for plane in planes], -1)
 
@@ -147,7 +147,7 @@ def _upright(stored: Image.Image) -> Image.Image:
 
 
 def read_image(source: str | os.PathLike[str] | Image.Image, framing: Framing) -> Array:
-    """From a file, or from a caller's image, which stays as it is."""
+    """Reads an image from a file, or from a caller's image, which stays as it is."""
     if isinstance(source, Image.Image):
         with _blaming(source):
             return _framed(_upright(source), framing)

@@ -19,7 +19,7 @@ ROWS_SAMPLED = 32
 
 
 def _resampled(images: Array, axis: int, size: int) -> Array:
-    """Linear interpolation between pixel centres."""
+    """Interpolates linearly between pixel centres."""
     old = images.shape[axis]
     if old == size:
         return images
@@ -57,7 +57,7 @@ def _check_scale(batch: Array, mean: Array, std: Array) -> None:
 
 
 class Normalized(View):
-    """A lazy ``(x - mean) / std``, in float32.
+    """Is a lazy ``(x - mean) / std``, in float32.
 
     Statistics for pixels from 0 to 1 on pixels from 0 to 255, or the reverse, are an error when
     rows are first read.
@@ -83,7 +83,7 @@ class Normalized(View):
 
     @property
     def _preparation(self) -> dict[str, Any] | None:
-        """What a model that is fitted to this records, if ``x`` is photos or an array."""
+        """Returns what a model that is fitted to this records, if ``x`` is photos or an array."""
         size = {"size": self._size} if self._size else {}
         if (inner := getattr(self._x, "_preparation", None)) and inner["normalize"] == "none":
             return inner | size | {"normalize": normalization_of(self._mean, self._std, 255)}

@@ -15,7 +15,7 @@ class View:
 
     @property
     def classes(self) -> Any:
-        """Those of ``x``, where it has them."""
+        """Gives the classes of ``x``, where it has them."""
         return self._x.classes
 
     @property

@@ -49,7 +49,7 @@ def _shard(rows: Array, rank: int, ranks: int) -> Array:
 
 
 class _Exchange:
-    """One buffer for all that a step averages: gradients, running statistics and the loss."""
+    """Holds one buffer for all that a step averages: gradients, running statistics and the loss."""
 
     def __init__(self, trainer: Trainer) -> None:
         grads = list(trainer.model.grads.values())
@@ -127,7 +127,7 @@ class DataParallel:
         raise ValueError("x has no rows on any rank")
 
     def _sum(self, own: float) -> float:
-        """In the order of the ranks, so that all get the same bits."""
+        """Sums over the ranks in their order, so that all get the same bits."""
         numbers = np.full(self.size, own, np.float64)
         self.comm.Allgather(mpi().IN_PLACE, numbers)
         return float(numbers.sum())
@@ -155,7 +155,7 @@ class DataParallel:
         patience: int | None = None,
         keep_best: bool = False,
     ) -> dict[str, list[float]]:
-        """As :meth:`Trainer.fit`, with the whole data set on every rank, and a global batch size.
+        """Trains as :meth:`Trainer.fit` does, with all data on each rank and a global batch size.
 
         Only rank 0 shows progress and saves. Training stops if any rank's callback asks it to.
         """
@@ -192,7 +192,7 @@ class DataParallel:
             return fit.run(epochs)
 
     def evaluate(self, x: Any, y: Any, batch_size: int = 256) -> dict[str, float]:
-        """As :meth:`Trainer.evaluate`, on this rank alone; every rank has the same model."""
+        """Scores as :meth:`Trainer.evaluate` does, on this rank alone; all have the same model."""
         return self.trainer.evaluate(x, y, batch_size)
 
     def save(self, path: PathLike) -> None:
@@ -236,7 +236,7 @@ class DataParallel:
         self._stepper.objective.value[...] = exchange.buffer[-1]
 
     def _settings(self) -> dict[str, Any]:
-        """Those that would let the ranks' weights drift apart."""
+        """Returns the settings that would let the ranks' weights drift apart."""
         trainer = self.trainer
         return {
             "optimizer": repr(trainer.optimizer),
@@ -259,7 +259,10 @@ class DataParallel:
         return bool(self._channel.roll_call(holds).any())
 
     def check_alike(self, values: dict[str, Any]) -> None:
-        """A checksum travels, and the values only if it differs."""
+        """Raises if the ranks' values differ.
+
+        A checksum travels, and the values only if it differs.
+        """
         checksums = self._channel.roll_call(checksum([], values))
         if (checksums == checksums[0]).all():
             return
@@ -275,7 +278,7 @@ class DataParallel:
 
     @contextlib.contextmanager
     def _ending_the_job_on_error(self) -> Iterator[None]:
-        """Even if the caller would catch it: the other ranks are waiting for this one."""
+        """Ends the job on an error, even if the caller would catch it: the others are waiting."""
         try:
             yield
         except DivergenceError:  # every rank raises it at the same step
@@ -313,7 +316,7 @@ class _ShardedFit(Fit):
             self.parallel.even_out_rounding()
 
     def shared_loss(self, loss: float) -> float:
-        """Rank 0's: with another instruction set, a rank might stop at another epoch."""
+        """Returns rank 0's loss: with another instruction set, a rank might stop elsewhere."""
         self.parallel.check_alike({"epoch": self.stepper.position.epoch})
         return float(self.parallel.comm.bcast(loss))
 

@@ -41,7 +41,7 @@ def abort(message: str) -> None:
 
 
 class Channel:
-    """A private communicator. Each exchange on it begins with a roll call."""
+    """Is a private communicator. Each exchange on it begins with a roll call."""
 
     def __init__(self, comm: Any) -> None:
         self.comm = comm.Dup()
@@ -55,7 +55,7 @@ class Channel:
         return call
 
     def roll_call(self, answer: int = 0) -> Array:
-        """Every rank's answer, which must not be negative."""
+        """Returns every rank's answer, which must not be negative."""
         while True:
             request, answers = self.start_roll_call(answer)
             request.Wait()
@@ -75,7 +75,7 @@ class Channel:
 
 
 class _Group:
-    """The channels of one set of ranks."""
+    """Holds the channels of one set of ranks."""
 
     def __init__(self, comm: Any) -> None:
         self.size: int = comm.size
@@ -116,7 +116,7 @@ def _leave() -> None:
 
 
 def end_the_job_on_uncaught_errors() -> None:
-    """Also before MPI has started: launchers may leave the others waiting for it to start."""
+    """Ends the job on an uncaught error, also before MPI has started, for which others may wait."""
     earlier_hook = sys.excepthook
 
     def on_uncaught(*exception: Any) -> None:

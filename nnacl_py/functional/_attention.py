@@ -53,7 +53,7 @@ def attention(
     window: int | None = None,
     bias: Any = None,
 ) -> Tensor:
-    """``softmax(scale * q @ k.T + bias) @ v`` for each head, without ever holding all the weights.
+    """Computes ``softmax(scale * q @ k.T + bias) @ v`` by head, never holding all the weights.
 
     Parameters
     ----------
@@ -91,7 +91,7 @@ def attention(
 
 @recorded
 def rope(x: Any, theta: float = 10000, *, frequencies: Any = None) -> Tensor:
-    """Rotary positions, for x of ``(batch, length, ..., size)``.
+    """Applies rotary positions to an x of ``(batch, length, ..., size)``.
 
     Values i and ``i + size / 2`` turn together, by ``position / theta ** (2 * i / size)``, or by
     ``position * frequencies[i]`` if those ``size / 2`` numbers are given.

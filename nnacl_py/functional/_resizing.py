@@ -13,7 +13,7 @@ from ._recording import recorded
 def resize(
     x: Any, size: Any, *, interpolation: str = "nearest", align_corners: bool = False
 ) -> Tensor:
-    """NHWC images at ``size``, an integer or ``(height, width)``, as PyTorch's ``interpolate``.
+    """Resizes NHWC images to an integer or ``(height, width)``, as PyTorch's ``interpolate`` does.
 
     ``interpolation`` is ``"nearest"`` or ``"bilinear"``; neither smooths an image that shrinks.
     With ``align_corners``, bilinear resizing keeps the corner pixels' values.

@@ -12,7 +12,7 @@ from ._recording import recorded
 
 
 def size(x: Tensor, axis: int) -> Any:
-    """The size of an axis: an integer or, for a free axis, a stand-in for one.
+    """Returns the size of an axis: an integer or, for a free axis, a stand-in for one.
 
     That takes arithmetic, and serves in shapes and slices and as an operand:
     ``table[: size(x, 1)]``, ``sum(x, 1) / size(x, 1)``.
@@ -24,14 +24,14 @@ def size(x: Tensor, axis: int) -> Any:
 
 @recorded
 def asarray(obj: Any, dtype: Any = None) -> Tensor:
-    """A constant tensor, with a copy of an array's values."""
+    """Gives a constant tensor, with a copy of an array's values."""
     x = tensor(obj, name="obj")
     return x if dtype is None else elementwise.astype(x, checked_dtype(dtype))
 
 
 @recorded
 def arange(start: Any, stop: Any = None, step: int = 1) -> Tensor:
-    """Integers as ``range`` gives them. The ends may come from :func:`size`."""
+    """Gives integers as ``range`` gives them. The ends may come from :func:`size`."""
     first, end = (
         (0, whole("stop", start)) if stop is None else (whole("start", start), whole("stop", stop))
     )
@@ -43,7 +43,7 @@ def arange(start: Any, stop: Any = None, step: int = 1) -> Tensor:
 
 
 def _check_rank(rank: int) -> None:
-    """Before any work that grows faster than the rank."""
+    """Refuses too many axes, before any work that grows faster than their number."""
     if rank > checks.MAX_RANK:
         raise ValueError(f"the output must have at most {checks.MAX_RANK} axes, not {rank}")
 
@@ -61,7 +61,10 @@ def _given_sizes(shape: Any, x: Tensor, low: int, aligned: int = 0) -> list[Dim]
 
 @recorded
 def reshape(x: Any, shape: Sequence[Any] | int) -> Tensor:
-    """None keeps that axis's size, and one -1 takes what is left."""
+    """Gives the same values in another shape.
+
+    None keeps that axis's size, and one -1 takes what is left.
+    """
     x = tensor(x)
     sizes = _given_sizes(shape, x, -1)
     open_axes = [axis for axis, n in enumerate(sizes) if is_fixed([n]) and n == -1]
@@ -83,7 +86,10 @@ def _is_empty(sizes: Sequence[Dim]) -> bool:
 
 @recorded
 def broadcast_to(x: Any, shape: Sequence[Any]) -> Tensor:
-    """None keeps the size of the axis that it is aligned with, from the right."""
+    """Repeats the values to fill a shape.
+
+    None keeps the size of the axis that it is aligned with, from the right.
+    """
     x, shape = tensor(x), shape if checks.is_sequence(shape) else [shape]
     sizes: Sizes = tuple(_given_sizes(shape, x, 0, len(shape) - x.ndim))
     if differ(summing.broadcast_shapes(x.sizes, sizes), sizes):
@@ -113,7 +119,7 @@ def squeeze(x: Any, axis: Axes) -> Tensor:
 
 @recorded
 def permute_dims(x: Any, axes: Sequence[int]) -> Tensor:
-    """Axis ``i`` of the result is axis ``axes[i]`` of x."""
+    """Reorders the axes. Axis ``i`` of the result is axis ``axes[i]`` of x."""
     x = tensor(x)
     if len(order := axes_of(axes, x.ndim, "axes")) != x.ndim:
         raise ValueError(f"axes {axes} must name each axis of the shape {x.sizes}")

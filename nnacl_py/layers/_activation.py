@@ -17,7 +17,7 @@ from ._builtin import Arrays, BuiltinLayer, Declared
 
 
 class ElementwiseActivationType(enum.Enum):
-    """onert's names for the activations."""
+    """Holds onert's names for the activations."""
 
     kReLU = "relu"
     kLeakyReLU = "leaky_relu"
@@ -197,7 +197,7 @@ class Softmax(BuiltinLayer):
 
 
 class Dropout(BuiltinLayer):
-    """In training, zeroes each value with probability ``rate`` and scales up the rest.
+    """Zeroes each value with probability ``rate`` in training, and scales up the rest.
 
     The mask is a function of the seed, the step, the call's place and the value's index.
     """

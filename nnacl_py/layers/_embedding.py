@@ -16,7 +16,7 @@ from ._builtin import Arrays, BuiltinLayer, Declared
 
 
 class _Table(Declared):
-    """PyTorch's normal draw."""
+    """Draws normal values, as PyTorch does."""
 
     padding_idx: int | None = None
 

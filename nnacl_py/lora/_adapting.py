@@ -41,7 +41,7 @@ def adapters_of(tuned: Model) -> Adapters:
 
 
 def _head(model: Model) -> list[str]:
-    """In a model of one's own, the dense layers that give an output, or all but give it."""
+    """Returns in a model of one's own, the dense layers that give an output, or all but give it."""
     if origin := origin_of(model):
         return list(origin.head)
     names, found = {id(layer): name for name, layer in network_of(model).layers.items()}, []
@@ -56,14 +56,20 @@ def _head(model: Model) -> list[str]:
 
 
 def trained_head(model: Model) -> list[str]:
-    """A language model's is as large as many adapters, and stays frozen."""
+    """Returns the head's layers, if they are trained.
+
+    A language model's is as large as many adapters, and stays frozen.
+    """
     if (origin := origin_of(model)) and origin.task == "generate":
         return []
     return [name for name in _head(model) if not storage_of(parameters_of(model.get_layer(name)))]
 
 
 def adaptable(model: Model) -> list[str]:
-    """A weight that is tied to another use would change there too, when it is merged."""
+    """Lists the layers that can have an adapter.
+
+    A weight that is tied to another use would change there too, when it is merged.
+    """
     nodes = network_of(model).graph.nodes
     tied = {id(n.op.layer) for n in nodes if isinstance(n.op, WeightOf) and n.op.key == "weight"}
     called = {id(node.op.layer) for node in nodes if isinstance(node.op, LayerCall)} - tied
@@ -157,7 +163,7 @@ def add(
     dropout: float = 0,
     seed: int = 0,
 ) -> Model:
-    """A new model over the same weights, which trains only adapters and a classifier's head.
+    """Makes a new model over the same weights, which trains only adapters and a classifier's head.
 
     It has its own copy of that head, and of any layer that is thawed later, so training it leaves
     ``model`` as it is.
@@ -185,7 +191,7 @@ def add(
 
 
 def merge(tuned: Model) -> Model:
-    """A model without adapters that computes the same, with weights of its own.
+    """Makes a model without adapters that computes the same, with weights of its own.
 
     The merged ones are float32, since fewer bits would round away much of what was learnt.
     """

@@ -46,7 +46,10 @@ def _adapter_weights(model: Model, names: list[str], rank: int, file: Checkpoint
 
 
 def _whole_weights(model: Model, sources: dict[str, str | None], file: Checkpoint) -> Weights:
-    """Those that replace the model's own. ``sources`` has the layers that take another's."""
+    """Reads the weights that replace the model's own.
+
+    ``sources`` has the layers that take another's.
+    """
     weights = Weights()
     for name, layer in network_of(model).layers.items():
         for key, own in parameters_of(layer).items():
@@ -119,7 +122,7 @@ def _read(model: Model, peft: PeftConfig, file: Checkpoint, seed: int) -> Model:
 
 
 def load(model: Model, folder: PathLike, *, seed: int = 0) -> Model:
-    """As :func:`add`, with the adapters and the head from PEFT's files.
+    """Makes a model as :func:`add` does, with the adapters and the head from PEFT's files.
 
     ``folder`` may be a name on the hub. ``seed`` drives dropout.
     """

@@ -44,7 +44,7 @@ def set_activation(twin: TrainableFunction, activation: str | None) -> None:
 
 
 def _copied(parameter: Parameter) -> Parameter:
-    """Without its gradient, whose memory is untouched until it is used."""
+    """Copies a parameter without its gradient, whose memory is untouched until it is used."""
     is_compact = isinstance(parameter, CompactParameter)
     return copy.copy(parameter) if is_compact else Parameter(parameter.array)
 

@@ -44,7 +44,7 @@ TASK_TYPES = {
 
 
 def _whole_modules(tuned: Model, adapters: Adapters) -> list[str]:
-    """What is saved beside the adapters: the head, and any layer that was thawed."""
+    """Returns what is saved beside the adapters: the head, and any layer that was thawed."""
     left_out = adapters.own_layers
     # PEFT saves a classifier of several layers as one, and then adapts none of them.
     as_one = not any(name.startswith("classifier.") for name in adapters.layers)
@@ -72,7 +72,7 @@ def _tensors(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[s
 
 
 def _target_modules(adapted: Sequence[str], layers: Sequence[str]) -> list[str]:
-    """The last parts of the names, if those choose the same layers."""
+    """Returns the last parts of the names, if those choose the same layers."""
     endings = sorted({name.rpartition(".")[2] for name in adapted})
     others = {*layers, "pooler.dense"} - set(adapted)  # transformers' models may have one too
     is_exact = not any(has_ending(name, ending) for name in others for ending in endings)
@@ -106,13 +106,13 @@ def _config(tuned: Model, adapters: Adapters, modules: Sequence[str]) -> dict[st
 
 
 def _own_facts(tuned: Model) -> dict[str, Any]:
-    """The task, and what the base model's files do not say."""
+    """Returns the task, and what the base model's files do not say."""
     facts = provenance_of(tuned).meaning.facts() | stated_facts(tuned.metadata)
     return facts | {"task": meaning_of(tuned).task}
 
 
 def _is_base(tuned: Model, adapters: Adapters, folder: Path) -> bool:
-    """Whether the model in a folder has the weights under the adapters, by the first of them."""
+    """Tells whether a folder's model has the weights under the adapters, by the first of them."""
     if (origin := origin_of(tuned)) is None:
         return False
     layer = network_of(tuned).layers[name := adapters.layers[0]]

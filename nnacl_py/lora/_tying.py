@@ -15,7 +15,7 @@ from ._rebuilding import rebuilt, set_trainable, twins_of
 
 
 def tied_table(model: Model) -> str:
-    """The name of the embedding that serves as the head, or an empty one."""
+    """Returns the name of the embedding that serves as the head, or an empty one."""
     origin = origin_of(model)
     if origin is None or origin.task != "generate" or TIED_HEAD in network_of(model).layers:
         return ""
@@ -31,7 +31,7 @@ def _transposed(weight: Parameter) -> Parameter:
 
 
 def untied(model: Model) -> Model:
-    """A model over the same weights, but for its head, which is a copy of the embedding."""
+    """Makes a model over the same weights, but for its head, which is a copy of the embedding."""
     layers, (output,), origin = (
         network_of(model).layers,
         network_of(model).graph.outputs,

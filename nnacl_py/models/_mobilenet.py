@@ -38,7 +38,7 @@ def inverted_residual(x: Tensor, expansion: int, width: int, stride: int, block:
 
 
 def mobilenet_v2(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
-    """MobileNetV2 at width 1. Its features are the tensor ``"avgpool"``."""
+    """Makes MobileNetV2 at width 1. Its features are the tensor ``"avgpool"``."""
     input = Input(input_shape)
     x, number = conv_norm_relu6(input, 32, 3, 2, "features.0"), 1
     for expansion, width, blocks, stride in STAGES:

@@ -47,7 +47,7 @@ def imagenet_stem(x: Tensor) -> Tensor:
 
 
 def resnet20(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
-    """The ResNet for small images: widths 16, 32 and 64, with projection shortcuts."""
+    """Makes the ResNet for small images: widths 16, 32 and 64, with projection shortcuts."""
     x = Input(input_shape)
     return classifier(
         Model(x, stages(conv_norm(x, 16, 3, 1, "conv1 bn1"), basic, (3, 3, 3), classes), seed=seed)
@@ -55,13 +55,13 @@ def resnet20(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Mode
 
 
 def resnet18(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
-    """ResNet-18. Its features are the tensor ``"avgpool"``."""
+    """Makes ResNet-18. Its features are the tensor ``"avgpool"``."""
     x = Input(input_shape)
     return classifier(Model(x, stages(imagenet_stem(x), basic, (2, 2, 2, 2), classes), seed=seed))
 
 
 def resnet50(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
-    """ResNet-50, with the stride on the 3x3 convolution. Its features are ``"avgpool"``."""
+    """Makes ResNet-50, with the stride on the 3x3 convolution. Its features are ``"avgpool"``."""
     x = Input(input_shape)
     return classifier(
         Model(x, stages(imagenet_stem(x), bottleneck, (3, 4, 6, 3), classes), seed=seed)

@@ -6,7 +6,7 @@ from ._classifier import classifier
 
 
 def mlp(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
-    """Two hidden layers, of 256 and 128 units."""
+    """Makes a perceptron with two hidden layers, of 256 and 128 units."""
     layers = [
         Flatten(),
         Dense(256, activation="relu"),
@@ -17,7 +17,7 @@ def mlp(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
 
 
 def cnn(input_shape: Sequence[int], classes: int, *, seed: int = 0) -> Model:
-    """Two pooled 3x3 convolutions, of 32 and 64 filters, and a hidden layer of 128 units."""
+    """Makes two pooled 3x3 convolutions, of 32 and 64 filters, and a hidden layer of 128 units."""
     layers = [
         Conv2D(32, 3, padding=1, activation="relu"),
         MaxPool2D(2),

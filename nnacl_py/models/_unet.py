@@ -20,7 +20,7 @@ def unet(
     widths: Sequence[int] = (16, 32, 64, 128),
     seed: int = 0,
 ) -> Model:
-    """A U-Net, which gives logits for each pixel. The height and the width may be None.
+    """Makes a U-Net, which gives logits for each pixel. The height and the width may be None.
 
     It has a level for each of ``widths``, of two 3x3 convolutions with batch norm, and halves the
     image between levels. On the way up it resizes bilinearly, so the sizes may be odd.

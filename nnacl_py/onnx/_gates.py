@@ -8,5 +8,5 @@ _OUR_GATES = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2)}
 
 
 def our_columns(operator: str, units: int) -> Array:
-    """For each of the file's."""
+    """Returns our column for each of the file's."""
     return np.concatenate([np.arange(units) + gate * units for gate in _OUR_GATES[operator]])

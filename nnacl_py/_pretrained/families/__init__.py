@@ -72,14 +72,17 @@ class Family(NamedTuple):
         return IRREGULAR_CLASSES.get(regular := self.stem + endings[task], regular)
 
     def plain_name(self, name: str) -> str:
-        """One spelling for all that checkpoints have of a name. It leaves out the prefix."""
+        """Returns one spelling for all that checkpoints have of a name.
+
+        It leaves out the prefix.
+        """
         name = f".{WRAPPERS.sub('', name).removeprefix(f'{self.prefix}.')}."
         for other, own in (OLD_NORM_NAMES | dict(self.newer_names)).items():
             name = name.replace(other, own)
         return name[1:-1]
 
     def module_name(self, name: str) -> str:
-        """What transformers calls a layer once it has loaded it."""
+        """Returns what transformers calls a layer once it has loaded it."""
         name = f".{name}."
         for newer, own in self.newer_names.items():
             name = name.replace(own, newer)

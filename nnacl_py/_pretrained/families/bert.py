@@ -47,7 +47,7 @@ def _start(mask: Any) -> Any:
 
 
 def first_state(hidden: Any, mask: Any) -> Any:
-    """As :func:`first_token`, for a body that sees distances, so that no token may be moved."""
+    """Is :func:`first_token` for a body that sees distances, so that no token may be moved."""
     return F.sum(hidden * F.equal(F.arange(F.size(mask, 1)), _start(mask))[:, :, None], 1)
 
 

@@ -51,7 +51,7 @@ class Config:
         return False
 
     def window(self, layer: int) -> int | None:
-        """How many tokens a query of this layer sees, itself included, if not all before it."""
+        """Counts the tokens that this layer's query sees, itself included, if not all before it."""
         return None
 
     def rotary(self, layer: int) -> Rotary | None:

@@ -29,7 +29,7 @@ class Config(vit.Config):
 
 
 def bicubic(new: Any, old: int) -> Any:
-    """The (new, old) matrix that resizes an axis as PyTorch does, with a = -0.75."""
+    """Returns the (new, old) matrix that resizes an axis as PyTorch does, with a = -0.75."""
     centres = (F.arange(new) + 0.5) * old / new - 0.5
     taps = F.arange(-2, old + 2)
     d = F.abs(centres[:, None] - taps)

@@ -77,7 +77,7 @@ def generate(config: Config, **inputs: Any) -> Any:
 
 
 def last_token(hidden: Any, padding: int | None, input_ids: Any, attention_mask: Any) -> Any:
-    """The state at each row's last token that is not padding."""
+    """Returns the state at each row's last token that is not padding."""
     real = attention_mask if padding is None else attention_mask & (input_ids != padding)
     steps = F.arange(F.size(input_ids, 1))
     is_last = F.equal(steps, F.max(steps * real, 1, keepdims=True))

@@ -37,7 +37,10 @@ class Config:
 
 
 def _bucket(ahead: int) -> int:
-    """Distances below 8 have one each. Then each doubling has two, up to 16 for either side."""
+    """Returns the bucket of a distance.
+
+    Distances below 8 have one each. Then each doubling has two, up to 16 for either side.
+    """
     bucket = abs(ahead) if abs(ahead) < 8 else min((ahead**2).bit_length() + 1, 15)
     return bucket + BUCKETS // 2 * (ahead > 0)
 

@@ -24,7 +24,7 @@ class XLMConfig(Config):
 
 
 def positions(input_ids: Any, padding: int) -> Any:
-    """They count on from the padding's id, over the tokens that are not padding."""
+    """Counts positions on from the padding's id, over the tokens that are not padding."""
     real, steps = input_ids != padding, F.arange(F.size(input_ids, 1))
     counts = F.matmul(real, steps[:, None] <= steps)
     return F.astype(counts, "int32") * real + padding

@@ -29,7 +29,7 @@ class Rotary(NamedTuple):
     original_max_position_embeddings: float = 0
 
     def unscaled(self, size: int) -> Array:
-        """For each pair of a head's values, its angle per position."""
+        """Returns the angle per position for each pair of a head's values."""
         return self.theta ** -(np.arange(0, size, 2) / size)
 
     def divisors(self, size: int) -> Array:
@@ -47,7 +47,7 @@ class Rotary(NamedTuple):
 
 
 class Source(NamedTuple):
-    """Where a family's older configs have the base for one type of layer."""
+    """Says where a family's older configs have the base for one type of layer."""
 
     key: str
     default: float
@@ -80,7 +80,7 @@ def _rotary(name: str, own: dict[str, Any], config: Mapping[str, Any], source: S
 
 
 def read(config: Mapping[str, Any], sources: Mapping[str, Source]) -> dict[str, Rotary]:
-    """For each type of layer. With one source, all types turn alike."""
+    """Reads the rotary settings for each type of layer. With one source, all types turn alike."""
     parameters, scaling = (_dict(n, config.get(n)) for n in ("rope_parameters", "rope_scaling"))
     name = "rope_scaling" if scaling else "rope_parameters"
     if len(sources) == 1:  # the older name then hides the newer one

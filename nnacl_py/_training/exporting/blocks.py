@@ -18,7 +18,7 @@ def _address(array: Array) -> int:
 
 @dataclass
 class _Block:
-    """Arrays that overlap, such as a weight and its views."""
+    """Holds arrays that overlap, such as a weight and its views."""
 
     start: int
     end: int

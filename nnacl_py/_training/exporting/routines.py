@@ -22,7 +22,7 @@ _NUMBERS, _BOOLEANS = _core.TargetRule("numbers"), _core.TargetRule("labels", 2)
 
 
 class Port(NamedTuple):
-    """An array that a device gives or gets."""
+    """Is an array that a device gives or gets."""
 
     name: str
     dtype: np.dtype[Any]

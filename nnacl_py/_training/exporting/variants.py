@@ -37,7 +37,7 @@ class Variant(NamedTuple):
 
 
 class _Attempt(Trace):
-    """One compilation, which may have ended in ``error`` because of its sizes."""
+    """Is one compilation, which may have ended in ``error`` because of its sizes."""
 
     def __init__(self, record: Recorder, free: Sequence[int]) -> None:
         super().__init__(free)

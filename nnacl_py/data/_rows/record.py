@@ -15,7 +15,7 @@ Choices = Sequence[Sequence[str]]
 
 
 class Record(NamedTuple):
-    """A table's row or a JSON object."""
+    """Is a table's row or a JSON object."""
 
     place: str  # such as "reviews.csv, line 7"
     fields: dict[str, Any]  # by field_key()

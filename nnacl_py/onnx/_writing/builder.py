@@ -17,7 +17,7 @@ from .sizes import SizeWriter
 
 
 def axis_order(rank: int, channels_first: bool) -> list[int]:
-    """Our axis for each of the file's."""
+    """Returns our axis for each of the file's."""
     return [0, rank - 1, *range(1, rank - 1)] if channels_first and rank > 2 else [*range(rank)]
 
 
@@ -65,7 +65,10 @@ class Builder(Nodes):
         self._written_shapes: dict[str, Sizes] = {}
 
     def weight(self, array: Array, shape: Sizes | None = None) -> str:
-        """In the file's layout. It has one initializer, in the shape that is asked for first."""
+        """Returns a weight in the file's layout.
+
+        It has one initializer, in the shape that is asked for first.
+        """
         _, name, order = self._weights[id(array)]
         array = array if order is None else array.transpose(order)
         shape = shape or array.shape
@@ -76,7 +79,7 @@ class Builder(Nodes):
         return name if written == shape else self.reshape(name, written, shape)
 
     def stored(self, tensor: Stored) -> Value:
-        """A weight or a constant, in our layout."""
+        """Returns a weight or a constant, in our layout."""
         if id(tensor.value) not in self._weights:
             return Value(self.constant(tensor.value, tensor.dtype), *tensor.type)
         name, order = self.weight(tensor.value), self._weights[id(tensor.value)].order
@@ -100,7 +103,10 @@ class Builder(Nodes):
         return self.node("Reshape", x, self.sizes.vector(new), allowzero=1)
 
     def pad_images(self, x: str, pads: Sequence[Dim], *fill: str) -> str:
-        """Of images or signals with channels first. ``pads`` has those before, then those after."""
+        """Pads images or signals whose channels come first.
+
+        ``pads`` has those before, then those after.
+        """
         before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
         return self.node("Pad", x, self.sizes.vector([0, 0, *before, 0, 0, *after]), *fill)
 
