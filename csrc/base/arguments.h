@@ -35,9 +35,9 @@ typedef enum {
 
 typedef struct {
   const char *name;
-  size_t offset;
-  FieldKind kind;
   const char *words;  // with a space after each: a choice's names, or a buffer's NumPy types
+  uint16_t offset;    // narrow, since the library has over a thousand fields
+  FieldKind kind : 8;
   bool written, optional;
 } Field;
 
@@ -101,7 +101,8 @@ typedef struct {
 } Operation;
 
 #define DECLARE_ARGUMENT(Type, name) Type name;
-#define DESCRIBE_ARGUMENT(Type, name) {#name, offsetof(Arguments, name), Type##_FIELD},
+#define DESCRIBE_ARGUMENT(Type, member) \
+  {#member, .offset = offsetof(Arguments, member), Type##_FIELD},
 
 // Opens the operation's function, in which `call` and `args` are defined.
 #define OPERATION(name, ARGUMENTS)                                                         \

@@ -133,6 +133,9 @@ INLINE size_t slide(const size_t taps, const size_t stride, const DepthwiseRun *
 
 // Four taps are a phase of seven at stride 2.
 NOINLINE size_t slide_if_possible(const DepthwiseRun *run, bool plain) {
+#ifdef FEWER_VARIANTS
+  return 0;
+#endif
 #define TRY_SLIDING(TAPS, STRIDE)                                   \
   if (run->taps_w == TAPS && run->x_pixel == STRIDE * run->x_tap_w) \
   return slide(TAPS, STRIDE, run, plain)

@@ -13,6 +13,8 @@
 enum { LANES = 16, TILE_VECTORS = 4 };
 #else
 enum { LANES = 4, TILE_VECTORS = 2 };
+// These kernels wait for arithmetic, not for loads or loops, so some variants would only add code.
+#define FEWER_VARIANTS
 #endif
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
 
@@ -30,14 +32,15 @@ INLINE vec vec_load(const float *p) {
 
 INLINE void vec_store(float *p, vec v) { memcpy(p, &v, sizeof v); }
 
-// Tails touch 0 < n < LANES floats and no more. The other lanes load as zero.
-INLINE vec vec_load_tail(const float *p, size_t n) {
+// Tails touch 0 < n < LANES floats and no more. The other lanes load as zero. Inlined into every
+// unrolled tile, their branches would be a third of these kernels' code.
+NOINLINE __attribute__((unused)) vec vec_load_tail(const float *p, size_t n) {
   vec v = {0};
   UNROLL for (size_t i = 0; i < LANES - 1; i++) v[i] = i < n ? p[i] : 0;
   return v;
 }
 
-INLINE void vec_store_tail(float *p, vec v, size_t n) {
+NOINLINE __attribute__((unused)) void vec_store_tail(float *p, vec v, size_t n) {
   UNROLL for (size_t i = 0; i < LANES - 1; i++) {
     if (i < n) p[i] = v[i];
   }
@@ -51,13 +54,14 @@ INLINE vec vec_sqrt(vec x) {
   return x;
 }
 
-// A NaN in x stays.
+// A NaN in x stays. GCC would take a conditional expression one lane at a time.
 INLINE vec vec_min(vec bound, vec x) {
-  UNROLL for (int i = 0; i < LANES; i++) x[i] = bound[i] < x[i] ? bound[i] : x[i];
-  return x;
+  return (vec)((ivec)x ^ ((bound < x) & ((ivec)x ^ (ivec)bound)));
 }
 
-INLINE vec vec_max(vec bound, vec x) { return -vec_min(-bound, -x); }
+INLINE vec vec_max(vec bound, vec x) {
+  return (vec)((ivec)x ^ ((bound > x) & ((ivec)x ^ (ivec)bound)));
+}
 
 // Lane i gets lane from[i], modulo LANES.
 INLINE vec vec_permute(vec v, ivec from) {
