@@ -116,6 +116,13 @@ def test_fit_raises_for_gradients_that_are_not_finite():
     assert_same_arrays(trainer.model.state_dict(), small_model().state_dict())
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_huge_but_finite_loss_is_trained_on():
+    trainer = nn.Trainer(nn.Sequential([nn.Dense(1)], (1,)), nn.MeanSquaredError())
+    assert trainer.step(np.ones((2, 1)), np.full(2, 1e11)) == pytest.approx(1e22)
+    assert trainer.steps == 1
+
+
 def test_accumulated_sums_do_not_overflow(tmp_path):
     model = nn.Sequential([nn.Dense(1)], (1,))
     trainer = nn.Trainer(model, nn.Huber(), nn.SGD(0.1), accumulate=2, clip_norm=1)

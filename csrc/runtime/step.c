@@ -49,7 +49,7 @@ static int attempt(Trainer *trainer, Host *host, Program *gradients, const float
                    double weight) {
   if (trainer->counter) trainer->counter->step++;
   TRY(nnacl_run(gradients, host, NULL));
-  if (gradients && !isfinite(*loss * *loss))
+  if (gradients && !isfinite(*loss))
     return nnacl_fail(NNACL_NOT_FINITE, "the loss is %g, so the step was skipped", *loss);
   TRY(nnacl_run(trainer->measure, host, NULL));
   const double limit = largest_norm(trainer, weight);
