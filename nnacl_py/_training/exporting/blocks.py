@@ -47,7 +47,8 @@ class Blocks:
         working: Collection[Array],
     ) -> None:
         self._by_address: list[_Block] = []
-        for array in sorted({id(a): a for a in arrays if a.size}.values(), key=_address):
+        distinct = {id(array): array for array in arrays if array.size}.values()
+        for array in sorted(distinct, key=_address):
             start, latest = _address(array), self._by_address[-1:]
             if not latest or start >= latest[0].end:
                 self._by_address.append(_Block(start, start, []))
@@ -72,14 +73,19 @@ class Blocks:
             offset += tensor.nbytes
         self.tensor_bytes = offset
         nothing = _Block(0, 0, [])  # for empty arrays
-        self._blocks = [nothing, *in_file, *(b for b in self._by_address if not b.tensor)]
+        # In the order of their uses, since that of their addresses differs from run to run.
+        used = {block.start: block for block in map(self._block_of, distinct)}
+        self._blocks = [nothing, *in_file, *(block for block in used.values() if not block.tensor)]
         self._numbers = {block.start: number for number, block in enumerate(self._blocks)}
+
+    def _block_of(self, array: Array) -> _Block:
+        return self._by_address[bisect.bisect(self._starts, _address(array)) - 1]
 
     def place(self, array: Array) -> tuple[int, int, int]:
         """Returns the number of its block, its offset there and its bytes."""
         if not array.size:
             return 0, 0, 0
-        start = self._starts[bisect.bisect(self._starts, _address(array)) - 1]
+        start = self._block_of(array).start
         return self._numbers[start], _address(array) - start, array.nbytes
 
     def number(self, array: Array) -> int:
