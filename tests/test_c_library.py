@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -97,7 +96,7 @@ def test_a_step_allocates_nothing(prefix, tmp_path):
     for name in ("resnet20", "llama"):
         trainer, path, batches = exported(name, tmp_path)
         write_batches(data := tmp_path / "batches", [flat(x) + flat(y) for x, y in batches])
-        text = output(program, path, data, path, env=os.environ | {"NNACL_NUM_THREADS": "1"})
+        text = output(program, path, data, path, env=os.environ | {"NNACL_NUM_THREADS": "3"})
         assert text.startswith("\n") and "\n" not in text.strip()
         losses = [step["loss"] for step in json.loads(text)["steps"]]
         assert losses == [trainer.step(*batch) for batch in batches]
@@ -123,9 +122,10 @@ def test_the_same_files_train_on_arm(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not os.path.isdir(FASHION), reason="dataset-fashion-mnist is not installed")
 def test_a_c_program_trains_cnn_on_fashion_mnist(prefix, tmp_path):
-    (x, y), (x_test, y_test) = nn.data.load_idx(FASHION)
+    if not (os.path.isdir(FASHION) or os.environ.get("CI")):
+        pytest.skip("dataset-fashion-mnist is not installed")
+    (x, y), (x_test, y_test) = nn.data.load_idx_dataset(FASHION)
     rows = np.concatenate([np.random.default_rng(i).permutation(len(x)) for i in range(2)])
     parts = np.array_split(rows, len(rows) // 64)
     optimizer, schedule = nn.Adam(3e-3), nn.CosineDecay(len(parts))
@@ -134,7 +134,6 @@ def test_a_c_program_trains_cnn_on_fashion_mnist(prefix, tmp_path):
     write_batches(tmp_path / "batches", ((x[part] / 255, y[part]) for part in parts))
     output(built("benchmarks/replay.c", prefix), path, tmp_path / "batches", path)
     accuracy = nn.Trainer.load(path).evaluate(x_test / 255, y_test)["accuracy"]
-    print(accuracy, file=sys.stderr)
     assert accuracy > 0.9
 
 

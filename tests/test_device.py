@@ -254,6 +254,27 @@ def test_saving_keeps_a_link_and_the_mode_and_reuses_what_a_power_cut_left(small
     assert sorted(os.listdir(tmp_path)) == ["link", "small.nnacl"]
 
 
+def test_a_save_spares_the_unfinished_file_that_the_model_was_opened_from(small, tmp_path):
+    path = small[1]
+    content = (left := path.rename(tmp_path / "small.nnacl.unfinished")).read_bytes()
+    with pytest.raises(DeviceError, match="rename that first"):
+        Device(left).save(path)
+    assert left.read_bytes() == content
+
+
+def test_the_memory_needed_counts_every_threads_workspace(small):
+    def needed(threads):
+        nn.set_num_threads(threads)
+        return device.memory_needed(small[1])[0]
+
+    assert needed(3) - needed(2) == needed(2) - needed(1) > 0
+
+
+def test_an_export_repeats_byte_for_byte(tmp_path):
+    first = exported("gru", tmp_path)  # kept, so that the next has other addresses
+    assert first[1].read_bytes() == exported("gru", tmp_path)[1].read_bytes()
+
+
 class _Negated(nn.TrainableFunction):
     def output_shape(self, input_shape):
         return input_shape

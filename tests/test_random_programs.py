@@ -10,8 +10,10 @@ import pytest
 import nnacl_py as nn
 from nnacl_py._model.model import network_of, runner_of
 from nnacl_py._network.running import Runner
+from nnacl_py.layers._bare import CompiledLayer
 
 from .conftest import EFFORT
+from .device import Device
 from .random_programs import Program, extended
 from .support import assert_same_arrays
 from .torch_functions import Ours
@@ -128,6 +130,28 @@ def test_bits_depend_neither_on_threads_nor_on_earlier_batches(case):
     expected = results([0, 1, 2, 3], 1)
     for i, found in results([3, 1, 2, 0, 3], 3).items():
         assert_same_arrays(found, expected[i])
+
+
+@pytest.mark.slow
+def test_a_device_gives_the_same_bits(case, tmp_path):
+    model, path = case.program.model, tmp_path / "net.nnacl"
+    smallest, largest = sorted(case.program.batches, key=lambda batch: batch["a"].size)[:2]
+    trainer = nn.Trainer(
+        model, nn.GraphLoss(lambda ys, _: loss_of(nn.functional, ys)), nn.SGD(1e-6)
+    )
+    reset(model, case.weights)
+    if not all(isinstance(layer, CompiledLayer) for layer in network_of(model).layers.values()):
+        with pytest.raises(TypeError, match="cannot run without Python"):
+            trainer.export(path, largest, None)
+        return
+    trainer.export(path, largest, None)
+    device = Device(path)
+    fits = all(np.less_equal(smallest[key].shape, x.shape).all() for key, x in largest.items())
+    for batch in (largest, smallest)[: 1 + fits]:
+        assert device.step(batch, []) == trainer.step(batch, None)
+        for found, expected in zip(device.predict(batch), model.forward(batch), strict=True):
+            np.testing.assert_array_equal(found, expected)
+    assert_same_arrays(device.weights(), network_of(model).live_arrays())
 
 
 OPERATORS = {

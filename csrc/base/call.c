@@ -35,6 +35,7 @@ void nnacl_parallel(Call *call, Job job) {
   if (job.items == 0) return;
   size_t used = call->used;
   float *workspace = nnacl_scratch(call, job.workspace);
+  call->workspace = size_max(call->workspace, job.workspace);
   job.item_cycles = size_max(job.item_cycles, 1);
   if (running(call)) run_job(&job, workspace);
   call->used = used;

@@ -23,6 +23,7 @@ typedef struct Call {
   int status;
   char *scratch;
   size_t capacity, used, peak;  // bytes of scratch
+  size_t workspace;             // floats of the largest, which each other thread needs too
   ptrdiff_t bad_index;          // with CALL_BAD_INDEX: an index in the data, and its bound
   size_t index_limit;
   Backlog *backlog;  // only a program has one

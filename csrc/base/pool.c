@@ -160,6 +160,7 @@ static void forget_workers(void) {
 }
 
 static void watch_for_fork(void) { pthread_atfork(NULL, NULL, forget_workers); }
+static pthread_once_t watching = PTHREAD_ONCE_INIT;
 
 static bool start_worker(Worker *worker) {
   *worker = (Worker){.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
@@ -172,6 +173,22 @@ static bool start_worker(Worker *worker) {
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (started) pthread_detach(thread);
   return started;
+}
+
+static void start_workers(size_t threads) {
+  while (pool.started + 1 < threads && start_worker(&pool.workers[pool.started + 1]))
+    pool.started++;
+}
+
+bool nnacl_pool_start(size_t floats) {
+  pthread_once(&watching, watch_for_fork);
+  for (unsigned spins = 1; atomic_exchange(&pool.busy, true); spins++) relax(spins);
+  start_workers((size_t)nnacl_get_num_threads());
+  bool has_room = true;
+  for (size_t i = 1; i <= pool.started; i++)
+    has_room &= reserve_workspace(&pool.workers[i], floats);
+  pool.busy = false;
+  return has_room;
 }
 
 Dealing nnacl_dealing(const Job *job) {
@@ -222,9 +239,8 @@ static void run_on_team(const Team *team, const Job *job, Dealing dealing, float
 }
 
 void nnacl_pool_run(const Job *job, float *workspace) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
   Dealing dealing = nnacl_dealing(job);
-  if (dealing.threads > 1) pthread_once(&once, watch_for_fork);
+  if (dealing.threads > 1) pthread_once(&watching, watch_for_fork);
   // While another thread's job has the pool, this one runs inline.
   if (dealing.threads == 1 || atomic_exchange(&pool.busy, true)) {
     job->run(job->context, 0, job->items, workspace);
@@ -235,8 +251,7 @@ void nnacl_pool_run(const Job *job, float *workspace) {
     pool.busy = false;
     return;
   }
-  while (pool.started + 1 < dealing.threads && start_worker(&pool.workers[pool.started + 1]))
-    pool.started++;
+  start_workers(dealing.threads);
   dealing.threads = size_min(dealing.threads, pool.started + 1);
   deal(job, dealing);
   const Announcement between = pool.announcement + NEXT_JOB;

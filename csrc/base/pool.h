@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/size.h"
@@ -29,3 +30,6 @@ Dealing nnacl_dealing(const Job *job);
 // Runs the job on the pool and the calling thread, which uses `workspace`. Workers own theirs, so
 // an operation's scratch does not depend on the thread count.
 void nnacl_pool_run(const Job *job, float *workspace);
+
+// Starts the workers now and gives each a workspace of `floats`, so that no job has to.
+bool nnacl_pool_start(size_t floats);

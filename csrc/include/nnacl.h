@@ -89,7 +89,7 @@ typedef struct {
   size_t mapped;    // beside those: frozen weights and the program, which stay in the file
 } NnaclMemory;
 
-// Checks the file as opening does, but loads nothing.
+// Checks the file as opening does, but loads nothing. The bytes are for the present thread count.
 int nnacl_memory_needed(const char *path, NnaclMemory *memory);
 
 // Of this thread's latest failure.

@@ -14,9 +14,14 @@ const Operation *nnacl_find_operation(const char *name) {
   return NULL;
 }
 
-int nnacl_plan_instruction(const Instruction *instruction, size_t *scratch_bytes) {
+Call nnacl_planned_call(const Instruction *instruction) {
   Call call = nnacl_planning_call();
   instruction->operation->run(&call, instruction->args);
+  return call;
+}
+
+int nnacl_plan_instruction(const Instruction *instruction, size_t *scratch_bytes) {
+  const Call call = nnacl_planned_call(instruction);
   *scratch_bytes = nnacl_planned_bytes(&call);
   return call.status;
 }

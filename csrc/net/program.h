@@ -18,7 +18,10 @@ typedef struct {
 // NULL for an unknown name.
 const Operation *nnacl_find_operation(const char *name);
 
-// Checks the instruction's arguments and gives the scratch that it needs. Reads no buffer.
+// Checks the instruction's arguments and adds up the memory that it needs. Reads no buffer.
+Call nnacl_planned_call(const Instruction *instruction);
+
+// Gives only that call's status and scratch.
 int nnacl_plan_instruction(const Instruction *instruction, size_t *scratch_bytes);
 
 // `seconds`, unless NULL, receives the time of each instruction.

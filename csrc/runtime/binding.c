@@ -142,12 +142,14 @@ static int bind_instruction(Reader reader, Program *program, const Instruction *
   if (!expect(&reader, reader.left == 0)) return damaged();
   if (program->is_untrusted && overwrites_its_indices(instruction))
     return nnacl_fail_in(NNACL_PARAM_INVALID, instruction, "would overwrite its own indices");
-  size_t needed;
-  if (nnacl_plan_instruction(instruction, &needed) != NNACL_OK)
+  const Call planned = nnacl_planned_call(instruction);
+  if (planned.status != NNACL_OK)
     return nnacl_fail_in(NNACL_PARAM_INVALID, instruction, "cannot run");
+  const size_t needed = nnacl_planned_bytes(&planned);
   if (needed == SIZE_MAX)
     return nnacl_fail_in(NNACL_NO_MEMORY, instruction, "needs too much memory");
   program->scratch_bytes = size_max(program->scratch_bytes, needed);
+  program->workspace = size_max(program->workspace, planned.workspace);
   return NNACL_OK;
 }
 
@@ -178,7 +180,7 @@ static int make_room(Program *program) {
 int nnacl_bind(Program *program) {
   if (program->is_bound && program->version == program->frame->version) return NNACL_OK;
   program->is_bound = false;
-  program->scratch_bytes = 0;
+  program->scratch_bytes = program->workspace = 0;
   TRY(make_room(program));
   Reader code = program->code;
   size_t used = program->count * sizeof(Instruction);

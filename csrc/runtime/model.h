@@ -2,6 +2,8 @@
 // docs/file-format.md describes the file, and nnacl_py/_training/exporting/ writes it.
 #pragma once
 
+#include <sys/stat.h>
+
 #include "runtime/step.h"
 #include "runtime/targets.h"
 
@@ -62,6 +64,7 @@ struct NnaclModel {
   const uint8_t *file;
   size_t file_bytes;
   bool is_mapped;
+  struct stat mapped_file;
   struct Allocation *allocations;
   NnaclMemory memory;
 
@@ -94,5 +97,15 @@ bool nnacl_read_program(Reader *reader, const NnaclModel *model, Array *arrays, 
 // Binds the variant for these free sizes, unless it is bound for them already.
 int nnacl_choose_variant(const NnaclModel *model, Routine *routine, const double *free);
 
-// Binds each variant for the sizes that it names, and so checks it. Grows `scratch_bytes` to suit.
-int nnacl_check_variants(NnaclModel *model, Routine *routine, size_t *scratch_bytes);
+// The most that any of a model's programs asks for.
+typedef struct {
+  size_t scratch_bytes, workspace;
+} Needs;
+
+static inline void add_needs(Needs *needs, const Program *bound) {
+  needs->scratch_bytes = size_max(needs->scratch_bytes, bound->scratch_bytes);
+  needs->workspace = size_max(needs->workspace, bound->workspace);
+}
+
+// Binds each variant for the sizes that it names, and so checks it.
+int nnacl_check_variants(NnaclModel *model, Routine *routine, Needs *needs);

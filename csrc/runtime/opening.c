@@ -10,8 +10,8 @@
 
 #include "runtime/model.h"
 
-enum { CACHE_LINE = 64, LENGTH_BYTES = 8 };
-static const uint64_t MOST_BYTES = (uint64_t)1 << 40;  // of one array, or of the working memory
+enum { CACHE_LINE = 64, LENGTH_BYTES = 8, LARGE_BLOCK_BYTES = 4096 };
+static const uint64_t MOST_BYTES = (uint64_t)1 << 40;  // of the arrays, or of the working memory
 static const double LARGEST_COUNT = 0x1p53;
 
 typedef struct Allocation {
@@ -28,6 +28,15 @@ typedef struct {
 
 int nnacl_damaged_file(void) { return nnacl_fail(NNACL_BAD_FILE, "its program is damaged"); }
 
+// Large tensors are walked with wide strides, which small pages make slow. NumPy asks for the same.
+static void prefer_huge_pages(char *start UNUSED, size_t bytes UNUSED) {
+#ifdef MADV_HUGEPAGE
+  const size_t huge = 2 << 20, before = -(uintptr_t)start % huge;
+  if (bytes >= before + huge)
+    madvise(start + before, (bytes - before) / huge * huge, MADV_HUGEPAGE);
+#endif
+}
+
 // Zeros on a cache line, which last until the model is closed. NULL once the reader has failed.
 static void *allocate(Opening *o, size_t count, size_t item_bytes) {
   const size_t bytes = size_mul(count, item_bytes), whole = size_add(bytes, 2 * CACHE_LINE);
@@ -39,6 +48,7 @@ static void *allocate(Opening *o, size_t count, size_t item_bytes) {
   o->model->allocations = allocation;
   o->model->memory.all += whole;
   char *start = (char *)(allocation + 1);
+  prefer_huge_pages(start, bytes);
   return start + -(uintptr_t)start % CACHE_LINE;
 }
 
@@ -60,15 +70,25 @@ static double *read_reals(Opening *o, size_t *count) {
   return reals;
 }
 
+// The large blocks lie together, because filling huge pages takes half the time of small ones.
+static void place_large_blocks(Opening *o, size_t bytes) {
+  char *next = allocate(o, bytes, 1);
+  for (size_t i = 0; next && i < o->model->block_count; i++) {
+    Array *array = &o->model->blocks[i].array;
+    if (!array->data) array->data = next, next += round_up(array->bytes, CACHE_LINE);
+  }
+}
+
 // In the order of their places in the file, so that saving can go through it once.
 static void read_blocks(Opening *o) {
   enum { IN_PROGRAM, FIXED_TENSOR, SAVED_TENSOR, SOURCES };
   Reader *reader = &o->reader;
   NnaclModel *model = o->model;
   model->blocks = start_list(o, sizeof(Block), &model->block_count);
+  size_t large_bytes = 0;
   for (size_t i = 0, passed = 0; i < model->block_count && !reader->failed; i++) {
     Block *block = &model->blocks[i];
-    const size_t bytes = read_below(reader, SIZE_MAX), source = read_below(reader, SOURCES);
+    const size_t bytes = read_below(reader, SIZE_LIMIT), source = read_below(reader, SOURCES);
     if (source == IN_PROGRAM) {
       const Reader values = read_part(reader);
       *block = (Block){.source = values.at, .source_bytes = values.left};
@@ -83,10 +103,17 @@ static void read_blocks(Opening *o) {
     if (!expect(reader, block->source_bytes <= bytes)) return;
     const bool stays = source == FIXED_TENSOR && block->source_bytes == bytes &&
                        (uintptr_t)block->source % WORD_BYTES == 0;
-    block->array = (Array){stays ? (void *)block->source : allocate(o, bytes, 1), bytes,
-                           source != FIXED_TENSOR};
-    if (stays) model->memory.mapped += bytes;
+    block->array = (Array){NULL, bytes, source != FIXED_TENSOR};
+    if (stays) {
+      block->array.data = (void *)block->source;
+      model->memory.mapped += bytes;
+    } else if (bytes < LARGE_BLOCK_BYTES) {
+      block->array.data = allocate(o, bytes, 1);
+    } else {
+      large_bytes = size_add(large_bytes, round_up(bytes, CACHE_LINE));
+    }
   }
+  place_large_blocks(o, large_bytes);
 }
 
 // The start of a writable block with this many bytes.
@@ -257,26 +284,27 @@ static bool grow_scratch(Host *host, size_t bytes) {
   return true;
 }
 
-static int check_programs(NnaclModel *model, size_t *scratch_bytes) {
+static int check_programs(NnaclModel *model, Needs *needs) {
   for (size_t i = 0; i < TRAINER_PROGRAMS; i++) {
     TRY(nnacl_bind(&model->programs[i]));
-    *scratch_bytes = size_max(*scratch_bytes, model->programs[i].scratch_bytes);
+    add_needs(needs, &model->programs[i]);
     model->memory.all += model->programs[i].capacity_bytes;
   }
   for (Purpose purpose = 0; purpose < PURPOSES; purpose++) {
-    TRY(nnacl_check_variants(model, &model->routines[purpose], scratch_bytes));
+    TRY(nnacl_check_variants(model, &model->routines[purpose], needs));
     model->memory.all += model->routines[purpose].program.capacity_bytes;
   }
-  return *scratch_bytes <= MOST_BYTES ? NNACL_OK : nnacl_damaged_file();
+  return needs->scratch_bytes <= MOST_BYTES ? NNACL_OK : nnacl_damaged_file();
 }
 
 static bool is_count(double value) {
   return value >= 0 && value <= LARGEST_COUNT && value == floor(value);
 }
 
-static int load(NnaclModel *model, size_t scratch_bytes) {
+static int load(NnaclModel *model, Needs needs) {
   model->host.grow_scratch = grow_scratch;
-  if (scratch_bytes && !grow_scratch(&model->host, scratch_bytes))
+  if ((needs.scratch_bytes && !grow_scratch(&model->host, needs.scratch_bytes)) ||
+      !nnacl_pool_start(needs.workspace))
     return nnacl_fail(NNACL_NO_MEMORY, "there is not enough memory");
   for (const Block *block = model->blocks; block < model->blocks + model->block_count; block++)
     if (block->array.data != block->source)
@@ -296,14 +324,16 @@ static int read_model(NnaclModel *model, bool loads) {
   Opening opening = {.model = model};
   TRY(find_program(&opening));
   TRY(read_all(&opening));
-  size_t scratch_bytes = 0;
-  const int status = check_programs(model, &scratch_bytes);
+  Needs needs = {0};
+  const int status = check_programs(model, &needs);
   if (status != NNACL_OK) return status == NNACL_NO_MEMORY ? status : NNACL_BAD_FILE;
   const size_t training_arena =
       size_max(model->routines[STEPPING].arena_bytes, model->routines[EVALUATING].arena_bytes);
-  model->memory.all += scratch_bytes + sizeof *model;
+  const size_t workers = (size_t)nnacl_get_num_threads() - 1;
+  model->memory.all +=
+      needs.scratch_bytes + workers * needs.workspace * sizeof(float) + sizeof *model;
   model->memory.training = model->memory.all - (model->arena.bytes - training_arena);
-  return loads ? load(model, scratch_bytes) : NNACL_OK;
+  return loads ? load(model, needs) : NNACL_OK;
 }
 
 void nnacl_forget_pages(const NnaclModel *model) {
@@ -321,7 +351,10 @@ static int map_file(NnaclModel *model, const char *path) {
     const void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
     if (data == MAP_FAILED) status = nnacl_fail(NNACL_IO_ERROR, "%s", strerror(errno));
     if (data != MAP_FAILED)
-      *model = (NnaclModel){.file = data, .file_bytes = (size_t)facts.st_size, .is_mapped = true};
+      *model = (NnaclModel){.file = data,
+                            .file_bytes = (size_t)facts.st_size,
+                            .is_mapped = true,
+                            .mapped_file = facts};
   }
   close(file);
   return status;

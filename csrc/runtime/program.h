@@ -48,6 +48,7 @@ typedef struct {
   const char *isa;
   Instruction *instructions;
   size_t count, capacity_bytes, scratch_bytes;
+  size_t workspace;  // floats that each thread but the caller needs
 } Program;
 
 // Whoever runs programs: Python, or a model of the C library.

@@ -44,13 +44,17 @@ static int write_model(NnaclModel *model, int file) {
 
 // The unfinished file always has the same name, so that power cuts cannot fill a disk with them.
 // The lock keeps two saves out of it.
-static int claim(int file, const char *unfinished) {
+static int claim(const NnaclModel *model, int file, const char *unfinished) {
   struct stat held, named;
   if (flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     return nnacl_fail(NNACL_IO_ERROR, "another save to it is under way");
   if (fstat(file, &held) != 0 || lstat(unfinished, &named) != 0 || held.st_ino != named.st_ino ||
       !S_ISREG(held.st_mode) || held.st_nlink != 1)
     return nnacl_fail(NNACL_IO_ERROR, "%s is in the way", unfinished);
+  const struct stat *own = &model->mapped_file;
+  if (model->is_mapped && own->st_dev == held.st_dev && own->st_ino == held.st_ino)
+    return nnacl_fail(NNACL_IO_ERROR, "the model was opened from %s; rename that first",
+                      unfinished);
   return ftruncate(file, 0) == 0 ? NNACL_OK : system_error();
 }
 
@@ -77,7 +81,7 @@ static int replace(NnaclModel *model, const char *path) {
   const mode_t mode = exists ? old.st_mode & 0777 : 0666;
   const int file = open(unfinished, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, mode);
   if (file < 0) return system_error();
-  int status = claim(file, unfinished);
+  int status = claim(model, file, unfinished);
   if (status == NNACL_OK) {
     // As far as the user and the file system allow: only root may give a file away.
     if (exists && fchown(file, old.st_uid, old.st_gid) != 0) errno = 0;

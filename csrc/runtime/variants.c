@@ -69,7 +69,7 @@ int nnacl_choose_variant(const NnaclModel *model, Routine *routine, const double
   return nnacl_fail(NNACL_PARAM_INVALID, "the model cannot take these shapes together");
 }
 
-int nnacl_check_variants(NnaclModel *model, Routine *routine, size_t *scratch_bytes) {
+int nnacl_check_variants(NnaclModel *model, Routine *routine, Needs *needs) {
   const Sizes *sizes = &routine->frame.sizes;
   Reader variants = routine->variants;
   for (size_t i = 0; i < routine->variant_count; i++) {
@@ -82,7 +82,7 @@ int nnacl_check_variants(NnaclModel *model, Routine *routine, size_t *scratch_by
       if (trials.failed || !serves(&variant, routine, WITHOUT_QUESTIONS))
         return nnacl_damaged_file();
       TRY(bind_variant(&variant, model, routine));
-      *scratch_bytes = size_max(*scratch_bytes, routine->program.scratch_bytes);
+      add_needs(needs, &routine->program);
     }
   }
   return NNACL_OK;
