@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from ._graph.tensor import Input, Tensor
     from ._model.model import Model, Sequential
     from ._model.restoring import load_model
-    from ._predicting.predictor import Predictor
     from ._pretrained.loading import from_pretrained
+    from ._tasks.predictor import Predictor
     from ._text.pairs import preference_pairs
     from ._training.fitting import DivergenceError
     from ._training.trainer import Trainer
@@ -178,7 +178,7 @@ _HOMES = {
     "from_pretrained": "_pretrained.loading",
     "generate": "_generation.generating",
     "preference_pairs": "_text.pairs",
-    "Predictor": "_predicting.predictor",
+    "Predictor": "_tasks.predictor",
     "Trainer": "_training.trainer",
     "DivergenceError": "_training.fitting",
     **dict.fromkeys(("BinaryCrossEntropy", "GraphLoss", "Huber"), "losses"),

@@ -210,7 +210,7 @@ def with_value(row, value):
         ({"x_test": PIXELS[10:] / 255}, "x_train holds pixels up to 255, but x_test is scaled"),
         ({"x_train": PIXELS[:9] / 255}, "but x_train is scaled"),
         ({"y": LABELS * 0}, "a single class, 0"),
-        ({"y": LABELS + 0.5}, "y_train must hold one class number"),
+        ({"y": LABELS + 0.5}, "give --task classify or --task regress"),
         ({"y_test": np.array([1, np.inf])}, "y_test must hold one class number"),
         ({"y_test": LABELS}, "x_test has 2 rows but y_test has 12"),
         ({"y": NAMES.astype(object)}, "save y_train.astype(str) for names"),

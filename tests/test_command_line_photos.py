@@ -271,7 +271,7 @@ def test_metadata_goes_into_onnx_and_back(tmp_path):
 def test_mistakes_are_refused_before_any_work(nnacl, trained):
     nn.Sequential([nn.Dense(2)], (3, 3)).save("rows")
     nn.models.mlp((4,), 2).save("flat")
-    Path("t.csv").write_text("text,label\n")
+    Path("t.csv").write_text("text,label\nfine,a\n")
     before = sorted(Path().iterdir())
     for command, message in {
         f"{TRAIN} --output no/such/m": "No such folder",

@@ -9,8 +9,11 @@ import pytest
 from PIL import Image
 
 from nnacl_py._base.framing import Framing
-from nnacl_py.data._labelled_texts import labelled_dataset, labelled_test_set
+from nnacl_py.data._labelled_rows import LabelledRows
+from nnacl_py.data._labelled_texts import LabelledTexts
+from nnacl_py.data._labels import CLASSES
 from nnacl_py.data._language_texts import documents_of, language_dataset
+from nnacl_py.data._numbers import Notation
 from nnacl_py.data._sources import read_dataset
 from nnacl_py.data._text_parts import TextParts
 from nnacl_py.data._texts import Columns
@@ -39,9 +42,14 @@ def table(*labels, name="row"):
     return "text,label\n" + "".join(f"{name} {n},{label}\n" for n, label in enumerate(labels))
 
 
+def labelled_rows():
+    texts = LabelledTexts(COLUMNS, None, Notation())
+    return LabelledRows(TextParts("data", [COLUMNS], None), texts, CLASSES, "label")
+
+
 def labelled(files, validates=False):
     write(files)
-    return labelled_dataset(TextParts("data", [COLUMNS], None), COLUMNS, validates)
+    return labelled_rows().dataset(validates)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +95,7 @@ def test_rows_without_text_are_left_out_and_counted():
         ({"t.csv": table(*(f"id{n}" for n in range(30)))}, "30 different labels"),
         ({"t.csv": table(-1, 0, 1)}, "may be a class or mean 'no label'"),
         ({"t.csv": table("", "")}, "no row of data has a label"),
-        ({"t.csv": "id,text,text_pair,label\n1,a,b,c\n"}, "line 2: it has a 'text_pair'"),
+        ({"t.csv": "id,text,text_b,label\n1,a,b,c\n"}, "line 2: it has a 'text_b'.*--pair-column"),
         ({"t.csv": "text,label,sample_weight\na,b,2\n"}, "it has a 'sample_weight'"),
         ({"t.jsonl": '{"text": "a", "label": Infinity}'}, "its label is infinite"),
         ({"t.jsonl": '{"text": "a", "label": [1, 2]}'}, "label must be text, not"),
@@ -125,7 +133,7 @@ def test_an_unlabelled_test_part_gives_way_to_the_validation_part(test):
     files = {"train.csv": table(0, 1), "test.csv": test, "val.csv": table(1)}
     dataset = labelled(files, validates=True)
     assert (dataset.test.name, dataset.validation) == ("data/val.csv", None)
-    found = labelled_test_set(TextParts("data", [COLUMNS], None), COLUMNS, ["0", "1"])
+    found = labelled_rows().test_set(["0", "1"])
     assert found.rows.name == "data/val.csv"
 
 

@@ -110,19 +110,20 @@ def test_answers_are_those_of_the_model_without_it(name, loss, nnacl):  # noqa: 
     pytest.importorskip("onnx")
     x, answers = nn.Input((4,)), []
     np.save("rows.npy", X)
-    np.savez("rows.npz", x=X, y=Y.argmax(1))
+    np.savez("rows.npz", x=X, y=Y)
     for ends in (False, True):
         trainer, _ = run(nn.Model(x, ENDINGS[name](x, ends)), loss)
         trainer.save("checkpoint.safetensors")
         trainer.model.save("model.safetensors")
         nn.onnx.export(trainer.model, "model.onnx")
         for path in ("checkpoint.safetensors", "model.safetensors", "model.onnx"):
-            rows = rows_of(nnacl(f"predict --model {path} rows.npy"))
+            lines = nnacl(f"predict --model {path} rows.npy").out.splitlines()[1:]
+            rows = [line.split(",") for line in lines]
             answers.append((rows, nnacl(f"evaluate --model {path} --data rows.npz").out))
     (first, scores), *others = answers
     for rows, found in others:
         assert found == scores and [row[1] for row in rows] == [row[1] for row in first]
-        assert np.allclose(*[[float(row[2]) for row in r] for r in (rows, first)], atol=2e-4)
+        assert np.allclose(*[np.float32([row[2:] for row in r]) for r in (rows, first)], atol=2e-4)
 
 
 @pytest.mark.parametrize("ending", ["softmax", "sigmoid"])

@@ -10,7 +10,7 @@ import pytest
 
 import nnacl_py as nn
 from nnacl_py._base.batches import epoch_batches
-from nnacl_py._cli import language_job
+from nnacl_py._tasks import language
 from nnacl_py._text.batches import TokenBatches
 
 from .chat_templates import template_of, turns, write_style
@@ -169,7 +169,7 @@ def test_long_and_dated_chats_resume_exactly_on_another_day(nnacl, tmp_path, mon
         today = classmethod(lambda cls: cls(2001, 2, 3))
 
     with monkeypatch.context() as patch:
-        patch.setattr(language_job, "datetime", SimpleNamespace(date=Long))
+        patch.setattr(language, "datetime", SimpleNamespace(date=Long))
         nnacl(f"{command} --output whole")
         patch.setattr(nn.Trainer, "step", interrupted)
         nnacl(f"{command} --output parts --checkpoint run", status=130)

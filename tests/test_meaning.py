@@ -207,7 +207,7 @@ def test_a_regression_gives_its_values(nnacl, tmp_path):
     assert header == "input,no,yes,maybe"
     assert_close(np.float32(row.split(",")[1:]), expected[2])
     Path("t.csv").write_text("text,label\nfine,no\n")
-    assert "gives values" in refusal(nnacl, "evaluate --model bert --data t.csv")
+    assert "gives 3 values a row" in refusal(nnacl, "evaluate --model bert --data t.csv")
 
 
 @pytest.mark.slow
@@ -258,8 +258,10 @@ def test_an_unknown_task_is_asked_for(nnacl):
     assert "give --task classify, multilabel, regress" in refusal(
         nnacl, "predict --model m.onnx x.npy"
     )
-    rows = rows_of(nnacl("predict --model m.onnx x.npy --task multilabel"))
-    assert_close([float(r[2]) for r in rows], sigmoid(model.predict(FEATURES)).max(1), 1e-4)
+    header, *lines = nnacl("predict --model m.onnx x.npy --task multilabel").out.splitlines()
+    assert header == "input,labels,0,1"
+    found = np.float32([line.split(",")[2:] for line in lines])
+    assert_close(found, sigmoid(model.predict(FEATURES)), 1e-4)
     with pytest.raises(ValueError, match="task must be one of"):
         nn.Predictor(model, task="generate")
     model.metadata |= {"classes": ["a", "b", "c"]}
@@ -458,7 +460,7 @@ def test_predict_keeps_no_answers_of_arrays(tmp_path):
 
 @pytest.mark.slow
 def test_predicts_memory_does_not_grow_with_a_tables_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("nnacl_py._cli.predict.TEXTS_AT_ONCE", 64)
+    monkeypatch.setattr("nnacl_py._tasks.media.texts.TEXTS_AT_ONCE", 64)
     base, peaks = write_bert(tmp_path / "bert", num_hidden_layers=1), []
     nn.from_pretrained(base, "classify", classes=2000).save(tmp_path / "m")
     for rows in (200, 800):

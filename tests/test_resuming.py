@@ -17,6 +17,7 @@ from nnacl_py import _core
 from nnacl_py._cli import checkpointing, train
 from nnacl_py._training import autosave
 from nnacl_py._training.fitting import Fit
+from nnacl_py._training.stepping import Stepper
 
 from .commands import nnacl, refusal  # noqa: F401
 from .faults import no_waiting_for_the_disk, shown  # noqa: F401
@@ -35,7 +36,7 @@ CHATS = "train --data chats.jsonl --model llama --batch-size 4 --lr 0.02"
 MOMENTS = {
     "while reading": (train, "_prepare", 0),
     "before the first step": (Fit, "run", 0),
-    "within a step": (nn.Trainer, "_take_step", 5),
+    "within a step": (Stepper, "take_step", 5),
     "in validation": (Fit, "_validation_scores", 1),
     "while saving": (os, "replace", 0),
     "in the last test": (train, "_result", 0),

@@ -229,7 +229,8 @@ def test_a_txt_file_is_read_as_what_it_is(content, texts, tmp_path):
     ("content", "message"),
     [
         ("id\treview\n1\tfine\n", "line 1 has 'id', 'review'"),
-        ("text,text_pair\na,b\n", "line 2: it has a 'text_pair'"),
+        ("text,text_b\na,b\n", "line 2: it has a 'text_b'"),
+        ("text,text_pair\na,\nb,c\n", "line 3: it has a 'text_pair', unlike the first row"),
     ],
 )
 def test_a_table_is_never_classified_as_something_else(content, message, tmp_path):

@@ -8,10 +8,14 @@ from .._base import checks
 from .._base.version import __version__
 from .._compiler.precision import PRECISIONS
 from .._graph.compact_parameter import STORAGES
+from .._tasks.kinds import KINDS
+from .._tasks.options import Default, DefaultName, flag
+from .._tasks.starting_model import BUILT_IN
+from ..data._numbers import MARKS
+from ..data._texts import PAIR_COLUMN
 from ..gguf import TYPES, USUAL_TYPE
 from .generation_flags import add_chat_flags, add_generate_flags
 from .meaning_flags import add_pixel_flags, add_task_flag
-from .starting_model import BUILT_IN
 
 SAVED = "what train saved, an .onnx file, a pretrained folder or a name on the hub"
 LEAST = {
@@ -20,14 +24,6 @@ LEAST = {
     **dict.fromkeys(("batch_size", "size", "lora", "patience", "max_length", "max_new_tokens"), 1),
 }
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-
-
-class Default(int):
-    """A number that the user did not give."""
-
-
-class DefaultName(str):
-    """A name that the user did not give."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,7 +46,12 @@ def _names(text: str) -> str:
 
 def _add_text_files(group: Any, *names: str) -> None:
     for name in names:
-        group.add_argument(f"--{name}-column", metavar="NAME", help=f"in a table (default: {name})")
+        usual = PAIR_COLUMN if name == "pair" else name
+        group.add_argument(
+            f"--{name}-column", metavar="NAME", help=f"in a table (default: {usual})"
+        )
+    help = "the mark in numbers such as 1,500 (default: as the table's other numbers show)"
+    group.add_argument("--decimal", choices=tuple(MARKS), help=help)
     help = "of text files without a byte-order mark, such as windows-1252 (default: utf-8)"
     group.add_argument("--encoding", metavar="NAME", help=help)
 
@@ -60,8 +61,8 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add(
         "--data",
         metavar="PATH",
-        help="a folder of images by class, a folder of IDX files or an .npz; for a text model, "
-        "a table, JSON, plain text or a folder of them (default: the embedded digits)",
+        help="a table, a folder of images by class, a folder of IDX files or an .npz; for a text "
+        "model, also JSON, plain text or a folder of them (default: the embedded digits)",
     )
     add(
         "--model",
@@ -71,7 +72,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--task",
-        choices=("classify", "generate", "prefer"),
+        choices=tuple(KINDS),
         help="what to learn (default: what the model and the data's columns allow)",
     )
     add(
@@ -87,7 +88,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         help="a .safetensors, .onnx or .gguf file or, for a pretrained model, a folder "
         "(default: a fresh name in runs/)",
     )
-    add("--plot", metavar="FILE.png", help="draw the curves and the confusion matrix")
+    add("--plot", metavar="FILE.png", help="draw the curves and the test's results")
     add("--log", metavar="FOLDER", help="write each step's loss and all scores for TensorBoard")
     add("--validate-every", metavar="N", type=int, help="also show the scores every N steps")
     add("--checkpoint", metavar="FILE", help="also keep the whole trainer here, after each epoch")
@@ -99,7 +100,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=int,
         default=Default(10),
-        help="in all, resumed ones included (default: 10, or 3 for a pretrained transformer)",
+        help="in all, resumed ones included (default: 10; 3 for transformers, up to 30 for tables)",
     )
     add("--batch-size", metavar="N", type=int, help="default: 64, or less for a transformer")
     add("--accumulate", metavar="N", type=int, help="update once in N batches, as if they were one")
@@ -156,22 +157,28 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     images.add_argument("--augment", action="store_true", help="shift and flip them at random")
     add_pixel_flags(images, "the model's own, or for photos 224 or 32")
 
-    text = parser.add_argument_group("text")
-    _add_text_files(text, "text", "label")
+    text = parser.add_argument_group("text and tables")
+    _add_text_files(text, "text", "pair", "label")
     text.add_argument(
         "--max-length",
         metavar="N",
         type=int,
         help="cut rows to N tokens (default: the model's limit; for a classifier up to 512)",
     )
+    help = "columns whose numbers are codes, as zip,region"
+    text.add_argument("--categories", metavar="NAMES", help=help)
+    text.add_argument("--ignore-columns", metavar="NAMES", help="columns not to learn from")
 
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", metavar="INPUT", nargs="*", help="photos, tables or text files, or their folders")
     add("--text", metavar="STRING", action="append", help="a text to classify; may be repeated")
+    add(
+        "--text-pair", metavar="STRING", action="append", help="the second text of a pair; likewise"
+    )
     add("--precision", choices=PRECISIONS, help="of products (default: float32)")
-    _add_text_files(parser, "text")
+    _add_text_files(parser, "text", "pair")
     add_task_flag(parser)
     add_pixel_flags(parser)
 
@@ -180,8 +187,9 @@ def _add_evaluate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", metavar="PATH", help="as for train: its test part, or else all of it")
     add("--trained-rows", action="store_true", help="also score rows that the model was trained on")
-    add("--plot", metavar="FILE.png", help="draw the confusion matrix")
-    _add_text_files(parser, "text", "label")
+    add("--plot", metavar="FILE.png", help="draw the confusion matrix, or the like")
+    add_task_flag(parser)
+    _add_text_files(parser, "text", "pair", "label")
     add_pixel_flags(parser)
 
 
@@ -200,10 +208,10 @@ def new_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"nnacl_py {__version__}")
     commands = parser.add_subparsers(dest="command")
     commands.add_parser("info", help="show the version, instruction set and thread count")
-    _add_train(commands.add_parser("train", help="train a classifier, or tune a language model"))
+    _add_train(commands.add_parser("train", help="train a model on a table, photos or text"))
     for name, add_arguments, help in (
-        ("predict", _add_predict, "classify photos or texts; prints CSV"),
-        ("evaluate", _add_evaluate, "score a model on labelled data, class by class"),
+        ("predict", _add_predict, "answer for photos, texts or rows; prints CSV"),
+        ("evaluate", _add_evaluate, "score a model on data that it has not seen"),
         ("export", _add_export, "write a model as ONNX or GGUF, or for training from C"),
         ("generate", add_generate_flags, "let a language model answer or continue prompts"),
         ("chat", add_chat_flags, "talk with a language model"),
@@ -212,10 +220,6 @@ def new_parser() -> argparse.ArgumentParser:
         command.add_argument("--model", metavar="PATH", required=True, help=SAVED)
         add_arguments(command)
     return parser
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def given_flags(args: argparse.Namespace) -> dict[str, Any]:
@@ -238,10 +242,3 @@ def check_numbers(args: argparse.Namespace) -> None:
             checks.positive(flag(name), value)
     if (vars(args).get("test_fraction") or 0) >= 1:
         raise ValueError("--test-fraction must be below 1, such as 0.1 for a tenth")
-
-
-def refuse(args: argparse.Namespace, names: tuple[str, ...], reason: str) -> None:
-    """For flags that would otherwise do nothing."""
-    for name in names:
-        if vars(args).get(name):
-            raise ValueError(f"{flag(name)} {reason}")

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._text.chat_template import Message
+from .._training.progress import say
 from ..data._rows.record import checked_text
-from .job import say
 from .writer import Writer
 
 CLEAR = "/clear"

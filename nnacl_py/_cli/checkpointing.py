@@ -11,8 +11,8 @@ from .._training.autosave import Autosave, first_not_finite
 from .._training.checkpoint import describe_changes, describe_trainer
 from .._training.fitting import DivergenceError
 from .._training.interrupts import Interrupts
+from .._training.progress import say
 from .._training.trainer import Trainer
-from .job import say
 from .output import beside
 from .resuming import CHECKPOINT, Run
 

@@ -16,20 +16,13 @@ from .._model.model import Model, ports_of
 from .._predicting.opening import is_onnx, is_pretrained, open_model
 from .._predicting.pixels import takes_images
 from .._provenance.meaning import meaning_of
-from .._text.examples import IGNORED
-from .._training.losses import BinaryCrossEntropy, MeanSquaredError, SoftmaxCrossEntropy
+from .._tasks.kinds import kind_of
+from .._training.losses import SoftmaxCrossEntropy
 from .._training.stepping import stepper_of
 from .._training.terms import GraphTerm, Term
 from .._training.trainer import Trainer
-from .recipe import further_trainer
 
 BATCH_SIZE = 16
-LOSSES = {
-    "classify": SoftmaxCrossEntropy(),
-    "multilabel": BinaryCrossEntropy(),
-    "regress": MeanSquaredError(),
-    "generate": SoftmaxCrossEntropy(ignore_index=IGNORED),
-}
 
 
 def _holds_a_trainer(source: str) -> bool:
@@ -41,14 +34,12 @@ def _holds_a_trainer(source: str) -> bool:
 
 def _new_trainer(model: Model, source: str) -> Trainer:
     """Gives the model the loss of its task, and the optimizer that ``train`` would."""
-    task = meaning_of(model).task
-    if task not in LOSSES or not isinstance(model.output, Tensor):
+    if (kind := kind_of(model)) is None or not isinstance(model.output, Tensor):
         raise ValueError(
             f"{source} does not say which loss trains it; give a checkpoint as --model, or make a "
             "Trainer in Python and call its export()"
         )
-    is_yes_or_no = task == "classify" and model.output_shape in ((), (1,))
-    return further_trainer(model, BinaryCrossEntropy() if is_yes_or_no else LOSSES[task])
+    return kind.trainer(model)
 
 
 def _free_sizes(model: Model, args: Namespace) -> list[int]:

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .._generation.generating import Request
+from .._tasks.options import refuse
+from .._training.progress import say
 from ..data._rows.formats import read_rows
 from ..data._rows.lines import Lines
 from ..data._rows.record import checked_text
-from .arguments import refuse
 from .generation_flags import USUAL_BATCH, USUAL_NEW_TOKENS
-from .job import say
 from .writer import Writer
 
 

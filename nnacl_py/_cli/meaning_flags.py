@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from .._base.normalization import NAMED, statistics
-from .._predicting.answers import FUNCTIONS
+from .._tasks.kinds import OF_ROWS
 
 
 def _normalization(text: str) -> Any:
@@ -44,4 +44,4 @@ def add_pixel_flags(group: Any, size_default: str = "the model's own") -> None:
 
 def add_task_flag(group: Any) -> None:
     help = "what the outputs mean (default: the model's own)"
-    group.add_argument("--task", choices=tuple(FUNCTIONS), help=help)
+    group.add_argument("--task", choices=OF_ROWS, help=help)

@@ -16,11 +16,12 @@ from .._files.formats import GGUF, ONNX, SAFETENSORS
 from .._files.replacing import check_replaceable
 from .._model.model import Model
 from .._predicting.opening import is_onnx
+from .._predicting.pixels import takes_images
 from .._provenance.meaning import origin_of, provenance_of
 from .._provenance.meaning_files import SETTINGS_FILE
 from .._provenance.origin import ADAPTER_FILES, COMPANIONS, CONFIG, WEIGHTS
 from .._provenance.publishing import earlier_files
-from .arguments import flag
+from .._tasks.options import DefaultName, flag
 
 INNER_NAME = "nnacl_py-model"  # stands for a folder that can have nothing beside it
 ADAPTER_FOLDER = "adapter"
@@ -47,6 +48,7 @@ def fresh_output(model: Model, args: Namespace) -> str:
     except OSError as error:
         raise OSError(f"give --output: no folder {runs} can be made here ({error})") from None
     stem = re.sub(r"[^\w-]", "_", Path(args.model).absolute().name.removesuffix(SAFETENSORS))
+    stem = "mlp" if isinstance(args.model, DefaultName) and not takes_images(model) else stem
     name = f"{stem:.60}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     return os.path.join(runs, name if origin_of(model) else name + SAFETENSORS)
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from .._base import checks
 from .._base.arrays import checksum
 from .._files.container import blamed, opened_file
-from .arguments import check_numbers, flag, given_flags
-from .job import say
+from .._tasks.options import flag
+from .._training.progress import say
+from .arguments import check_numbers, given_flags
 from .output import beside, runs_folder
 
 CHECKPOINT = ".checkpoint"

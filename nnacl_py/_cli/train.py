@@ -3,34 +3,31 @@
 import os
 import time
 from argparse import Namespace
-from typing import Any
 
 from .._base.arrays import checksum
 from .._base.runtime import get_num_threads, isa
 from .._files.container import opened_file
 from .._model.model import Model
 from .._predicting.opening import is_onnx, is_pretrained, open_model
-from .._predicting.text_models import generates, takes_text
 from .._provenance.meaning import meaning_of, origin_of
+from .._tasks import recipe
+from .._tasks.kind import Kind, Result
+from .._tasks.kinds import prepared
+from .._tasks.options import Options, refuse
+from .._tasks.setup import Job
+from .._tasks.starting_model import BUILT_IN, weights_file
 from .._training import plots
 from .._training.checkpoint import restore_changes
 from .._training.fitting import Fit
-from .._training.preference import Preference
+from .._training.progress import say
 from .._training.step_reports import StepReports
 from .._training.stepping import stepper_of
 from .._training.trainer import Trainer
-from . import checksums, recipe
-from .arguments import given_flags, refuse
+from . import checksums
+from .arguments import given_flags
 from .checkpointing import RunCheckpoint
-from .image_job import image_job
-from .job import Job, say, settings_of
 from .output import check_distinct, check_output, fresh_output, write_output
 from .resuming import Earlier, Run, find_earlier
-from .score_notes import remarks
-from .starting_model import BUILT_IN, weights_file
-from .text_job import text_job
-
-MOST_CLASSES_TABLED = 50
 
 
 def _check(args: Namespace, earlier: Earlier | None) -> None:
@@ -84,21 +81,15 @@ def _checked_start(args: Namespace, run: Run, earlier: Earlier | None) -> Model 
     return None if earlier and earlier.is_whole else start
 
 
-def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, int]:
+def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Kind, Job, int]:
     """Also gives the number of epochs in all."""
     start = _checked_start(args, run, earlier)
     resumed = Trainer.load(earlier.path) if earlier and earlier.is_whole else None
-    args.resume = resumed is not None  # any other job must be built just as it first was
+    # Any other job is built just as it first was, and then given what training has changed.
     start = resumed.model if resumed else start
     if not resumed and (start is None or origin_of(start) is None):
         refuse(args, ("frozen_weights",), "is for pretrained transformers")
-    settings = settings_of(args, resumed.model.metadata if resumed else {})
-    if start is not None and takes_text(start):
-        job = text_job(args, settings, resumed, start)
-    else:
-        if args.beta or args.task not in (None, "classify"):
-            raise ValueError("--beta, and any --task but classify, need a language model")
-        job = image_job(args, settings, resumed, start)
+    kind, setup, job = prepared(Options.of(vars(args)), start, resumed)
     sets = [data for pair in (job.train, job.validation, job.test) for data in pair or ()]
     run.sources["data"] = checksums.of_data(sets, meaning_of(job.trainer.model).classes)
     if earlier:
@@ -106,7 +97,7 @@ def _prepare(args: Namespace, run: Run, earlier: Earlier | None) -> tuple[Job, i
     if earlier and not earlier.is_whole:
         with opened_file(earlier.path) as file:
             restore_changes(stepper_of(job.trainer), file)
-    return job, recipe.settle(job.trainer, args, settings, job.train[0])
+    return kind, job, recipe.settle(job, setup, kind.batch_size)
 
 
 def _checked_fit(job: Job, checkpoint: RunCheckpoint, reports: StepReports) -> Fit:
@@ -128,60 +119,38 @@ def _checked_fit(job: Job, checkpoint: RunCheckpoint, reports: StepReports) -> F
     )
 
 
-def _run_epochs(job: Job, fit: Fit, epochs: int) -> None:
+def _run_epochs(kind: Kind, job: Job, fit: Fit, epochs: int) -> None:
     trainer = job.trainer
     say(*job.notes, recipe.described(trainer))
     if trainer.steps:
         say(f"resuming after step {trainer.steps:,}, with {trainer.epoch} epochs done")
-    elif epochs and job.test and isinstance(trainer.loss, Preference):
-        say(f"before training, the test accuracy is {_scores(job, job.test)['accuracy']:.4f}")
-    elif epochs and job.test and generates(trainer.model):
-        say(f"before training, the test loss is {_loss(job, job.test):.4f}")
+    elif epochs and job.test:
+        say(*kind.before_training(job, job.test))
     start = time.perf_counter()
     done = len(fit.run(epochs)["loss"])
     seconds = time.perf_counter() - start
     say(f"{done} epochs in {seconds:.1f} s on {isa()}, {get_num_threads()} threads")
 
 
-def _classifier_result(job: Job, test: tuple[Any, Any], args: Namespace) -> str:
-    report = job.trainer.report(*test, job.trainer.model.metadata["batch_size"])
-    if len(report.classes) <= MOST_CLASSES_TABLED:
-        say(*str(report).splitlines()[:-1])
-    say(*remarks(report))
-    if args.plot:
-        report.plot(args.plot)
-    return f"test accuracy {report.accuracy:.4f}"
-
-
-def _scores(job: Job, rows: tuple[Any, Any]) -> dict[str, float]:
-    return job.trainer.evaluate(*rows, job.trainer.model.metadata["batch_size"])
-
-
-def _loss(job: Job, rows: tuple[Any, Any]) -> float:
-    return _scores(job, rows)["loss"]
-
-
-def _result(job: Job, args: Namespace) -> str:
-    if job.test and not generates(job.trainer.model):
-        return _classifier_result(job, job.test, args)
-    if args.plot:
-        plots.draw(args.plot, job.trainer.history)
-    if job.test and isinstance(job.trainer.loss, Preference):
-        scores = _scores(job, job.test)
-        say(f"test loss {scores['loss']:.4f}, reward accuracy {scores['reward_accuracy']:.4f}")
-        return f"test accuracy {scores['accuracy']:.4f}"
-    if job.test:
-        return f"test loss {_loss(job, job.test):.4f}"
+def _training_result(job: Job) -> Result:
     losses = job.trainer.history["loss"]
     is_latest = losses and not job.validation  # which may have chosen an earlier epoch
-    return f"training loss {losses[-1] if is_latest else _loss(job, job.train):.4f}"
+    return Result(f"training loss {losses[-1] if is_latest else job.scores(job.train)['loss']:.4f}")
+
+
+def _result(kind: Kind, job: Job, plot: str | None) -> str:
+    result = kind.tested(job, job.test) if job.test else _training_result(job)
+    say(*result.details, *result.remarks)
+    if plot:
+        plots.draw(plot, job.trainer.history, result.panel)
+    return result.last_line
 
 
 def train(args: Namespace) -> None:
     earlier = find_earlier(args)
     _check(args, earlier)
     run, reports = Run.of(args, earlier), StepReports(None, args.validate_every, args.log)
-    job, last_epoch = _prepare(args, run, earlier)
+    kind, job, last_epoch = _prepare(args, run, earlier)
     trainer, model = job.trainer, job.trainer.model
     if not args.output:
         args.output = fresh_output(model, args)
@@ -190,8 +159,8 @@ def train(args: Namespace) -> None:
     checkpoint = RunCheckpoint(trainer, args, run, is_resumed=earlier is not None)
     fit = _checked_fit(job, checkpoint, reports)
     with checkpoint.guarding():
-        _run_epochs(job, fit, max(last_epoch - trainer.epoch, 0))
+        _run_epochs(kind, job, fit, max(last_epoch - trainer.epoch, 0))
         notes = write_output(model, args.output)  # first, so that nothing else can cost the model
         checkpoint.note_safe_output()
         say(*notes)
-        print(_result(job, args))
+        print(_result(kind, job, args.plot))

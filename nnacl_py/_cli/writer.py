@@ -20,10 +20,10 @@ from .._pretrained.folders import local_folder, weight_files
 from .._pretrained.loading import survey
 from .._provenance.meaning import origin_of
 from .._provenance.meaning_files import GENERATION_CONFIG
+from .._tasks.options import flag, refuse
 from .._text.chat import Chat
 from .._text.chat_template import Message, templates_of
 from ..data._rows.record import checked_text
-from .arguments import flag, refuse
 
 
 def _exact_storage(source: str) -> str:

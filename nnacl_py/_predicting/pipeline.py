@@ -1,7 +1,7 @@
 """A model between its preprocessing and its answers, for ``Predictor`` and the commands."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,34 +10,45 @@ from .._base.arrays import Array
 from .._base.batches import batch_ranges
 from .._base.framing import Framing
 from .._base.normalization import statistics
-from .._compiler.precision import checked_precision
 from .._model.model import Model, lock_of, ports_of, runner_of
 from .._provenance.meaning import meaning_of
-from .._text.batches import TokenBatches
 from ..data._photos import Photos
 from ..data._rows.record import checked_text
-from .answers import answers_of
+from ..data._texts import Text
 from .array_scales import scaling_for
 from .pixels import Scaling, fixed_size, framed, framing_of, takes_images
-from .text_models import check_rows, readable_length, takes_text, tokenizer_of
+from .text_models import readable_length, takes_text, token_batches, tokenizer_of
 
 ROWS_AT_ONCE = 32
 
 
+def _checked_text(number: int, item: Any) -> Text:
+    name = f"text {number + 1}"
+    if isinstance(item, str):
+        return checked_text(name, item)
+    if isinstance(item, (tuple, list)) and [isinstance(text, str) for text in item] == [True] * 2:
+        return checked_text(name, item[0]), checked_text(name, item[1])
+    raise TypeError(f"items[{number}] must be a string, or a pair of them, not {item!r:.60}")
+
+
 class Pipeline:
-    """``source`` names the model in errors. ``given`` facts overrule its record, unless None."""
+    """``source`` names the model in errors. ``given`` facts overrule its record, unless None.
+
+    ``answer`` makes a batch's answers of its outputs; with ``as_logits``, of those before the
+    model's own softmax or sigmoid.
+    """
 
     def __init__(
         self,
         model: Model,
         source: str,
-        usual_task: str | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
+        answer: Callable[[Array], Array] = np.asarray,
+        as_logits: bool = False,
         **given: Any,
     ) -> None:
-        self._precision = checked_precision(precision)
+        self._precision, self._answer, self._as_logits = precision or "float32", answer, as_logits
         self.model, self.source, self._white = model, source, given.get("white")
-        self.answers = answers_of(model, source, given.pop("task", None), usual_task)
         given = {name: value for name, value in given.items() if value is not None}
         self.meaning = meaning_of(model).with_facts(given)
         self.tokenizer = tokenizer_of(model, source) if takes_text(model) else None
@@ -88,9 +99,12 @@ class Pipeline:
     def _of_framed(self, x: Any, scaling: Scaling) -> Iterator[Array]:
         size = fixed_size(self.model) or (self._framing and self._framing.size)
         channels = self.model.input_shape[2] if takes_images(self.model) else None
-        scaled = scaling.applied(x, size, channels)
-        for start, end in batch_ranges(0, len(scaled), ROWS_AT_ONCE):
-            yield self._of_batch(scaled[np.arange(start, end)])
+        return self.of_features(scaling.applied(x, size, channels))
+
+    def of_features(self, x: Any) -> Iterator[Array]:
+        """The answers, a batch at a time, for rows as the model takes them."""
+        for start, end in batch_ranges(0, len(x), ROWS_AT_ONCE):
+            yield self.of_batch(x[np.arange(start, end)])
 
     def cut_note(self, cut: int, rows: int) -> str:
         return f"{cut} of {rows} rows were cut short, at {self.length} tokens"
@@ -98,21 +112,21 @@ class Pipeline:
     def of_texts(self, texts: Sequence[Any]) -> tuple[Array, int]:
         """The answers, and how many texts were cut short."""
         assert self.tokenizer is not None
-        if odd := [n for n, text in enumerate(texts) if not isinstance(text, str)]:
-            raise TypeError(f"items[{odd[0]}] must be a string, not {texts[odd[0]]!r:.60}")
-        texts = [checked_text(f"text {n}", text) for n, text in enumerate(texts, 1)]
-        rows, cut = self.tokenizer.encode_framed(texts, self.length)
-        check_rows(rows, texts, self.model)
-        x = TokenBatches(rows, self.model.input)
-        order = np.argsort(x.lengths, kind="stable")
-        answers = np.empty((len(x), len(self.answers.names)), np.float32)
+        checked = [_checked_text(number, text) for number, text in enumerate(texts)]
+        x, cut = token_batches(checked, self.tokenizer, self.length, self.model)
+        order, answers = np.argsort(x.lengths, kind="stable"), None
         for start, end in batch_ranges(0, len(x), ROWS_AT_ONCE):
-            answers[order[start:end]] = self._of_batch(x[order[start:end]])
+            part = self.of_batch(x[order[start:end]])
+            answers = (
+                np.empty((len(x), *part.shape[1:]), part.dtype) if answers is None else answers
+            )
+            answers[order[start:end]] = part
+        assert answers is not None
         return answers, cut
 
-    def _of_batch(self, batch: Any) -> Array:
+    def of_batch(self, batch: Any) -> Array:
         model = self.model
-        if self.answers.skips_ending:
+        if self._as_logits:
             with lock_of(model):
                 (outputs,) = runner_of(model).predict(
                     *ports_of(model).checked(batch), as_logits=(0,), precision=self._precision
@@ -121,4 +135,4 @@ class Pipeline:
             outputs = model.predict(batch, precision=self._precision)
         if not np.isfinite(outputs).all():
             raise ValueError(f"{self.source} gives NaN or infinite outputs")
-        return self.answers.of(outputs)
+        return self._answer(outputs)

@@ -7,8 +7,11 @@ from .._files.json_files import json_object
 from .._model.model import Model
 from .._provenance.meaning import meaning_of, origin_of
 from .._provenance.meaning_files import files_of
+from .._text.batches import TokenBatches
+from .._text.text_pairs import encode_pairs
 from .._text.tokenizer import Tokenizer
 from .._text.tokenizer_settings import CONFIG
+from ..data._texts import Text
 
 USUAL_LENGTH = 512
 
@@ -34,11 +37,27 @@ def check_token(token: int, vocabulary: int, place: str) -> None:
         )
 
 
-def check_rows(rows: Sequence[Array], texts: Sequence[str], model: Model) -> None:
+def check_rows(rows: Sequence[Array], texts: Sequence[Text], model: Model) -> None:
     """Refuse a classifier's row that its embeddings do not reach."""
-    if (origin := origin_of(model)) and (vocabulary := origin.config.get("vocab_size")):
+    if vocabulary := (origin := origin_of(model)) and origin.config.get("vocab_size"):
         for row, text in zip(rows, texts):
-            check_token(row.max(), vocabulary, f"the text {text[:40]!r}")
+            shown = text if isinstance(text, str) else " ".join(text)
+            check_token(row.max(), vocabulary, f"the text {shown[:40]!r}")
+
+
+def token_batches(
+    texts: Sequence[Text], tokenizer: Tokenizer, length: int, model: Model
+) -> tuple[TokenBatches, int]:
+    """Gives texts, or pairs of them, as an encoder's ``x``; and how many were cut short."""
+    singles = [text for text in texts if isinstance(text, str)]
+    if pairs := [text for text in texts if not isinstance(text, str)]:
+        if singles:
+            raise ValueError("the items must all be texts, or all be pairs of them")
+        rows, second_starts, cut = encode_pairs(tokenizer, pairs, length)
+    else:
+        (rows, cut), second_starts = tokenizer.encode_framed(singles, length), None
+    check_rows(rows, texts, model)
+    return TokenBatches(rows, model.input, second_starts), cut
 
 
 def context_of(model: Model) -> int:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from .._base import checks
 from .._base.arrays import Array
 from .._base.checks import Pair
+from .._base.columns import Column
 from .._base.framing import COVER, Framing
 from .._files.container import SavedFile
 from .._graph.tensor import Tensor
@@ -66,7 +67,9 @@ def _framing(name: str, value: Any) -> Framing:
 def _as_json(value: Any) -> Any:
     if isinstance(value, Framing):
         return {key: _as_json(part) for key, part in value._asdict().items()}
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, Column):
+        return value.stored()
+    return list(map(_as_json, value)) if isinstance(value, tuple) else value
 
 
 def _fact(check: Callable[[str, Any], Any], *, stated: bool = False) -> Any:
@@ -83,18 +86,25 @@ class Meaning:
 
     task: str | None = _fact(_task, stated=True)
     classes: tuple[str, ...] | None = _fact(_tuple_of(lambda _, name: str(name)), stated=True)
+    spread: float | None = _fact(checks.positive)  # of a regression's labels, and its loss's unit
 
     # Images and features.
     normalize: Any = _fact(_of_type(str, dict), stated=True)
     white: float | None = _fact(checks.positive, stated=True)  # what arrays are divided by
     size: Pair | None = _fact(checks.pair, stated=True)
     framing: Framing | None = _fact(_framing)  # how photos are resized and cropped
+    feature_scales: tuple[Column, ...] | None = _fact(_tuple_of(Column.checked))  # in the graph
+
+    # Tables. The graph applies the columns' scaling, and takes their codes.
+    columns: tuple[Column, ...] | None = _fact(_tuple_of(Column.checked), stated=True)
+    decimal: str | None = _fact(_of_type(str))  # "point" or "comma", if the training rows showed it
     # The value that stands for each class in a mask's file, the ignored one, and any palette.
     masks: Mapping[str, Any] | None = _fact(_of_type(dict))
 
     # Text.
     text_column: str | None = _fact(_of_type(str), stated=True)
     label_column: str | None = _fact(_of_type(str), stated=True)
+    pair_column: str | None = _fact(_of_type(str))  # of the second text, for a model of pairs
     max_length: int | None = _fact(checks.integer, stated=True)  # where training cut rows short
     longest: int | None = _fact(checks.integer)  # the most tokens that a row can have
     stop_ids: tuple[int, ...] | None = _fact(_tuple_of(lambda n, id: checks.integer(n, id, 0)))

@@ -31,19 +31,24 @@ class PaddedRows:
 
 
 class TokenBatches(PaddedRows):
-    """An ``x`` for a text model whose inputs are ``keys``."""
+    """An ``x`` for a text model whose inputs are ``keys``.
 
-    def __init__(self, rows: Sequence[Array], keys: Collection[str]) -> None:
+    ``second_starts`` has, for each pair of texts, the place from which its tokens are of type 1.
+    """
+
+    def __init__(
+        self, rows: Sequence[Array], keys: Collection[str], second_starts: Array | None = None
+    ) -> None:
         super().__init__(rows, 0)
         self._keys = keys
+        self._second_starts = self.lengths if second_starts is None else second_starts
 
     def __getitem__(self, rows: Array) -> dict[str, Array]:
         ids = super().__getitem__(rows)
-        inputs = {
-            "input_ids": ids,
-            "attention_mask": np.arange(ids.shape[1]) < self.lengths[rows, None],
-            "token_type_ids": np.zeros_like(ids),
-        }
+        places = np.arange(ids.shape[1])
+        mask = places < self.lengths[rows, None]
+        types = (mask & (places >= self._second_starts[rows, None])).astype(np.int32)
+        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
         return {key: array for key, array in inputs.items() if key in self._keys}
 
     def _epoch_order(self, rng: np.random.Generator, batch_size: int) -> Array:

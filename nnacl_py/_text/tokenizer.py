@@ -43,6 +43,8 @@ class Tokenizer:
             self.config, self.special_tokens = settings.config, settings.special_tokens
             self.keeps_ends = settings.keeps_ends  # of the texts that are cut short
             self.prefix, self.suffix = self._frame(settings.frame)
+            self.gives_types = settings.gives_types  # which tell the two texts of a pair apart
+            self._between = self.suffix * settings.separators if settings.frame else None
             if settings.is_of_unknown_class:
                 self._check_settings_hold()
         except Exception as error:  # the package raises nothing more specific
@@ -56,6 +58,20 @@ class Tokenizer:
         bare, framed = self.encode(["a"])[0].tolist(), self._engine.encode("a").ids
         start = next(n for n in range(len(framed) + 1) if framed[n : n + len(bare)] == bare)
         return framed[:start], framed[start + len(bare) :]
+
+    def pair_frame(self) -> tuple[list[int], list[int], list[int], int | None]:
+        """Gives the special tokens before, between and after two texts.
+
+        The last number is how many of those between are still of type 0, if any token is not.
+        """
+        if self._between is not None:
+            return self.prefix, self._between, self.suffix, 1 if self.gives_types else None
+        bare, framed = self.encode(["a"])[0].tolist(), self._engine.encode("a", "a")
+        ids, types, size = list(framed.ids), list(framed.type_ids), len(bare)
+        first = next(n for n in range(len(ids)) if ids[n : n + size] == bare)
+        second = next(n for n in range(first + size, len(ids)) if ids[n : n + size] == bare)
+        kept = types.index(1) - first - size if self.gives_types and 1 in types else None
+        return ids[:first], ids[first + size : second], ids[second + size :], kept
 
     def _check_settings_hold(self) -> None:
         for key, texts in ALIKE_UNDER.items():

@@ -50,6 +50,10 @@ class TokenizerSettings:
             special = [*self._named.values(), *self._unnamed]
             self.added_tokens += [_token(token["content"], special=True) for token in special]
         self.frame = made_by and made_by.frame and [self.special_tokens[r] for r in made_by.frame]
+        # Of the classes with a frame, only BERT's has a single token between two texts.
+        self.separators = 1 if made_by is BERT else 2
+        usual_inputs = ["token_type_ids"] * (made_by is BERT)
+        self.gives_types = "token_type_ids" in (config.get("model_input_names") or usual_inputs)
 
         if "tokenizer.json" not in files:
             needed = (self.special_tokens[f"{role}_token"] for role in ("unk", "cls", "sep"))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._base.arrays import Array
+from .._base.batches import batch_ranges
 from .._base.tables import Table, Tabular
 from .._files.container import PathLike
 from . import plots
@@ -13,6 +14,7 @@ from . import plots
 MOST_CONFUSED_CLASSES = 10_000  # their matrix takes 800 MB
 MOST_LISTED_UNSEEN = 50  # with more classes, the table leaves out those that never occur
 MOST_PLOTTED = 20
+ROWS_AT_ONCE = 1024
 
 
 class Tally:
@@ -68,12 +70,6 @@ class Report(Tabular):
         self.f1 = _share(2 * self._right, self.counts + self._predicted)
         self.accuracy = float(_share(counts[truth == predicted].sum(), counts.sum()))
 
-    @classmethod
-    def of_labels(cls, truth: Array, predicted: Array, classes: Sequence[str]) -> "Report":
-        tally = Tally(len(classes))
-        tally.add(truth, predicted)
-        return cls(tally, classes)
-
     def _by_class(self, truth: Array, predicted: Array, counts: Array) -> list[Array]:
         """Returns how often each is rightly predicted, true and predicted."""
         return [
@@ -123,7 +119,7 @@ class Report(Tabular):
 
     def plot(self, path: PathLike) -> None:
         """Draw the trainer's curves and the confusion matrix to a PNG, SVG or PDF file."""
-        plots.draw(path, self._history, self._matrix())
+        plots.draw(path, self._history, panel_of(self))
 
 
 class LabelsReport(Report):
@@ -156,3 +152,18 @@ class LabelsReport(Report):
             matrices.reshape(-1, 4),
             shades.reshape(-1, 4),
         )
+
+
+def panel_of(report: Report) -> plots.Panel:
+    return plots.matrix_panel(report._matrix())  # noqa: SLF001
+
+
+def report_of(truth: Array, predicted: Array, classes: Sequence[str]) -> Report:
+    """Reports on class numbers, or on rows of yes or no for each class."""
+    if truth.ndim == 1:
+        (tally := Tally(len(classes))).add(truth, predicted)
+        return Report(tally, classes)
+    tally, no = Tally(2 * len(classes)), 2 * np.arange(len(classes))
+    for start, end in batch_ranges(0, len(truth), ROWS_AT_ONCE):
+        tally.add(no + truth[start:end], no + predicted[start:end])
+    return LabelsReport(tally, classes)

@@ -244,9 +244,18 @@ class _PointwiseLoss(_Loss):
 
 @dataclass(frozen=True)
 class MeanSquaredError(_PointwiseLoss):
-    """Computes ``(prediction - target) ** 2``."""
+    """Computes ``((prediction - target) / unit) ** 2``."""
 
+    unit: float = field(default=1, kw_only=True)
     _kind = "squared"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["unit"] = checks.finite("unit", self.unit, 1e-15, 1e16)
+
+    def _scale(self, terms: Dim) -> Dim:
+        scale = super()._scale(terms)
+        return scale if self.unit == 1 else scale * self.unit**-2
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""Training curves and a confusion matrix, as one picture. Needs matplotlib."""
+"""Training curves and a panel of results, as one picture. Needs matplotlib."""
 
+import functools
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,13 @@ class Matrix(NamedTuple):
     shades: Array  # shares of the true class, so that a rare one shows as well as a common one
 
 
+class Panel(NamedTuple):
+    """Holds what is drawn beside the curves."""
+
+    draw: Callable[[Any], None]  # on a figure of matplotlib's
+    inches: float = CURVES_INCHES  # of its height
+
+
 def check_plottable(path: PathLike) -> str:
     """Fail now rather than after training. Returns the format."""
     kind = os.path.splitext(path := checked_path(path))[1][1:].lower()
@@ -44,7 +52,7 @@ def _shortened(name: str) -> str:
     return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[-half + 1 :]}"
 
 
-def _draw_curves(figure: Any, history: Mapping[str, Sequence[float]]) -> None:
+def _draw_curves(history: Mapping[str, Sequence[float]], figure: Any) -> None:
     from matplotlib.ticker import MaxNLocator
 
     epochs = np.array(history["epoch"])
@@ -64,7 +72,7 @@ def _draw_curves(figure: Any, history: Mapping[str, Sequence[float]]) -> None:
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def _draw_matrix(figure: Any, matrix: Matrix) -> None:
+def _draw_matrix(matrix: Matrix, figure: Any) -> None:
     axes = figure.subplots()
     axes.imshow(matrix.shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     columns = [_shortened(name) for name in matrix.columns]
@@ -80,27 +88,41 @@ def _draw_matrix(figure: Any, matrix: Matrix) -> None:
         axes.text(column, row, text, ha="center", va="center", color=colour, size=size)
 
 
+def matrix_panel(matrix: Matrix) -> Panel:
+    inches = max(CURVES_INCHES, 1.6 + CELL_INCHES * len(matrix.rows))
+    return Panel(functools.partial(_draw_matrix, matrix), inches)
+
+
+def draw_scatter(truth: Array, given: Array, name: str, title: str, figure: Any) -> None:
+    """Draws a regression's answers over the true values."""
+    axes, name = figure.subplots(), _shortened(name)
+    axes.scatter(truth, given, 8, alpha=min(1, 0.1 + 100 / len(truth)), lw=0, rasterized=True)
+    axes.axline((truth[0], truth[0]), slope=1, color="grey", lw=1)
+    axes.set(title=title, xlabel=f"True {name}", ylabel=f"Predicted {name}")
+    axes.grid(alpha=0.3)
+
+
 def draw(
-    path: PathLike, history: Mapping[str, Sequence[float]], matrix: Matrix | None = None
+    path: PathLike, history: Mapping[str, Sequence[float]], panel: Panel | None = None
 ) -> None:
     """Draws a report. The curves are left out if no epoch has been trained."""
     kind = check_plottable(path)
     import matplotlib
     from matplotlib.figure import Figure  # unlike pyplot, it needs no screen and keeps no state
 
-    side = max(CURVES_INCHES, 1.6 + CELL_INCHES * len(matrix.rows) if matrix else 0)
-    parts: list[tuple[Any, Any, float]] = []
+    side = panel.inches if panel else CURVES_INCHES
+    parts: list[tuple[Callable[[Any], None], float]] = []
     if history.get("epoch"):
-        parts.append((_draw_curves, history, CURVES_INCHES))
-    if matrix:
-        parts.append((_draw_matrix, matrix, side + 0.4))
+        parts.append((functools.partial(_draw_curves, history), CURVES_INCHES))
+    if panel:
+        parts.append((panel.draw, side + 0.4))
     if not parts:
         raise ValueError("there is nothing to plot before an epoch has been trained")
-    widths, content = [width for *_, width in parts], io.BytesIO()
+    widths, content = [width for _, width in parts], io.BytesIO()
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):  # "$5" is a name
         figure = Figure((sum(widths), side), DOTS_PER_INCH, layout="constrained")
         places = figure.subfigures(1, len(parts), squeeze=False, width_ratios=widths)[0]
-        for place, (drawer, values, _) in zip(places, parts):
-            drawer(place, values)
+        for place, (drawer, _) in zip(places, parts):
+            drawer(place)
         figure.savefig(content, format=kind)
     replace_file(checked_path(path), [content.getvalue()])

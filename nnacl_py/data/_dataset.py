@@ -7,11 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base import checks
 from .._base.arrays import Array
 from ._fingerprint import Fingerprint
-
-MOST_CLASSES_LISTED = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +17,7 @@ class Rows:
 
     name: str
     x: Any  # an array, a list or a folder of photos
-    labels: Array  # all 0 where there are no classes
+    labels: Array  # classes, or a row of numbers or marks for each; all 0 where there are none
     keys: Array  # equal for copies
     unit: str = "rows"
 
@@ -81,16 +78,6 @@ class Dataset(NamedTuple):
                 f"{self.class_name(labels[0])}; a classifier needs two"
             )
 
-    def summary(self) -> list[str]:
-        """Gives the notes, and each class's rows in each part."""
-        counts = [np.bincount(rows.labels, minlength=self.classes) for rows in self.parts.values()]
-        each = [
-            f"{self.class_name(label)} ({'+'.join(map(str, numbers))})"
-            for label, numbers in enumerate(zip(*counts))
-        ]
+    def sizes(self) -> str:
         *first, last = [f"{len(rows)} {role} rows" for role, rows in self.parts.items()]
-        return [
-            *self.notes,
-            f"{', '.join(first)}{' and ' * bool(first)}{last}, in {self.classes} classes: "
-            + checks.listing(each, MOST_CLASSES_LISTED),
-        ]
+        return f"{', '.join(first)}{' and ' * bool(first)}{last}"

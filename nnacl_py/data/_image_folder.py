@@ -134,11 +134,8 @@ class ImageFolder(Photos):
     def _labelled_folder(self) -> "ImageFolder":
         return self
 
-    def subset(self, rows: Array) -> "ImageFolder":
-        """It shares this folder's cache, and so its limit."""
-        part = object.__new__(type(self))  # copy.copy() would start an empty cache
-        vars(part).update(vars(self))
-        part.paths, part.labels = [self.paths[row] for row in rows], self.labels[rows]
+    def subset(self, rows: Array) -> Photos:
+        vars(part := super().subset(rows))["labels"] = self.labels[rows]
         return part
 
     def __repr__(self) -> str:

@@ -1,40 +1,22 @@
-"""Texts with labels, as a classifier's data."""
+"""Texts, or pairs of them, as the items of labelled rows."""
 
-import math
 from collections.abc import Sequence
-from itertools import compress
 
-from ._dataset import Dataset, Rows, TestSet
+from .._base.arrays import Array
+from ._dataset import Rows
 from ._fingerprint import text_keys
-from ._labels import (
-    NO_LABEL,
-    WHOLE_NUMBER,
-    are_labels,
-    check_are_classes,
-    class_names,
-    in_order_of_number,
-    label_name,
-    numbered,
-)
+from ._labelled_rows import kept
+from ._numbers import Notation
 from ._rows.record import Record
-from ._text_parts import TextParts
-from ._texts import SECOND_TEXTS, WEIGHTS, Columns, Document, TextPart, checked_for_unread
-
-TOTALS = ("total", "totals", "sum", "grand total")
-
-
-def has_labels(part: TextPart, columns: Columns) -> bool:
-    return any(columns.label in record and columns.text in record for record in part.records)
-
-
-def _kept(
-    records: list[Record], is_kept: Sequence[bool], lacking: str, notes: list[str]
-) -> list[Record]:
-    if gaps := [record for record, kept in zip(records, is_kept) if not kept]:
-        notes.append(
-            f"{len(gaps)} rows have no {lacking}, and are left out; the first is {gaps[0].place}"
-        )
-    return [record for record, kept in zip(records, is_kept) if kept]
+from ._texts import (
+    PAIR_COLUMN,
+    SECOND_TEXTS,
+    WEIGHTS,
+    Columns,
+    Document,
+    TextPart,
+    checked_for_unread,
+)
 
 
 def _records_by_folder(documents: Sequence[Document], columns: Columns) -> list[Record]:
@@ -45,82 +27,34 @@ def _records_by_folder(documents: Sequence[Document], columns: Columns) -> list[
     ]
 
 
-def _label(record: Record, column: str) -> str:
-    if record.is_blank(column):
-        return ""
-    if (value := record.value(column)) in (math.inf, -math.inf):
-        raise ValueError(f"{record.place}: its {column} is infinite")
-    return label_name(value if isinstance(value, (int, float)) else record.text(column))
+class LabelledTexts:
+    """``pair`` is the column of second texts. Without it, the first part that is read decides."""
 
+    def __init__(self, columns: Columns, pair: str | None, notation: Notation) -> None:
+        self._columns, self.pair, self._notation = columns, pair, notation
+        self._is_settled = pair is not None
 
-def _ends_in_a_total(last_text: str, labels: Sequence[str]) -> bool:
-    """A spreadsheet may add up a column of numbers in a last row."""
-    numbers = [int(label) for label in labels if WHOLE_NUMBER.fullmatch(label)]
-    is_named = last_text.strip(" :").casefold() in TOTALS
-    return is_named and len(numbers) == len(labels) > 2 and sum(numbers[:-1]) == numbers[-1]
+    def records(self, part: TextPart, notes: list[str]) -> list[Record]:
+        records = part.records or _records_by_folder(part.documents, self._columns)
+        may_pair = not self._is_settled and PAIR_COLUMN not in self._columns
+        if may_pair and not all(record.is_blank(PAIR_COLUMN) for record in records):
+            self.pair = PAIR_COLUMN
+        self._is_settled, texts = True, [self._columns.text, *filter(None, [self.pair])]
+        read = [*texts, self._columns.label]
+        records = list(checked_for_unread(records, read, SECOND_TEXTS + WEIGHTS))
+        for column, lacking in zip(texts, ("text", "second text")):
+            if all(is_blank := [record.is_blank(column) for record in records]):
+                records[0].value(column)  # an absent column has its own error
+                raise ValueError(f"no row of {part.name} has any {column}")
+            records = kept(records, [not blank for blank in is_blank], lacking, notes)
+        return records
 
+    def notation(self, records: Sequence[Record]) -> Notation:
+        return self._notation
 
-def _labelled_texts(
-    part: TextPart, columns: Columns, known: Sequence[str] | None, notes: list[str]
-) -> tuple[list[str], list[str]]:
-    """Gives the texts that have a label, and their labels. ``known`` are the classes, if any."""
-    records = part.records or _records_by_folder(part.documents, columns)
-    records = list(checked_for_unread(records, columns, SECOND_TEXTS + WEIGHTS))
-    if all(record.is_blank(columns.text) for record in records):
-        records[0].value(columns.text)  # an absent column has its own error
-        raise ValueError(f"no row of {part.name} has any {columns.text}")
-    records = _kept(
-        records, [not record.is_blank(columns.text) for record in records], "text", notes
-    )
-    labels = [_label(record, columns.label) for record in records]
-    if _ends_in_a_total(records[-1].text(columns.text), labels):
-        notes.append(f"{records.pop().place} is the labels' total, and is left out")
-        labels.pop()
-    is_kept = are_labels(labels, known, part.name)
-    lacking = "label" if sum(is_kept) == sum(map(bool, labels)) else f"label, or {NO_LABEL}"
-    records = _kept(records, is_kept, lacking, notes)
-    return [record.text(columns.text) for record in records], list(compress(labels, is_kept))
-
-
-def _unlabelled(part: TextPart, columns: Columns) -> ValueError:
-    if part.documents:
-        return ValueError(
-            f"{part.name} has no header with {columns.text!r} and {columns.label!r}, "
-            "so it is plain text; a classifier needs a table, JSON Lines, "
-            "or a subfolder of .txt files for each class"
-        )
-    if not has_labels(part, columns):
-        part.records[0].value(columns.label)  # an absent column has its own error
-    return ValueError(f"no row of {part.name} has a label")
-
-
-def labelled_dataset(parts: TextParts, columns: Columns, validates: bool) -> Dataset:
-    part, notes = parts.training, list(parts.notes)
-    texts, labels = _labelled_texts(part, columns, None, notes)
-    if not labels:
-        raise _unlabelled(part, columns)
-    names = in_order_of_number(class_names(labels))
-    check_are_classes(names, len(labels), part.name)
-    train = Rows(part.name, texts, numbered(labels, names, part.name, notes), text_keys(texts))
-
-    def rows_of(part: TextPart) -> Rows | None:
-        texts, labels = _labelled_texts(part, columns, names, notes)
-        y = numbered(labels, names, part.name, notes)
-        return Rows(part.name, texts, y, text_keys(texts)) if labels else None
-
-    return Dataset(train, *parts.held_out(rows_of, validates), names, notes)
-
-
-def labelled_test_set(parts: TextParts, columns: Columns, known: Sequence[str]) -> TestSet:
-    """``known`` are the model's classes. The labels keep their spellings, to be matched to them."""
-    notes = list(parts.notes)
-
-    def test_set(part: TextPart) -> TestSet | None:
-        texts, labels = _labelled_texts(part, columns, known, notes)
-        names = in_order_of_number(sorted(set(labels)))
-        rows = Rows(part.name, texts, numbered(labels, names, part.name, notes), text_keys(texts))
-        return TestSet(rows, names, notes) if labels else None
-
-    if (found := parts.to_test(test_set)) is None:
-        raise _unlabelled(parts[parts.names[0]], columns)
-    return found
+    def rows(self, name: str, records: list[Record], labels: Array) -> Rows:
+        texts = [record.text(self._columns.text) for record in records]
+        if self.pair is None:
+            return Rows(name, texts, labels, text_keys(texts))
+        pairs = list(zip(texts, (record.text(self.pair) for record in records)))
+        return Rows(name, pairs, labels, text_keys(map(" \0 ".join, pairs)))

@@ -1,22 +1,25 @@
-"""From the labels that people write to a classifier's classes."""
+"""From the labels that people write to a classifier's classes; and what any kind of label needs."""
 
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from .._base import checks
 from .._base.arrays import Array
 from .._base.spelling import matched, spelling
+from ._numbers import Notation
+from ._rows.record import Record
 
 NO_LABEL = "-1"  # as published data sets mark a row that nobody has labelled
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:\.0*|,00?)?", re.ASCII)
 NUMBER = re.compile(r"[+-]?(\d[\d,.]*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d", re.ASCII)
-FEW_CLASSES = 20
+FEW_CLASSES, MOST_CLASSES = 20, 1_000_000
 
 
 def label_name(value: str | float) -> str:
@@ -71,8 +74,8 @@ def check_are_classes(names: Sequence[str], rows: int, name: str) -> None:
         if not (min(numbers) in (0, 1) and max(numbers) < 2 * len(names)):
             raise ValueError(
                 f"the labels of {name} are {len(names)} different numbers, such as "
-                f"{', '.join(names[:3])}, and a classifier cannot predict a quantity; sort them "
-                "into a few ranges or, if they are classes, put a letter before each"
+                f"{', '.join(names[:3])}, and a classifier cannot predict a quantity; give "
+                "--task regress or, if they are classes, put a letter before each"
             )
     if rows >= FEW_CLASSES and len(names) > rows / 2:
         raise ValueError(
@@ -89,3 +92,87 @@ def numbered(labels: Sequence[str], names: Sequence[str], name: str, notes: list
     if others := [f"{a!r} as {names[place]!r}" for a, place in places.items() if a != names[place]]:
         notes.append(f"in {name}, these labels are read as one: {checks.listing(others)}")
     return np.array([places[label] for label in labels], np.int64)
+
+
+def is_one_hot(y: Array) -> bool:
+    is_wide = y.ndim == 2 and y.size > len(y)
+    return is_wide and bool(np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all())
+
+
+def _label(record: Record, column: str) -> str:
+    if record.is_blank(column):
+        return ""
+    if (value := record.value(column)) in (math.inf, -math.inf):
+        raise ValueError(f"{record.place}: its {column} is infinite")
+    return label_name(value if isinstance(value, (int, float)) else record.text(column))
+
+
+class Labelling(Protocol):
+    """Reads one kind of labels. ``known`` names the outputs, where they are settled."""
+
+    def of_records(
+        self,
+        records: Sequence[Record],
+        column: str,
+        known: Sequence[str] | None,
+        name: str,
+        notation: Notation,
+    ) -> list[Any]:
+        """Gives each row's label, or None where it has none."""
+
+    def of_array(self, key: str, y: Array, known: Sequence[str] | None) -> Array:
+        """Checks the labels of an ``.npz``."""
+
+    def names(self, labels: Sequence[Any], column: str, name: str) -> list[str]:
+        """Names the outputs, from the training part's labels."""
+
+    def names_to_test(self, labels: Sequence[Any], known: Sequence[str]) -> list[str]: ...
+
+    def encoded(
+        self, labels: Sequence[Any], names: Sequence[str], name: str, notes: list[str]
+    ) -> Array: ...
+
+
+class Classes:
+    """Gives each row's class number."""
+
+    encoded = staticmethod(numbered)
+
+    def of_records(
+        self,
+        records: Sequence[Record],
+        column: str,
+        known: Sequence[str] | None,
+        name: str,
+        notation: Notation,
+    ) -> list[str | None]:
+        labels = [_label(record, column) for record in records]
+        return [
+            label if is_one else None
+            for label, is_one in zip(labels, are_labels(labels, known, name))
+        ]
+
+    def of_array(self, key: str, y: Array, known: Sequence[str] | None) -> Array:
+        """Gives class numbers, or names."""
+        in_a_column = y.size > 0 and y.shape in ((y.size,), (y.size, 1))
+        if y.dtype.kind in "SU" and in_a_column:
+            return (np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y).reshape(-1)
+        if y.dtype.kind in "biuf":
+            is_in_range = in_a_column and -1 <= float(y.min()) <= float(y.max()) < MOST_CLASSES
+            if is_in_range and (y.dtype.kind != "f" or not (y % 1).any()):
+                return y.reshape(-1).astype(np.int64)
+            if is_one_hot(y):
+                return y.argmax(1)
+        raise ValueError(f"{key} must hold one class number, from 0, or one name for each row")
+
+    def names(self, labels: Sequence[str], column: str, name: str) -> list[str]:
+        names = in_order_of_number(class_names(labels))
+        check_are_classes(names, len(labels), name)
+        return names
+
+    def names_to_test(self, labels: Sequence[str], known: Sequence[str]) -> list[str]:
+        """The labels keep their spellings, to be matched to the model's."""
+        return in_order_of_number(sorted(set(labels)))
+
+
+CLASSES = Classes()

@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +15,18 @@ from .._base import checks
 from .._base.arrays import Array, real_array
 from ._dataset import Dataset, Rows, TestSet
 from ._fingerprint import array_keys
-from ._labels import NO_LABEL, are_labels, check_are_classes, class_names, numbered
+from ._labels import (
+    NO_LABEL,
+    Labelling,
+    are_labels,
+    check_are_classes,
+    class_names,
+    is_one_hot,
+    numbered,
+)
 from ._normalized import SCALED_PEAK, UNSCALED_PEAK
 from ._parts import HELD_OUT, TRAINING, held_out_parts
 
-MOST_CLASSES = 1_000_000
 ROW_WORDS = ("x", "images", "image", "imgs", "data", "features", "inputs")
 LAYOUTS = ("NHWC", "NCHW")
 LABEL_WORDS = ("y", "labels", "label", "targets", "target")
@@ -97,19 +106,6 @@ def _as_rows(key: str, x: Array, layout: str | None, notes: list[str]) -> Array:
     return x[..., None] if x.ndim == 3 else x
 
 
-def _as_labels(key: str, y: Array) -> Array:
-    """Gives class numbers, or names."""
-    in_a_column = y.size > 0 and y.shape in ((y.size,), (y.size, 1))
-    if y.dtype.kind in "SU" and in_a_column:
-        return (np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y).reshape(-1)
-    if y.dtype.kind in "biuf":
-        if in_a_column and -1 <= float(y.min()) <= float(y.max()) < MOST_CLASSES and _is_whole(y):
-            return y.reshape(-1).astype(np.int64)
-        if y.ndim == 2 and y.size and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
-            return y.argmax(1)
-    raise ValueError(f"{key} must hold one class number, from 0, or one name for each row")
-
-
 def _check_same_scale(rows: dict[str, Array]) -> None:
     (low, scaled), (high, pixels) = sorted(rows.items(), key=lambda item: float(item[1].max()))
     if (
@@ -139,13 +135,16 @@ def _rows(
     pair: tuple[str, str],
     known: Sequence[str] | None,
     notes: list[str],
+    labelling: Labelling,
 ) -> Rows | None:
     """Gives the labelled rows, with their labels as stored. ``known`` are the classes, if any."""
     x_key, y_key = pair
-    x, y = _stored(arrays, x_key), _as_labels(y_key, _stored(arrays, y_key))
+    x, y = _stored(arrays, x_key), labelling.of_array(y_key, _stored(arrays, y_key), known)
     x = _as_rows(x_key, x, _layout(arrays, x_key, x.shape), notes)
     if len(x) != len(y):
         raise ValueError(f"{x_key} has {len(x)} rows but {y_key} has {len(y)}")
+    if y.ndim > 1:  # numbers or marks, among which -1 is no gap
+        return Rows(x_key, x, y, array_keys(x))
     is_kept = np.array(are_labels(y.astype(str).tolist(), known, y_key))
     if gaps := np.count_nonzero(~is_kept):
         notes.append(f"{gaps} rows of {y_key} have no label, or {NO_LABEL}, and are left out")
@@ -160,7 +159,7 @@ def _required(rows: Rows | None, pair: tuple[str, str]) -> Rows:
 
 def _are_names(labels: Array) -> bool:
     """Classes of -1 and 1 cannot be positions."""
-    return labels.dtype.kind == "U" or labels.min() < 0
+    return labels.ndim == 1 and (labels.dtype.kind == "U" or labels.min() < 0)
 
 
 def _numbered(rows: Rows, names: list[str] | None, notes: list[str]) -> Rows:
@@ -170,16 +169,20 @@ def _numbered(rows: Rows, names: list[str] | None, notes: list[str]) -> Rows:
     return dataclasses.replace(rows, labels=labels)
 
 
-def _dataset(arrays: Mapping[str, Array], validates: bool) -> Dataset:
+def _dataset(arrays: Mapping[str, Array], validates: bool, labelling: Labelling) -> Dataset:
     keys, notes = _keys(arrays), list[str]()
     pair = _first_pair(keys, (*TRAINING, ""))
-    train = _required(_rows(arrays, pair, None, notes), pair)
-    found = class_names(train.labels.astype(str).tolist(), letters_differ=True)
-    check_are_classes(found, len(train), pair[1])
+    train = _required(_rows(arrays, pair, None, notes, labelling), pair)
+    if train.labels.ndim > 1:
+        found = [str(number) for number in range(train.labels.shape[1])]
+    else:
+        found = class_names(train.labels.astype(str).tolist(), letters_differ=True)
+        check_are_classes(found, len(train), pair[1])
     names = found if _are_names(train.labels) else None
 
     def held_out(split: str) -> Rows | None:
-        if not ((own := _pair_of_keys(keys, split)) and (rows := _rows(arrays, own, found, notes))):
+        own = _pair_of_keys(keys, split)
+        if not (own and (rows := _rows(arrays, own, found, notes, labelling))):
             return None
         if rows.labels.dtype.kind != train.labels.dtype.kind:
             raise ValueError(f"{pair[1]} and {own[1]} must both hold names, or both numbers")
@@ -190,11 +193,13 @@ def _dataset(arrays: Mapping[str, Array], validates: bool) -> Dataset:
     return Dataset(training, *held_out_parts(HELD_OUT, held_out, validates), names, notes)
 
 
-def _test_set(arrays: Mapping[str, Array], known: Sequence[str]) -> TestSet:
+def _test_set(arrays: Mapping[str, Array], known: Sequence[str], labelling: Labelling) -> TestSet:
     keys, notes = _keys(arrays), list[str]()
     splits = (*HELD_OUT, "", *TRAINING)
     pairs = filter(None, (_pair_of_keys(keys, split) for split in splits))
-    found = next(filter(None, (_rows(arrays, pair, known, notes) for pair in pairs)), None)
+    found = next(
+        filter(None, (_rows(arrays, pair, known, notes, labelling) for pair in pairs)), None
+    )
     rows = _required(found, _first_pair(keys, splits))
     names = np.unique(rows.labels).astype(str).tolist() if _are_names(rows.labels) else None
     return TestSet(_numbered(rows, names, notes), names, notes)
@@ -219,16 +224,27 @@ def _named_for(path: str, rows: Rows) -> Rows:
     return dataclasses.replace(rows, name=f"{rows.name} in {path}")
 
 
-def read_npz(path: str, validates: bool) -> Dataset:
+def training_labels(path: str | None) -> list[Any] | None:
+    """Gives those of an ``.npz`` as cells. A row of marks is a list, unless all are one-hot."""
+    if path is None or not os.path.isfile(path):
+        return None
     with _opened(path) as arrays:
-        found = _dataset(arrays, validates)
+        y = np.atleast_1d(_stored(arrays, _first_pair(_keys(arrays), (*TRAINING, ""))[1]))
+    if y.dtype.kind not in "biuf":
+        return None
+    return (y.argmax(1) if is_one_hot(y) else y.ravel() if y.size == len(y) else y).tolist()
+
+
+def read_npz(path: str, validates: bool, labelling: Labelling) -> Dataset:
+    with _opened(path) as arrays:
+        found = _dataset(arrays, validates, labelling)
     test, validation = (rows and _named_for(path, rows) for rows in (found.test, found.validation))
     return found._replace(train=_named_for(path, found.train), test=test, validation=validation)
 
 
-def read_test_npz(path: str, known: Sequence[str]) -> TestSet:
+def read_test_npz(path: str, known: Sequence[str], labelling: Labelling) -> TestSet:
     with _opened(path) as arrays:
-        found = _test_set(arrays, known)
+        found = _test_set(arrays, known, labelling)
     return found._replace(rows=_named_for(path, found.rows))
 
 

@@ -1,10 +1,11 @@
 """Folders of photos as a data set: which hold the classes, and which are held out."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from .._base import checks
+from .._base.arrays import Array
 from .._base.framing import Framing
 from .._base.runtime import get_num_threads
 from .._base.spelling import matched
@@ -13,7 +14,7 @@ from ._fingerprint import keys_of
 from ._image_folder import ImageFolder, images_under, subfolders
 from ._labels import class_names
 from ._parts import HELD_OUT, SPLITS, TRAINING, held_out_parts, ranked
-from ._photos import MOST_DECODERS
+from ._photos import MOST_DECODERS, Photos
 
 PICTURES = {"images", "image", "imgs", "img", "jpegimages", "photos"}
 ANNOTATIONS = {"masks", "mask", "labels", "annotations", "segmentations", "segmentationclass", "gt"}
@@ -76,6 +77,21 @@ def _held_out_folders(
     return held_out_parts(subfolders(folder), place, validates)
 
 
+def _pictures_and_annotations(folder: str) -> tuple[str, str] | None:
+    names = subfolders(folder)
+    pictures, annotations = ([n for n in names if n.lower() in k] for k in (PICTURES, ANNOTATIONS))
+    return (pictures[0], annotations[0]) if pictures and annotations else None
+
+
+def holds_masks(path: str | None) -> bool:
+    """Tells whether a folder, or its training part, has photos beside their annotations."""
+    if path is None or not os.path.isdir(path):
+        return False
+    return bool(
+        _pictures_and_annotations(unwrapped(_training_folder(path := unwrapped(path)) or path))
+    )
+
+
 def _check_are_classes(folder: str) -> None:
     names = subfolders(folder)
     if len(names) > 1 and all(name.lower() in SPLITS for name in names):
@@ -83,11 +99,10 @@ def _check_are_classes(folder: str) -> None:
             f"{folder} holds {checks.listing(names)}, which are not classes; "
             "it needs a 'train' folder with a subfolder of images for each class"
         )
-    pictures, annotations = ([n for n in names if n.lower() in k] for k in (PICTURES, ANNOTATIONS))
-    if pictures and annotations:
+    if pair := _pictures_and_annotations(folder):
         raise ValueError(
-            f"{folder} holds {pictures[0]} and {annotations[0]}, as for segmenting or detecting, "
-            "but train only classifies whole photos; it needs a subfolder for each class"
+            f"{folder} holds {pair[0]} and {pair[1]}, as for segmenting or detecting, "
+            "but a classifier of whole photos needs a subfolder for each class"
         )
 
 
@@ -103,7 +118,7 @@ def _training_classes(folder: str) -> list[str]:
     return classes
 
 
-def _checked_rows(folders: dict[str, ImageFolder]) -> dict[str, Rows]:
+def photo_keys(sets: Mapping[str, Photos]) -> dict[str, Array]:
     """Reads every photo once, to find the copies and all those that are broken."""
     from tqdm import tqdm  # slow to import
 
@@ -118,13 +133,13 @@ def _checked_rows(folders: dict[str, ImageFolder]) -> dict[str, Rows]:
             broken.setdefault(error.cause, []).append(path)
             return b""
 
-    rows = {}
+    keys = {}
     decoders = ThreadPoolExecutor(min(get_num_threads(), MOST_DECODERS), "nnacl_py decoder")
     try:
-        for name, x in folders.items():
+        for name, x in sets.items():
             digests = decoders.map(digest, x.paths)
             shown = tqdm(digests, f"checking {name}", len(x), leave=False, disable=None, delay=2)
-            rows[name] = Rows(name, x, x.labels, keys_of(shown), "images")
+            keys[name] = keys_of(shown)
     finally:
         decoders.shutdown(cancel_futures=True)
     if broken:
@@ -132,7 +147,12 @@ def _checked_rows(folders: dict[str, ImageFolder]) -> dict[str, Rows]:
             f"{', '.join(sorted(paths))} ({cause})" for cause, paths in sorted(broken.items())
         )
         raise ValueError(f"these images cannot be read; mend or remove them: {'; '.join(listed)}")
-    return rows
+    return keys
+
+
+def _checked_rows(folders: dict[str, ImageFolder]) -> dict[str, Rows]:
+    keys = photo_keys(folders)
+    return {name: Rows(name, x, x.labels, keys[name], "images") for name, x in folders.items()}
 
 
 def read_photos(folder: str, framing: Framing, validates: bool) -> Dataset:

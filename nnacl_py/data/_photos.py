@@ -53,6 +53,12 @@ class Photos:
             "framing": self._framing._replace(size=self.size),
         }
 
+    def subset(self, rows: Array) -> "Photos":
+        """It shares this one's cache, and so its limit."""
+        part = object.__new__(type(self))  # copy.copy() would start an empty cache
+        vars(part).update(vars(self), paths=[self.paths[row] for row in rows])
+        return part
+
     def _origins(self) -> list[Any]:
         return []
 

@@ -25,7 +25,7 @@ class Splitting(NamedTuple):
 
 
 def _held_out(rows: Rows, fraction: float | None, from_the_end: bool, by_row: bool) -> Array:
-    """Chooses rows with all their copies, evenly in order of class, or else the last ones."""
+    """Chooses rows with all their copies, evenly in order of label, or else the last ones."""
     keys = np.arange(len(rows)) if by_row else rows.keys
     _, first, group, copies = np.unique(
         keys, return_index=True, return_inverse=True, return_counts=True
@@ -36,7 +36,7 @@ def _held_out(rows: Rows, fraction: float | None, from_the_end: bool, by_row: bo
         share = USUAL_SHARE
     else:
         share = min(USUAL_SHARE, max(Fraction(MOST_HELD_OUT, len(rows)), Fraction(1, len(first))))
-    order = np.lexsort((first, rows.labels[first]))
+    order = np.lexsort((first, *rows.labels[first].reshape(len(first), -1).T))
     # One row with very many copies would be most of the test.
     order = order[copies[order] <= max(float(share) * len(rows) / 10, 2 * np.median(copies))]
     counts = np.arange(len(order) + 1) * share.numerator // share.denominator

@@ -23,6 +23,7 @@ class TextParts:
             raise ValueError("a text model needs --data: a table, JSON Lines or plain text")
         self.path, self._choices, self._encoding = path, choices, encoding
         self.notes: list[str] = []
+        self.unlabelled: Choices = [choices[0][:1]]  # the columns of a test part without labels
         self._paths = paths_by_part(path, self.notes)
         self._read: dict[str, TextPart] = {}
         self.names = list(self._paths)
@@ -45,8 +46,7 @@ class TextParts:
 
     def __getitem__(self, name: str) -> TextPart:
         if name not in self._read:
-            # A test part may have its texts alone.
-            choices = self._choices if name in TRAINING else [*self._choices, self._choices[0][:1]]
+            choices = self._choices if name in TRAINING else [*self._choices, *self.unlabelled]
             self._read[name] = read_part(self._paths[name], choices, self._encoding)
         return self._read[name]
 

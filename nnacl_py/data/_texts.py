@@ -11,9 +11,12 @@ from ._rows.lines import Lines
 from ._rows.record import Choices, Record, field_key
 from ._text_folders import files_under
 
-# A row means something else with these than without, and no classifier here reads them.
-SECOND_TEXTS = ("text_pair", "text_b", "text2", "sentence2", "question2", "hypothesis")
+PAIR_COLUMN = "text_pair"
+# A row means something else with these than without, so they are never passed over.
+SECOND_TEXTS = (PAIR_COLUMN, "text_b", "text2", "sentence2", "question2", "hypothesis")
 WEIGHTS = ("sample_weight",)
+
+Text = str | tuple[str, str]  # or a pair of them
 
 
 class Columns(NamedTuple):
@@ -69,40 +72,55 @@ def checked_for_unread(
     for record in records:
         for name in unread:
             if name in record.fields and not record.is_blank(name):
+                pairing = f"; for pairs, give --pair-column {name}" * (name in SECOND_TEXTS)
                 raise ValueError(
-                    f"{record.place}: it has a {name!r}, but a classifier reads only "
-                    f"{read[0]!r}; remove or rename that column to go on without it"
+                    f"{record.place}: it has a {name!r}, which would not be read; "
+                    f"remove or rename that column to go on without it{pairing}"
                 )
         yield record
 
 
+def _text_or_nothing(record: Record, column: str) -> str:
+    return "" if column in record and record.is_blank(column) else record.text(column)
+
+
 def _file_texts(
-    path: str, column: str, encoding: str | None, is_document: bool
-) -> Iterator[tuple[str, str]]:
+    path: str, column: str, pair: str | None, encoding: str | None, is_document: bool
+) -> Iterator[tuple[Sequence[str], Text]]:
     rows = read_rows(path, [[column]], encoding)
     if isinstance(rows, Lines):
         if is_document:
-            yield path, "".join(rows).strip()
+            yield [path], "".join(rows).strip()
             return
         if not has_columns(rows):
-            yield from ((line, line) for line in map(str.strip, rows) if line)
+            yield from (([line], line) for line in map(str.strip, rows) if line)
             return
         rows = read_table(rows, [[column]])
-    for record in checked_for_unread(rows, [column], SECOND_TEXTS):
-        text = "" if column in record and record.is_blank(column) else record.text(column)
-        yield text, text
+    for number, record in enumerate(
+        checked_for_unread(rows, [column, pair or PAIR_COLUMN], SECOND_TEXTS)
+    ):
+        if number == 0 and not pair and column != PAIR_COLUMN and not record.is_blank(PAIR_COLUMN):
+            pair = PAIR_COLUMN
+        text = _text_or_nothing(record, column)
+        if pair:
+            yield (both := (text, _text_or_nothing(record, pair))), both
+        elif column != PAIR_COLUMN and not record.is_blank(PAIR_COLUMN):
+            raise ValueError(f"{record.place}: it has a {PAIR_COLUMN!r}, unlike the first row")
+        else:
+            yield [text], text
 
 
 def texts_to_classify(
-    path: str, column: str, encoding: str | None = None
-) -> Iterator[tuple[str, str]]:
-    """Gives each text's name and the text, as they are read.
+    path: str, column: str, encoding: str | None = None, pair: str | None = None
+) -> Iterator[tuple[Sequence[str], Text]]:
+    """Gives each text's name and the text, as they are read. A pair's name is its two texts.
 
-    A text is a table's row, a plain file's line, or a whole plain file in a folder.
+    A text is a table's row, a plain file's line, or a whole plain file in a folder. Without the
+    column ``pair``, a table has pairs if its first row has a ``text_pair``.
     """
     is_folder, is_empty = os.path.isdir(path), True
     for file in files_under(path) if is_folder else [path]:
-        for item in _file_texts(file, column, encoding, is_folder):
+        for item in _file_texts(file, column, pair, encoding, is_folder):
             is_empty = False
             yield item
     if is_empty:

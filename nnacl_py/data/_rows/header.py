@@ -13,6 +13,14 @@ FENCE = "```"  # around a table that was copied from Markdown
 NO_ROW = re.compile(rf"{FENCE}|# |sep=")  # how a line above the header may start
 
 
+class _Absent(str):
+    """Reads as an empty cell, but tells a reader who asks that the row ended before it."""
+
+
+ABSENT = _Absent()
+AGAIN = " (again)"  # ends the key of a column whose title an earlier one has
+
+
 class Row(NamedTuple):
     number: int  # of its line, or of its row in a sheet
     cells: list[str]
@@ -74,7 +82,11 @@ def required_header(name: str, unit: str, rows: Sequence[Row], choices: Choices)
 
 
 def records_under(name: str, unit: str, header: Row, rows: Iterable[Row]) -> Iterator[Record]:
-    names, width = header.names, len(header.cells)
+    names, width, keys = header.names, len(header.cells), dict[str, None]()
+    for key in names:
+        while key in keys:
+            key += AGAIN
+        keys[key] = None
     for row in rows:
         place = f"{name}, {unit} {row.number}"
         if "".join(row.cells[width:]).strip():
@@ -84,4 +96,4 @@ def records_under(name: str, unit: str, header: Row, rows: Iterable[Row]) -> Ite
             )
         is_header_again = width > 1 and row.names == names
         if row.filled and not is_header_again and row.cells != [FENCE]:
-            yield Record(place, dict(zip(names, row.cells + [""] * width)))
+            yield Record(place, dict(zip(keys, row.cells + [ABSENT] * width)))

@@ -1,25 +1,19 @@
 """The loss, the optimizer and the schedule, with defaults that suit the model."""
 
 import math
-from argparse import Namespace
 from typing import Any
 
-import numpy as np
-
 from .._base import checks
-from .._base.arrays import Array
 from .._base.batches import epoch_batches, shuffled_rows
 from .._model.model import Model, network_of
 from .._predicting.text_models import files_of, generates
 from .._provenance.meaning import origin_of, provenance_of
-from .._text.examples import IGNORED
-from .._training.losses import SoftmaxCrossEntropy
 from .._training.optimizers import Adam
-from .._training.preference import Preference
 from .._training.schedules import StepDecay
 from .._training.stepping import stepper_of
 from .._training.trainer import Trainer
-from .arguments import Default
+from .options import Default, Options
+from .setup import Job, Setup
 
 WARMUP_SHARE, HALVING_SHARES = 0.05, (0.7, 0.8, 0.9)  # of a run
 # Wider transformers need lower rates: this gives 5e-5 for BERT, and 1e-4 for MiniLM.
@@ -27,7 +21,6 @@ RATE_TIMES_WIDTH = 5e-5 * 768
 LORA_RATE, HEAD_RATE = 5e-4, 3e-3
 HEAD_FACTOR = 10  # a new head has much further to go than the body
 TRANSFORMER_EPOCHS = 3
-PREFERENCE_SHARE = 0.1  # of the usual rate, at which a model would lose its language
 
 
 def _is_transformer(model: Model) -> bool:
@@ -42,35 +35,16 @@ def _transformer_rate(model: Model, has_lora: bool, is_frozen: bool) -> float:
     return float(f"{RATE_TIMES_WIDTH / width:.1g}")
 
 
-def _balanced_weights(labels: Array, classes: int) -> list[float]:
-    counts = np.bincount(labels, minlength=classes)
-    return (
-        len(labels) / np.count_nonzero(counts) / np.where(counts, counts, counts.max())
-    ).tolist()
-
-
-def new_trainer(model: Model, args: Namespace, labels: Array | None) -> Trainer:
-    """``labels`` are None for a language model."""
-    loss: Any
-    if prefers := args.task == "prefer":
-        loss = Preference(args.beta or Preference.beta)
-    elif labels is None:
-        loss = SoftmaxCrossEntropy(ignore_index=IGNORED)
-    else:
-        weights = _balanced_weights(labels, model.output_shape[-1]) if args.balance else None
-        loss = SoftmaxCrossEntropy(class_weights=weights)
+def new_trainer(model: Model, options: Options, loss: Any) -> Trainer:
     if not _is_transformer(model):
-        return Trainer(model, loss, Adam(), seed=args.seed)
-    model.metadata["epochs"] = int(args.epochs) if args.freeze else TRANSFORMER_EPOCHS
-    groups = {}
-    if labels is not None and (origin := origin_of(model)) and not (args.freeze or args.lora):
+        return Trainer(model, loss, Adam(), seed=options.seed)
+    model.metadata["epochs"] = int(options.epochs) if options.freeze else TRANSFORMER_EPOCHS
+    origin, groups = origin_of(model), {}
+    if origin and origin.head and not (generates(model) or options.freeze or options.lora):
         groups = {f"{origin.head[-1]}.*": {"lr_factor": HEAD_FACTOR}}
-    rate = _transformer_rate(model, bool(args.lora), bool(args.freeze))
-    optimizer = Adam(rate * (PREFERENCE_SHARE if prefers else 1), groups=groups)
-    clip_norm = None if args.freeze else 1
-    # A reward is a small difference of large sums, and its reference is in float32.
-    precision = "float32" if prefers else "auto"
-    return Trainer(model, loss, optimizer, clip_norm=clip_norm, seed=args.seed, precision=precision)
+    optimizer = Adam(_transformer_rate(model, bool(options.lora), options.freeze), groups=groups)
+    clip_norm = None if options.freeze else 1
+    return Trainer(model, loss, optimizer, clip_norm=clip_norm, seed=options.seed, precision="auto")
 
 
 def further_trainer(model: Model, loss: Any) -> Trainer:
@@ -87,21 +61,23 @@ def _schedule(steps: int) -> StepDecay:
     return StepDecay(milestones, 0.5, warmup=int(WARMUP_SHARE * steps))
 
 
-def settle(trainer: Trainer, args: Namespace, settings: dict[str, Any], x: Any) -> int:
+def settle(job: Job, setup: Setup, usual_batch: int | None) -> int:
     """Applies the flags that may change on resuming, and gives the number of epochs in all."""
+    trainer, options, x = job.trainer, setup.options, job.train[0]
     model, metadata = trainer.model, trainer.model.metadata
-    usual_batch = 8 if generates(model) else 16 if _is_transformer(model) else 64
-    usual_batch //= 2 if isinstance(trainer.loss, Preference) else 1  # a pair is two rows
-    metadata |= {"batch_size": usual_batch} | settings
-    trainer.precision = args.precision or trainer.precision
-    trainer.memory_limit = args.memory_limit or trainer.memory_limit
-    trainer.accumulate = args.accumulate or trainer.accumulate
-    if args.lr is not None:
-        trainer.optimizer.lr = args.lr
-    if not (_is_transformer(model) and "epochs" in metadata):
-        return args.epochs
-    if not isinstance(args.epochs, Default):
-        metadata["epochs"] = args.epochs
+    usual_batch = usual_batch or (16 if _is_transformer(model) else 64)
+    metadata |= {"batch_size": usual_batch} | setup.settings
+    if job.epochs:
+        metadata.setdefault("epochs", job.epochs)
+    trainer.precision = options.precision or trainer.precision
+    trainer.memory_limit = options.memory_limit or trainer.memory_limit
+    trainer.accumulate = options.accumulate or trainer.accumulate
+    if options.lr is not None:
+        trainer.optimizer.lr = options.lr
+    if not ((job.epochs or _is_transformer(model)) and "epochs" in metadata):
+        return options.epochs
+    if not isinstance(options.epochs, Default):
+        metadata["epochs"] = options.epochs
     epochs = checks.integer("--epochs", metadata["epochs"], 0)
     size = metadata["batch_size"]
     batches = epoch_batches(x, shuffled_rows(x, stepper_of(trainer).seed, 0, size), 0, size)

@@ -2,7 +2,6 @@
 
 import functools
 import tempfile
-from argparse import Namespace
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,9 +20,10 @@ from .._pretrained.loading import from_pretrained, survey
 from .._pretrained.settings import dropout_rates, numbered_classes
 from .._provenance.meaning import inherit, meaning_of, origin_of, provenance_of, record
 from .._provenance.origin import ADAPTER_CONFIG, CONFIG
+from .._training.progress import say
 from ..layers import Dense, Softmax, TrainableFunction
 from ..layers._base import LayerCall
-from .job import REMEMBERED, say
+from .options import REMEMBERED, Options
 
 IMAGENET_MODELS = ("resnet18", "resnet50", "mobilenet_v2")
 BUILT_IN = ("cnn", "mlp", "resnet20", *IMAGENET_MODELS)
@@ -31,7 +31,7 @@ OF_A_RUN = (*REMEMBERED, "epochs")  # in metadata, and nothing to a new run
 
 
 def _forget_run(model: Model) -> None:
-    record(model, text_column=None, label_column=None, max_length=None)
+    record(model, text_column=None, label_column=None, max_length=None, spread=None)
     model.metadata = {k: v for k, v in model.metadata.items() if k not in OF_A_RUN}
 
 
@@ -43,11 +43,20 @@ def _last_layer(model: Model) -> tuple[TrainableFunction | None, Tensor]:
     return node.op.layer, next(iter(node.inputs.values()))
 
 
-def _loaded(source: str, args: Namespace, classes: list[str] | int | None) -> Model:
+def head_name(model: Model) -> str | None:
+    """Names the dense layer that gives the outputs, if one does."""
+    if origin := origin_of(model):
+        return origin.head[-1] if origin.head else None
+    last, layers = _last_layer(model)[0], network_of(model).layers.items()
+    is_linear = isinstance(last, Dense) and last.activation is None
+    return next((name for name, layer in layers if layer is last and is_linear), None)
+
+
+def _loaded(source: str, options: Options, classes: list[str] | int | None) -> Model:
     task = "generate" if classes is None else "classify"
-    weights = args.frozen_weights or "float32"
-    load = functools.partial(from_pretrained, classes=classes, weights=weights, seed=args.seed)
-    if not args.freeze:
+    weights = options.frozen_weights or "float32"
+    load = functools.partial(from_pretrained, classes=classes, weights=weights, seed=options.seed)
+    if not options.freeze:
         return load(source, task)
     # Without dropout a frozen body's features are computed once. Its config keeps the rates.
     model = load(source, task, dropout=0)
@@ -62,18 +71,18 @@ def _loaded(source: str, args: Namespace, classes: list[str] | int | None) -> Mo
     return model
 
 
-def _pretrained(model: Model, args: Namespace, classes: list[str] | int | None) -> Model:
+def _pretrained(model: Model, options: Options, classes: list[str] | int | None) -> Model:
     """Loaded anew, since each family makes its own head."""
-    if is_pretrained(args.model):
-        fresh = model if classes is None else _loaded(args.model, args, classes)
+    if is_pretrained(options.model):
+        fresh = model if classes is None else _loaded(options.model, options, classes)
     else:
         with tempfile.TemporaryDirectory() as folder:
             model.save_pretrained(folder)  # which merges any adapters
-            fresh = _loaded(folder, args, classes)
+            fresh = _loaded(folder, options, classes)
         origin = origin_of(fresh)
         assert origin is not None
-        provenance_of(fresh).origin = origin._replace(source=source_name(args.model))
-    runner_of(fresh).counter[0] = args.seed
+        provenance_of(fresh).origin = origin._replace(source=source_name(options.model))
+    runner_of(fresh).counter[0] = options.seed
     _forget_run(fresh)
     return fresh
 
@@ -97,10 +106,10 @@ def _with_head_for(model: Model, own: Sequence[str], classes: list[str] | int, s
     return model
 
 
-def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> Model:
+def adapted(model: Model, options: Options, classes: list[str] | int | None) -> Model:
     """What --model opened, to give logits of these classes; or, for None, of tokens."""
     if origin_of(model) is not None:
-        return _pretrained(model, args, classes)
+        return _pretrained(model, options, classes)
     if not isinstance(model.output, Tensor):
         raise ValueError("--model must have one input and one output")
     if "batch_size" in model.metadata:  # then it was --freeze or --lora that froze its layers
@@ -109,9 +118,9 @@ def adapted(model: Model, args: Namespace, classes: list[str] | int | None) -> M
     opened = model
     last, features = _last_layer(model)
     if isinstance(last, Softmax):
-        model = Model(model.input, features, seed=args.seed)
+        model = Model(model.input, features, seed=options.seed)
     if classes:
-        model = _with_head_for(model, meaning_of(opened).classes or (), classes, args.seed)
+        model = _with_head_for(model, meaning_of(opened).classes or (), classes, options.seed)
     inherit(model, opened)
     _forget_run(model)
     return model
@@ -141,16 +150,18 @@ def load_weights(model: Model, path: str, source: Model | None) -> None:
         say(f"{head} starts from new weights")
 
 
-def with_trained_part(model: Model, args: Namespace) -> Model:
+def with_trained_part(model: Model, options: Options) -> Model:
     """As --lora and --freeze say."""
-    if args.lora:
-        targets = args.lora_targets.split(",") if args.lora_targets else None
-        return lora.add(model, args.lora, args.lora_alpha or 2 * args.lora, targets, seed=args.seed)
-    if args.freeze and (origin := origin_of(model)):
+    if options.lora:
+        targets = options.lora_targets.split(",") if options.lora_targets else None
+        return lora.add(
+            model, options.lora, options.lora_alpha or 2 * options.lora, targets, seed=options.seed
+        )
+    if options.freeze and (origin := origin_of(model)):
         model.trainable = False
         for name in origin.head:
             model.get_layer(name).trainable = True
-    elif args.freeze:
+    elif options.freeze:
         for layer in network_of(model).weighted[:-1]:
             layer.trainable = False
     return model

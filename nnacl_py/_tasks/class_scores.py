@@ -1,11 +1,21 @@
-"""What to point out in a classifier's results."""
+"""What to tell of classes and labels: their counts, and those that a model does badly on."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from .._base import checks
+from .._base.arrays import Array
 from .._training.class_report import Report
 
 FAR_BELOW = 0.3  # of recall
+MOST_LISTED, MOST_TABLED = 20, 50  # classes, before and after training
+
+
+def counted_classes(names: Sequence[str], counts: Sequence[Array]) -> str:
+    """``counts`` have each class's rows, for each part of the data."""
+    each = [f"{name} ({'+'.join(map(str, numbers))})" for name, *numbers in zip(names, *counts)]
+    return checks.listing(each, MOST_LISTED)
 
 
 def remarks(report: Report) -> list[str]:

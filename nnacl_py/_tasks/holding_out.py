@@ -1,6 +1,5 @@
-"""How a run splits its data, from its flags and from what its starting model has seen."""
+"""Keeps scores honest: a model records the rows that it has seen, and is tested on others."""
 
-from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,35 +7,17 @@ from .._base import checks
 from .._model.model import Model
 from .._pretrained.heads import check_savable
 from .._provenance.meaning import meaning_of, record
+from .._training.progress import say
 from .._training.stepping import stepper_of
 from .._training.trainer import Trainer
-from ..data._dataset import Dataset
-from ..data._fingerprint import Fingerprint
-from ..data._splits import Splitting
-from .job import Job
+from ..data._dataset import Dataset, Rows, TestSet
+from ..data._splits import unseen
+from .options import Options
+from .setup import Job, fingerprint_of
 
 
-def fingerprint_of(model: Model | None) -> Fingerprint | None:
-    stored = None if model is None else meaning_of(model).split
-    return Fingerprint.restored(stored) if stored else None
-
-
-def splitting_for(
-    args: Namespace, settings: Mapping[str, Any], start: Model | None, is_resumed: bool
-) -> Splitting:
-    """``start`` is the model whose weights the run goes on from."""
-    how, known = Splitting(args.test_fraction, "patience" in settings), fingerprint_of(start)
-    if not is_resumed:
-        return how._replace(inherited=known.seen if known else ())
-    if known:  # its last filter is this run's own
-        return how._replace(inherited=known.seen[:-1], by_row=known.by_row)
-    if args.test_fraction is not None:
-        raise ValueError("--test-fraction cannot change on resuming; leave it out")
-    return how._replace(by_row=True)
-
-
-def check_classes(dataset: Dataset, resumed: Trainer | None) -> None:
-    dataset.check_classes()
+def check_names(dataset: Dataset, resumed: Trainer | None) -> None:
+    """Refuses names of classes that no file could hold, or that are not the checkpoint's."""
     check_savable(dataset.class_names or ())
     known = resumed and meaning_of(resumed.model).classes
     if known and dataset.class_names and list(known) != dataset.class_names:
@@ -56,3 +37,16 @@ def job_on(
         )
     record(trainer.model, split=dataset.fingerprint.stored())
     return Job(trainer, sets["training"], sets.get("test"), sets.get("validation"), notes)
+
+
+def fair_rows(test: TestSet, model: Model, options: Options) -> Rows:
+    """Leaves out the rows that the model has seen, and says so."""
+    rows, notes = test.rows, list(test.notes)
+    if options.trained_rows:
+        notes.append("rows that the model was trained on count too, and flatter it")
+    elif fingerprint := fingerprint_of(model):
+        rows = unseen(rows, fingerprint, notes)
+    else:
+        notes.append("the model has no record of its training rows, so all rows count")
+    say(*notes, f"testing on {len(rows)} {rows.unit} of {rows.name}")
+    return rows

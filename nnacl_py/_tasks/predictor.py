@@ -1,17 +1,16 @@
-"""A saved model, from photos or texts to answers."""
+"""A saved model, from photos, texts or a table's rows to answers."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from .._base import checks
-from .._base.arrays import Array
+from .._compiler.precision import checked_precision
 from .._files.container import PathLike, checked_path
 from .._model.model import Model
-from .opening import open_model
-from .pipeline import Pipeline
+from .._predicting.opening import open_model
+from .kinds import answerer_of
+from .options import Options
 
 
 class Predictor:
@@ -55,29 +54,22 @@ class Predictor:
     ) -> None:
         source = "the model" if isinstance(path, Model) else checked_path(path)
         self.model = path if isinstance(path, Model) else open_model(source)
-        self._pipeline = Pipeline(
-            self.model, source, normalize=normalize, size=size, task=task, precision=precision
-        )
-        self.classes, self.task = list(self._pipeline.answers.names), self._pipeline.answers.task
+        precision = checked_precision(precision)
+        options = Options(source, task, precision, normalize=normalize, size=size)
+        kind, self._answerer = answerer_of(self.model, options)
+        self.classes, self.task = list(self._answerer.classes), kind.name
 
     def __repr__(self) -> str:
         return f"<Predictor of {checks.listing(self.classes)}>"
 
-    def predict(self, items: Iterable[Any]) -> Array:
-        """Gives a row for each item: its classes' probabilities, or a regression's values.
+    def predict(self, items: Iterable[Any]) -> Any:
+        """Gives the answer for each item, such as a row of probabilities or a regression's value.
 
-        ``items`` are photos' paths or PIL images or, for a text model, strings.
+        ``items`` are what the model was trained on: photos' paths or PIL images; strings, or
+        tuples of two; or a table's rows, as dicts, lists of cells or a pandas ``DataFrame``.
         """
-        is_lone = isinstance(items, (str, bytes, os.PathLike)) or not isinstance(items, Iterable)
-        if is_lone:
+        is_lone = isinstance(items, (str, bytes, os.PathLike, Mapping))
+        if is_lone or not isinstance(items, Iterable):
             raise TypeError(f"items must be a list; for one item, pass [item], not {items!r:.60}")
-        pipeline = self._pipeline
-        if not (items := list(items)):
-            return np.empty((0, len(self.classes)), np.float32)
-        if pipeline.tokenizer is None:
-            photos = pipeline.photos(items)
-            return np.concatenate(list(pipeline.of_photos(photos)))
-        answers, cut = pipeline.of_texts(items)
-        if cut:
-            checks.warn(f"{cut} of {len(items)} texts were cut to {pipeline.length} tokens")
-        return answers
+        rows = items.to_dict("records") if hasattr(items, "columns") else items  # type: ignore[attr-defined]
+        return self._answerer.of_items(list(rows))

@@ -1,0 +1,43 @@
+"""A number to a row, as a regression's label."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._base.arrays import Array
+from ._numbers import LARGEST, Notation
+from ._rows.record import Record
+
+
+class Quantities:
+    """Gives a column of float32."""
+
+    def of_records(
+        self,
+        records: Sequence[Record],
+        column: str,
+        known: Sequence[str] | None,
+        name: str,
+        notation: Notation,
+    ) -> list[float | None]:
+        return [None if np.isnan(value) else value for value in notation.numbers(records, column)]
+
+    def of_array(self, key: str, y: Array, known: Sequence[str] | None) -> Array:
+        if y.dtype.kind not in "biuf" or y.shape not in ((y.size,), (y.size, 1)):
+            raise ValueError(f"{key} must hold one number for each row, not {y.shape} of {y.dtype}")
+        if not (is_fit := abs(y.astype(float).ravel()) <= LARGEST).all():
+            raise ValueError(
+                f"{key} has NaN or a value beyond ±{LARGEST:g} in row {is_fit.argmin()}"
+            )
+        return y.astype(np.float32).reshape(-1, 1)
+
+    def names(self, labels: Sequence[float], column: str, name: str) -> list[str]:
+        return [column]
+
+    def names_to_test(self, labels: Sequence[float], known: Sequence[str]) -> list[str]:
+        return list(known)
+
+    def encoded(
+        self, labels: Sequence[float], names: Sequence[str], name: str, notes: list[str]
+    ) -> Array:
+        return np.array(labels, np.float32).reshape(-1, 1)
