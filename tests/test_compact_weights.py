@@ -175,16 +175,26 @@ def test_damaged_files(llama, storage, tmp_path):
     assert outcomes(25, path, damage, lambda: nn.load_model(path)) == {"loaded", "refused"}
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_folder_gets_the_same_values_block_by_block(kind, storage, tmp_path, monkeypatch):
+    monkeypatch.setattr("nnacl_py._graph.compact_parameter.BLOCK_VALUES", 50)
+    model = nn.from_pretrained(write_folder(tmp_path / "given", kind), "generate", weights=storage)
+    model.save_pretrained(tmp_path / "saved")
+    saved = nn.from_pretrained(tmp_path / "saved", "generate")
+    assert_same_arrays(saved.state_dict(), model.state_dict())
+
+
 @needs_plain_build
 @pytest.mark.slow
-def test_loading_never_holds_floats(storage, tmp_path):
+def test_loading_and_saving_never_hold_floats(storage, tmp_path):
     folder = write_folder(tmp_path / "large", "qwen2", vocab_size=500_000, hidden_size=64)  # 128 MB
     script = """
         import re, sys, nnacl_py as nn
         status = lambda: open("/proc/self/status").read()
         peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", status())[1]) / 1e3
         load, before = nn.from_pretrained, peak()
-        repr(nn.lora.add(load(sys.argv[1], "generate", weights=sys.argv[2])))
+        repr(model := nn.lora.add(load(sys.argv[1], "generate", weights=sys.argv[2])))
+        model.save_pretrained(sys.argv[1] + "-saved")
         print(peak() - before)
     """
     assert float(python(script, folder, storage).stdout) < {"bfloat16": 85, "int8": 55}[storage]

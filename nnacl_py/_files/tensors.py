@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +41,19 @@ class Deferred(NamedTuple):
     shape: Shape
     make: Callable[[], Array]
     dtype: np.dtype[Any] = np.dtype(np.float32)
+    make_blocks: Callable[[], Iterable[Array]] | None = None  # of rows, if the whole is too large
 
-    def ravel(self) -> Array:
-        return self.make().ravel()
+    def blocks(self) -> Iterable[Array]:
+        return self.make_blocks() if self.make_blocks else [self.make()]
+
+    def converted(self, convert: Callable[[Array], Any], dtype: Any) -> "Deferred":
+        """Puts off a conversion that takes each value by itself."""
+        whole, blocks = lambda: convert(self.make()), lambda: map(convert, self.blocks())
+        return Deferred(self.shape, whole, np.dtype(dtype), blocks)
+
+
+def _blocks_of(array: Array | Deferred) -> Iterable[Array]:
+    return array.blocks() if isinstance(array, Deferred) else [array]
 
 
 def in_aligned_order(arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -71,7 +81,8 @@ def encode(
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(f"the model's description is over {MAX_HEADER_BYTES >> 20} MiB")
     head = [len(text).to_bytes(LENGTH_BYTES, "little"), text]
-    return itertools.chain(head, (arrays[name].ravel().data for name in names))
+    blocks = (block for name in names for block in _blocks_of(arrays[name]))
+    return itertools.chain(head, (block.ravel().data for block in blocks))
 
 
 def starts_like_safetensors(start: bytes) -> bool:

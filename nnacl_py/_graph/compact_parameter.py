@@ -1,5 +1,6 @@
 """Frozen matrices that are held in fewer bits."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,12 @@ def bfloat16_bits(values: Array) -> Array:
 def _blocks(shape: tuple[int, ...]) -> list[slice]:
     rows = max(BLOCK_VALUES // shape[1], 1)
     return [slice(start, start + rows) for start in range(0, shape[0], rows)]
+
+
+def _widened(elements: Array, scales: Array | None) -> Array:
+    if scales is None:
+        return np.left_shift(elements, 16, dtype=np.uint32).view(np.float32)
+    return np.multiply(elements, scales, dtype=np.float32)
 
 
 class CompactParameter(Parameter):
@@ -66,12 +73,17 @@ class CompactParameter(Parameter):
     @property
     def value(self) -> Array:
         """Returns a float32 copy, to which writing would be in vain."""
-        if self.scales is None:
-            values = np.left_shift(self.elements, 16, dtype=np.uint32).view(np.float32)
-        else:
-            values = np.multiply(self.elements, self.scales, dtype=np.float32)
+        values = _widened(self.elements, self.scales)
         values.flags.writeable = False
         return values
+
+    def blocks(self, axes: tuple[int, ...]) -> Iterator[Array]:
+        """Gives ``value.transpose(axes)`` a few rows at a time."""
+        elements, scales = self.elements.transpose(axes), self.scales
+        if scales is not None:
+            scales = np.broadcast_to(scales.transpose(axes), elements.shape)
+        for rows in _blocks(elements.shape):
+            yield _widened(elements[rows], None if scales is None else scales[rows])
 
     def __getstate__(self) -> dict[str, Any]:
         return {"elements": self.elements, "scales": self.scales}

@@ -12,6 +12,8 @@ from .shaping import reshape
 
 # Each chunk of a head reads all the weights, so fewer rows would leave it waiting for memory.
 CHUNK_ROWS = 264
+# Qwen's 152,000 tokens would still take 160 MB, so such vocabularies get half as many.
+LARGE_VOCABULARY = 100_000
 
 _SCORES = {"value": Type(()), "correct": Type((), INT)}
 
@@ -87,7 +89,8 @@ class HeadCrossEntropy(Op):
         *rows, width = node["x"].sizes
         settings = _kernel_settings(self, HeadCrossEntropy)
         classes = self._weight(node).sizes[not self.transposed]
-        chunk_rows = larger(smaller(volume(rows), CHUNK_ROWS), 1)
+        most = CHUNK_ROWS // 2 if classes > LARGE_VOCABULARY else CHUNK_ROWS
+        chunk_rows = larger(smaller(volume(rows), most), 1)
         sizes = {"rows": volume(rows), "chunk_rows": chunk_rows, "width": width, "classes": classes}
         return settings | sizes
 

@@ -14,6 +14,8 @@ from .._files.folders import replace_files
 from .._files.json_files import json_bytes, json_object, read_bytes, read_json
 from .._files.shards import listed_shards
 from .._files.tensors import STORED_TYPES, Deferred, encode
+from .._graph.compact_parameter import CompactParameter
+from .._graph.tensor import Parameter
 from .._network.network import Network
 from ..layers._base import parameters_of
 from .adapters import Adapters
@@ -47,9 +49,8 @@ def dtype_settings(config: Mapping[str, Any], stored_type: str) -> dict[str, str
     return dict.fromkeys(keys, HALF_TYPES.get(stored_type, "float32"))
 
 
-def _halved(tensor: Deferred, stored_type: str) -> Array | None:
-    """None if that would change any value."""
-    values = tensor.make()
+def _halved(values: Array, stored_type: str) -> Array | None:
+    """Gives None if that would change any value."""
     if stored_type == "BF16":  # a float32's upper half
         bits = values.view(np.uint32)
         return None if bits.astype(np.uint16).any() else (bits >> 16).astype(np.uint16)
@@ -67,13 +68,11 @@ def _as_they_came(
     """
     given = config.get("dtype", config.get("torch_dtype"))
     for kind, name in HALF_TYPES.items():
-        if name == given and all(_halved(tensor, kind) is not None for tensor in tensors.values()):
-            dtype = np.dtype(STORED_TYPES[kind])
-            halved: Any = functools.partial(_halved, stored_type=kind)
-            return {
-                key: Deferred(tensor.shape, functools.partial(halved, tensor), dtype)
-                for key, tensor in tensors.items()
-            }, kind
+        blocks = (block for tensor in tensors.values() for block in tensor.blocks())
+        halved = functools.partial(_halved, stored_type=kind)
+        if name == given and all(halved(block) is not None for block in blocks):
+            dtype = STORED_TYPES[kind]
+            return {key: tensor.converted(halved, dtype) for key, tensor in tensors.items()}, kind
     return tensors, "F32"
 
 
@@ -82,18 +81,21 @@ def stored_tensors(
 ) -> dict[str, Deferred]:
     """Give the weights in a checkpoint's names and layouts, with any adapters merged in."""
 
-    def stored(name: str, key: str, axes: tuple[int, ...]) -> Array:
+    def stored(name: str, key: str, weight: Parameter, axes: tuple[int, ...]) -> Deferred:
+        shape = tuple(weight.shape[axis] for axis in axes)
         if adapters and key == "weight" and name in adapters.layers:
-            return adapters.merged_weight(name, network).transpose(axes)
-        return parameters_of(network.layers[name])[key].value.transpose(axes)
+            return Deferred(shape, lambda: adapters.merged_weight(name, network).transpose(axes))
+        whole = Deferred(shape, lambda: weight.value.transpose(axes))
+        if isinstance(weight, CompactParameter):  # a widened embedding may outweigh the model
+            return whole._replace(make_blocks=functools.partial(weight.blocks, axes))
+        return whole
 
     tensors = {name: Deferred(array.shape, array.view) for name, array in origin.spare.items()}
     left_out = adapters.own_layers if adapters else set()
     for name, layer in network.layers.items():
         for key, weight in parameters_of(layer).items() if name not in left_out else ():
             axes = stored_axes(origin, name, layer, key, weight.ndim)
-            shape = tuple(weight.shape[axis] for axis in axes)
-            tensors[f"{name}.{key}"] = Deferred(shape, functools.partial(stored, name, key, axes))
+            tensors[f"{name}.{key}"] = stored(name, key, weight, axes)
     return {origin.stored_name(name): tensor for name, tensor in tensors.items()}
 
 

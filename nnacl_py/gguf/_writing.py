@@ -90,7 +90,7 @@ def _header(contents: Contents, kinds: dict[str, Kind], asked: Kind) -> bytes:
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         for key, value in keys.items():
             writer.add_key_value(key, value, VALUE_TYPES[type(value)])
-        for key, (shape, _, dtype) in tensors.items():
+        for key, (shape, _, dtype, _) in tensors.items():
             writer.add_tensor_info(key, shape, dtype, _size(shape, kinds[key]), kinds[key])
         try:
             writer.write_header_to_file()
@@ -103,11 +103,11 @@ def _header(contents: Contents, kinds: dict[str, Kind], asked: Kind) -> bytes:
 
 
 def _encoded(name: str, tensor: Deferred, kind: Kind) -> Iterator[bytes]:
-    rows = np.atleast_2d(tensor.make())
-    step = max(BLOCK_VALUES // rows.shape[1], 1)
-    for start in range(0, len(rows), step):
+    step = max(BLOCK_VALUES // tensor.shape[-1], 1)
+    parts = map(np.atleast_2d, tensor.blocks())
+    for rows in (part[n : n + step] for part in parts for n in range(0, len(part), step)):
         with np.errstate(all="ignore"):
-            block = gguf.quantize(np.ascontiguousarray(rows[start : start + step]), kind)
+            block = gguf.quantize(np.ascontiguousarray(rows), kind)
             if not np.isfinite(gguf.dequantize(block, kind)).all():
                 raise ValueError(f"{name} has a value that is NaN, or too large for {kind.name}")
         yield block.tobytes()
