@@ -9,8 +9,9 @@ import numpy as np
 import nnacl_py as nn
 from nnacl_py._model.model import network_of
 
+from .function_cases import Ours
 from .random_steps import MAKERS
-from .torch_functions import Ours, Theirs, widened
+from .torch_functions import Theirs, widened
 from .torch_reference import torch
 
 LARGEST_VALUE, MOST_VALUES, MOST_AXES = 100, 150_000, 5

@@ -10,9 +10,9 @@ import numpy as np
 
 import nnacl_py as nn
 
+from .function_cases import CASES, Ours
 from .numpy_reference import ACTIVATIONS
 from .support import Scale
-from .torch_functions import Ours
 
 MAKERS = []
 
@@ -70,7 +70,9 @@ def positive(F, x):
 @maker(5)
 def activation(p):
     p.pick(FLOATS)
-    return spelling(p, *ACTIVATIONS, "relu", "relu6", "relu", "exp", "erf", "floor", "ceil")
+    return spelling(
+        p, *ACTIVATIONS, "relu", "relu6", "relu", "exp", "erf", "floor", "ceil", "round"
+    )
 
 
 @maker(3)
@@ -314,13 +316,28 @@ def with_sizes(p):
     )
 
 
+@maker(5)
+def function_case(p):
+    """One result of a case, on whatever has its shapes."""
+    x, case, share = p.pick(FLOATS, 3), p.choice(list(CASES.values())), p.random()
+
+    def one_result(F, x):
+        if isinstance(x.shape[1], int) and x.shape[1] < 3:
+            raise ValueError("too short for the indices")
+        steps = F.arange(F.size(x, 1)) + F.arange(F.size(x, 0))[:, None]
+        results = case(F, x, F.minimum(steps - 3, 2), steps != 1)
+        return results[int(share * len(results))]
+
+    return x.shape[2:] == (4,) and one_result
+
+
 @maker(1)
 def noise(p):
     p.pick(FLOATS)
 
     def added_and_removed(F, x):
-        drawn = F.random_normal_like(x)
-        return x + 2.3 + drawn - drawn
+        drawn = F.random_normal_like(x) + F.random_uniform_like(x)
+        return F.stochastic_depth(x, 0) * F.random_bernoulli_like(x, 1) + 2.3 + drawn - drawn
 
     return added_and_removed
 

@@ -10,6 +10,7 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 
+from .function_cases import RANDOM, names_in_cases
 from .numpy_reference import ACTIVATIONS
 from .support import assert_close, assert_same_arrays, import_peer
 
@@ -126,8 +127,8 @@ CASES = {
 
 
 def test_the_cases_leave_no_function_out():
-    elsewhere = {"random_normal_like", "attention", "rope"}
-    assert set(F.__all__) - {name.split()[0] for name in CASES} == elsewhere
+    others = set(F.__all__) - {name.split()[0] for name in CASES} - names_in_cases()
+    assert others == {*RANDOM, "attention", "rope"}
 
 
 @pytest.mark.parametrize("case", CASES)

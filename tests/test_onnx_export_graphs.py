@@ -11,6 +11,8 @@ from nnacl_py import functional as F
 from nnacl_py._model.model import network_of
 from nnacl_py.functional._recording import FUNCTIONS, FunctionCall
 
+from . import function_cases
+from .function_cases import RANDOM, batch_of, sequence_model
 from .layer_cases import CASES, randomized
 from .numpy_reference import ACTIVATIONS
 from .test_onnx_export import check_batches, onnxruntime_session
@@ -116,11 +118,6 @@ GROUPS = {
 }
 
 
-def sequence_model(connect):
-    inputs = [nn.Input((None, 4)), nn.Input((None,), "int32"), nn.Input((None,), "bool")]
-    return nn.Model(inputs, connect(*inputs))
-
-
 def sequences(rng):
     for shape in ((3, 6), (1, 3)):
         floats = 2 * rng.standard_normal((*shape, 4), np.float32)
@@ -148,6 +145,30 @@ def test_functions(group, rng, path):
     check_batches(sequence_model(GROUPS[group]), sequences(rng), path)
 
 
+@pytest.mark.parametrize("name", function_cases.CASES)
+def test_function_cases(name, path):
+    check_batches(function_cases.model_of(name), [batch_of(6, 5), batch_of(1, 3)], path)
+
+
+def test_a_layer_s_state(path):
+    def connect(x, i, m):
+        steps, state = nn.LSTM(2, bidirectional=True, return_sequences=True).with_state(
+            x, (1, 2), m
+        )
+        return [steps, *state, nn.GRU(4).with_state(steps, state[1])[0]]
+
+    check_batches(sequence_model(connect), [batch_of(9, 3), batch_of(1, 4)], path)
+
+
+def test_uniform_and_bernoulli_noise(path):
+    x = nn.Input((None,))
+    drawn = [F.random_uniform_like(x), F.random_bernoulli_like(x, 0.2), F.stochastic_depth(x, 0.5)]
+    nn.onnx.export(nn.Model(x, drawn), path)
+    found = onnxruntime_session(path).run(None, {"input": np.ones((200, 300), np.float32)})
+    moments = [(noise.mean(), noise.std()) for noise in found]
+    np.testing.assert_allclose(moments, [(0.5, 12**-0.5), (0.2, 0.4), (1, 0)], atol=0.01)
+
+
 def test_noise_is_standard_normal_and_of_the_batch_s_shape(path):
     x = nn.Input((None,))
     nn.onnx.export(nn.Model(x, F.random_normal_like(x)), path)
@@ -158,9 +179,13 @@ def test_noise_is_standard_normal_and_of_the_batch_s_shape(path):
 
 
 def test_no_function_is_missing():
-    nodes = [n for group in GROUPS.values() for n in network_of(sequence_model(group)).graph.nodes]
+    models = [
+        *map(sequence_model, GROUPS.values()),
+        *map(function_cases.model_of, function_cases.CASES),
+    ]
+    nodes = [node for model in models for node in network_of(model).graph.nodes]
     called = {node.op.name for node in nodes if isinstance(node.op, FunctionCall)}
-    assert called | {"random_normal_like"} == set(FUNCTIONS)
+    assert called | RANDOM == set(FUNCTIONS)
 
 
 def test_functions_between_layers_that_want_channels_first(rng, path):

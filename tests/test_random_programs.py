@@ -14,9 +14,9 @@ from nnacl_py.layers._bare import CompiledLayer
 
 from .conftest import EFFORT
 from .device import Device
+from .function_cases import Ours, names_in_cases
 from .random_programs import Program, extended
 from .support import assert_same_arrays
-from .torch_functions import Ours
 
 USUAL_SEEDS = range(50)
 NO_OPERATORS = ("__init__", "__repr__", "__bool__", "__hash__")
@@ -178,6 +178,7 @@ def test_the_programs_leave_nothing_out():
     """What the usual seeds happen to miss is checked in the next program that has it."""
     missing = {*nn.layers.__all__, *nn.functional.__all__, *OPERATORS}
     missing.remove("ElementwiseActivationType")  # which is no layer
+    missing -= names_in_cases()  # each of whose results is compared by itself
     for seed in USUAL_SEEDS:
         missing -= names_used_by(case_of(seed).program)
     for seed in range(len(USUAL_SEEDS), 1000):

@@ -192,7 +192,7 @@ def test_mistakes_are_named():
         nn.GRU(4)(x, mask=nn.Input((4,), dtype="bool"))
     with pytest.raises(TypeError, match="mask must be a tensor"):
         nn.GRU(4)(x, mask=np.ones((1, 5), bool))
-    with pytest.raises(ValueError, match="a list of 1 or 2 inputs"):
+    with pytest.raises(ValueError, match=r"takes a mask of .* and then a state"):
         nn.GRU(4)([x, x, x])
     with pytest.raises(ValueError, match="units must be at least 1"):
         nn.GRU(0)

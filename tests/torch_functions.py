@@ -9,10 +9,12 @@ from nnacl_py.layers._base import parameters_of
 
 from .torch_reference import ACTIVATIONS, before_activation, torch
 
+functional = torch.nn.functional
 DTYPES = {"float32": torch.float64, "int32": torch.int64, "bool": torch.bool}
 ALIKE = """
-abs add ceil divide erf exp floor greater greater_equal less less_equal log logical_and logical_not
-logical_or maximum minimum multiply negative not_equal pow sqrt square subtract
+abs add ceil cos divide erf exp floor greater greater_equal less less_equal log logical_and
+logical_not logical_or maximum minimum multiply negative not_equal pow round sin sqrt square
+subtract
 """
 
 
@@ -37,29 +39,6 @@ def _reduction(function):
     return staticmethod(
         lambda x, axis=None, keepdims=False: function(x, dim=axis, keepdim=keepdims)
     )
-
-
-class Ours:
-    """``functional``, and what else differs from PyTorch. It notes the names that are used."""
-
-    def __init__(self):
-        self.used = set()
-
-    def __getattr__(self, name):
-        self.used.add(name)
-        return getattr(nn.functional, name)
-
-    def call(self, layer, *inputs):
-        return layer(*inputs)
-
-    def weight(self, layer, key):
-        return layer.weight(key)
-
-    def operand(self, array):
-        return array
-
-    def index(self, x, key):
-        return x[key]
 
 
 class Theirs:
@@ -102,7 +81,7 @@ class Theirs:
         seen = seen if mask is None else seen & (mask != 0)[:, None, None]
         seen = seen if bias is None else torch.where(seen, bias, -torch.inf)
         q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-        attend = torch.nn.functional.scaled_dot_product_attention
+        attend = functional.scaled_dot_product_attention
         return attend(q, k, v, seen, scale=scale, enable_gqa=True).transpose(1, 2)
 
     def rope(self, x, theta=10000, frequencies=None):
@@ -116,7 +95,7 @@ class Theirs:
     def index(self, x, key):
         """By NumPy's rules, since PyTorch has no negative steps."""
         places = np.arange(x.numel()).reshape(x.shape)[key.numpy() if torch.is_tensor(key) else key]
-        return x.reshape(-1)[widened(places)]
+        return x.reshape(-1)[widened(np.array(places))]
 
     def take(self, x, indices, axis):
         return self.index(x, (slice(None),) * (axis % x.ndim) + (np.asarray(indices),))
@@ -128,7 +107,7 @@ class Theirs:
         return x.expand([-1 if size is None else size for size in shape])
 
     def pad(self, x, pad_width):
-        return torch.nn.functional.pad(x, [n for pair in reversed(pad_width) for n in pair])
+        return functional.pad(x, [n for pair in reversed(pad_width) for n in pair])
 
     def clip(self, x, min=None, max=None):
         return torch.clamp(x, min, max)
@@ -143,8 +122,8 @@ class Theirs:
         return torch.stack(promoted(arrays), axis)
 
     def resize(self, x, size, interpolation="nearest", align_corners=False):
-        y = torch.nn.functional.interpolate(
-            x.movedim(-1, 1).contiguous(), size, None, interpolation, align_corners or None
+        y = functional.interpolate(
+            x.movedim(-1, 1).contiguous(), size, None, interpolation, bool(align_corners) or None
         )
         return y.movedim(1, -1)
 
@@ -156,6 +135,106 @@ class Theirs:
 
     def random_normal_like(self, x):
         return torch.full(x.shape, 0.7, dtype=torch.float64)
+
+    def random_uniform_like(self, x):
+        return self.random_normal_like(x)
+
+    def random_bernoulli_like(self, x, p):
+        return (self.random_uniform_like(x) < p).double()
+
+    def stochastic_depth(self, x, rate):
+        return x
+
+    def argmax(self, x, axis=None, keepdims=False):
+        return x.argmax(axis, keepdims)
+
+    def argmin(self, x, axis=None, keepdims=False):
+        return x.argmin(axis, keepdims)
+
+    def top_k(self, x, k, axis=-1, largest=True):
+        return [
+            part.narrow(axis, 0, k) for part in x.sort(dim=axis, descending=largest, stable=True)
+        ]
+
+    def cumulative_sum(self, x, axis=0, reverse=False):
+        return x.flip(axis).cumsum(axis).flip(axis) if reverse else x.cumsum(axis)
+
+    def _along(self, x, indices, axis):
+        """Gives the indices x's rank, and counts them from the start."""
+        if not ((-x.shape[axis] <= indices) & (indices < x.shape[axis])).all():
+            raise IndexError
+        shape = [-1 if a == axis % x.ndim else 1 for a in range(x.ndim)]
+        return (indices.reshape(shape) if indices.ndim == 1 else indices) % x.shape[axis]
+
+    def take_along_axis(self, x, indices, axis=-1):
+        return torch.take_along_dim(x, self._along(x, indices, axis), axis)
+
+    def scatter(self, x, indices, values, axis=0, function=torch.scatter):
+        (x, values), indices, shape = (
+            promoted([x, values]),
+            self._along(x, indices, axis),
+            [*x.shape],
+        )
+        shape[axis] = indices.shape[axis]
+        return function(x, axis, indices.expand(shape), values.expand(shape))
+
+    def scatter_add(self, x, indices, values, axis=0):
+        return self.scatter(x, indices, values, axis, torch.scatter_add)
+
+    def assign(self, x, key, values):
+        x, values = promoted([x, values])
+        places = self.index(torch.arange(x.numel()).reshape(x.shape), key)
+        return x.put(places, values.expand(places.shape))
+
+    def embedding(self, table, ids, padding_idx=None):
+        return functional.embedding(ids, table, padding_idx)
+
+    def embedding_bag(self, table, ids, offsets=None, weights=None, **settings):
+        return functional.embedding_bag(ids, table, offsets, per_sample_weights=weights, **settings)
+
+    def _convolved(self, function, x, weight, bias, settings):
+        weight = weight.movedim((-1, -2), (0, 1))
+        return function(x.movedim(-1, 1), weight, bias, **settings).movedim(1, -1)
+
+    def conv1d(self, x, weight, bias=None, **settings):
+        return self._convolved(functional.conv1d, x, weight, bias, settings)
+
+    def conv2d(self, x, weight, bias=None, **settings):
+        return self._convolved(functional.conv2d, x, weight, bias, settings)
+
+    def conv2d_transpose(self, x, weight, bias=None, **settings):
+        return self._convolved(functional.conv_transpose2d, x, weight, bias, settings)
+
+    def layer_norm(self, x, weight=None, bias=None, eps=1e-5):
+        return functional.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+    def rms_norm(self, x, weight=None, eps=1e-6):
+        return functional.rms_norm(x, x.shape[-1:], weight, eps)
+
+    def group_norm(self, x, groups, weight=None, bias=None, eps=1e-5):
+        return functional.group_norm(x.movedim(-1, 1), groups, weight, bias, eps).movedim(1, -1)
+
+    def _scanned(self, cell, x, weights, state, mask=None, reverse=False):
+        """Runs PyTorch's cell, from and to a list of the state's parts."""
+        weights = [weight.T if weight.ndim == 2 else weight for weight in weights]
+        state, steps = [part.expand(len(x), weights[1].shape[1]) for part in state], {}
+        for step in range(x.shape[1])[:: -1 if reverse else 1]:
+            is_real = torch.tensor(True) if mask is None else mask[:, step, None]
+            new = cell(x[:, step], state, *weights)
+            state = [torch.where(is_real, *pair) for pair in zip(new, state)]
+            steps[step] = torch.where(is_real, new[0], 0)
+        return torch.stack([steps[step] for step in sorted(steps)], 1), state
+
+    def lstm(self, x, *weights, state=None, **settings):
+        return self._scanned(torch.lstm_cell, x, weights, state or [x.new_zeros(1)] * 2, **settings)
+
+    def gru(self, x, *weights, state=None, **settings):
+        def cell(x, state, *weights):
+            return [torch.gru_cell(x, state[0], *weights, *[0 * weights[-1]] * (len(weights) == 3))]
+
+        first = x.new_zeros(1) if state is None else state
+        steps, (final,) = self._scanned(cell, x, weights, [first], **settings)
+        return steps, final
 
     operand = asarray = staticmethod(widened)
     size = staticmethod(torch.Tensor.size)

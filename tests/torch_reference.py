@@ -158,7 +158,7 @@ def before_activation(layer, xs, p, training):
         nn.Reshape: lambda: x.reshape(len(x), *layer.shape),
         nn.Softmax: lambda: x.log_softmax(-1) if layer.log else x.softmax(-1),
         nn.Mean: lambda: x.mean(layer.axis, keepdim=layer.keepdims),
-        nn.LayerNorm: lambda: F.layer_norm(x, x.shape[-1:], p["weight"], p["bias"], layer.eps),
+        nn.LayerNorm: lambda: F.layer_norm(x, x.shape[-1:], p["weight"], None, layer.eps),
         nn.RMSNorm: lambda: F.rms_norm(x, x.shape[-1:], p["weight"], layer.eps),
         nn.Embedding: lambda: F.embedding(x, p["weight"], layer.padding_idx),
         Scale: lambda: layer.power * p["weight"] * x,

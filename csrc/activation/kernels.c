@@ -6,11 +6,37 @@
 
 INLINE vec hard_sigmoid(vec x) { return vec_clamp(x + 3, 0, 6) * (1.f / 6); }
 
+// Halves go to the even neighbour.
+INLINE vec vec_round(vec x) {
+  const vec size = vec_abs(x);
+  return vec_select(size < 0x1p23f, vec_times_sign(size + 0x1p23f - 0x1p23f, x), x);
+}
+
 // GELU's approximation is x sigmoid(x (a + b x^2)).
 static const float GELU_A = 1.59576912f, GELU_B = 0.0713548163f;
 
 INLINE vec gelu_tanh_gate(vec x) {
   return vec_sigmoid(x * vec_fma(x * x, vec_splat(GELU_B), vec_splat(GELU_A)));
+}
+
+// The sine of x plus `shift` half turns. It works in doubles, so that cos 0 is 1 and the zeros stay
+// sharp far from the origin. It is not inlined, since four loops call it five times each.
+NOINLINE vec shifted_sine(vec x, double shift) {
+  const double rounder = 0x1.8p52;
+  const ivec is_far = vec_abs(x) > 0x1p24f;
+  const dvec wide = CONVERT(dvec, vec_keep(vec_abs(x) <= 0x1p24f, x));
+  const dvec half_turns = wide * M_1_PI + shift + rounder - rounder, steps = half_turns - shift;
+  // pi in two parts; the first is short enough for an exact product.
+  const dvec r = wide - steps * 0x1.921fb54p1 - steps * 0x1.10b4611a62633p-29, q = r * r;
+  const dvec high = 1. / 362880 + q * (-1. / 39916800 + q * (1. / 6227020800));
+  const vec sine =
+      CONVERT(vec, r * (1 + q * (-1. / 6 + q * (1. / 120 + q * (-1. / 5040 + q * high)))));
+  vec y = vec_select(x == x, vec_times_sign(sine, (vec)((uvec)CONVERT(ivec, half_turns) << 31)), x);
+  if (!vec_any(is_far)) return y;
+  for (int i = 0; i < LANES; i++) {
+    if (is_far[i]) y[i] = (float)(shift ? cos(x[i]) : sin(x[i]));
+  }
+  return y;
 }
 
 INLINE vec activation_of(ActivationKind kind, float alpha, float beta, vec x) {
@@ -51,6 +77,12 @@ INLINE vec activation_of(ActivationKind kind, float alpha, float beta, vec x) {
       return vec_erf(x);
     case ACTIVATION_FLOOR:
       return vec_floor(x);
+    case ACTIVATION_ROUND:
+      return vec_round(x);
+    case ACTIVATION_SIN:
+      return shifted_sine(x, 0);
+    case ACTIVATION_COS:
+      return shifted_sine(x, 0.5);
     default:
       return -vec_floor(-x);
   }
@@ -100,6 +132,10 @@ INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec
       return dy * 1.12837917f * vec_exp(-x * x);
     case ACTIVATION_CLIP:
       return vec_keep((x >= beta) & (x <= alpha), dy);
+    case ACTIVATION_SIN:
+      return dy * shifted_sine(x, 0.5);
+    case ACTIVATION_COS:
+      return -dy * shifted_sine(x, 0);
     default:
       return vec_zero();
   }

@@ -21,7 +21,10 @@
   X(ERF)                   \
   X(CLIP)                  \
   X(FLOOR)                 \
-  X(CEIL)
+  X(CEIL)                  \
+  X(ROUND)                 \
+  X(SIN)                   \
+  X(COS)
 
 #define ACTIVATION_MEMBER(name) ACTIVATION_##name,
 typedef enum { EACH_ACTIVATION(ACTIVATION_MEMBER) ACTIVATION_KINDS } ActivationKind;

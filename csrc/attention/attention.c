@@ -96,6 +96,28 @@ static size_t keys_before(const Head *head, size_t place) {
   return low;
 }
 
+static const float *bias_of(const Attention *job, const Head *head, size_t query_place) {
+  const AttentionInputs *in = &job->in;
+  const size_t row = in->bias_by_row ? head->row : 0;
+  const size_t matrix = in->bias_by_head ? row * in->heads + head->head : row;
+  return in->bias.data + (matrix * in->queries + query_place) * in->keys;
+}
+
+// Where the keys end that the bias leaves any weight, so that a causal mask which arrives as data
+// saves time too. A query to which all keys are that low weighs them all.
+static size_t end_of_weighed_keys(const Attention *job, const Head *head, const uint32_t *places,
+                                  size_t queries) {
+  const float hiding = -1e9f;
+  size_t end = 0;
+  for (size_t query = queries; query-- > 0 && end < head->keys;) {
+    const float *bias = bias_of(job, head, places[query]);
+    size_t own = head->keys;
+    while (own > 0 && bias[head->places[own - 1]] <= hiding) own--;
+    end = own ? size_max(end, own) : head->keys;
+  }
+  return end;
+}
+
 Scores nnacl_scores_of(const Attention *job, const Head *head, Span queries,
                        uint32_t places[QUERY_BLOCK]) {
   const AttentionInputs *in = &job->in;
@@ -105,7 +127,9 @@ Scores nnacl_scores_of(const Attention *job, const Head *head, Span queries,
   }
   const size_t earliest = places[0], latest = places[QUERY_BLOCK - 1];
   const size_t ahead = in->causal ? 1 : in->window;
-  const size_t end = ahead ? keys_before(head, latest + ahead) : head->keys;
+  const size_t end = ahead           ? keys_before(head, latest + ahead)
+                     : in->bias.data ? end_of_weighed_keys(job, head, places, queries.count)
+                                     : head->keys;
   const size_t first =
       in->window && earliest >= in->window ? keys_before(head, earliest - in->window + 1) : 0;
   return (Scores){
@@ -120,16 +144,18 @@ Scores nnacl_scores_of(const Attention *job, const Head *head, Span queries,
       .dropout = in->dropout};
 }
 
-void nnacl_add_bias(const Attention *job, const Head *head, const Scores *block, size_t queries,
-                    float *scores) {
-  const AttentionInputs *in = &job->in;
-  const size_t row = in->bias_by_row ? head->row : 0;
-  const size_t matrix = in->bias_by_head ? row * in->heads + head->head : row;
-  for (size_t query = 0; query < queries; query++) {
-    const float *bias =
-        in->bias.data + (matrix * in->queries + block->query_places[query]) * in->keys;
+void nnacl_load_bias(const Attention *job, const Head *head, const Scores *block, size_t queries,
+                     float *scores) {
+  const uint32_t *keys = block->key_places, *places = block->query_places;
+  if (keys[block->keys - 1] - keys[0] < block->keys && places[queries - 1] - places[0] < queries) {
+    job->kernels->attention->rows_to_block(bias_of(job, head, places[0]) + keys[0], job->in.keys,
+                                           queries, block->keys, 1, scores);
+    return;
+  }
+  for (size_t query = 0; query < block->queries; query++) {
+    const float *bias = bias_of(job, head, places[query]);
     for (size_t key = 0; key < block->keys; key++)
-      scores[key * QUERY_BLOCK + query] += bias[block->key_places[key]];
+      scores[key * QUERY_BLOCK + query] = query < queries ? bias[keys[key]] : 0;
   }
 }
 

@@ -88,8 +88,9 @@ static inline size_t keys_in_reach(const AttentionInputs *in) {
   return in->window ? size_min(in->keys, 2 * in->window + QUERY_BLOCK) : in->keys;
 }
 
-// Adds the bias to the block's first `queries` columns.
-void nnacl_add_bias(const Attention *, const Head *, const Scores *, size_t queries, float *scores);
+// Starts a block of scores with the bias of its first `queries` columns, and zeros in the others.
+void nnacl_load_bias(const Attention *, const Head *, const Scores *, size_t queries,
+                     float *scores);
 
 // A head's rows lie far apart, which defeats the CPU's prefetcher. So each product asks for one of
 // the arrays that are read or written next.

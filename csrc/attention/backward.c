@@ -81,10 +81,12 @@ static void attend_back(const Backward *job, const Head *head, Span queries, Spa
   float *scores = workspace + job->scores_at, *gradients = workspace + job->gradients_at;
   float *sums = workspace + job->sums_at;
   const float *q = workspace + job->q_copy.block_at, *dy = workspace + job->dy_copy.block_at;
-  float log_totals[QUERY_BLOCK], dots[QUERY_BLOCK], scales[QUERY_BLOCK];
+  float largest[QUERY_BLOCK], log_totals[QUERY_BLOCK], dots[QUERY_BLOCK], scales[QUERY_BLOCK];
   uint32_t places[QUERY_BLOCK];
   for (size_t i = 0; i < QUERY_BLOCK; i++) {
-    log_totals[i] = i < queries.count ? job->log_totals[at + i * in->heads] : INFINITY;
+    const size_t parts = 2 * (at + i * in->heads);
+    largest[i] = i < queries.count ? job->log_totals[parts] : 0;
+    log_totals[i] = i < queries.count ? job->log_totals[parts + 1] : INFINITY;
     scales[i] = (float)in->scale;
   }
 
@@ -111,11 +113,12 @@ static void attend_back(const Backward *job, const Head *head, Span queries, Spa
     const Span keys = {key, block.keys};
     const Matrix k = {head->k + key * all->size_apart, all->size_apart, 1};
     const Matrix v = {head->v + key * all->value_apart, all->value_apart, 1};
-    nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, keys.count, size, block.queries, false);
+    if (in->bias.data) nnacl_load_bias(all, head, &block, queries.count, scores);
+    nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, keys.count, size, block.queries,
+                          in->bias.data);
     nnacl_multiply_blocks(&m, v, dy, gradients, QUERY_BLOCK, keys.count, value_size, block.queries,
                           false);
-    if (in->bias.data) nnacl_add_bias(all, head, &block, queries.count, scores);
-    kernels->weigh_grad(&block, scores, gradients, log_totals, dots);
+    kernels->weigh_grad(&block, scores, gradients, largest, log_totals, dots);
     if (job->dbias) add_to_bias(job, head, &block, queries.count, gradients);
     add_to_keys(&m, &job->dv, scores, workspace + job->dy_copy.rows_at, keys, queries.count,
                 workspace);
@@ -260,7 +263,7 @@ OPERATION(attention_grad, ATTENTION_GRAD) {
   const Attention *all = &job.all;
   job.y = BUFFER(y, size_mul3(all->query_rows, args->heads, args->value_size));
   job.dy = BUFFER(dy, args->y.length);
-  job.log_totals = BUFFER(log_totals, size_mul(all->query_rows, args->heads));
+  job.log_totals = BUFFER(log_totals, size_mul3(all->query_rows, args->heads, 2));
   job.dq = BUFFER(dq, args->q.length);
   float *dk = BUFFER(dk, args->k.length), *dv = BUFFER(dv, args->v.length);
   job.dbias = BUFFER(dbias, size_mul3(args->bias_by_row ? args->batch : 1, args->heads,

@@ -34,15 +34,16 @@ static void attend(const Forward *job, const Head *head, Span queries, float *wo
     const Scores block = some_keys(seen, key);
     const Matrix k = {head->k + block.first_key * all->size_apart, all->size_apart, 1};
     const Matrix v_transposed = {head->v + block.first_key * all->value_apart, 1, all->value_apart};
+    if (in->bias.data) nnacl_load_bias(all, head, &block, queries.count, scores);
     nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, block.keys, in->size, block.queries,
-                          false);
-    if (in->bias.data) nnacl_add_bias(all, head, &block, queries.count, scores);
+                          in->bias.data);
     kernels->weigh(&block, scores, largest, totals, sums, key > 0 ? in->value_size : 0);
     nnacl_multiply_blocks(&m, v_transposed, scores, sums, QUERY_BLOCK, in->value_size, block.keys,
                           block.queries, key > 0);
   }
   for (size_t i = 0; job->log_totals && i < queries.count; i++) {
-    job->log_totals[at + i * in->heads] = totals[i] == 0 ? INFINITY : largest[i] + logf(totals[i]);
+    float *parts = job->log_totals + 2 * (at + i * in->heads);
+    parts[0] = largest[i], parts[1] = totals[i] == 0 ? INFINITY : logf(totals[i]);
   }
   for (size_t i = 0; i < QUERY_BLOCK; i++) totals[i] = totals[i] == 0 ? 0 : 1 / totals[i];
   kernels->block_to_rows(sums, totals, queries.count, in->value_size, job->y + at * in->value_size,
@@ -61,7 +62,8 @@ static void forward_tasks(const void *context, size_t begin, size_t end, float *
   }
 }
 
-// `log_totals` are the logarithms of softmax's divisors, for the gradient.
+// `log_totals` are the logarithms of softmax's divisors, for the gradient. Each is in two parts,
+// the largest score and the rest, which a bias such as -1e9 on a whole row would otherwise swallow.
 #define ATTENTION(X)  \
   ATTENTION_INPUTS(X) \
   X(FloatsOut, y)     \
@@ -70,7 +72,7 @@ OPERATION(attention, ATTENTION) {
   Forward job = {.all = nnacl_attention_for(call, &GATHER(AttentionInputs, ATTENTION_INPUTS)),
                  .blocks = divide_up(args->queries, QUERY_BLOCK)};
   job.y = BUFFER(y, size_mul3(job.all.query_rows, args->heads, args->value_size));
-  job.log_totals = BUFFER(log_totals, size_mul(job.all.query_rows, args->heads));
+  job.log_totals = BUFFER(log_totals, size_mul3(job.all.query_rows, args->heads, 2));
   if (call->status != NNACL_OK) return;
   size_t workspace = job.all.workspace;
   job.queries_at = workspace_floats(&workspace, size_mul(args->size, QUERY_BLOCK));

@@ -165,14 +165,14 @@ INTERLEAVED static void weigh(const Scores *block, float *scores, float *largest
 }
 
 INLINE void weigh_column_grad(const bool drops, const Scores *s, const Draws *draws, size_t column,
-                              float *scores, float *gradients, vec log_total, vec dot) {
+                              float *scores, float *gradients, vec top, vec log_total, vec dot) {
   const float scale = draws->dropper.scale;
   const uvec queries = draw(s->random_key, query_places(s, column));
   EACH_GROUP(key, count, s->keys, {
     vec kept[KEYS_AT_ONCE], slopes[KEYS_AT_ONCE];
     UNROLL for (size_t i = 0; i < count; i++) {
       const size_t at = (key + i) * QUERY_BLOCK;
-      const vec weight = vec_exp(vec_load(scores + at) - log_total);
+      const vec weight = vec_exp(vec_load(scores + at) - top - log_total);
       kept[i] = drops ? vec_keep(keeps(draws, queries, key + i), weight * scale) : weight;
       slopes[i] = drops ? vec_fma(kept[i], vec_load(gradients + at), -dot * weight)
                         : weight * (vec_load(gradients + at) - dot);
@@ -185,20 +185,22 @@ INLINE void weigh_column_grad(const bool drops, const Scores *s, const Draws *dr
 }
 
 INTERLEAVED static void weigh_grad(const Scores *block, float *scores, float *gradients,
-                                   const float *log_totals, const float *dots) {
+                                   const float *largest, const float *log_totals,
+                                   const float *dots) {
   const Scores s = *block;
   Draws draws;
   draw_for_keys(&s, &draws);
   if (s.hides_later_keys) hide_later_keys(&s, scores);
   if (s.window) hide_distant_keys(&s, scores);
   for (size_t column = 0; column < s.queries; column += LANES) {
-    const vec log_total = vec_load(log_totals + column), dot = vec_load(dots + column);
+    const vec top = vec_load(largest + column), log_total = vec_load(log_totals + column);
+    const vec dot = vec_load(dots + column);
     if (s.dropout > 0) {
-      weigh_column_grad(true, &s, &draws, column, scores + column, gradients + column, log_total,
-                        dot);
+      weigh_column_grad(true, &s, &draws, column, scores + column, gradients + column, top,
+                        log_total, dot);
     } else {
-      weigh_column_grad(false, &s, &draws, column, scores + column, gradients + column, log_total,
-                        dot);
+      weigh_column_grad(false, &s, &draws, column, scores + column, gradients + column, top,
+                        log_total, dot);
     }
   }
 }

@@ -34,8 +34,8 @@ struct attention_kernels {
   void (*weigh)(const Scores *, float *scores, float *largest, float *totals, float *sums,
                 size_t sum_rows);
   // Turns scores into the weights after dropout, and those weights' gradients into the scores'.
-  void (*weigh_grad)(const Scores *, float *scores, float *gradients, const float *log_totals,
-                     const float *dots);
+  void (*weigh_grad)(const Scores *, float *scores, float *gradients, const float *largest,
+                     const float *log_totals, const float *dots);
   // dots[j] = the sum down column j of a * b.
   void (*dot_columns)(const float *a, const float *b, size_t rows, size_t columns, float *dots);
   // Turns each head's pairs (i, i + half) by the angles whose cosines and then sines are `turn`.

@@ -54,11 +54,16 @@
   X(fill)                    \
   X(copy)                    \
   X(reduce)                  \
+  X(cumulative_sum)          \
+  X(top_k)                   \
+  X(gather)                  \
+  X(scatter)                 \
   X(take)                    \
   X(take_grad)               \
   X(dropout)                 \
   X(packed_dropout)          \
   X(random_normal)           \
+  X(random_uniform)          \
   X(cross_entropy)           \
   X(head_cross_entropy)      \
   X(pointwise_loss)          \

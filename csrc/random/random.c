@@ -1,4 +1,4 @@
-// Dropout and normal noise.
+// Dropout and noise.
 #include "net/operations.h"
 #include "random/kernels.h"
 #include "random/stream.h"
@@ -77,6 +77,19 @@ OPERATION(packed_dropout, PACKED_DROPOUT) {
   job.first *= args->length;
   require(call, job.rate >= 0 && job.rate <= 1);
   nnacl_parallel(call, (Job){dropout_tokens, &job, args->rows, 30 + job.width, 0});
+}
+
+static void uniform_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Draws *job = context;
+  Span s = strip_span(job->length, begin, end);
+  job->kernels->random->uniform(job->key, (uint32_t)(job->first + s.first), job->y + s.first,
+                                s.count);
+}
+
+// From 0 to below 1.
+OPERATION(random_uniform, DRAWS) {
+  Draws job = draws_for(call, &GATHER(DrawArguments, DRAWS));
+  nnacl_parallel(call, strip_job(uniform_strips, &job, job.length, 8));
 }
 
 static void normal_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {

@@ -28,14 +28,14 @@ static Span real_rows(const Scan *scan, Span rows, size_t step) {
 // The cells that come next would wait for their memory, so it is fetched during the product.
 static void multiply(const Scan *scan, Span rows, Span blocks, size_t turn) {
   const size_t next = turn + scan->backward, length = scan->is.length;
-  if (next == length) return;  // the first state needs no gradient
+  if (next == length && !scan->reaches_initial) return;
   Runs upcoming[MOST_ARRAYS + 1] = {0};
-  const size_t at = rows.first * length + step_of(scan, next);
   const bool does_the_cells = blocks.count == column_blocks(&scan->product);
-  for (size_t i = 0, count = 0; does_the_cells && i < MOST_ARRAYS; i++) {
+  for (size_t i = 0, count = 0; does_the_cells && next < length && i < MOST_ARRAYS; i++) {
     const Steps a = scan->arrays[i];
+    const size_t steps = length + a.extra, at = rows.first * steps + step_of(scan, next);
     if (a.data)
-      upcoming[count++] = (Runs){a.data + at * a.width, rows.count, a.width, length * a.width};
+      upcoming[count++] = (Runs){a.data + at * a.width, rows.count, a.width, steps * a.width};
   }
   nnacl_multiply_step(&scan->product, real_rows(scan, rows, step_of(scan, turn)), blocks, upcoming);
 }

@@ -6,31 +6,34 @@
 
 enum { MOST_ARRAYS = 5 };
 
-#define SCAN(X)             \
-  X(Cell, cell)             \
-  X(size_t, batch)          \
-  X(size_t, length)         \
-  X(size_t, units)          \
-  X(Flag, reverse)          \
-  X(Flag, every_step)       \
-  X(OptionalIntegers, mask) \
+#define SCAN(X)               \
+  X(Cell, cell)               \
+  X(size_t, batch)            \
+  X(size_t, length)           \
+  X(size_t, units)            \
+  X(Flag, reverse)            \
+  X(Flag, every_step)         \
+  X(OptionalFlag, with_state) \
+  X(OptionalIntegers, mask)   \
   X(Floats, weight)
 
 typedef struct {
   SCAN(DECLARE_ARGUMENT)
 } ScanSettings;
 
-// An array with `width` floats for each step of each row.
+// An array with `width` floats for each step of each row, and then for `extra` more.
 typedef struct {
   const float *data;
-  size_t width;
+  size_t width, extra;
 } Steps;
 
 typedef struct Scan Scan;
 struct Scan {
   ScanSettings is;
   size_t width, state_length, gate_length, y_length;
-  bool backward;
+  size_t parts;                    // of the state: an LSTM's has its memory too
+  size_t final_parts;              // that follow the steps in each row of y
+  bool backward, reaches_initial;  // the latter if the first state needs its gradient
   void (*do_cell)(const Scan *, size_t row, size_t step);
   StepProduct product;
   // In scratch, with a row for each of the batch's: the state and the gates' recurrent terms, or

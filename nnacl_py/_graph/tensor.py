@@ -183,6 +183,10 @@ class Stored(Tensor):
         return self.array
 
 
+class Constant(Stored):
+    """Stands for values that never change, so that a pass may look at them."""
+
+
 class Parameter(Stored):
     """Holds a weight and its gradient.
 

@@ -25,7 +25,7 @@ class Attend(Op):
 
     def types(self, node: Node) -> dict[str, Type]:
         leading = node["q"].sizes[:-1]
-        return {"y": Type((*leading, node["v"].sizes[-1])), "log_totals": Type(leading)}
+        return {"y": Type((*leading, node["v"].sizes[-1])), "log_totals": Type((*leading, 2))}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
         back = Node(AttendGrad(**vars(self)), node.inputs | node.outputs | {"dy": dy})

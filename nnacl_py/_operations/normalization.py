@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._graph.node import Gradients, Node, Op
-from .._graph.sizes import Dim
+from .._graph.sizes import Dim, volume
 from .._graph.tensor import Tensor, Type
 from .activation import NO_CLAMP, Clamp, Clamping, Function
 from .shaping import Fill
@@ -160,3 +160,11 @@ def normalize(statistics: Statistics, x: Tensor, measures: bool, **arrays: Tenso
     grouping, bias = statistics.grouping, arrays.pop("bias")
     saved = statistics(moments=Moments(grouping)(x=x) if measures else None, **arrays)
     return Normalize(grouping)(x=x, saved=saved, weight=arrays["weight"], bias=bias)
+
+
+def normalize_groups(groups: int, eps: float, x: Tensor, **arrays: Tensor) -> Tensor:
+    samples, *pixels, width = x.sizes
+    if width % groups:
+        raise ValueError(f"groups ({groups}) must divide the input's channels ({width})")
+    grouping = Grouping(samples, volume(pixels), width, groups)
+    return normalize(Statistics(grouping, eps), x, True, **arrays)

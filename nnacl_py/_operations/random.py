@@ -54,3 +54,7 @@ class Normal(Op):
 
     def arguments(self, node: Node) -> dict[str, Any]:
         return _stream(self.site, self.sizes)
+
+
+class Uniform(Normal):
+    kernel = "random_uniform"

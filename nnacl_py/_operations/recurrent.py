@@ -1,14 +1,20 @@
 """The scan of an LSTM or a GRU over the steps of sequences."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._graph.node import Gradients, Node, Op
-from .._graph.sizes import Dim, volume
-from .._graph.tensor import Tensor, Type
+from .._graph.sizes import Dim, differ, volume
+from .._graph.tensor import BOOL, Tensor, Type
+from .elementwise import ZERO, add, astype, select
 from .product import product
-from .shaping import reshape, swap_last_axes
+from .shaping import constant, reshape, swap_last_axes
 from .summing import sum_to
+
+GATES = {"lstm": 4, "gru": 3}
+STATE_PARTS = {"lstm": 2, "gru": 1}  # the hidden state, and an LSTM's memory
 
 
 def _as_rows(x: Tensor) -> Tensor:
@@ -19,6 +25,7 @@ class _Pass(Op):
     cell: str
     reverse: bool
     every_step: bool
+    with_state: bool = False  # the final state's parts follow the steps
 
     def _gates(self, node: Node) -> Tensor:
         return node["projected" if "projected" in node.inputs else "gates"]
@@ -34,7 +41,8 @@ class _Pass(Op):
 class Scan(_Pass):
     """Runs a recurrent cell over all steps.
 
-    ``projected`` is the input's product for all steps. ``bias`` and ``mask`` are optional.
+    ``projected`` is the input's product for all steps. ``bias`` and ``mask`` are optional, and so
+    is the ``initial`` state, of ``(batch, parts, units)``.
     """
 
     kernel = "recurrent"
@@ -42,7 +50,8 @@ class Scan(_Pass):
     def types(self, node: Node) -> dict[str, Type]:
         (batch, length, _), units = node["projected"].sizes, node["weight"].sizes[0]
         states = Type((batch, length, units))
-        y = states if self.every_step else Type((batch, units))
+        steps = length + STATE_PARTS[self.cell] * self.with_state
+        y = Type((batch, steps, units) if self.every_step else (batch, units))
         return {"y": y, "gates": node["projected"].type, "inner": states, "previous": states}
 
     def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
@@ -53,6 +62,7 @@ class Scan(_Pass):
             "weight": product(swap_last_axes(_as_rows(node["previous"])), _as_rows(terms)),
             "bias": sum_to(terms, terms.sizes[-1:]),
             "projected": back["dprojected"],
+            "initial": back["dinitial"],
         }
 
 
@@ -60,4 +70,34 @@ class ScanGrad(_Pass):
     kernel, reuses = "recurrent_grad", ("gates",)
 
     def types(self, node: Node) -> dict[str, Type]:
-        return dict.fromkeys(("dprojected", "drecurrent"), node["gates"].type)
+        batch, _, units = node["inner"].sizes
+        initial = {"dinitial": Type((batch, STATE_PARTS[self.cell], units))}
+        return dict.fromkeys(("dprojected", "drecurrent"), node["gates"].type) | initial
+
+
+def masked_steps(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Gives x with zeros for its padding, and the mask as booleans."""
+    if mask is None:
+        return x, None
+    if differ(mask.sizes, x.sizes[:2]):
+        raise ValueError(
+            f"mask must have the shape (batch, length), {x.sizes[:2]}, not {mask.sizes}"
+        )
+    mask = astype(mask, BOOL)
+    # Padding may hold NaN, which would reach the input weights' gradient.
+    return select(reshape(mask, (*x.sizes[:2], 1)), x, ZERO), mask
+
+
+def scanned(
+    scan: Scan, x: Tensor, weights: Sequence[Any], mask: Tensor | None, initial: Tensor | None
+) -> Tensor:
+    """Composes one direction. The weights are the input's, the state's, and their biases."""
+    input_weight, state_weight, *biases = weights
+    zeros = constant(np.zeros(state_weight.sizes[1], np.float32))
+    input_bias, state_bias = (bias or zeros for bias in biases)
+    # An LSTM only ever uses the sum of its biases, so one gradient serves both.
+    outside, inside = (
+        (add(input_bias, state_bias), None) if scan.cell == "lstm" else (input_bias, state_bias)
+    )
+    projected = product(x, input_weight, outside)
+    return scan(projected=projected, weight=state_weight, bias=inside, mask=mask, initial=initial)

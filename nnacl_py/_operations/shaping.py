@@ -9,7 +9,7 @@ import numpy as np
 
 from .._graph.node import Call, Gradients, Node, Op
 from .._graph.sizes import Dim, Sizes, differ, is_fixed, volume
-from .._graph.tensor import FLOAT, Stored, Tensor, Type
+from .._graph.tensor import FLOAT, Constant, Tensor, Type
 
 
 def strides_of(sizes: Sizes) -> Sizes:
@@ -158,7 +158,7 @@ def constant(value: Any, dtype: np.dtype[Any] = FLOAT) -> Tensor:
     if not is_fixed([value]):
         return Fill(Type((), dtype), value)()
     with np.errstate(over="ignore"):
-        return Stored(np.asarray(value, Type((), dtype).stored_dtype, order="C"), dtype)
+        return Constant(np.asarray(value, Type((), dtype).stored_dtype, order="C"), dtype)
 
 
 class Embed(Op):

@@ -8,7 +8,7 @@ from .._base.checks import Pair
 from .._graph.sizes import Sizes
 from .._graph.tensor import Tensor
 from .shaping import reshape
-from .window import Axis, window_axes
+from .window import Axis, Convolution, convolution, window_axes
 
 SignalPadding = int | str | Sequence[int]
 
@@ -42,6 +42,13 @@ def check_signal_fits(axis: Axis) -> None:
     if axis.count < 1:
         padded = axis.size + axis.before + axis.after
         raise ValueError(f"a window of {axis.reach} does not fit the padded length of {padded}")
+
+
+def signal_convolution(sizes: Sizes, filters: int, axis: Axis, groups: int) -> Convolution:
+    check_signal_fits(axis)
+    pads = ((0, 0), (axis.before, axis.after))
+    window = ((1, axis.kernel), (1, axis.stride), pads, (1, axis.dilation))
+    return convolution(image_sizes(sizes), filters, *window, groups)
 
 
 def image_sizes(sizes: Sizes) -> Sizes:

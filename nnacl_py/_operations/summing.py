@@ -49,6 +49,16 @@ def broadcast_to(x: Tensor, sizes: Sizes) -> Tensor:
     return x if is_same_shape(x.sizes, sizes) else Broadcast(sizes)(x=x)
 
 
+def _around(x: Tensor, start: int, end: int) -> dict[str, Any]:
+    """Describes x as samples of a matrix, whose rows are the axes from start to before end."""
+    return {
+        "integers": x.dtype != FLOAT,
+        "samples": volume(x.sizes[:start]),
+        "rows": volume(x.sizes[start:end]),
+        "columns": volume(x.sizes[end:]),
+    }
+
+
 class Reduce(Op):
     """Reduces the axes from ``start`` to before ``end``, which stay, with size 1."""
 
@@ -66,14 +76,7 @@ class Reduce(Op):
         return {"x": broadcast_to(dy, node["x"].sizes)} if self.kind == "sum" else {}
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        sizes, dtype = node["x"].type
-        return {
-            "kind": self.kind,
-            "integers": dtype != FLOAT,
-            "samples": volume(sizes[: self.start]),
-            "rows": volume(sizes[self.start : self.end]),
-            "columns": volume(sizes[self.end :]),
-        }
+        return _around(node["x"], self.start, self.end) | {"kind": self.kind}
 
 
 def reduce(x: Tensor, axes: Iterable[int], kind: str = "sum") -> Tensor:
@@ -84,6 +87,21 @@ def reduce(x: Tensor, axes: Iterable[int], kind: str = "sum") -> Tensor:
         if is_chosen and not units.issuperset(run := list(group)):
             x = Reduce(run[0], run[-1] + 1, kind)(x=x)
     return x
+
+
+class CumulativeSum(Op):
+    axis: int
+    reverse: bool
+    kernel, reuses = "cumulative_sum", ("x",)
+
+    def types(self, node: Node) -> dict[str, Type]:
+        return {"y": node["x"].type}
+
+    def gradients(self, node: Node, dy: Tensor, wanted: Collection[str]) -> Gradients:
+        return {"x": self.changed(reverse=not self.reverse)(x=dy)}
+
+    def arguments(self, node: Node) -> dict[str, Any]:
+        return _around(node["x"], self.axis, self.axis + 1) | {"reverse": self.reverse}
 
 
 def sum_to(x: Tensor, sizes: Sizes) -> Tensor:

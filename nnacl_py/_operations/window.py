@@ -123,3 +123,35 @@ def convolution(
     pads = (h.before, h.after, w.before, w.after)
     shape = (input_shape[0], h.count, w.count, filters)
     return Convolution(input_shape, shape, kernel, stride, dilation, pads, groups)
+
+
+def checked_output_padding(output_padding: Any, stride: Pair, padding: Pads | str) -> Pair:
+    extra = checks.pair("output_padding", output_padding, 0)
+    if any(more >= step for more, step in zip(extra, stride)):
+        raise ValueError(f"output_padding {extra} must be below the stride {stride}")
+    if padding == "same" and any(extra):
+        raise ValueError("output_padding must be 0 with padding='same', which fixes the size")
+    return extra
+
+
+def transposed_convolution(
+    input_shape: Sizes,
+    filters: int,
+    kernel: Pair,
+    stride: Pair,
+    padding: Pads | str,
+    dilation: Pair,
+    output_padding: Pair,
+    groups: int = 1,
+) -> Convolution:
+    """Returns the convolution that runs from a transposed one's output to its input."""
+    checks.image_shape("the input", input_shape)
+    sizes = [size * step for size, step in zip(input_shape[1:3], stride)]
+    if not isinstance(padding, str):
+        for i in range(2):
+            reach = (kernel[i] - 1) * dilation[i] + 1
+            sizes[i] += reach - stride[i] - sum(padding[i]) + output_padding[i]
+    if any(size < 1 for size in sizes):
+        raise ValueError("the padding leaves no output")
+    output_shape = (input_shape[0], *sizes, filters)
+    return convolution(output_shape, input_shape[-1], kernel, stride, padding, dilation, groups)

@@ -4,12 +4,14 @@ They build a graph, as calling a layer does. For arrays, use :mod:`nnacl_py.ops`
 """
 
 from ._attention import attention, rope
+from ._convolution import conv1d, conv2d, conv2d_transpose
 from ._elementwise import (
     abs,
     add,
     astype,
     ceil,
     clip,
+    cos,
     divide,
     elu,
     equal,
@@ -38,8 +40,10 @@ from ._elementwise import (
     random_normal_like,
     relu,
     relu6,
+    round,
     sigmoid,
     silu,
+    sin,
     softplus,
     sqrt,
     square,
@@ -49,9 +53,15 @@ from ._elementwise import (
     trunc_divide,
     where,
 )
+from ._embedding import embedding, embedding_bag
 from ._indexing import take
-from ._reductions import log_softmax, matmul, max, mean, min, softmax, sum
+from ._normalization import group_norm, layer_norm, rms_norm
+from ._random import random_bernoulli_like, random_uniform_like, stochastic_depth
+from ._ranking import argmax, argmin, top_k
+from ._recurrent import gru, lstm
+from ._reductions import cumulative_sum, log_softmax, matmul, max, mean, min, softmax, sum
 from ._resizing import resize
+from ._scattering import assign, scatter, scatter_add, take_along_axis
 from ._shaping import (
     arange,
     asarray,
@@ -71,15 +81,25 @@ __all__ = [
     "abs",
     "add",
     "arange",
+    "argmax",
+    "argmin",
     "asarray",
+    "assign",
     "astype",
     "attention",
     "broadcast_to",
     "ceil",
     "clip",
     "concat",
+    "conv1d",
+    "conv2d",
+    "conv2d_transpose",
+    "cos",
+    "cumulative_sum",
     "divide",
     "elu",
+    "embedding",
+    "embedding_bag",
     "equal",
     "erf",
     "exp",
@@ -89,8 +109,11 @@ __all__ = [
     "gelu_tanh",
     "greater",
     "greater_equal",
+    "group_norm",
+    "gru",
     "hsigmoid",
     "hswish",
+    "layer_norm",
     "leaky_relu",
     "less",
     "less_equal",
@@ -99,6 +122,7 @@ __all__ = [
     "logical_and",
     "logical_not",
     "logical_or",
+    "lstm",
     "matmul",
     "matrix_transpose",
     "max",
@@ -112,14 +136,21 @@ __all__ = [
     "pad",
     "permute_dims",
     "pow",
+    "random_bernoulli_like",
     "random_normal_like",
+    "random_uniform_like",
     "relu",
     "relu6",
     "reshape",
     "resize",
+    "rms_norm",
     "rope",
+    "round",
+    "scatter",
+    "scatter_add",
     "sigmoid",
     "silu",
+    "sin",
     "size",
     "softmax",
     "softplus",
@@ -127,11 +158,14 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "stochastic_depth",
     "stop_gradient",
     "subtract",
     "sum",
     "take",
+    "take_along_axis",
     "tanh",
+    "top_k",
     "trunc_divide",
     "where",
 ]

@@ -212,6 +212,24 @@ def ceil(x: Any) -> Tensor:
 
 
 @recorded
+def round(x: Any) -> Tensor:
+    """Rounds to the nearest integer, and halves to the even one."""
+    return _of_floats("round", x) if tensor(x).dtype == FLOAT else tensor(x)
+
+
+@recorded
+def sin(x: Any) -> Tensor:
+    """Gives the sine of radians."""
+    return _of_floats("sin", x)
+
+
+@recorded
+def cos(x: Any) -> Tensor:
+    """Gives the cosine of radians."""
+    return _of_floats("cos", x)
+
+
+@recorded
 def exp(x: Any) -> Tensor:
     """``e ** x``."""
     return _of_floats("exp", x)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._base import checks
-from .._graph.sizes import Dim, Size, larger, smaller
+from .._graph.sizes import Dim, Size, Sizes, larger, smaller
 from .._graph.tensor import INT, Stored, Tensor
 from .._operations import shaping
 from .._operations.gathering import Take
@@ -20,16 +20,21 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
 
     An index out of range is an error when the model runs.
     """
-    x, indices = tensor(x), tensor(indices, name="indices")
-    if indices.dtype != INT:
-        raise TypeError(f"indices must hold integers, not {indices.dtype}")
+    x = tensor(x)
     if axis is None and x.ndim != 1:
         raise ValueError(f"axis must be given for the shape {x.sizes}")
     axis = axis_of(axis or 0, x.ndim)
+    return Take(axis)(x=x, indices=checked_indices(indices, x.sizes[axis]))
+
+
+def checked_indices(given: Any, size: Dim, name: str = "indices") -> Tensor:
+    """Gives indices into an axis of this size. Constant ones are checked at once."""
+    if (indices := tensor(given, name=name)).dtype != INT:
+        raise TypeError(f"{name} must hold integers, not {indices.dtype}")
     if isinstance(indices, Stored) and indices.value.size:
         for index in (indices.value.min(), indices.value.max()):
-            _position(int(index), x.sizes[axis], ValueError)
-    return Take(axis)(x=x, indices=indices)
+            _position(int(index), size, ValueError)
+    return indices
 
 
 def _may_be_negative(index: Dim) -> bool:
@@ -79,6 +84,12 @@ def getitem(x: Any, key: Any) -> Tensor:
     x = tensor(x)
     if isinstance(key, (Tensor, np.ndarray)):
         return take(x, key, 0)
+    ranges, sizes = ranges_of(x, key)
+    return shaping.reshape(shaping.sliced(x, ranges), sizes)
+
+
+def ranges_of(x: Tensor, key: Any) -> tuple[list[Range], Sizes]:
+    """Gives what a key of basic indexing takes of each axis, and the shape of the result."""
     parts = list(key) if isinstance(key, tuple) else [key]
     if any(isinstance(part, (Tensor, np.ndarray, tuple, bool)) for part in parts):
         raise TypeError("an index must be an integer, a slice, None or ...; for others use take()")
@@ -99,4 +110,4 @@ def getitem(x: Any, key: Any) -> Tensor:
         else:
             index = _position(whole("an index", part), x.sizes[len(ranges)], IndexError)
             ranges.append(Range(index, 1))
-    return shaping.reshape(shaping.sliced(x, ranges), sizes)
+    return ranges, tuple(sizes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._base import checks
 from .._base.arrays import narrowed, real_array
-from .._graph.sizes import Dim, Size
+from .._graph.sizes import Dim, Size, Sizes, differ
 from .._graph.tensor import BOOL, FLOAT, INT, Tensor
 from .._operations.elementwise import astype
 from .._operations.shaping import constant
@@ -49,6 +49,15 @@ def operands(least: np.dtype[Any], **values: Any) -> list[Tensor]:
 
 def tensor(x: Any, least: np.dtype[Any] = BOOL, name: str = "x") -> Tensor:
     return operands(least, **{name: x})[0]
+
+
+def shaped(name: str, value: Any, sizes: Sizes) -> Tensor | None:
+    """Gives an optional operand of floats that must have just these sizes."""
+    if value is None:
+        return None
+    if differ((x := tensor(value, FLOAT, name)).sizes, sizes):
+        raise ValueError(f"{name} must have the shape {sizes}, not {x.sizes}")
+    return x
 
 
 def axis_of(axis: Any, rank: int, name: str = "axis") -> int:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, ParamSpec
 import numpy as np
 
 from .._base.arrays import narrowed, real_array
-from .._graph.composite import Composite, Site, blaming, current_site
+from .._graph.composite import FOR_SHAPES, Composite, Site, blaming, current_site
+from .._graph.graph import Graph
 from .._graph.node import Node
 from .._graph.sizes import Size, Substitution, follows_batch
 from .._graph.tensor import BOOL, FLOAT, INT, Sameness, Tensor, checked_dtype
@@ -18,6 +19,12 @@ _Arguments = ParamSpec("_Arguments")
 
 # Files name these functions and their arguments, so none may ever change its meaning.
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {}
+
+# These may work along the batch and yet give a result with its rows.
+ALONG_AN_AXIS = {
+    *("argmax", "argmin", "cumulative_sum", "embedding", "embedding_bag", "scatter"),
+    *("scatter_add", "setitem", "take_along_axis", "top_k_indices"),
+}
 
 
 class Operand(NamedTuple):
@@ -58,6 +65,15 @@ class FunctionCall(Composite):
         self._changed(leaves.append)
         if follows_batch(leaves) and "shape" not in self.settings:
             return True
+        if self.name in ALONG_AN_AXIS:
+            parts = Graph([self.expanded(FOR_SHAPES, node.inputs)], [*node.inputs.values()]).nodes
+            return follows_batch(
+                x.sizes[part.op.axis]
+                for part in parts
+                if hasattr(part.op, "axis")
+                for name, x in part.inputs.items()
+                if name != "indices"
+            )
         if self.name in ("softmax", "log_softmax", "take", "getitem"):
             x = self.given(node.inputs)["x"]
             axis = self.settings.get("axis", -1 if "softmax" in self.name else 0) or 0

@@ -48,7 +48,16 @@ def min(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _extreme("minimum", tensor(x), axis, keepdims)
 
 
-def _along(op: Op, x: Tensor, axis: int) -> Tensor:
+@recorded
+def cumulative_sum(x: Any, axis: int | None = None, *, reverse: bool = False) -> Tensor:
+    """Gives the running sums along an axis, from its start or, with ``reverse``, from its end."""
+    if (x := tensor(x, INT)).ndim != 1 and axis is None:
+        raise ValueError(f"axis must be given for the shape {x.sizes}")
+    return summing.CumulativeSum(axis_of(axis or 0, x.ndim), checks.flag("reverse", reverse))(x=x)
+
+
+def along_axis(op: Op, x: Tensor, axis: int) -> Tensor:
+    """Applies an operation on the last axis to another."""
     order = list(range(x.ndim))
     axis = axis_of(axis, x.ndim)
     order[axis], order[-1] = order[-1], order[axis]
@@ -58,13 +67,13 @@ def _along(op: Op, x: Tensor, axis: int) -> Tensor:
 @recorded
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """``exp(x)`` over its sum along an axis."""
-    return _along(rows.Softmax(), tensor(x, FLOAT), axis)
+    return along_axis(rows.Softmax(), tensor(x, FLOAT), axis)
 
 
 @recorded
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """The logarithm of :func:`softmax`."""
-    return _along(rows.LogSoftmax(), tensor(x, FLOAT), axis)
+    return along_axis(rows.LogSoftmax(), tensor(x, FLOAT), axis)
 
 
 @recorded

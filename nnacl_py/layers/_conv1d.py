@@ -8,7 +8,7 @@ from .._operations import signals
 from .._operations.activation import activate, checked_name
 from .._operations.convolution import Convolve
 from .._operations.shaping import reshape
-from .._operations.window import Axis, Convolution, convolution
+from .._operations.window import Axis, Convolution
 from ._builtin import Arrays, BuiltinLayer, Declared
 from ._convolution import weight_and_bias
 
@@ -64,10 +64,7 @@ class Conv1D(BuiltinLayer):
         return signals.signal_axes(shape, *window)[1]
 
     def _convolution(self, shape: Sizes) -> Convolution:
-        signals.check_signal_fits(axis := self._axis(shape))
-        pads = ((0, 0), (axis.before, axis.after))
-        window = ((1, axis.kernel), (1, axis.stride), pads, (1, axis.dilation))
-        return convolution(signals.image_sizes(shape), self.filters, *window, self.groups)
+        return signals.signal_convolution(shape, self.filters, self._axis(shape), self.groups)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         return weight_and_bias(

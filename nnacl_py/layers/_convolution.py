@@ -10,7 +10,15 @@ from .._operations.activation import activate, checked_name
 from .._operations.convolution import Convolve, ConvolveGradInput
 from .._operations.elementwise import add
 from .._operations.product import product
-from .._operations.window import Convolution, IntOrPair, Padding, checked_padding, convolution
+from .._operations.window import (
+    Convolution,
+    IntOrPair,
+    Padding,
+    checked_output_padding,
+    checked_padding,
+    convolution,
+    transposed_convolution,
+)
 from ._activation import channels
 from ._builtin import Arrays, BuiltinLayer, Declared
 
@@ -153,25 +161,11 @@ class Conv2DTranspose(WindowedLayer):
         super().__init__(use_bias, activation, name)
         self._set_window(kernel_size, stride, padding, dilation)
         self.filters = checks.integer("filters", filters)
-        self.output_padding = checks.pair("output_padding", output_padding, 0)
-        if any(extra >= step for extra, step in zip(self.output_padding, self.stride)):
-            raise ValueError(
-                f"output_padding {self.output_padding} must be below the stride {self.stride}"
-            )
-        if self.padding == "same" and any(self.output_padding):
-            raise ValueError("output_padding must be 0 with padding='same', which fixes the size")
+        self.output_padding = checked_output_padding(output_padding, self.stride, self.padding)
 
     def _convolution(self, shape: Sizes) -> Convolution:
-        """Returns the convolution that runs from this layer's output to its input."""
-        checks.image_shape("the input", shape)
-        sizes = [size * step for size, step in zip(shape[1:3], self.stride)]
-        if not isinstance(self.padding, str):
-            for i in range(2):
-                reach = (self.kernel_size[i] - 1) * self.dilation[i] + 1
-                sizes[i] += reach - self.stride[i] - sum(self.padding[i]) + self.output_padding[i]
-        if any(size < 1 for size in sizes):
-            raise ValueError("the padding leaves no output")
-        return self._slide((shape[0], *sizes, self.filters), shape[-1], 1)
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return transposed_convolution(shape, self.filters, *window, self.output_padding)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         return weight_and_bias(self._convolution(shape).weight_shape, self.filters, self.use_bias)

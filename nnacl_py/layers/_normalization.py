@@ -7,7 +7,7 @@ from .._graph.composite import Site
 from .._graph.sizes import Sizes, volume
 from .._graph.tensor import Tensor
 from .._operations.activation import activate, checked_name
-from .._operations.normalization import Grouping, Statistics, normalize
+from .._operations.normalization import Grouping, Statistics, normalize, normalize_groups
 from .._operations.rows import LayerNormalize
 from .._operations.shaping import constant
 from ._activation import channels
@@ -87,12 +87,7 @@ class GroupNorm(Normalization):
         self.eps = checks.finite("eps", eps, 0)
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        samples, *pixels, width = inputs[0].sizes
-        if width % self.groups:
-            raise ValueError(f"groups ({self.groups}) must divide the input's channels ({width})")
-        grouping = Grouping(samples, volume(pixels), width, self.groups)
-        arrays = _completed(arrays, inputs[0])
-        return normalize(Statistics(grouping, self.eps), inputs[0], True, **arrays)
+        return normalize_groups(self.groups, self.eps, inputs[0], **_completed(arrays, inputs[0]))
 
 
 class LayerNorm(Normalization):

@@ -1,29 +1,32 @@
 """The LSTM and the GRU."""
 
 from collections.abc import Sequence
-from typing import ClassVar
-
-import numpy as np
+from typing import Any, ClassVar
 
 from .._base import checks
 from .._graph.composite import Site
 from .._graph.sizes import Sizes, differ
-from .._graph.tensor import BOOL, Tensor
-from .._operations.elementwise import ZERO, add, astype, select
-from .._operations.product import product
-from .._operations.recurrent import Scan
-from .._operations.shaping import concat, constant, reshape
+from .._graph.tensor import FLOAT, Tensor
+from .._operations.elementwise import astype
+from .._operations.recurrent import GATES, STATE_PARTS, Scan, masked_steps, scanned
+from .._operations.shaping import Range, concat, sliced, whole_but
 from .._operations.signals import check_signal
+from ..functional._recurrent import packed_state, unpacked
 from ._builtin import Arrays, BuiltinLayer, Declared
 
+WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 REVERSE = "_reverse"  # ends the names of the second direction's parameters
 
 
 class Recurrent(BuiltinLayer):
-    _inputs = (1, 2)
+    """Takes x, then perhaps a mask, and then perhaps a state of ``(batch, parts, width)``.
+
+    With a state, the result has all steps and then the final state's parts.
+    """
+
+    _inputs = (1, 3)
     _takes_integers = True  # as a bare layer's mask
     _cell: ClassVar[str]
-    _gates: ClassVar[int]
 
     def __init__(
         self,
@@ -49,13 +52,28 @@ class Recurrent(BuiltinLayer):
             )
         return super().__call__(inputs if mask is None else [inputs, mask])  # type: ignore[list-item]
 
+    def with_state(
+        self, x: Tensor, state: Any = None, mask: Tensor | None = None
+    ) -> tuple[Tensor, Any]:
+        """Add this layer to a graph, starting from a state. Gives its result and its final state.
+
+        An LSTM's state is ``(hidden, memory)``, and a GRU's is one tensor; None is zeros. Each is
+        ``(batch, units)``, or has both directions' side by side.
+        """
+        initial = packed_state(self._cell, state, x, self.units * len(self._directions))
+        steps, final = unpacked(
+            self._cell, self([x, mask, initial] if mask is not None else [x, initial]), x
+        )
+        hidden = final[0] if self._cell == "lstm" else final
+        return steps if self.return_sequences else hidden, final
+
     @property
     def _directions(self) -> tuple[str, ...]:
         return ("", REVERSE) if self.bidirectional else ("",)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         check_signal(shape)
-        width = self._gates * self.units
+        width = GATES[self._cell] * self.units
         shapes: dict[str, Sizes] = {
             "weight_ih": (shape[-1], width),
             "weight_hh": (self.units, width),
@@ -68,42 +86,33 @@ class Recurrent(BuiltinLayer):
         }
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
-        x, mask = inputs[0], None
-        if inputs[1:]:
-            mask = astype(inputs[1], BOOL)
-            if differ(mask.sizes, x.sizes[:2]):
-                raise ValueError(
-                    f"mask must have the shape (batch, length), {x.sizes[:2]}, not {mask.sizes}"
-                )
-            # Padding may hold NaN, which would reach the input weights' gradient.
-            x = select(reshape(mask, (*x.sizes[:2], 1)), x, ZERO)
-        ys = [self._scan(arrays, direction, x, mask) for direction in self._directions]
+        x, *others = inputs
+        state = astype(others.pop(), FLOAT) if others and others[-1].ndim == 3 else None
+        sizes = (x.sizes[0], STATE_PARTS[self._cell], self.units * len(self._directions))
+        if others[1:] or (state is not None and differ(state.sizes, sizes)):
+            raise ValueError(
+                f"it takes a mask of {x.sizes[:2]} and then a state of {sizes}, "
+                f"not {inputs[-1].sizes}"
+            )
+        x, mask = masked_steps(x, others[0] if others else None)
+        ys, has_state = [], state is not None
+        for index, direction in enumerate(self._directions):
+            own = whole_but(sizes, 2, Range(index * self.units, self.units))
+            every_step = self.return_sequences or has_state
+            scan = Scan(self._cell, direction == REVERSE, every_step, has_state)
+            weights = [arrays.get(name + direction) for name in WEIGHTS]
+            ys.append(scanned(scan, x, weights, mask, state and sliced(state, own)))
         return concat(ys, ys[0].ndim - 1)
-
-    def _scan(self, arrays: Arrays, direction: str, x: Tensor, mask: Tensor | None) -> Tensor:
-        zeros = constant(np.zeros(self._gates * self.units, np.float32))
-        input_bias, state_bias = (arrays.get(f"bias_{s}{direction}", zeros) for s in ("ih", "hh"))
-        # An LSTM only ever uses the sum of its biases, so one gradient serves both.
-        outside, inside = (
-            (add(input_bias, state_bias), None)
-            if self._cell == "lstm"
-            else (input_bias, state_bias)
-        )
-        return Scan(self._cell, direction == REVERSE, self.return_sequences)(
-            projected=product(x, arrays["weight_ih" + direction], outside),
-            weight=arrays["weight_hh" + direction],
-            bias=inside,
-            mask=mask,
-        )
 
 
 class LSTM(Recurrent):
     """Runs a long short-term memory over ``(length, features)``, with PyTorch's formulas.
 
-    Call it as ``layer(x, mask=None)``. The state starts at zero and stays as it is over masked
-    steps, where the results are zeros. The parameters are ``weight_ih``, of ``(features, 4 *
-    units)``, ``weight_hh``, ``bias_ih`` and ``bias_hh``; their gates are input, forget, candidate
-    and output.
+    Call it as ``layer(x, mask=None)``, or :meth:`with_state`. The state starts at zero and stays as
+    it is over masked steps, where the results are zeros.
+
+    The parameters are ``weight_ih``, of ``(features, 4 * units)``, ``weight_hh``, ``bias_ih`` and
+    ``bias_hh``; their gates are input, forget, candidate and output.
 
     Parameters
     ----------
@@ -124,16 +133,18 @@ class LSTM(Recurrent):
     (None, None, 128)
     """
 
-    _cell, _gates = "lstm", 4
+    _cell = "lstm"
 
 
 class GRU(Recurrent):
     """Runs a gated recurrent unit over ``(length, features)``, with PyTorch's formulas.
 
-    Call it as ``layer(x, mask=None)``. The state starts at zero and stays as it is over masked
-    steps, where the results are zeros. The parameters are ``weight_ih``, of ``(features, 3 *
-    units)``, ``weight_hh``, ``bias_ih`` and ``bias_hh``; their gates are reset, update and
-    candidate. The reset gate acts after the state's product and its bias.
+    Call it as ``layer(x, mask=None)``, or :meth:`with_state`. The state starts at zero and stays as
+    it is over masked steps, where the results are zeros.
+
+    The parameters are ``weight_ih``, of ``(features, 3 * units)``, ``weight_hh``, ``bias_ih`` and
+    ``bias_hh``; their gates are reset, update and candidate. The reset gate acts after the state's
+    product and its bias.
 
     Parameters
     ----------
@@ -153,4 +164,4 @@ class GRU(Recurrent):
     (10,)
     """
 
-    _cell, _gates = "gru", 3
+    _cell = "gru"

@@ -33,7 +33,7 @@
 #define GROUPED_HEADS                                                                 \
   STREAM                                                                              \
   "batch=2 queries=r keys=7 heads=2 kv_heads=1 size=c value_size=3 causal=f packed=0" \
-  " tokens=0 scale=0.01 dropout=0.25 mask=14:<2 q=4*r*c k=14*c v=42 y=12*r log_totals=4*r "
+  " tokens=0 scale=0.01 dropout=0.25 mask=14:<2 q=4*r*c k=14*c v=42 y=12*r log_totals=8*r "
 #define PACKED_HEAD                                                                         \
   STREAM                                                                                    \
   "batch=1 queries=c+90 keys=c+90 heads=1 kv_heads=1 size=2 value_size=c causal=f packed=1" \
@@ -103,6 +103,10 @@ static const char *const CASES[] = {
     " previous=2*r*c dprojected=8*r*c",
     "recurrent_grad" SCAN("gru") "every_step=1 mask=2*r:<2 weight=3*c*c dy=2*r*c gates=6*r*c:0.5"
     " inner=2*r*c previous=2*r*c dprojected=6*r*c drecurrent=6*r*c",
+    "recurrent" SCAN("lstm") "every_step=1 with_state=1 weight=4*c*c initial=2*r*c projected=8*r*c"
+    " y=4*r*c",
+    "recurrent_grad" SCAN("gru") "every_step=1 with_state=1 mask=2*r:<2 weight=3*c*c dy=3*r*c"
+    " gates=6*r*c:0.5 inner=2*r*c previous=2*r*c dprojected=6*r*c dinitial=r*c",
     // The threads share each step of this one.
     "recurrent" SCAN("gru") "batch=1 units=290 every_step=0 weight=252300:0.01 projected=1740 y=290",
 
@@ -145,12 +149,12 @@ static const char *const CASES[] = {
     "attention" PACKED_HEAD,
     "attention" PACKED_HEAD "precision=rounded y=c*c+90*c:rounded",
     "attention_grad" GROUPED_HEADS "dy=12*r dq=4*r*c:rounded dk=14*c:rounded dv=42:rounded",
-    "attention_grad" PACKED_HEAD "log_totals=c+90 dy=c*c+90*c dv=c*c+90*c:rounded",
+    "attention_grad" PACKED_HEAD "log_totals=2*c+180 dy=c*c+90*c dv=c*c+90*c:rounded",
     "attention" GROUPED_HEADS "window=2 bias_by_row=1 bias=14*r",
     "attention" PACKED_HEAD "window=c",
     "attention_grad" GROUPED_HEADS
     "window=2 bias_by_head=1 bias=14*r dy=12*r dk=14*c:rounded dbias=14*r:rounded",
-    "attention_grad" PACKED_HEAD "window=c log_totals=c+90 dy=c*c+90*c dv=c*c+90*c:rounded",
+    "attention_grad" PACKED_HEAD "window=c log_totals=2*c+180 dy=c*c+90*c dv=c*c+90*c:rounded",
     "cached_attention slots=1 capacity=128 tokens=r queries=c heads=4 kv_heads=2 size=3"
     " value_size=5 window=70*f scale=0.125 bias_by_head=0 places=r:<128 query_places=c:<128"
     " q=12*c k=6*r v=10*r kept_keys=768:updated kept_values=4096:updated y=20*c:rounded",
@@ -226,6 +230,16 @@ static const char *const CASES[] = {
     "reduce kind=any integers=0 samples=r rows=c columns=1 x=r*c y=r",
     "reduce kind=any integers=0 samples=1 rows=r*c columns=1 x=r*c y=1",
     "reduce kind=sum integers=0 samples=r rows=0 columns=c x=0 y=r*c",
+    "cumulative_sum integers=0 reverse=f samples=2 rows=r columns=c x=2*r*c y=2*r*c",
+    "cumulative_sum integers=1 reverse=f samples=r rows=c columns=1 x=r*c:integers y=r*c:integers",
+    "top_k integers=0 largest=f rows=r columns=c+2 count=3 x=r*c+2*r places=3*r",
+    "top_k integers=1 largest=f rows=r columns=c count=c x=r*c:integers places=r*c",
+    "gather outer=2 size=3 count=r inner=c by_table=1 by_column=1 indices=2*r*c:<3 x=6*c y=2*r*c",
+    "gather outer=2 size=4 count=r inner=c by_table=f by_column=0 indices=r+f*r x=8*c y=2*r*c",
+    "scatter outer=2 size=3 count=r inner=c by_table=0 by_column=1 adds=f integers=0"
+    " indices=r*c:<3 x=6*c values=2*r*c y=6*c",
+    "scatter outer=2 size=4 count=r inner=c by_table=1 by_column=0 adds=f integers=1"
+    " indices=2*r x=8*c:integers values=2*r*c:integers y=8*c:integers",
     "take outer=2 size=3 count=r inner=c indices=r:<3 x=6*c y=2*r*c",
     "take outer=r size=4 count=c inner=1 indices=c x=4*r y=r*c",
     "take_grad outer=2 size=3 count=r inner=c indices=r:<3 dy=2*r*c dx=6*c",
@@ -234,6 +248,7 @@ static const char *const CASES[] = {
     "dropout" DRAWS "rate=0.5 x=r*c",
     "packed_dropout" DRAWS "rate=0.5 x=r*c length=3 places=r",
     "random_normal" DRAWS,
+    "random_uniform" DRAWS,
 
     "cross_entropy rows=r classes=c smoothing=0.1 scale=1 prediction=r*c labels=r:<c value=1"
     " gradient=r*c",

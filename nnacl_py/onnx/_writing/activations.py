@@ -7,7 +7,7 @@ from .nodes import Nodes
 
 _PLAIN = {
     **{kind: kind.title() for kind in ("sigmoid", "tanh", "softplus", "exp", "log", "sqrt")},
-    **{kind: kind.title() for kind in ("abs", "erf", "floor", "ceil")},
+    **{kind: kind.title() for kind in ("abs", "erf", "floor", "ceil", "round", "sin", "cos")},
     "hswish": "HardSwish",
 }
 

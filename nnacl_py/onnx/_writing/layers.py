@@ -13,7 +13,7 @@ from ...layers._recurrent import Recurrent
 from .activations import write_activation
 from .builder import Builder, Value
 from .recurrent import write_recurrent
-from .windows import write_convolution, write_pool, write_transposed_convolution
+from .windows import OIHW, write_convolution, write_pool, write_transposed_convolution
 
 
 def _by_channel(b: Builder, array: Array, x: Value) -> str:
@@ -30,12 +30,17 @@ def _batch_norm(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
     )
 
 
+def normalized_groups(b: Builder, x: Value, groups: int, eps: float) -> str:
+    """Writes a group norm without weights, of x with its channels first."""
+    sizes = (x.sizes[0], groups, volume((*x.sizes[1:-1], x.sizes[-1] // groups)))
+    y = b.reshape(x.name, x.file_sizes, sizes)
+    ones, zeros = b.constant([1] * groups), b.constant([0] * groups)
+    y = b.node("InstanceNormalization", y, ones, zeros, epsilon=eps)
+    return b.reshape(y, sizes, x.file_sizes)
+
+
 def _group_norm(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
-    groups = (sizes[0], layer.groups, volume((*sizes[1:-1], sizes[-1] // layer.groups)))
-    y = b.reshape(x.name, x.file_sizes, groups)
-    ones, zeros = b.constant([1] * layer.groups), b.constant([0] * layer.groups)
-    y = b.node("InstanceNormalization", y, ones, zeros, epsilon=layer.eps)
-    y = b.reshape(y, groups, x.file_sizes)
+    y = normalized_groups(b, x, layer.groups, layer.eps)
     if not layer.affine:
         return y
     weight, bias = (_by_channel(b, layer.params[key], x) for key in ("weight", "bias"))
@@ -83,7 +88,6 @@ class LayerWriter(NamedTuple):
         return Value(y, sizes, x.dtype, first)
 
 
-_OIHW = (3, 2, 0, 1)
 _WRITERS: dict[type, LayerWriter] = {
     GlobalPool: LayerWriter(_global_pool, True),
     Recurrent: LayerWriter(write_recurrent, False),
@@ -91,9 +95,9 @@ _WRITERS: dict[type, LayerWriter] = {
     layers.AvgPool2D: LayerWriter(write_pool, True),
     layers.BatchNorm: LayerWriter(_batch_norm, True),
     layers.Conv1D: LayerWriter(write_convolution, True, (2, 1, 0)),
-    layers.Conv2D: LayerWriter(write_convolution, True, _OIHW),
-    layers.Conv2DTranspose: LayerWriter(write_transposed_convolution, True, _OIHW),
-    layers.DepthwiseConv2D: LayerWriter(write_convolution, True, _OIHW),
+    layers.Conv2D: LayerWriter(write_convolution, True, OIHW),
+    layers.Conv2DTranspose: LayerWriter(write_transposed_convolution, True, OIHW),
+    layers.DepthwiseConv2D: LayerWriter(write_convolution, True, OIHW),
     layers.Dropout: LayerWriter(_dropout, None),
     layers.Flatten: LayerWriter(_reshape, False),
     layers.GroupNorm: LayerWriter(_group_norm, True),

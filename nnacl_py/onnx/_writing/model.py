@@ -1,5 +1,6 @@
 """A whole model as an ONNX file."""
 
+import inspect
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -22,10 +23,13 @@ from ..._model.model import Model, lock_of, network_of, runner_of
 from ..._network.network import Network
 from ..._network.torch_layouts import ORDERS_PROPERTY
 from ..._provenance.meaning_files import onnx_properties
+from ...functional._operands import tensor as as_tensor
+from ...functional._recording import FUNCTIONS, FunctionCall
 from ...layers._bare import CompiledLayer
 from ...layers._base import LayerCall
 from ...layers._inside import own_arrays_of, torch_order_of
 from .builder import Builder, Value, Weight
+from .functions import FUNCTION_WRITERS
 from .layers import layer_writer
 from .nodes import element_type
 from .operations import OPERATION_WRITERS
@@ -70,6 +74,14 @@ def _write_call(b: Builder, call: Node, site: Site, values: dict[Tensor, Value])
     def value(tensor: Tensor) -> Value:
         return b.stored(tensor) if isinstance(tensor, Stored) else values[tensor]
 
+    if isinstance(call.op, FunctionCall) and call.op.name in FUNCTION_WRITERS:
+        bound = inspect.signature(FUNCTIONS[call.op.name]).bind(**call.op.given(call.inputs))
+        bound.apply_defaults()
+
+        def operand(name: str) -> Value | None:
+            return None if (x := bound.arguments[name]) is None else value(as_tensor(x))
+
+        return FUNCTION_WRITERS[call.op.name](b, bound.arguments, operand, call.result.sizes)
     result = call.op.expanded(site, call.inputs)
     for node in Graph([result], list(call.inputs.values())).nodes:
         inputs = {name: value(tensor) for name, tensor in node.inputs.items()}

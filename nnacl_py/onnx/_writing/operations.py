@@ -8,20 +8,24 @@ from ..._graph.tensor import BOOL, FLOAT, INT, Type
 from ..._operations import (
     activation,
     attention,
+    convolution,
     elementwise,
     gathering,
     product,
     random,
+    ranking,
     rows,
+    scattering,
     shaping,
     widening,
 )
 from ..._operations.resizing import Resize
-from ..._operations.summing import Broadcast, Reduce
+from ..._operations.summing import Broadcast, CumulativeSum, Reduce
 from .activations import write_activation
 from .attention import write_attention, write_rms_norm, write_rope
 from .builder import Builder, Value
 from .resizing import write_resize
+from .windows import write_convolve, write_convolve_transposed
 
 _BINARY = {
     "add": "Add",
@@ -145,8 +149,8 @@ def _fill(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
     return Value(b.cast(b.node("Range", *[b.sizes.scalar(n, "int64") for n in numbers]), INT), *y)
 
 
-def _normal(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
-    return Value(b.node("RandomNormalLike", b.filled(y.sizes, 0)), y.sizes, FLOAT)
+def _noise(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    return Value(b.node(f"Random{type(op).__name__}Like", b.filled(y.sizes, 0)), y.sizes, FLOAT)
 
 
 def _reshape(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
@@ -170,6 +174,45 @@ def _take(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
     return Value(b.node("Gather", b.read(x), indices, axis=op.axis), y.sizes, x.dtype)
 
 
+def _spread(b: Builder, indices: Value, sizes: Sizes) -> str:
+    return b.node("Expand", b.read(indices, dtype=INT), b.sizes.vector(sizes))
+
+
+def _gather(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x, indices = inputs["x"], _spread(b, inputs["indices"], y.sizes)
+    return Value(b.node("GatherElements", b.read(x), indices, axis=op.axis), y.sizes, x.dtype)
+
+
+def _scatter(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x, values = (b.read(inputs[name], dtype=y.stored_dtype) for name in ("x", "values"))
+    indices, how = (
+        _spread(b, inputs["indices"], inputs["values"].sizes),
+        "add" if op.adds else "none",
+    )
+    name = b.node("ScatterElements", x, indices, values, axis=op.axis, reduction=how)
+    return Value(name, y.sizes, y.stored_dtype)
+
+
+def _add_rows(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    vector = inputs["indices"]
+    sizes = (*vector.sizes, *[1] * (len(y.sizes) - 1 - op.axis))
+    indices = Value(b.reshape(vector.name, vector.sizes, sizes), sizes, vector.dtype)
+    operands = {"x": inputs["addend"], "indices": indices, "values": inputs["dy"]}
+    return _scatter(b, scattering.Scatter(op.axis, False, False, adds=True), operands, y)
+
+
+def _top_k(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x = b.read(inputs["x"], dtype=inputs["x"].number_type)
+    name = b.node("TopK", x, b.sizes.vector([op.count]), largest=int(op.largest))
+    b.nodes[-1].output.insert(0, f"{name}_values")  # the indices are the second result
+    return Value(b.cast(name, INT), *y)
+
+
+def _cumulative_sum(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
+    x, axis = b.read(inputs["x"], dtype=y.dtype), b.constant(op.axis, INT)
+    return Value(b.node("CumSum", x, axis, reverse=int(op.reverse)), *y)
+
+
 def _widen(b: Builder, op: Any, inputs: Inputs, y: Type) -> Value:
     return Value(b.constant(op.parameter.value), *y)
 
@@ -182,6 +225,8 @@ OPERATION_WRITERS: dict[type, Callable[[Builder, Any, Inputs, Type], Value]] = {
     activation.Activate: _activate,
     attention.Attend: write_attention,
     attention.Rotate: write_rope,
+    convolution.Convolve: write_convolve,
+    convolution.ConvolveGradInput: write_convolve_transposed,
     widening.Widen: _widen,
     elementwise.Binary: _binary,
     elementwise.Compare: _compare,
@@ -190,8 +235,13 @@ OPERATION_WRITERS: dict[type, Callable[[Builder, Any, Inputs, Type], Value]] = {
     elementwise.Select: _select,
     gathering.LookUp: _take,
     gathering.Take: _take,
+    gathering.TakeGrad: _add_rows,
     product.Product: _product,
-    random.Normal: _normal,
+    random.Normal: _noise,
+    random.Uniform: _noise,
+    ranking.TopK: _top_k,
+    scattering.Gather: _gather,
+    scattering.Scatter: _scatter,
     rows.LayerNormalize: _layer_norm,
     rows.LogSoftmax: _softmax,
     rows.Softmax: _softmax,
@@ -204,6 +254,7 @@ OPERATION_WRITERS: dict[type, Callable[[Builder, Any, Inputs, Type], Value]] = {
     shaping.Reshape: _reshape,
     shaping.Slice: _slice,
     Broadcast: _broadcast,
+    CumulativeSum: _cumulative_sum,
     Reduce: _reduce,
     Resize: write_resize,
 }

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._graph.sizes import Sizes
-from ..._graph.tensor import BOOL, INT
+from ..._graph.tensor import BOOL, FLOAT, INT
+from ..._operations.recurrent import STATE_PARTS
+from ...layers._recurrent import WEIGHTS
 from .._gates import our_columns
 from .builder import Builder, Value
 
@@ -33,35 +35,88 @@ def _reordered(b: Builder, x: str, order: str) -> str:
     return b.node("GatherND", x, b.node("Unsqueeze", order, b.sizes.vector([2])), batch_dims=1)
 
 
-def _weights(b: Builder, layer: Any, operator: str) -> list[str]:
+class Recurrence(NamedTuple):
+    cell: str
+    units: int
+    direction: str
+    weights: dict[str, list[str]]  # by our names, for each direction; biases may be absent
+    every_step: bool = True
+    with_state: bool = False
+
+
+def _weights(b: Builder, r: Recurrence) -> list[str]:
     """Runtimes fold these nodes, and the initializers keep their names and layouts."""
-    columns, first = b.constant(our_columns(operator, layer.units), np.int64), b.sizes.vector([0])
+    order, first = our_columns(r.cell.upper(), r.units), b.sizes.vector([0])
+    columns = b.constant(order, np.int64)
 
     def stacked(name: str) -> str:
-        arrays = [b.weight(layer.params[name + direction]) for direction in layer._directions]
+        arrays = r.weights.get(name) or [b.constant(0 * order)]
         both = b.node("Concat", *[b.node("Unsqueeze", array, first) for array in arrays], axis=0)
         return b.node("Gather", both, columns, axis=-1)
 
-    matrices = [b.node("Transpose", stacked(f"weight_{s}"), perm=[0, 2, 1]) for s in ("ih", "hh")]
-    if not layer.use_bias:
+    matrices = [b.node("Transpose", stacked(name), perm=[0, 2, 1]) for name in WEIGHTS[:2]]
+    if not r.weights.keys() & WEIGHTS[2:]:
         return [*matrices, ""]
-    return [*matrices, b.node("Concat", stacked("bias_ih"), stacked("bias_hh"), axis=1)]
+    return [*matrices, b.node("Concat", *map(stacked, WEIGHTS[2:]), axis=1)]
 
 
-def write_recurrent(b: Builder, layer: Any, x: Value, sizes: Sizes, *masks: Value) -> str:
-    operator, packing = layer._cell.upper(), _packing(b, *masks) if masks else None
-    steps = _reordered(b, x.name, packing.steps) if packing else x.name
-    y = b.node(
+def _initial_parts(b: Builder, r: Recurrence, state: str) -> list[str]:
+    """Gives each part of our state as ``(directions, batch, units)``."""
+    directions = len(r.weights["weight_hh"])
+    split = b.node("Reshape", state, b.sizes.vector([0, 0, directions, r.units]))
+    turned = b.node("Transpose", split, perm=[1, 2, 0, 3])
+    parts = range(STATE_PARTS[r.cell])
+    return [b.node("Gather", turned, b.constant(part, np.int64)) for part in parts]
+
+
+def write_recurrence(
+    b: Builder, r: Recurrence, x: str, mask: Value | None, state: Value | None
+) -> str:
+    operator, packing = r.cell.upper(), _packing(b, mask) if mask else None
+    initial = b.read(state, dtype=FLOAT) if state else ""
+    optional = [
+        packing.lengths if packing else "",
+        *(_initial_parts(b, r, initial) if state else []),
+    ]
+    steps = b.node(
         operator,
-        b.node("Transpose", steps, perm=[1, 0, 2]),
-        *_weights(b, layer, operator),
-        *([packing.lengths] if packing else []),
-        hidden_size=layer.units,
-        direction="bidirectional" if layer.bidirectional else "forward",
+        b.node("Transpose", _reordered(b, x, packing.steps) if packing else x, perm=[1, 0, 2]),
+        *_weights(b, r),
+        *(optional if any(optional) else []),
+        hidden_size=r.units,
+        direction=r.direction,
         **({"linear_before_reset": 1} if operator == "GRU" else {}),
     )
-    if not layer.return_sequences:
-        b.nodes[-1].output.insert(0, f"{y}_steps")  # the final state is the second result
-    y = b.node("Transpose", y, perm=[2, 0, 1, 3] if layer.return_sequences else [1, 0, 2])
-    y = b.node("Reshape", y, b.sizes.vector([*[0] * (len(sizes) - 1), sizes[-1]]))
-    return _reordered(b, y, packing.places) if packing and layer.return_sequences else y
+    finals = [f"{steps}_{part}" for part in ("hidden", "memory")]
+    finals = finals[: STATE_PARTS[r.cell] if r.with_state else not r.every_step]
+    b.nodes[-1].output.extend(finals)
+    width = r.units * len(r.weights["weight_hh"])
+
+    def joined(y: str, order: list[int], *leading: int) -> str:
+        y = b.node("Transpose", y, perm=order)
+        return b.node("Reshape", y, b.sizes.vector([0, *leading, width]))
+
+    if not r.every_step:
+        return joined(finals[0], [1, 0, 2])
+    y = joined(steps, [2, 0, 1, 3], 0)
+    y = _reordered(b, y, packing.places) if packing else y
+    if not r.with_state:
+        return y
+    final = b.node("Concat", *[joined(part, [1, 0, 2], 1) for part in finals], axis=1)
+    if packing and state:  # runtimes end a row without real steps in zeros
+        lengths = b.node("Unsqueeze", packing.lengths, b.sizes.vector([1, 2]))
+        final = b.node("Where", b.cast(lengths, BOOL), final, initial)
+    return b.node("Concat", y, final, axis=1)
+
+
+def write_recurrent(b: Builder, layer: Any, x: Value, sizes: Sizes, *others: Value) -> str:
+    mask, state = (next((v for v in others if len(v.sizes) == rank), None) for rank in (2, 3))
+    weights = {
+        name: [b.weight(layer.params[name + direction]) for direction in layer._directions]
+        for name in WEIGHTS
+        if name in layer.params
+    }
+    direction = "bidirectional" if layer.bidirectional else "forward"
+    shape = layer.return_sequences or state is not None, state is not None
+    recurrence = Recurrence(layer._cell, layer.units, direction, weights, *shape)
+    return write_recurrence(b, recurrence, x.name, mask, state)

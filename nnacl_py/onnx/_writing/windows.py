@@ -1,15 +1,17 @@
 """Convolutions and pools as ONNX operators. Padding that follows a free size becomes a Pad."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ... import layers
 from ..._graph.sizes import Dim, Sizes, is_fixed, larger
+from ..._graph.tensor import Type
 from ..._operations.signals import signal_axes
 from ..._operations.window import Axis, window_axes
 from .builder import Builder, Value
 
+OIHW = (3, 2, 0, 1)  # our axis for each of a kernel's in the file
 MAX_POOLS = (layers.MaxPool1D, layers.MaxPool2D)
 
 
@@ -36,9 +38,12 @@ def _convolve(b: Builder, operator: str, layer: Any, x: str, **attributes: Any) 
     return b.node(operator, x, *weights, dilations=_each(layer.dilation), **window, **attributes)
 
 
+def _padded(b: Builder, x: str, pads: list[Dim]) -> tuple[str, list[int]]:
+    return (x, pads) if is_fixed(pads) else (b.pad_images(x, pads), [0] * len(pads))
+
+
 def write_convolution(b: Builder, layer: Any, x: Value, sizes: Sizes) -> str:
-    pads = _pads(_axes(layer, x.sizes, layer.kernel_size))
-    name, pads = (x.name, pads) if is_fixed(pads) else (b.pad_images(x.name, pads), [0] * len(pads))
+    name, pads = _padded(b, x.name, _pads(_axes(layer, x.sizes, layer.kernel_size)))
     return _convolve(b, "Conv", layer, name, pads=pads, group=getattr(layer, "groups", x.sizes[-1]))
 
 
@@ -49,6 +54,30 @@ def write_transposed_convolution(b: Builder, layer: Any, x: Value, sizes: Sizes)
     if layer.padding == "same":
         extra = [axis.stride + axis.before + axis.after - axis.reach for axis in axes]
     return _convolve(b, "ConvTranspose", layer, x.name, pads=_pads(axes), output_padding=extra)
+
+
+def _by_tensors(
+    b: Builder, operator: str, op: Any, x: str, inputs: Mapping[str, Value], **attributes: Any
+) -> str:
+    conv, weights = op.conv, [b.node("Transpose", b.read(inputs["weight"]), perm=OIHW)]
+    weights += [inputs["bias"].name] if "bias" in inputs else []
+    window = {"kernel_shape": conv.kernel, "strides": conv.stride, "dilations": conv.dilation}
+    return b.node(operator, x, *weights, group=conv.groups, **window, **attributes)
+
+
+def write_convolve(b: Builder, op: Any, inputs: Mapping[str, Value], y: Type) -> Value:
+    top, bottom, left, right = op.conv.pads
+    x, pads = _padded(b, b.read(inputs["x"], True), [top, left, bottom, right])
+    return Value(_by_tensors(b, "Conv", op, x, inputs, pads=pads), *y, True)
+
+
+def write_convolve_transposed(b: Builder, op: Any, inputs: Mapping[str, Value], y: Type) -> Value:
+    """Cuts the result from the largest one, since the padding may follow a free size."""
+    extra, starts = [step - 1 for step in op.conv.stride], op.conv.pads[::2]
+    x = b.read(inputs["dy"], True)
+    whole = _by_tensors(b, "ConvTranspose", op, x, inputs, output_padding=extra)
+    ends = [start + size for start, size in zip(starts, y.sizes[1:3])]
+    return Value(b.node("Slice", whole, *map(b.sizes.vector, (starts, ends, (2, 3)))), *y, True)
 
 
 def _pool(b: Builder, layer: Any, x: str, pads: Sequence[int], counts_padding: bool = False) -> str:
