@@ -1,4 +1,5 @@
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +9,12 @@ import nnacl_py as nn
 from nnacl_py import _core
 from nnacl_py._base.runtime import ISAS
 from nnacl_py._compiler import norm_fusion, pool_fusion
+
+# Many tests start a Python, which would spend most of its time compiling the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# The workers fill the cores already, and NumPy's and PyTorch's spare threads would only spin.
+os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 # NNACL_TEST_EFFORT=100 runs a hundred times the random cases.
 EFFORT = int(os.environ.get("NNACL_TEST_EFFORT", "1"))
