@@ -48,6 +48,24 @@ def isa(request):
     _core.cap_isa(DEFAULT_ISA)
 
 
+# For a test of what lies above the kernels, in a file whose others run on each instruction set.
+one_isa = pytest.mark.parametrize("isa", [DEFAULT_ISA], indirect=True)
+
+
+def on_each_isa(function):
+    """Returns its result on each instruction set, for a test whose reference costs the most."""
+    names, results = runnable_isas(), {}
+    if "ASAN_OPTIONS" in os.environ and names[1:]:
+        names.remove("portable")  # slow there, and the C tests cover it
+    try:
+        for name in names:
+            _core.cap_isa(name)
+            results[name] = function()
+    finally:
+        _core.cap_isa(DEFAULT_ISA)
+    return results
+
+
 @pytest.fixture(autouse=True)
 def restored_thread_count():
     count = nn.get_num_threads()

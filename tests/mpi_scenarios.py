@@ -1,4 +1,4 @@
-"""Run under mpiexec by test_distributed.py: scenario, folder."""
+"""Run under mpiexec by test_distributed.py: a folder, and scenarios, which get one each in it."""
 
 import sys
 from pathlib import Path
@@ -16,7 +16,7 @@ from nnacl_py.distributed import DataParallel
 from .pretrained_folders import VOCABULARY, write_folder
 from .support import assert_close, assert_same_arrays, small_data, small_model
 
-WORLD, FOLDER = MPI.COMM_WORLD, Path(sys.argv[2])
+WORLD = MPI.COMM_WORLD
 X, Y = small_data(43)
 
 
@@ -252,5 +252,7 @@ def many(count=2100):
 
 
 THREADS = nn.get_num_threads()
-name, *arguments = sys.argv[1].split()
-globals()[name](*arguments)
+for scenario in sys.argv[2:]:
+    (FOLDER := Path(sys.argv[1], scenario)).mkdir(exist_ok=True)
+    name, *arguments = scenario.split()
+    globals()[name](*arguments)

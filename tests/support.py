@@ -21,6 +21,11 @@ SANITIZED = "ASAN_OPTIONS" in os.environ
 needs_plain_build = pytest.mark.skipif(SANITIZED, reason="the sanitizer needs the address space")
 
 
+def slow(*values):
+    """Marks one of a test's cases as too slow for `make test`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def import_peer(name):
     """PyTorch and its companions are optional on a laptop, but not in CI."""
     return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)

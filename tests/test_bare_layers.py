@@ -13,6 +13,7 @@ import nnacl_py as nn
 from nnacl_py import ElementwiseActivationType as Type
 from nnacl_py import ops
 
+from .conftest import one_isa
 from .layer_cases import case_model, each_case
 from .numpy_reference import finite_differences
 from .support import Scale, assert_close, run_bare, uses
@@ -25,6 +26,7 @@ def arrays(*shapes):
 
 
 @each_case
+@one_isa
 def test_a_chain_of_bare_layers_gives_the_models_results(case, rng):
     model, x = case_model(case, rng)
     values, bound = [x], []
@@ -75,6 +77,7 @@ def test_gradients_against_finite_differences(case, rng):
 
 
 @each_case
+@one_isa
 def test_empty_batch(case, rng):
     model, x = case_model(case, rng, batch=0)
     before = model.state_dict()
@@ -227,6 +230,7 @@ def test_a_bound_layer_allocates_nothing():
     assert peak < 2000
 
 
+@one_isa
 def test_bound_arrays_cannot_be_taken_away():
     layer, (x, y) = nn.Dense(300), arrays((200, 300), (200, 300))
     layer.configure(x[:100], y[:100])

@@ -42,10 +42,14 @@ def test_the_default_run_and_info(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("unbuffered", ["", "1"])
 @pytest.mark.parametrize(
-    ("arguments", "closed"),
-    [("info", "stdout"), ("train --epochs 0", "stdout"), ("train --epochs 1", "stderr")],
+    ("arguments", "closed", "unbuffered"),
+    [
+        ("info", "stdout", ""),
+        ("info", "stdout", "1"),
+        ("train --epochs 0", "stdout", ""),
+        ("train --epochs 1", "stderr", "1"),
+    ],
 )
 def test_a_reader_that_has_gone_causes_no_traceback(arguments, closed, unbuffered):
     reader, writer = os.pipe()

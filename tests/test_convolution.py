@@ -8,10 +8,8 @@ import nnacl_py as nn
 from nnacl_py import _core, ops
 
 from . import numpy_reference
-from .conftest import EFFORT
+from .conftest import EFFORT, on_each_isa
 from .support import assert_close
-
-pytestmark = pytest.mark.usefixtures("isa")
 
 
 def passes(x, w, dy, **window):
@@ -53,13 +51,17 @@ def may_round(w, stride, dilation, groups, **_):
     return square and min(w.shape[2] * groups, w.shape[3]) >= 8 and w.shape[2] > 1
 
 
+def check_passes(arrays, window, tolerance, floor=0):
+    expected = numpy_reference.convolution(*arrays, **window)
+    for isa, results in on_each_isa(lambda: passes(*arrays, **window)).items():
+        for found, reference in zip(results, expected):
+            assert_close(found, reference, tolerance, floor, isa)
+
+
 def check_exactly(*args, **kwargs):
     rng = np.random.default_rng(0)
     arrays, window = problem(lambda shape: rng.integers(-3, 4, shape), *args, **kwargs)
-    for found, expected in zip(
-        passes(*arrays, **window), numpy_reference.convolution(*arrays, **window)
-    ):
-        assert_close(found, expected, WINOGRAD_ERROR * may_round(arrays[1], **window), 1)
+    check_passes(arrays, window, WINOGRAD_ERROR * may_round(arrays[1], **window), 1)
 
 
 def pairs(low, high):
@@ -153,14 +155,17 @@ LARGE = [
 def test_shapes_that_are_cut_into_many_tasks(case, rng):
     check_exactly(*case)
     arrays, window = problem(lambda shape: rng.standard_normal(shape, np.float32), *case)
-    nn.set_num_threads(1)
-    alone = passes(*arrays, **window)
-    for found, expected in zip(alone, numpy_reference.convolution(*arrays, **window)):
-        assert_close(found, expected, WINOGRAD_ERROR if may_round(arrays[1], **window) else 2e-6)
-    for threads in (2, 3, 8, 64):
-        nn.set_num_threads(threads)
-        for found, expected in zip(passes(*arrays, **window), alone):
-            assert_array_equal(found, expected)
+    check_passes(arrays, window, WINOGRAD_ERROR if may_round(arrays[1], **window) else 2e-6)
+
+    def check_threads():
+        nn.set_num_threads(1)
+        alone = passes(*arrays, **window)
+        for threads in (2, 3, 8, 64):
+            nn.set_num_threads(threads)
+            for found, expected in zip(passes(*arrays, **window), alone):
+                assert found.tobytes() == expected.tobytes(), (nn.isa(), threads)
+
+    on_each_isa(check_threads)
 
 
 def passes_of_ones(shape, filters, kernel, **window):
@@ -168,19 +173,19 @@ def passes_of_ones(shape, filters, kernel, **window):
     return passes(x, w, np.ones_like(ops.conv2d(x, w, **window)), **window)
 
 
-def test_skipped_pixels():
+def test_skipped_pixels(isa):
     _, dx, dw = passes_of_ones((32, 32, 32, 4), 8, 1, stride=2)
     assert (dw == 8192).all()
     assert (dx[:, ::2, ::2] == 8).all()
     assert not dx[:, 1::2].any() and not dx[:, :, 1::2].any()
 
 
-def test_unused_edge():
+def test_unused_edge(isa):
     _, dx, _ = passes_of_ones((1, 32, 32, 9), 3, 5, stride=3, padding=1)
     assert dx[0, 0, 26:].T.tolist() == [[6, 6, 3, 3, 3, 0]] * 9
 
 
-def test_depthwise_tails():
+def test_depthwise_tails(isa):
     for channels in range(1, 71):
         _, _, dw = passes_of_ones(
             (1, 6, 6, channels), channels, 3, stride=2, padding=1, groups=channels
@@ -191,14 +196,14 @@ def test_depthwise_tails():
         )
 
 
-def test_uneven_same_padding():
+def test_uneven_same_padding(isa):
     _, dx, dw = passes_of_ones((1, 4, 4, 1), 1, 3, stride=2, padding="same")
     assert_array_equal(dx[0, :, :, 0], np.outer([1, 1, 2, 1], [1, 1, 2, 1]))
     assert dw[:, :, 0, 0].tolist() == [[4, 4, 2], [4, 4, 2], [2, 2, 1]]
 
 
 @pytest.mark.parametrize("groups", [1, 2, 12])
-def test_bias_and_windows_wholly_in_the_padding(groups):
+def test_bias_and_windows_wholly_in_the_padding(groups, isa):
     y = ops.conv2d(
         np.ones((1, 1, 1, 12)),
         np.ones((1, 1, 12 // groups, 12)),
@@ -212,7 +217,7 @@ def test_bias_and_windows_wholly_in_the_padding(groups):
 
 
 @pytest.mark.parametrize("channels", [1, 3, 16])
-def test_a_nan_spreads_no_further_than_its_tiles(channels):
+def test_a_nan_spreads_no_further_than_its_tiles(channels, isa):
     x, w = np.ones((2, 12, 12, channels)), np.ones((3, 3, channels, 16))
     dy = np.ones((2, 12, 12, 16))
     x[1, 5, 6, 0] = dy[1, 5, 6, 0] = np.nan
@@ -225,7 +230,7 @@ def test_a_nan_spreads_no_further_than_its_tiles(channels):
         assert (expected <= found).all() and (found <= allowed).all()
 
 
-def test_views_and_overlap(rng):
+def test_views_and_overlap(rng, isa):
     x, w = rng.standard_normal((2, 9, 9, 4), np.float32), rng.standard_normal((3, 3, 4, 4))
     expected = ops.conv2d(x[:, ::-1].copy(), w.T.copy().T, padding=1)
     bordered = np.zeros((2, 11, 11, 4), np.float32)
@@ -236,12 +241,12 @@ def test_views_and_overlap(rng):
 
 
 @pytest.mark.parametrize("shape", [(5,), (0, 3), (7, 1), (3, 5, 19), (70_000, 3), (300, 2100)])
-def test_bias_grad(shape, rng):
+def test_bias_grad(shape, rng, isa):
     dy = rng.integers(-9, 10, shape)
     assert_array_equal(ops.bias_grad(dy), dy.reshape(-1, shape[-1]).sum(0))
 
 
-def test_long_sums_keep_their_accuracy():
+def test_long_sums_keep_their_accuracy(isa):
     assert_close(ops.bias_grad(np.full((3_000_000, 2), 0.1, np.float32)), [300_000] * 2, 2e-5)
 
 

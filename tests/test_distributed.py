@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from .support import python
+from .support import python, slow
 
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
@@ -20,36 +20,33 @@ def mpi(ranks, *arguments, check=True):
 
 
 def scenario(name, ranks, folder, check=True):
-    return mpi(ranks, "-m", "tests.mpi_scenarios", name, folder, check=check)
+    return mpi(ranks, "-m", "tests.mpi_scenarios", folder, name, check=check)
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
-def test_steps_on_uneven_and_empty_shards_match_one_process(ranks, tmp_path):
-    assert scenario("steps", ranks, tmp_path).returncode == 0
+# Starting a job costs more than most scenarios, so those that end well share one.
+SHARED = ["steps", "fit", "batch_norm_and_resume", "save_alone"]
+SCENARIOS = {
+    1: ["steps", "many"],
+    2: [
+        *SHARED,
+        *("padded_text", "compact_weights bfloat16", "compact_weights int8"),
+        *("outlier", "unlike_at_the_start", "many 70"),
+    ],
+    3: [*SHARED, "graphs", "skip"],
+}
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_fit_matches_one_process_and_only_rank_0_prints(ranks, tmp_path):
-    assert scenario("fit", ranks, tmp_path).stderr.count("epoch 1/9: loss") == 1
-
-
-def test_dicts_free_axes_noise_and_a_graph_loss_match_one_process(tmp_path):
-    assert scenario("graphs", 3, tmp_path).returncode == 0
-
-
-def test_text_that_is_padded_batch_by_batch_gets_one_process_s_dropout(tmp_path):
-    assert scenario("padded_text", 2, tmp_path).returncode == 0
-
-
-@pytest.mark.parametrize("storage", ["bfloat16", "int8"])
-def test_adapters_on_compact_weights_match_one_process_and_widen_none(storage, tmp_path):
-    assert scenario(f"compact_weights {storage}", 2, tmp_path).returncode == 0
-
-
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_statistics_agree_and_only_rank_0_saves(ranks, tmp_path):
-    scenario("batch_norm_and_resume", ranks, tmp_path)
-    assert sorted(os.listdir(tmp_path)) == ["parts", "rank0"]
+@pytest.mark.parametrize("ranks", SCENARIOS)
+def test_ranks_train_as_one_process_does_and_only_rank_0_prints_and_saves(ranks, tmp_path):
+    result = mpi(ranks, "-m", "tests.mpi_scenarios", tmp_path, *SCENARIOS[ranks])
+    files = {folder.name: sorted(os.listdir(folder)) for folder in tmp_path.iterdir()}
+    assert sorted(files) == sorted(SCENARIOS[ranks])
+    if ranks > 1:
+        assert result.stderr.count("epoch 1/9: loss") == 1
+        assert files["batch_norm_and_resume"] == ["parts", "rank0"]
+        assert files["save_alone"] == ["1", "2", "all", "last"]
+    if "outlier" in files:
+        assert files["outlier"] == []  # a run that has diverged is not saved
 
 
 @pytest.mark.parametrize(
@@ -57,8 +54,8 @@ def test_statistics_agree_and_only_rank_0_saves(ranks, tmp_path):
     [
         ("raise", "between steps"),
         ("exit", "rank 1 has ended"),
-        ("label", "must be a label"),
-        ("model", "model must be the same"),
+        slow("label", "must be a label"),
+        slow("model", "model must be the same"),
     ],
 )
 def test_an_error_on_one_rank_ends_the_job(how, message, tmp_path):
@@ -66,7 +63,7 @@ def test_an_error_on_one_rank_ends_the_job(how, message, tmp_path):
     assert result.returncode != 0 and message in result.stderr
 
 
-@pytest.mark.parametrize("first", ["", "from mpi4py import MPI"])
+@pytest.mark.parametrize("first", ["", slow("from mpi4py import MPI")])
 def test_an_error_before_data_parallel_ends_the_job(first):
     script = f"""
 import os, nnacl_py as nn
@@ -80,34 +77,15 @@ DataParallel(nn.Trainer(nn.models.mlp((4,), 3)))
     assert result.returncode != 0 and "no/such/data" in result.stderr
 
 
-def test_all_ranks_skip_a_step_together(tmp_path):
-    assert scenario("skip", 3, tmp_path).returncode == 0
-
-
-def test_all_ranks_raise_rather_than_save_a_diverged_run(tmp_path):
-    scenario("outlier", 2, tmp_path)
-    assert os.listdir(tmp_path) == []
-
-
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_rank_0_may_save_alone(ranks, tmp_path):
-    scenario("save_alone", ranks, tmp_path)
-    assert sorted(os.listdir(tmp_path)) == ["1", "2", "all", "last"]
-
-
-def test_settings_that_differ_at_the_start_are_an_error(tmp_path):
-    assert scenario("unlike_at_the_start", 2, tmp_path).returncode == 0
-
-
 @pytest.mark.parametrize(
     ("what", "message"),
     [
         ("lr", "optimizer must be the same on all ranks, not SGD(lr=0.005"),
-        ("clip_norm", "clip_norm must be the same on all ranks, not None on rank 0 and 1.0 on"),
-        ("schedule", "schedule's factor must be the same"),
-        ("weights", "weights' checksum must be the same"),
-        ("save", "save() must be called on rank 0"),
-        ("exit", "rank 1 has ended"),
+        slow("clip_norm", "clip_norm must be the same on all ranks, not None on rank 0 and 1.0 on"),
+        slow("schedule", "schedule's factor must be the same"),
+        slow("weights", "weights' checksum must be the same"),
+        slow("save", "save() must be called on rank 0"),
+        slow("exit", "rank 1 has ended"),
     ],
 )
 def test_ranks_that_part_ways_later_end_the_job(what, message, tmp_path):
@@ -116,14 +94,9 @@ def test_ranks_that_part_ways_later_end_the_job(what, message, tmp_path):
 
 
 def test_ranks_on_different_instruction_sets_keep_equal_weights(tmp_path):
-    arguments = ["-m", "tests.mpi_scenarios", "mixed_isas", tmp_path]
+    arguments = ["-m", "tests.mpi_scenarios", tmp_path, "mixed_isas"]
     portable = [":", "-n", 1, "env", "NNACL_ISA=portable", sys.executable, *arguments]
     assert mpi(1, *arguments, *portable).returncode == 0
-
-
-def test_communicators_do_not_run_out(tmp_path):
-    assert scenario("many", 1, tmp_path).returncode == 0
-    assert scenario("many 70", 2, tmp_path).returncode == 0
 
 
 def test_the_example():

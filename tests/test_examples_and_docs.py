@@ -35,10 +35,12 @@ def test_the_variational_autoencoder_rebuilds_unseen_digits():
     assert accuracy("variational_autoencoder") > 0.75
 
 
+@pytest.mark.slow
 def test_the_resnet20_recipe(tmp_path):
     assert accuracy("train_resnet20", write_idx_folder(tmp_path), "--epochs", 6) > 0.5
 
 
+@pytest.mark.slow
 def test_fine_tuning(tmp_path):
     weights = write_torch_weights(nn.models.resnet18((8, 8, 3), 1000), tmp_path / "weights")
     assert (
@@ -68,7 +70,8 @@ def test_calling_the_kernels_from_c(tmp_path):
 def test_python_blocks_run_in_order(page, tmp_path, rng):
     """In a folder with the files that the pages speak of."""
     write_photos(tmp_path / "photos", rng)
-    write_torch_weights(nn.models.resnet18((8, 8, 3), 1000), tmp_path / "resnet18.safetensors")
+    if (weights := "resnet18.safetensors") in page.read_text():
+        write_torch_weights(nn.models.resnet18((8, 8, 3), 1000), tmp_path / weights)
     source = "\n".join(
         [f"import nnacl_py, os; os.chdir({str(tmp_path)!r})", *blocks(page, "python")]
     )
