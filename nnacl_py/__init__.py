@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ._pretrained.loading import from_pretrained
     from ._tasks.predictor import Predictor
     from ._text.pairs import preference_pairs
+    from ._torch.loading import from_torch
     from ._training.fitting import DivergenceError
     from ._training.trainer import Trainer
     from .layers import (
@@ -147,6 +148,7 @@ __all__ = [
     "data",
     "distributed",
     "from_pretrained",
+    "from_torch",
     "functional",
     "generate",
     "get_num_threads",
@@ -176,6 +178,7 @@ _HOMES = {
     **dict.fromkeys(("Input", "Model", "Sequential", "Tensor"), "_model.model"),
     "load_model": "_model.restoring",
     "from_pretrained": "_pretrained.loading",
+    "from_torch": "_torch.loading",
     "generate": "_generation.generating",
     "preference_pairs": "_text.pairs",
     "Predictor": "_tasks.predictor",

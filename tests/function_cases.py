@@ -112,11 +112,15 @@ def recurrences(F, x, i, m):
     return [*results, F.lstm(x, *weights(4)[:2])[1][1], F.gru(x, *weights(3)[:3], mask=m)[0]]
 
 
+def modes(F, x, i, m):
+    return [F.in_training(x * 2, F.tanh(x)), F.in_training(x[:, :1], i[..., None])]
+
+
 CASES = {
     case.__name__: case
     for case in (
         *(waves, ranking, running_sums, gathering, scattering, assigning, bags),
-        *(convolutions, norms, recurrences),
+        *(convolutions, norms, recurrences, modes),
     )
 }
 RANDOM = {"random_bernoulli_like", "random_normal_like", "random_uniform_like", "stochastic_depth"}

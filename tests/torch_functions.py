@@ -142,6 +142,9 @@ class Theirs:
     def random_bernoulli_like(self, x, p):
         return (self.random_uniform_like(x) < p).double()
 
+    def in_training(self, x1, x2):
+        return x1 + 0 * x2
+
     def stochastic_depth(self, x, rate):
         return x
 

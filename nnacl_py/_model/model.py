@@ -207,15 +207,25 @@ class Model:
         self, weights: PathLike | Mapping[str, Any], strict: bool = True
     ) -> list[str]:
         """Is :meth:`load_state_dict` for PyTorch's layouts, from a safetensors file or a dict."""
-        return self.load_state_dict(torch_layouts.from_torch(self._network, weights), strict)
+        if not ((state := self._provenance.torch_state) and state.fits(self._network)):
+            return self.load_state_dict(torch_layouts.from_torch(self._network, weights), strict)
+        with self._runner.lock:
+            step = int(self._runner.counter[1])
+            self._provenance.torch_state, skipped = state.loaded(
+                self._network, step, weights, strict
+            )
+        return skipped
 
     def torch_weights(self, *, pack_attention: bool = False) -> dict[str, Array]:
         """Is the inverse of :meth:`load_torch_weights`: copies, in PyTorch's names and layouts.
 
+        Of a model from ``from_torch``, they are the module's ``state_dict``. In others,
         ``pack_attention`` joins attention's inner layers as ``torch.nn.MultiheadAttention`` does.
         """
         with self._runner.lock:
             packs = checks.flag("pack_attention", pack_attention)
+            if (state := self._provenance.torch_state) and state.fits(self._network):
+                return state.state_dict(self._network, int(self._runner.counter[1]))
             return torch_layouts.to_torch(self._network, packs)
 
     def save_torch_weights(self, path: PathLike, *, pack_attention: bool = False) -> None:

@@ -58,7 +58,9 @@ def _is_random(operation: Node) -> bool:
 
 
 def _may_vary(node: Node, model: Model) -> bool:
-    """Tells whether it is random, or depends on the rest of the batch, or runs Python."""
+    """Tells whether it is random, or depends on the mode or the other rows, or runs Python."""
+    if getattr(node.op, "name", "") == "in_training":
+        return True
     if hasattr(node.op, "layer") and not isinstance(node.op.layer, CompiledLayer):
         return True
     result = node.op.expanded(Site(True, runner_of(model).counter, 0), node.inputs)

@@ -28,9 +28,9 @@ ORDERS_PROPERTY = "nnacl_py.torch_order"  # of an ONNX file
 Orders = tuple[Array | None, Array | None]  # PyTorch's places of a layer's inputs and outputs
 
 
-def _unwrapped(given: Mapping[str, Any], wanted: Collection[str]) -> dict[str, Any]:
+def unwrapped(given: Mapping[str, Any], wanted: Collection[str]) -> dict[str, Any]:
     """Drops the wrappers' prefixes from the names, unless the model's own names have them."""
-    state = {str(k): v for k, v in given.items() if not str(k).endswith(BATCH_COUNT)}
+    state = {str(key): value for key, value in given.items()}
     while state and not any(key in wanted for key in state):
         prefix = next((p for p in WRAPPER_PREFIXES if all(k.startswith(p) for k in state)), None)
         if prefix is None:
@@ -45,7 +45,7 @@ def _torch_key(layer: layers.TrainableFunction, key: str) -> str:
     return re.sub("_[ih]h", r"\g<0>_l0", key) if isinstance(layer, Recurrent) else key
 
 
-def _torch_axes(layer: layers.TrainableFunction, key: str, ndim: int) -> tuple[int, ...]:
+def torch_axes(layer: layers.TrainableFunction, key: str, ndim: int) -> tuple[int, ...]:
     """Returns PyTorch's axis for each of ours."""
     if isinstance(layer, WindowedLayer) and ndim == 4:
         return 2, 3, 1, 0
@@ -54,12 +54,12 @@ def _torch_axes(layer: layers.TrainableFunction, key: str, ndim: int) -> tuple[i
     return tuple(range(ndim))[:: -1 if is_reversed else 1]
 
 
-def _in_our_layout(layer: layers.TrainableFunction, key: str, array: Array) -> Array:
+def in_our_layout(layer: layers.TrainableFunction, key: str, array: Array) -> Array:
     if isinstance(layer, WindowedLayer) and array.ndim == 3:  # a signal, as an image of one line
         array = array[:, :, None]
     if isinstance(layer, layers.PReLU) and array.shape == (1,):
         return np.broadcast_to(array, layer.params[key].shape)
-    return array.transpose(_torch_axes(layer, key, array.ndim))
+    return array.transpose(torch_axes(layer, key, array.ndim))
 
 
 def checked_order(name: str, order: Sequence[int]) -> tuple[int, ...]:
@@ -101,6 +101,21 @@ def _reordered(array: Array, rows: Array | None, columns: Array | None) -> Array
     if array.ndim == 2 and rows is not None:
         array = array[rows]
     return array if columns is None else array[..., columns]
+
+
+def _as_in_torch(layer: layers.TrainableFunction, key: str, array: Array, orders: Orders) -> Array:
+    inverses = [order if order is None else np.argsort(order) for order in orders]
+    return _reordered(array, *inverses).transpose(np.argsort(torch_axes(layer, key, array.ndim)))
+
+
+def told_weight_to_torch(layer: layers.TrainableFunction, key: str) -> Array:
+    """Returns an array of an imported layer, which knows PyTorch's order of its features."""
+    return _as_in_torch(layer, key, own_arrays_of(layer)[key], _told_orders(layer))
+
+
+def told_weight_from_torch(layer: layers.TrainableFunction, key: str, array: Array) -> Array:
+    """Is the inverse of :func:`told_weight_to_torch`."""
+    return _reordered(in_our_layout(layer, key, array), *_told_orders(layer))
 
 
 def _attention_names(network: Network) -> list[str]:
@@ -148,12 +163,13 @@ def from_torch(network: Network, weights: PathLike | Mapping[str, Any]) -> dict[
         for key, array in own_arrays_of(layer).items()
     }
     given = weights if isinstance(weights, Mapping) else read_foreign_tensors(weights)
-    state, fitting = _unwrapped(given, live), {}
+    uncounted = {key: value for key, value in given.items() if not str(key).endswith(BATCH_COUNT)}
+    state, fitting = unwrapped(uncounted, live), {}
     for name in _attention_names(network):
         _unpack_attention(name, state)
     for entry, (name, key, shape) in live.items():
         if entry in state:
-            array = _in_our_layout(network.layers[name], key, real_array(entry, state.pop(entry)))
+            array = in_our_layout(network.layers[name], key, real_array(entry, state.pop(entry)))
             state[f"{name}.{key}"] = array
             if array.shape == shape:
                 fitting[f"{name}.{key}"] = name
@@ -166,10 +182,8 @@ def to_torch(network: Network, pack_attention: bool) -> dict[str, Array]:
     weighted = {name: layer for name, layer in network.layers.items() if can_learn(layer)}
     state, orders = {}, _orders(network, weighted)
     for name, layer in weighted.items():
-        inverses = [order if order is None else np.argsort(order) for order in orders[name]]
         for key, array in own_arrays_of(layer).items():
-            axes = np.argsort(_torch_axes(layer, key, array.ndim))
-            converted = _reordered(array, *inverses).transpose(axes)
+            converted = _as_in_torch(layer, key, array, orders[name])
             state[f"{name}.{_torch_key(layer, key)}"] = converted.copy()
         if isinstance(layer, layers.BatchNorm):
             state[f"{name}.{BATCH_COUNT}"] = np.zeros((), np.int64)

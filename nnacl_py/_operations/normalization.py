@@ -69,17 +69,12 @@ class _Map(_Stage):
         return [call]
 
     def _gradients(self, node: Node, dy: Tensor, sums: Tensor, clamp: Clamp) -> dict[str, Tensor]:
-        grouping, gradients = self.grouping, {}
-        if "moments" in node["saved"].node.inputs:
-            terms = Node(
-                GradTerms(grouping),
-                {"sums": sums, "saved": node["saved"], "weight": node["weight"]},
-            )
-            line = terms["line"]
-            gradients = {"weight": terms["dweight"], "bias": terms["dbias"]}
-        else:
-            line = Fill(grouping.table(_core.NORM_LINE_ROWS))()
-        return gradients | {"x": NormalizeGrad(grouping, clamp)(**_kept(node), dy=dy, line=line)}
+        grouping, saved = self.grouping, node["saved"]
+        terms = Node(GradTerms(grouping), {"sums": sums, "saved": saved, "weight": node["weight"]})
+        is_measured = "moments" in saved.node.inputs
+        line = terms["line"] if is_measured else Fill(grouping.table(_core.NORM_LINE_ROWS))()
+        dx = NormalizeGrad(grouping, clamp)(**_kept(node), dy=dy, line=line)
+        return {"weight": terms["dweight"], "bias": terms["dbias"], "x": dx}
 
 
 def _kept(node: Node) -> dict[str, Tensor]:

@@ -19,6 +19,7 @@ from ..layers import TrainableFunction
 from .adapters import Adapters
 from .image_processor import usable_processor_facts
 from .origin import Origin
+from .torch_state import TorchState
 
 # Each kind of task, with the `problem_type` that transformers has for it.
 TASKS = {
@@ -148,6 +149,7 @@ class Provenance:
 
     origin: Origin | None = None  # of a pretrained model
     adapters: Adapters | None = None
+    torch_state: TorchState | None = None  # of a model that was a PyTorch module
     meaning = Meaning()  # what was recorded; meaning_of() has all that is known
 
     def changed_result_of(self, layer: TrainableFunction, network: Network) -> Tensor | None:
@@ -155,12 +157,15 @@ class Provenance:
         return self.adapters.result_of(layer, network) if self.adapters else None
 
     def described_sources(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Returns the origin and the adapters as a file's entries and arrays."""
+        """Returns where the model came from, and its adapters, as a file's entries and arrays."""
         entries, arrays = dict[str, Any](), dict[str, Array]()
         if self.origin:
             entries["origin"], arrays = self.origin.described()
         if self.adapters:
             entries["adapters"] = self.adapters._asdict()
+        if self.torch_state:
+            entries["torch_state"], kept = self.torch_state.described()
+            arrays |= kept
         return entries, arrays
 
     def restore_sources(
@@ -170,6 +175,8 @@ class Provenance:
             self.origin = Origin.restored(entries["origin"], file, network)
         if "adapters" in entries:
             self.adapters = Adapters.restored(entries["adapters"], network)
+        if "torch_state" in entries:
+            self.torch_state = TorchState.restored(entries["torch_state"], file, network)
 
 
 class Meaningful(Protocol):

@@ -55,6 +55,7 @@ from ._elementwise import (
 )
 from ._embedding import embedding, embedding_bag
 from ._indexing import take
+from ._modes import in_training
 from ._normalization import group_norm, layer_norm, rms_norm
 from ._random import random_bernoulli_like, random_uniform_like, stochastic_depth
 from ._ranking import argmax, argmin, top_k
@@ -113,6 +114,7 @@ __all__ = [
     "gru",
     "hsigmoid",
     "hswish",
+    "in_training",
     "layer_norm",
     "leaky_relu",
     "less",

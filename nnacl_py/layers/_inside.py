@@ -4,11 +4,12 @@ Users subclass layers and name their attributes as they please, so a layer's own
 underscores. Only this package touches them.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._base.arrays import Array
-from .._graph.tensor import Parameter
+from .._graph.composite import Site
+from .._graph.tensor import Parameter, Tensor
 from ._base import TrainableFunction
 from ._builtin import BuiltinLayer, Declared
 
@@ -90,6 +91,13 @@ def build_from(layer: BuiltinLayer, input_shape: Any, read: Callable[[str, Decla
     values = {key: read(key, array) for key, array in declared.items()}
     layer._shape_to_build = input_shape
     layer._adopt(declared, values)
+
+
+def called_with(
+    layer: BuiltinLayer, site: Site, arrays: Mapping[str, Tensor], inputs: Sequence[Tensor]
+) -> Tensor:
+    """Returns the operations that it stands for, with these tensors in place of its own arrays."""
+    return layer._call(site, arrays, *inputs)
 
 
 def make_twin(twin: TrainableFunction, original: TrainableFunction, name: str) -> None:

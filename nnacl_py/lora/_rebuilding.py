@@ -68,4 +68,6 @@ def rebuilt(model: Model, twins: Layers, change: Change, seed: int) -> Model:
     result = Model(model.input, outputs, seed=seed)
     inherit(result, model)
     provenance_of(result).origin = origin_of(model)
+    if state := provenance_of(model).torch_state:
+        provenance_of(result).torch_state = state.advanced(int(runner_of(model).counter[1]))
     return result

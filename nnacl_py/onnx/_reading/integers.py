@@ -8,13 +8,13 @@ import onnx
 
 from ... import functional as F
 from ..._graph.tensor import FLOAT, INT, Tensor
-from ...layers._composed import Layer
+from ..._lowering.checks import RangeCheck, has_wrapped, is_beyond_int32
+from ..._lowering.values import require
+from ..._lowering.weights import LayerToCall
 from .node import Node
-from .values import Value, as_tensor, dtype_of, is_constant, require
-from .weights import LayerToCall
+from .values import Value, as_tensor, dtype_of, is_constant
 
 INT64 = np.dtype(np.int64)
-NO_INDEX = 2**31 - 1  # the error for this one speaks of a value, and not of an axis
 CASTS = ("Cast", "CastLike")
 _TYPE_FROM_INPUT = {"CastLike": 1, "OneHot": 2, "Where": 1}  # the others have the first's
 _GIVING_INT64 = ("ArgMax", "ArgMin", "Shape", "Size")
@@ -43,23 +43,15 @@ def _result_type(node: Node) -> np.dtype[Any]:
     return input_type(node, _TYPE_FROM_INPUT.get(node.operator, 0))
 
 
-class RangeCheck(Layer):
-    """Gives its first input, unless any of the second is true. The error then has its name."""
-
-    def call(self, x: Tensor, is_wild: Tensor) -> Tensor:  # type: ignore[override]
-        return x + F.take(np.zeros(1, INT), F.astype(is_wild, INT) * NO_INDEX, 0)
-
-
 def _wildness(node: Node, y: Tensor, kind: np.dtype[Any], evaluate: Any) -> list[Tensor]:
     """Tests for the places where ``y`` is not what the file's type gives."""
     x, limits, tests = node.inputs[0], np.iinfo(kind), []
     if node.operator not in CASTS:
         rough = Node(node.context, node.proto)
         rough.inputs[0] = F.astype(as_tensor(x), FLOAT)
-        # What has wrapped is off by 2**32 or more, and floats by far less.
-        tests.append(abs(evaluate(rough)[0] - y) > 2.0**30)
+        tests.append(has_wrapped(y, evaluate(rough)[0]))
     elif dtype_of(x) == FLOAT:
-        tests += [as_tensor(x) >= 2.0**31, as_tensor(x) < -(2.0**31)]
+        tests.append(is_beyond_int32(as_tensor(x)))
     tests += [y < limits.min] if limits.min > -(2**31) else []
     return tests + ([y > limits.max] if limits.max < 2**31 - 1 else [])
 

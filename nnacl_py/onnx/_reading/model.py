@@ -12,6 +12,7 @@ from ..._files.formats import ONNX, advice
 from ..._graph.graph import Graph
 from ..._graph.sizes import BATCH, Dim
 from ..._graph.tensor import Tensor
+from ..._lowering.transposes import with_transposes_held_back
 from ..._model.model import Model
 from ..._network.describing import MAX_NODES
 from ..._network.torch_layouts import checked_order
@@ -22,7 +23,6 @@ from .node import Context
 from .ports import LAYOUTS, Ports
 from .sharing import Sharing
 from .survey import Survey
-from .transposes import with_transposes_held_back
 from .walk import walk
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29  # a later one may give an operator another meaning

@@ -13,13 +13,14 @@ from ... import functional as F
 from ..._base.arrays import Array
 from ..._graph.sizes import BATCH, Dim, Sizes
 from ..._graph.tensor import Tensor
+from ..._lowering.values import are_same, axis_in, require
+from ..._lowering.weights import Weights, adopt, varying_axes
 from ...layers._builtin import BuiltinLayer
 from .batch import AnyBatch
 from .sharing import AS_TENSOR, Roots, Sharing, Source
 from .survey import ARITHMETIC, Survey, operator_of
 from .tensors import attribute_value
-from .values import Calculator, Value, are_same, axis_in, is_constant, numbers, require, sizes_of
-from .weights import Weights, adopt, varying_axes
+from .values import Calculator, Value, is_constant, numbers, sizes_of
 
 
 class Trained(NamedTuple):

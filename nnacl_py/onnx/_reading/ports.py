@@ -8,13 +8,13 @@ import onnx
 from ... import functional as F
 from ..._graph.sizes import BATCH, Dim
 from ..._graph.tensor import FLOAT, INT, Input, Tensor
-from ...layers._composed import Layer
+from ..._lowering.checks import FixedRows
+from ..._lowering.values import are_same, moved
+from ..._lowering.view import View, shaped
+from ..._lowering.weights import LayerToCall
 from .batch import AnyBatch, RowsMixError
 from .survey import ARITHMETIC, Survey, declared_sizes
 from .tensors import DTYPES, type_name
-from .values import are_same, moved
-from .view import View, shaped
-from .weights import LayerToCall
 
 LAYOUTS = ("NCHW", "NHWC")
 TO_CHANNELS_FIRST = [0, 3, 1, 2]
@@ -62,17 +62,6 @@ def _is_signal(survey: Survey, port: onnx.ValueInfoProto) -> bool:
     passed = () if 1 in declared_sizes(port)[1:] else _PREPARING
     readers = survey.readers_past(port.name, passed)
     return any(node.op_type in ("Conv", "BatchNormalization") for node in readers)
-
-
-class FixedRows(Layer):
-    """Gives its input, unless that has another number of rows. The error then has its name."""
-
-    def __init__(self, rows: int, *, name: str) -> None:
-        super().__init__(name=name)
-        self.rows = rows
-
-    def call(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        return F.reshape(F.reshape(x, (self.rows, *x.sizes[1:])), x.sizes)
 
 
 class Ports:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,13 @@ from ... import functional as F
 from ..._base.arrays import Array
 from ..._graph.sizes import Dim, Size, Sizes, is_fixed, larger, quotient, smaller
 from ..._graph.tensor import BOOL, FLOAT, INT, Tensor
+from ..._lowering.values import require
 from ...functional._recording import FUNCTIONS, mapped
 
 Value = Any  # a Tensor or an array; an array of objects holds free sizes
 
 FOLDED_ELEMENTS = 1 << 24  # beyond a few copies of the file's own weights
 MOST_FOLDED_SIZES = 1 << 10
-
-
-class UnsupportedError(Exception):
-    """An operator is used in a way that layers and functions cannot express."""
-
-
-def require(condition: Any, otherwise: str) -> None:
-    if not condition:
-        raise UnsupportedError(otherwise)
 
 
 def sizes_of(x: Value) -> Sizes:
@@ -72,42 +64,6 @@ def numbers(x: Value, what: str) -> list[Dim]:
     if x.size > MOST_FOLDED_SIZES:
         raise ValueError(f"it has {x.size:,} numbers for {what}")
     return list(x.reshape(-1).tolist())
-
-
-def axis_in(axis: int, rank: int) -> int:
-    if not -rank <= operator.index(axis) < rank:
-        raise ValueError(f"axis {axis} is out of range for {rank} axes")
-    return axis % rank
-
-
-def along(axis: int, rank: int, size: Dim = -1) -> Sizes:
-    """The shape of a vector that broadcasts along this axis."""
-    return (size, *[1] * (rank - 1 - axis))
-
-
-def part(axis: int, start: Dim, stop: Dim, step: int = 1) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, slice(start, stop, step))
-
-
-def permuted(x: Tensor, order: Iterable[int]) -> Tensor:
-    order = list(order)
-    return x if order == list(range(x.ndim)) else F.permute_dims(x, order)
-
-
-def moved(x: Tensor, source: int, destination: int) -> Tensor:
-    order = list(range(x.ndim))
-    order.insert(destination % x.ndim, order.pop(source))
-    return permuted(x, order)
-
-
-def pinned(x: Tensor, channels: int) -> Tensor:
-    """With a fixed last axis, where the weights tell what arithmetic on free sizes has hidden."""
-    return F.reshape(x, (*x.sizes[:-1], channels)) if x.shape[-1] is None else x
-
-
-def are_same(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
-    """Whether two shapes are known to be equal."""
-    return len(a) == len(b) and all(map(operator.eq, a, b))
 
 
 def _is_product(size: Dim, depth: int = 6) -> bool:

@@ -6,11 +6,12 @@ from typing import Any
 import onnx
 
 from ..._graph.tensor import Tensor
+from ..._lowering.values import UnsupportedError, require
 from . import integers
 from .node import Context, Node, Trained
 from .operators import FOLDING, OPERATORS, arithmetic
 from .survey import operator_of
-from .values import UnsupportedError, Value, as_tensor, is_constant, require
+from .values import Value, as_tensor, is_constant
 
 LOST = object()  # what follows from an unsupported node, so that the walk can find the others
 DEEPEST_TRAINED = 20  # how many nodes a trained constant may be folded through

@@ -22,6 +22,7 @@ from ..._graph.tensor import FLOAT, Stored, Tensor
 from ..._model.model import Model, lock_of, network_of, runner_of
 from ..._network.network import Network
 from ..._network.torch_layouts import ORDERS_PROPERTY
+from ..._provenance.meaning import provenance_of
 from ..._provenance.meaning_files import onnx_properties
 from ...functional._operands import tensor as as_tensor
 from ...functional._recording import FUNCTIONS, FunctionCall
@@ -39,12 +40,15 @@ OPSET = 17
 IR_VERSION = 8
 
 
-def _ports(stem: str, structure: Structure, tensors: Sequence[Tensor]) -> list[Value]:
+def _ports(
+    stem: str, structure: Structure, tensors: Sequence[Tensor], has_nhwc: bool
+) -> list[Value]:
     keys = structure.keys or [stem]
     names = [key if isinstance(key, str) else f"{stem}_{key}" for key in keys]
     if "" in names:
         raise ValueError(f"ONNX needs a name for each {stem}, but one's key is empty")
-    return [Value(n, *x.type, x.ndim == 4 and x.dtype == FLOAT) for n, x in zip(names, tensors)]
+    is_turned = [has_nhwc and x.ndim == 4 and x.dtype == FLOAT for x in tensors]
+    return [Value(n, *x.type, turned) for n, x, turned in zip(names, tensors, is_turned)]
 
 
 def _declared(port: Value, axis_names: dict[Size, str]) -> Any:
@@ -100,16 +104,37 @@ def _check_names(b: Builder, inputs: Sequence[Value]) -> None:
         )
 
 
+def _chosen_outside_training(call: Node) -> Tensor | None:
+    """Returns the operand that a call of ``in_training`` gives as it is, if it is such a call."""
+    is_choice = isinstance(call.op, FunctionCall) and call.op.name == "in_training"
+    x = call.op.given(call.inputs)["x2"] if is_choice else None
+    return x if isinstance(x, Tensor) and x.type == call.result.type else None
+
+
+def _calls_outside_training(network: Network) -> list[tuple[Node, str]]:
+    needed, calls = set(network.graph.outputs), []
+    for call, name in reversed([*zip(network.graph.nodes, network.node_names)]):
+        if call.result in needed:
+            chosen = _chosen_outside_training(call)
+            needed.update(call.inputs.values() if chosen is None else [chosen])
+            calls.append((call, name))
+    return calls[::-1]
+
+
 def _written_graph(model: Model) -> tuple[Any, Initializers]:
     network, site = network_of(model), first_site(False, runner_of(model).counter)
     graph, b = network.graph, Builder(_weights(network))
-    inputs = _ports("input", runner_of(model).structures[0], graph.inputs)
-    outputs = _ports("output", runner_of(model).structures[1], graph.outputs)
+    has_nhwc = provenance_of(model).torch_state is None  # or else it has the module's own layouts
+    inputs = _ports("input", runner_of(model).structures[0], graph.inputs, has_nhwc)
+    outputs = _ports("output", runner_of(model).structures[1], graph.outputs, has_nhwc)
     values = dict(zip(graph.inputs, inputs))
     for x in inputs:
         b.sizes.learn(x.name, x.file_sizes)
-    for call, name in zip(graph.nodes, network.node_names):
+    for call, name in _calls_outside_training(network):
         b.scope = name.removesuffix("()")
+        if (chosen := _chosen_outside_training(call)) is not None:
+            values[call.result] = values[chosen]
+            continue
         values[call.result] = y = _write_call(b, call, site, values)
         b.sizes.learn(y.name, y.file_sizes)
     for tensor, port in zip(graph.outputs, outputs):

@@ -10,10 +10,11 @@ from .... import functional as F
 from .... import layers
 from ...._graph.sizes import volume
 from ...._graph.tensor import FLOAT, Tensor
+from ...._lowering.values import moved, require
+from ...._lowering.weights import ByChannel, varying_axes
 from ..node import Node
 from ..tensors import DTYPES, type_name
-from ..values import Value, constant, is_constant, moved, require
-from ..weights import ByChannel, varying_axes
+from ..values import Value, constant, is_constant
 from .arithmetic import rescaled
 
 NAMES = {

@@ -6,9 +6,10 @@ from typing import Any
 
 from .... import functional as F
 from ...._graph.tensor import BOOL, Tensor
+from ...._lowering.values import require
 from ..node import Node
 from ..tensors import FLOAT_TYPES
-from ..values import Value, as_tensor, require
+from ..values import Value, as_tensor
 
 SWAP_HEADS = (0, 2, 1, 3)
 

@@ -9,8 +9,9 @@ import numpy as np
 from .... import functional as F
 from ...._graph.sizes import Dim, is_fixed, volume
 from ...._graph.tensor import INT
+from ...._lowering.values import require
 from ..node import Node
-from ..values import Value, dtype_of, numbers, require, tidied
+from ..values import Value, dtype_of, numbers, tidied
 
 
 def counting(node: Node, size: Dim) -> Value:

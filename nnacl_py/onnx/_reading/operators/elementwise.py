@@ -10,10 +10,11 @@ import onnx
 
 from .... import functional as F
 from ...._graph.tensor import FLOAT, INT, Tensor
+from ...._lowering.values import require
 from ..integers import input_type
 from ..node import Node
 from ..tensors import DTYPES, type_name
-from ..values import Value, as_tensor, dtype_of, is_constant, is_symbolic, require, tidied
+from ..values import Value, as_tensor, dtype_of, is_constant, is_symbolic, tidied
 from .arithmetic import activation_of
 
 FUNCTIONS = {

@@ -7,21 +7,12 @@ from typing import Any
 import numpy as np
 
 from .... import functional as F
-from ...._graph.sizes import Dim, differ, is_fixed, larger, volume
+from ...._graph.sizes import Dim, differ, is_fixed, volume
 from ...._graph.tensor import Tensor
+from ...._lowering.padding import padded
+from ...._lowering.values import along, axis_in, call_behind, part, require
 from ..node import Node
-from ..values import (
-    Value,
-    along,
-    as_tensor,
-    axis_in,
-    constant,
-    is_constant,
-    numbers,
-    part,
-    require,
-    sizes_of,
-)
+from ..values import Value, as_tensor, constant, is_constant, numbers, sizes_of
 from .constants import counting
 
 NO_END = 2**31 - 1  # exporters write this, or more, for a slice that runs to the end
@@ -143,42 +134,21 @@ def triangle(node: Node, x: Value, k: Value | None = None) -> Value:
     return do("where", kept, x, np.zeros((), x.dtype))
 
 
-def _bordered(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tensor:
-    size = F.size(x, axis)
-    places = F.arange(-before, size + after)
-    if mode == "edge":
-        return F.take(x, F.clip(places, 0, size - 1), axis)
-    period = size if mode == "wrap" else larger(2 * size - 2, 1)
-    places = abs(places) if mode == "reflect" else places + before * size
-    places = places - F.trunc_divide(places, period) * period
-    return F.take(x, F.minimum(places, period - places) if mode == "reflect" else places, axis)
-
-
-def _filled_around(node: Node, x: Tensor, widths: Any, wide: list[int], value: Value) -> Tensor:
-    y = node.named(F.pad(x, widths))
-    if value is None or (is_constant(value) and not value.any()):
-        return y
-    inside = F.broadcast_to(True, [n if a in wide else 1 for a, n in enumerate(x.sizes)])
-    return node.do("where", F.pad(inside, widths), y, node.do("reshape", value, ()))
-
-
 def pad(
     node: Node, x: Value, pads: Value, value: Value | None = None, axes: Value | None = None
 ) -> Value:
     mode, value = node.choice("mode", "constant", "edge", "reflect", "wrap"), node.operand(2)
     given, widths = numbers(pads, "pads"), [(0, 0)] * x.ndim
-    padded = node.listed("axes", axes) or range(x.ndim)
-    for axis, *pair in zip(padded, given[: len(padded)], given[len(padded) :], strict=True):
+    chosen = node.listed("axes", axes) or range(x.ndim)
+    for axis, *pair in zip(chosen, given[: len(chosen)], given[len(chosen) :], strict=True):
         widths[axis_in(axis, x.ndim)] = tuple(pair)
-    cuts = tuple(slice(-a if a < 0 else None, b if b < 0 else None) for a, b in widths)
-    widths = [(0 if a < 0 else a, 0 if b < 0 else b) for a, b in widths]
-    wide = [axis for axis, (a, b) in enumerate(widths) if not (a == 0 and b == 0)]
-    if wide and mode == "constant":  # first, as a cut may reach into the other side's padding
-        x = _filled_around(node, as_tensor(x), widths, wide, value)
-    x = node.do("getitem", x, cuts) if any(n < 0 for n in given) else x
-    for axis in wide if mode != "constant" else ():
-        x = _bordered(as_tensor(x), axis, *widths[axis], mode)
-    return x
+    if not any(n != 0 for n in given) and is_fixed(given):
+        return x
+    is_zero = value is None or (is_constant(value) and not value.any())
+    y = padded(
+        as_tensor(x), widths, mode, None if is_zero else as_tensor(node.do("reshape", value, ()))
+    )
+    return node.named(y) if call_behind(y, "pad") else y
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

@@ -9,8 +9,9 @@ from .... import layers
 from ...._base.arrays import Array
 from ...._graph.sizes import Sizes, differ, volume
 from ...._graph.tensor import Tensor
+from ...._lowering.values import axis_in, moved, part, pinned, require
 from ..node import Node
-from ..values import Value, as_tensor, axis_in, constant, is_constant, moved, part, pinned, require
+from ..values import Value, as_tensor, constant, is_constant
 
 EPSILON = 1e-5
 MADE_UP = {"weight": 1, "bias": 0}

@@ -1,18 +1,17 @@
 """Matrix products. One by a constant matrix is a Dense layer."""
 
-import string
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .... import functional as F
 from .... import layers
 from ...._base.arrays import Array
-from ...._graph.sizes import Dim, volume
 from ...._graph.tensor import FLOAT, Tensor
+from ...._lowering.einsum import einsum
+from ...._lowering.values import moved, permuted, pinned, require
 from ..node import Node
-from ..values import Value, as_tensor, moved, permuted, pinned, require
+from ..values import Value, as_tensor
 
 
 def _is_dense(node: Node, w: Value) -> bool:
@@ -65,56 +64,8 @@ def gemm(node: Node, a: Tensor, b: Value, c: Value = None) -> Tensor:
     return node.do("add", y, c if beta == 1 else node.do("multiply", c, beta))
 
 
-Term = tuple[Tensor, str]  # with a letter for each axis
+def contraction(node: Node, *inputs: Value) -> Tensor:
+    return einsum(node.get("equation"), [as_tensor(x) for x in node.operands()])
 
 
-def _spelt_out(equation: str, ranks: list[int]) -> tuple[list[str], str]:
-    """Each operand's letters and the result's, with letters for the ellipses too."""
-    left, arrow, right = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    counts = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    spare = "".join(c for c in string.ascii_letters if c not in equation)[: max(counts)]
-    if not arrow:
-        right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    terms = [term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, counts)]
-    return terms, right.replace("...", spare)
-
-
-def _ordered(term: Term, letters: str) -> Tensor:
-    """Summed over the other letters."""
-    x, own = term
-    if dropped := [axis for axis, letter in enumerate(own) if letter not in letters]:
-        x, own = F.sum(x, dropped), "".join(letter for letter in own if letter in letters)
-    return permuted(x, map(own.index, letters))
-
-
-def _contracted(a: Term, b: Term, needed: str) -> Term:
-    shared = "".join(c for c in a[1] if c in b[1] and c in needed)
-    summed = "".join(c for c in a[1] if c in b[1] and c not in needed)
-    rows = "".join(c for c in a[1] if c not in b[1] and c in needed)
-    columns = "".join(c for c in b[1] if c not in a[1] and c in needed)
-
-    def sizes(term: Term, letters: str) -> list[Dim]:
-        return [F.size(term[0], term[1].index(letter)) for letter in letters]
-
-    def matrices(term: Term, first: str, second: str) -> Tensor:
-        shape = (*sizes(term, shared), volume(sizes(term, first)), volume(sizes(term, second)))
-        return F.reshape(_ordered(term, shared + first + second), shape)
-
-    y = matrices(a, rows, summed) @ matrices(b, summed, columns)
-    shape = (*y.sizes[:-2], *sizes(a, rows), *sizes(b, columns))
-    return F.reshape(y, shape), shared + rows + columns
-
-
-def einsum(node: Node, *inputs: Value) -> Tensor:
-    tensors = [as_tensor(x) for x in node.operands()]
-    letters, result = _spelt_out(node.get("equation"), [x.ndim for x in tensors])
-    require(all(len(set(own)) == len(own) for own in letters), "of a diagonal")
-    require(all(x.dtype == FLOAT for x in tensors), "of integers")
-    term, *others = zip(tensors, letters)
-    for index, other in enumerate(others):
-        term = _contracted(term, other, result + "".join(letters[index + 2 :]))
-    return _ordered(term, result)
-
-
-OPERATORS: dict[str, Callable[..., Any]] = {"Einsum": einsum, "Gemm": gemm, "MatMul": matmul}
+OPERATORS: dict[str, Callable[..., Any]] = {"Einsum": contraction, "Gemm": gemm, "MatMul": matmul}

@@ -9,10 +9,11 @@ from .... import functional as F
 from .... import layers
 from ...._base.arrays import Array
 from ...._graph.tensor import Tensor
+from ...._lowering.values import permuted, pinned, require
 from ....layers._recurrent import REVERSE
 from ..._gates import our_columns
 from ..node import Node
-from ..values import Value, as_tensor, constant, is_constant, permuted, pinned, require
+from ..values import Value, as_tensor, constant, is_constant
 
 USUAL_ACTIVATIONS = {"LSTM": [b"sigmoid", b"tanh", b"tanh"], "GRU": [b"sigmoid", b"tanh"]}
 MOST_CALLS = 64  # of one layer, that are searched for a reader of its steps

@@ -4,24 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .... import functional as F
 from ...._graph.tensor import FLOAT
+from ...._lowering.statistics import log_sum_exp
+from ...._lowering.values import along, axis_in, moved, part, require
 from ..node import Node
-from ..values import (
-    Value,
-    along,
-    as_tensor,
-    axis_in,
-    constant,
-    dtype_of,
-    is_constant,
-    moved,
-    part,
-    require,
-    sizes_of,
-)
+from ..values import Value, as_tensor, constant, dtype_of, is_constant, sizes_of
 from .elementwise import converted
 
 Axes = tuple[int, ...]
@@ -40,12 +28,6 @@ def _sum_of_squares(node: Node, x: Value, axes: Axes) -> Value:
     return _sum(node, node.do("multiply", x, x), axes)
 
 
-def _log_sum_exp(node: Node, x: Value, axes: Axes) -> Value:
-    largest = float(np.finfo(np.float32).max)
-    top = F.stop_gradient(F.clip(as_tensor(_kept("max", node, x, axes)), -largest, largest))
-    return F.log(_sum(node, F.exp(as_tensor(x) - top), axes)) + top
-
-
 def _product(node: Node, x: Value, axes: Axes) -> Value:
     for axis in axes:
         size = sizes_of(x)[axis]
@@ -59,7 +41,7 @@ REDUCTIONS: dict[str, Callable[[Node, Value, Axes], Value]] = {
     "ReduceL1": lambda node, x, axes: _sum(node, node.do("abs", x), axes),
     "ReduceL2": lambda node, x, axes: node.do("sqrt", _sum_of_squares(node, x, axes)),
     "ReduceLogSum": lambda node, x, axes: node.do("log", _sum(node, x, axes)),
-    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceLogSumExp": lambda node, x, axes: log_sum_exp(as_tensor(x), axes),
     "ReduceMax": functools.partial(_kept, "max"),
     "ReduceMean": lambda node, x, axes: node.named(_kept("mean", node, x, axes)),
     "ReduceMin": functools.partial(_kept, "min"),

@@ -10,9 +10,10 @@ import numpy as np
 from .... import functional as F
 from ...._graph.sizes import Dim, is_fixed, larger, smaller
 from ...._graph.tensor import FLOAT, INT, Tensor
+from ...._lowering.values import along, axis_in, moved, require
 from ...._operations.resizing import nearest_places
 from ..node import Node
-from ..values import Value, along, axis_in, moved, numbers, require
+from ..values import Value, numbers
 
 PROBE = 3  # pixels, which stand for a free axis
 LONGEST_AXIS = 1 << 16  # up to which a free axis is scaled exactly as a fixed one is

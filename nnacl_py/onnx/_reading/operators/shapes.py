@@ -5,10 +5,11 @@ from typing import Any
 
 from ...._graph.sizes import BATCH, Dim, Sizes, is_fixed, quotient, volume
 from ...._graph.tensor import Tensor
+from ...._lowering.values import are_same, axis_in, require
 from ...._operations.summing import broadcast_shapes
 from ..batch import RowsMixError
 from ..node import Node
-from ..values import Value, are_same, axis_in, numbers, require, sizes_of
+from ..values import Value, numbers, sizes_of
 from .norms import spelt_out_group_norm
 
 

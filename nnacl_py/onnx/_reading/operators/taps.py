@@ -5,8 +5,8 @@ from typing import Any
 from .... import functional as F
 from .... import layers
 from ...._graph.tensor import Tensor
+from ...._lowering.values import require
 from ...._operations.window import Axis, window_axes
-from ..values import require
 
 MOST_TAPS = 256  # each takes a few nodes
 

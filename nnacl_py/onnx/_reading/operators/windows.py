@@ -8,31 +8,21 @@ from .... import functional as F
 from .... import layers
 from ...._base.arrays import Array
 from ...._graph.sizes import is_fixed
-from ...._graph.tensor import FLOAT, Tensor
+from ...._graph.tensor import Tensor
+from ...._lowering.values import permuted, pinned, require
+from ...._lowering.windows import as_images, convolution_layer, like, pair
 from ...._operations.window import window_axes
 from ..node import Node
-from ..values import Value, as_tensor, constant, moved, permuted, pinned, require
+from ..values import Value, as_tensor, constant
 from . import taps
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def _as_images(node: Node, x: Tensor) -> Tensor:
-    """A signal is an image of one row."""
-    require(x.ndim in (3, 4), "neither 1-D nor 2-D")
-    require(x.dtype == FLOAT, "of integers")
+    images = as_images(x)
     node.steps_along(x, *range(1, x.ndim))
-    x = moved(x, 1, -1)
-    return x if x.ndim == 4 else F.reshape(x, (x.sizes[0], 1, *x.sizes[1:]))
-
-
-def _like(y: Tensor, x: Tensor) -> Tensor:
-    return moved(y if x.ndim == 4 else F.reshape(y, (y.sizes[0], *y.sizes[2:])), -1, 1)
-
-
-def _pair(values: Sequence[int], fill: int) -> tuple[int, int]:
-    *_, h, w = (fill, fill, *values)
-    return h, w
+    return images
 
 
 def _stated_pads(node: Node) -> Any:
@@ -40,15 +30,15 @@ def _stated_pads(node: Node) -> Any:
     require(
         node.choice("auto_pad", *AUTO_PADS) == "NOTSET" or not any(pads), "with pads and auto_pad"
     )
-    return tuple(zip(_pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0)))
+    return tuple(zip(pair(pads[: len(pads) // 2], 0), pair(pads[len(pads) // 2 :], 0)))
 
 
 def _padding(node: Node, images: Tensor, kernel: Sequence[int]) -> Any:
     stated, mode = _stated_pads(node), node.get("auto_pad")
     if mode != "SAME_LOWER":
         return "same" if mode == "SAME_UPPER" else stated
-    stride, dilation = (_pair(node.get(name, []), 1) for name in ("strides", "dilations"))
-    axes = window_axes(images.sizes, _pair(kernel, 1), stride, dilation, "same")
+    stride, dilation = (pair(node.get(name, []), 1) for name in ("strides", "dilations"))
+    axes = window_axes(images.sizes, pair(kernel, 1), stride, dilation, "same")
     pads = tuple((axis.after, axis.before) for axis in axes)
     require(all(map(is_fixed, pads)), "SAME_LOWER with a stride along a free axis")
     return pads
@@ -56,8 +46,8 @@ def _padding(node: Node, images: Tensor, kernel: Sequence[int]) -> Any:
 
 def _settings(node: Node) -> dict[str, Any]:
     return {
-        "stride": _pair(node.get("strides", []), 1),
-        "dilation": _pair(node.get("dilations", []), 1),
+        "stride": pair(node.get("strides", []), 1),
+        "dilation": pair(node.get("dilations", []), 1),
     }
 
 
@@ -89,20 +79,17 @@ def conv(node: Node, x: Tensor, w: Value, bias: Value | None = None) -> Tensor:
     *kernel, depth, filters = w.shape
     images = pinned(images, depth * groups)
     settings = _settings(node) | {"padding": _padding(node, images, kernel)}
-    make_layer: Callable[..., Any]
-    if 1 < groups == images.shape[-1]:
-        settings["depth_multiplier"] = filters // groups
-        make_layer = functools.partial(layers.DepthwiseConv2D, kernel, **settings)
-    else:
-        make_layer = functools.partial(layers.Conv2D, filters, kernel, groups=groups, **settings)
-    return _like(_convolved(node, images, w, make_layer), x)
+    make_layer = functools.partial(
+        convolution_layer, images.shape[-1], filters, groups, kernel_size=kernel, **settings
+    )
+    return like(_convolved(node, images, w, make_layer), x)
 
 
 def _transposed_padding(
     node: Node, images: Tensor, kernel: Sequence[int], settings: dict[str, Any]
 ) -> tuple[Any, Sequence[int]]:
     """The padding and the output padding."""
-    extra, mode = _pair(node.get("output_padding", []), 0), node.get("auto_pad")
+    extra, mode = pair(node.get("output_padding", []), 0), node.get("auto_pad")
     stated, wanted = _stated_pads(node), node.get("output_shape")
     if wanted is None and mode not in ("SAME_UPPER", "SAME_LOWER"):
         return stated, extra
@@ -112,7 +99,7 @@ def _transposed_padding(
     for i, (stride, dilation) in enumerate(zip(settings["stride"], settings["dilation"])):
         total = extra[i] + (kernel[i] - 1) * dilation + 1 - stride
         if wanted is not None:
-            total += images.sizes[1 + i] * stride - _pair(wanted[2 - node.inputs[0].ndim :], 1)[i]
+            total += images.sizes[1 + i] * stride - pair(wanted[2 - node.inputs[0].ndim :], 1)[i]
         require(is_fixed([total]), "with output_shape along a free axis")
         small, large = max(total, 0) // 2, (max(total, 0) + 1) // 2
         pads.append((small, large) if mode == "SAME_UPPER" else (large, small))
@@ -128,26 +115,26 @@ def conv_transpose(node: Node, x: Tensor, w: Value, bias: Value | None = None) -
     make_layer = functools.partial(
         layers.Conv2DTranspose, filters, kernel, padding=padding, output_padding=extra, **settings
     )
-    return _like(_convolved(node, pinned(images, depth), w, make_layer), x)
+    return like(_convolved(node, pinned(images, depth), w, make_layer), x)
 
 
 def pool(node: Node, x: Tensor) -> Tensor:
     require(set(node.get("dilations", [1])) == {1}, "with dilations")
     node.ignore("storage_order")  # which is for the indices, an output that we refuse
-    images, size = _as_images(node, x), _pair(node.get("kernel_shape", x.shape[2:]), 1)
+    images, size = _as_images(node, x), pair(node.get("kernel_shape", x.shape[2:]), 1)
     rounds_up = node.choice("ceil_mode", 0, 1)
     # The specification and the runtimes disagree about that.
     require(not (rounds_up and node.get("auto_pad") == "VALID"), "with ceil_mode and auto_pad")
     settings = {
-        "stride": _pair(node.get("strides", []), 1),
+        "stride": pair(node.get("strides", []), 1),
         "padding": _padding(node, images, size),
         "ceil_mode": rounds_up,
         "name": node.name(),
     }
     if node.operator != "AveragePool":
-        return _like(layers.MaxPool2D(size, **settings)(images), x)
+        return like(layers.MaxPool2D(size, **settings)(images), x)
     counts_padding = node.choice("count_include_pad", 0, 1)
-    return _like(layers.AvgPool2D(size, count_include_pad=counts_padding, **settings)(images), x)
+    return like(layers.AvgPool2D(size, count_include_pad=counts_padding, **settings)(images), x)
 
 
 def global_max(node: Node, x: Tensor) -> Tensor:

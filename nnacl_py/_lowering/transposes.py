@@ -12,20 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from ... import functional as F
-from ... import layers
-from ..._graph.graph import Graph
-from ..._graph.sizes import Sizes, Substitution, is_fixed
-from ..._graph.tensor import FLOAT, Tensor
-from ...functional import _elementwise
-from ...functional._recording import FUNCTIONS, FunctionCall
-from ...layers._arithmetic import Arithmetic
-from ...layers._base import LayerCall, can_learn
-from ...layers._building import WeightOf
+from .. import functional as F
+from .. import layers
+from .._graph.graph import Graph
+from .._graph.sizes import Sizes, Substitution, is_fixed
+from .._graph.tensor import FLOAT, Tensor
+from ..functional import _elementwise
+from ..functional._recording import FUNCTIONS, FunctionCall
+from ..layers._arithmetic import Arithmetic
+from ..layers._base import LayerCall, can_learn
+from ..layers._building import WeightOf
+from ..layers._inside import own_arrays_of, set_torch_order
 from .view import Flattened, Order, Shuffle, View, places
-from .weights import ByChannel, LayerToCall, adopt
+from .weights import Applied, ByChannel, LayerToCall, adopt
 
 OF_EACH_VALUE = {name for name in FUNCTIONS if FUNCTIONS[name].__module__ == _elementwise.__name__}
+OF_EACH_VALUE |= {"in_training"}
 ALONG_LAST_AXIS = (layers.BatchNorm, layers.Dense, layers.LayerNorm, layers.RMSNorm, layers.Softmax)
 USES_LAYER = (LayerCall, WeightOf)
 CHANNELS_LAST = (0, 2, 3, 1)
@@ -79,21 +81,23 @@ def _follow_shuffle(layer: Any, x: View) -> None:
     if not (x.shuffle and can_learn(layer)):
         return
     order = places(x.shuffle)
-    layer._torch_order = tuple(order.tolist())
-    for key, array in layer._own_arrays().items():
+    set_torch_order(layer, tuple(order.tolist()))
+    for key, array in own_arrays_of(layer).items():
         if key == "weight" or not isinstance(layer, layers.Dense):
             array[...] = array[order]
 
 
-def _along_last_axis(layer: Any, x: View, is_shared: bool) -> View:
+def _along_last_axis(
+    layer: Any, call: Callable[[Tensor], Tensor], x: View, is_shared: bool
+) -> View:
     x = x.unshuffled() if is_shared else x
     is_dense, axis = isinstance(layer, layers.Dense), x.rank - 1
     _follow_shuffle(layer, x)
     if is_dense:
         order = x.with_innermost(axis)
-        return View.of(layer(x.as_it_lies().arranged(order)), order)
+        return View.of(call(x.as_it_lies().arranged(order)), order)
     tensor, order = _with_last_axis(x.as_it_lies(), axis)
-    return View(layer(tensor), x.sizes, order, x.shuffle)
+    return View(call(tensor), x.sizes, order, x.shuffle)
 
 
 def _by_channel(op: ByChannel, x: View) -> View:
@@ -110,8 +114,17 @@ def _layer_call(op: LayerCall, views: list[View], is_shared: bool) -> View | Non
     if isinstance(op.layer, Arithmetic):
         return _broadcast(lambda *tensors: op.layer(tensors), views)
     if isinstance(op.layer, ALONG_LAST_AXIS):
-        return _along_last_axis(op.layer, views[0], is_shared)
+        return _along_last_axis(op.layer, op.layer, views[0], is_shared)
     return None
+
+
+def _applied(op: Applied, views: Mapping[str, View]) -> View | None:
+    """Its weights are not its own to put into another order."""
+    if not isinstance(op.layer, ALONG_LAST_AXIS):
+        return None
+    (x,), weights = op.parted(views)
+    tensors = {key: weight.arranged() for key, weight in weights.items()}
+    return _along_last_axis(op.layer, lambda rows: op(x0=rows, **tensors), x, is_shared=True)
 
 
 def _joined_shuffle(parts: Sequence[View]) -> Shuffle:
@@ -164,6 +177,15 @@ def _along_axes(function: str, x: View, given: dict[str, Any], name: str | None)
     return View.of(y, order)
 
 
+def _times_matrix(x: View, matrix: Any) -> View | None:
+    """Each row is multiplied by itself, so the rows may lie in any order."""
+    if x.rank < 3:
+        return None
+    order = x.with_innermost(x.rank - 1)
+    y = F.matmul(x.arranged(order), matrix.arranged() if isinstance(matrix, View) else matrix)
+    return View.of(y, order)
+
+
 def _is_slices(key: Any) -> bool:
     return isinstance(key, tuple) and all(isinstance(part, slice) for part in key)
 
@@ -181,6 +203,8 @@ def _function_call(
         return _broadcast(lambda *xs: function(**dict(zip(given, xs))), list(given.values()))
     if op.name == "concat":
         return _concat(given["arrays"], given["axis"] % _rank(given["arrays"][0]), name)
+    if op.name == "matmul" and isinstance(given["x1"], View) and _rank(given["x2"]) == 2:
+        return _times_matrix(given["x1"], given["x2"])
     if not isinstance(x := given.get("x"), View):
         return None
     if op.name == "permute_dims":
@@ -203,6 +227,8 @@ def with_transposes_held_back(graph: Graph, names: Mapping[Tensor, str | None]) 
             view = _by_channel(op, inputs["x"])
         elif isinstance(op, LayerToCall):
             view = View.of(op.layer(*(x.arranged() for x in inputs.values())))
+        elif isinstance(op, Applied):
+            view = _applied(op, inputs)
         elif isinstance(op, LayerCall):
             view = _layer_call(op, list(inputs.values()), calls[id(op.layer)] > 1)
         elif isinstance(op, FunctionCall) and inputs:

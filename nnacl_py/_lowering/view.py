@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ... import functional as F
-from ... import layers
-from ..._base.arrays import Array
-from ..._graph.sizes import BATCH, Sizes, is_fixed, quotient
-from ..._graph.tensor import Tensor
+from .. import functional as F
+from .. import layers
+from .._base.arrays import Array
+from .._graph.sizes import BATCH, Sizes, is_fixed, quotient
+from .._graph.tensor import Tensor
 from .values import are_same
 
 Order = tuple[int, ...]
@@ -137,14 +137,14 @@ class View:
             order = _long_axes(sizes, natural)
             if not are_same([x.sizes[a] for a in x.long_axes], [sizes[a] for a in order]):
                 return View(x.tensor, sizes, natural)
-        elif (order := x._order_after(sizes)) is None:  # type: ignore[assignment]
-            return x._flattened(sizes) or View(x.arranged(), sizes, natural)
+        elif (order := x.order_after(sizes)) is None:  # type: ignore[assignment]
+            return x.flattened(sizes) or View(x.arranged(), sizes, natural)
         # An axis of size 1 may lie anywhere. After the batch, it leaves the channels innermost.
         at = int(order[:1] == [0])
         units = [axis for axis in natural if axis not in order]
         return View(x.tensor, sizes, (*order[:at], *units, *order[at:]))
 
-    def _order_after(self, sizes: Sizes) -> list[int] | None:
+    def order_after(self, sizes: Sizes) -> list[int] | None:
         """Of the long axes, if each run of axes that the reshape joins lies together."""
         lying, runs = self.long_axes, {}
         for old, new in _groups(self.sizes, sizes):
@@ -154,7 +154,7 @@ class View:
             runs[start] = new
         return [axis for start in sorted(runs) for axis in runs[start]]
 
-    def _flattened(self, sizes: Sizes) -> "View | None":
+    def flattened(self, sizes: Sizes) -> "View | None":
         keeps_rows = len(sizes) == 2 and sizes[0] == self.sizes[0] and self.order[0] == 0
         if not (keeps_rows and is_fixed(self.sizes[1:])):
             return None

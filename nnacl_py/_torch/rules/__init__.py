@@ -1,0 +1,17 @@
+"""ATen's operators as layers and functions, one file for each family."""
+
+from . import (  # noqa: F401 (each adds to the table of rules)
+    activations,
+    attention,
+    elementwise,
+    filling,
+    indexing,
+    norms,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    scattering,
+    shapes,
+    windows,
+)
