@@ -36,7 +36,7 @@ TYPE_NAMES = {np.dtype(kind): name for name, kind in STORED_TYPES.items()}
 
 
 class Deferred(NamedTuple):
-    """An array that is made only when its turn comes to be written."""
+    """Is an array that is made only when its turn comes to be written."""
 
     shape: Shape
     make: Callable[[], Array]
@@ -64,7 +64,10 @@ def in_aligned_order(arrays: Mapping[str, Array]) -> dict[str, Array]:
 def encode(
     arrays: Mapping[str, Array | Deferred], metadata: dict[str, str], keeps_order: bool = False
 ) -> Iterator[bytes | memoryview]:
-    """A file's content, in pieces. Those that cannot share an array's memory come one at a time."""
+    """Yields a file's content, in pieces.
+
+    Those that cannot share an array's memory come one at a time.
+    """
     header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
     # The widest types go first, which leaves every tensor aligned.
@@ -125,7 +128,7 @@ class TensorReader:
         self._check_filled(os.fstat(file.fileno()).st_size - self._data_start)
 
     def _check_filled(self, data_bytes: int) -> None:
-        """So that no tensor can claim more memory than it has bytes in the file."""
+        """Checks that no tensor claims more memory than it has bytes in the file."""
         reached = 0
         for start, end in sorted(entry[:2] for entry in self.entries.values()):
             if not reached == start <= end:
@@ -141,12 +144,12 @@ class TensorReader:
         return self._values(name, start, end).reshape(shape)
 
     def read_bits(self, name: str) -> Array:
-        """As they are stored: bfloat16 as uint16."""
+        """Returns a tensor's values as they are stored: bfloat16 as uint16."""
         start, end, _, shape = self.checked(name)
         return self._bits(name, start, end).reshape(shape)
 
     def blocks(self, name: str) -> Iterator[Array]:
-        """A few rows at a time, so that no second copy of the tensor is held."""
+        """Yields a few rows at a time, so that no second copy of the tensor is held."""
         start, end, _, shape = self.checked(name)
         if end - start <= BLOCK_BYTES:
             yield np.atleast_1d(self.read(name))

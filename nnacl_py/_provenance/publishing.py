@@ -43,7 +43,10 @@ HALF_TYPES = {"BF16": "bfloat16", "F16": "float16"}  # as safetensors and a conf
 
 
 def dtype_settings(config: Mapping[str, Any], stored_type: str) -> dict[str, str]:
-    """What a config must say beside weights of this type. Others than halves become float32."""
+    """Returns what a config must say beside weights of this type.
+
+    Others than halves become float32.
+    """
     keys = [key for key in ("dtype", "torch_dtype") if key in config]
     keys = keys or ["dtype"] * (stored_type in HALF_TYPES)
     return dict.fromkeys(keys, HALF_TYPES.get(stored_type, "float32"))
@@ -62,7 +65,7 @@ def _halved(values: Array, stored_type: str) -> Array | None:
 def _as_they_came(
     tensors: dict[str, Deferred], config: Mapping[str, Any]
 ) -> tuple[dict[str, Deferred], str]:
-    """The tensors and their type: the checkpoint's, if it holds all of them exactly.
+    """Returns the tensors and their type: the checkpoint's, if it holds all of them exactly.
 
     Training moves a weight by less than a half's last bit, so rounding would undo much of it.
     """
@@ -105,7 +108,7 @@ def _has_same_tokens(folder: Path, origin: Origin) -> bool:
 
 
 def earlier_files(folder: Path, origin: Origin) -> list[str]:
-    """The files of a model in the folder that readers would take for the new one's."""
+    """Returns the files of a model in the folder that readers would take for the new one's."""
     if not (folder / CONFIG).exists():
         if (folder / ADAPTER_CONFIG).exists():
             raise ValueError(

@@ -31,7 +31,7 @@ class PaddedRows:
 
 
 class TokenBatches(PaddedRows):
-    """An ``x`` for a text model whose inputs are ``keys``.
+    """Is an ``x`` for a text model whose inputs are ``keys``.
 
     ``second_starts`` has, for each pair of texts, the place from which its tokens are of type 1.
     """
@@ -52,7 +52,7 @@ class TokenBatches(PaddedRows):
         return {key: array for key, array in inputs.items() if key in self._keys}
 
     def _epoch_order(self, rng: np.random.Generator, batch_size: int) -> Array:
-        """Batches of rows of similar length, in random order."""
+        """Orders the rows as batches of similar length, in random order."""
         order = rng.permutation(len(self))
         whole, rest = np.split(order, [len(self) - len(self) % batch_size])
         pools = np.arange(len(whole)) // (BATCHES_SORTED_TOGETHER * batch_size)

@@ -52,7 +52,7 @@ class Tokenizer:
             raise ValueError(f"cannot read the tokenizer of {source}: {cause}") from None
 
     def _frame(self, tokens: Sequence[str] | None) -> tuple[list[int], list[int]]:
-        """The special tokens before and after a text: these two, or else ``tokenizer.json``'s."""
+        """Returns the special tokens around a text: these two, or else ``tokenizer.json``'s."""
         if tokens:
             return [self._engine.token_to_id(tokens[0])], [self._engine.token_to_id(tokens[1])]
         bare, framed = self.encode(["a"])[0].tolist(), self._engine.encode("a").ids
@@ -84,13 +84,13 @@ class Tokenizer:
 
     @property
     def end_ids(self) -> list[int]:
-        """The tokens that end a text, the usual one first."""
+        """Gives the tokens that end a text, the usual one first."""
         token = self.special_tokens.get("eos_token")
         ids = [token and self._engine.token_to_id(token), *self._models_end_ids]
         return list(dict.fromkeys(number for number in ids if isinstance(number, int)))
 
     def end_id(self) -> int:
-        """The token that is learnt at the end of a text."""
+        """Returns the token that is learnt at the end of a text."""
         if not self.end_ids:
             raise ValueError(
                 f"{self.source} names no token that ends a text, so it could not learn to stop; "
@@ -128,7 +128,7 @@ class Tokenizer:
         return followed[: self.count_within(alone, followed)]
 
     def count_within(self, start: Array, ids: Array) -> int:
-        """The number of ``ids`` that lie wholly in the start of their text, whose ids are given."""
+        """Counts the ``ids`` that lie wholly in the start of their text, whose ids are given."""
         length = min(len(start), len(ids))
         count = int(np.append(start[:length] != ids[:length], True).argmax())
         if count < len(start):  # what follows has changed how its end is split

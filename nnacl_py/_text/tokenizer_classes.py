@@ -154,7 +154,7 @@ DISTRUSTED_MODELS = ("qwen2", "mistral", "modernbert")
 
 
 def class_name(settings: Settings, model_config: Settings) -> str:
-    """The class that ``AutoTokenizer`` takes, as CLASSES names it."""
+    """Returns the class that ``AutoTokenizer`` takes, as CLASSES names it."""
     model_type = str(model_config.get("model_type"))
     declared = settings.get("tokenizer_class") or model_config.get("tokenizer_class")
     if not declared or model_type in DISTRUSTED_MODELS:
@@ -163,7 +163,7 @@ def class_name(settings: Settings, model_config: Settings) -> str:
 
 
 def kind_of(file: Steps) -> str | None:
-    """The way in which a vocabulary was made. Old files do not name their model's type."""
+    """Returns the way in which a vocabulary was made. Old files do not name their model's type."""
     model = file["model"]
     if "merges" not in model:
         is_wordpiece = "continuing_subword_prefix" in model

@@ -13,7 +13,7 @@ from ._fingerprint import Fingerprint
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """One part of a data set."""
+    """Is one part of a data set."""
 
     name: str
     x: Any  # an array, a list or a folder of photos
@@ -58,7 +58,7 @@ class Dataset(NamedTuple):
 
     @property
     def parts(self) -> dict[str, Rows]:
-        """Those that there are, by their role."""
+        """Gives the parts that there are, by their role."""
         parts = {"training": self.train, "validation": self.validation, "test": self.test}
         return {role: rows for role, rows in parts.items() if rows is not None}
 

@@ -73,7 +73,7 @@ def _checked_classes(classes: Any) -> list[str]:
 
 
 class ImageFolder(Photos):
-    """A lazy ``x`` for ``fit``: indexing reads the images, as uint8 RGB.
+    """Is a lazy ``x`` for ``fit``: indexing reads the images, as uint8 RGB.
 
     Each is turned upright by its EXIF tag, laid on white if it is transparent, scaled to cover
     ``size`` and cropped in the middle. Hidden files and files that are not images are ignored.

@@ -20,7 +20,10 @@ MOST_DECODERS = 8  # each may hold a whole photo, at full size
 
 
 class Photos:
-    """Lazy uint8 RGB. ``paths`` may also hold PIL images, which are never kept."""
+    """Gives photos as uint8 RGB, read when they are needed.
+
+    ``paths`` may also hold PIL images, which are never kept.
+    """
 
     def __init__(
         self,

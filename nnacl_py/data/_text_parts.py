@@ -14,7 +14,7 @@ SPLIT_COLUMN = "split"
 
 
 class TextParts:
-    """The parts of the text at a path. Each is read when it is first needed."""
+    """Holds the parts of the text at a path. Each is read when it is first needed."""
 
     def __init__(
         self, path: str | None, choices: Choices, encoding: str | None, by_column: bool = True

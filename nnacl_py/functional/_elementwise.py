@@ -18,31 +18,31 @@ MOST_MULTIPLIED_POWER = 4
 
 @recorded
 def add(x1: Any, x2: Any) -> Tensor:
-    """``x1 + x2``."""
+    """Computes ``x1 + x2``."""
     return binary("add", *operands(INT, x1=x1, x2=x2))
 
 
 @recorded
 def subtract(x1: Any, x2: Any) -> Tensor:
-    """``x1 - x2``."""
+    """Computes ``x1 - x2``."""
     return binary("subtract", *operands(INT, x1=x1, x2=x2))
 
 
 @recorded
 def multiply(x1: Any, x2: Any) -> Tensor:
-    """``x1 * x2``."""
+    """Computes ``x1 * x2``."""
     return binary("multiply", *operands(BOOL, x1=x1, x2=x2))
 
 
 @recorded
 def divide(x1: Any, x2: Any) -> Tensor:
-    """``x1 / x2``, as floats."""
+    """Computes ``x1 / x2``, as floats."""
     return binary("divide", *operands(FLOAT, x1=x1, x2=x2))
 
 
 @recorded
 def trunc_divide(x1: Any, x2: Any) -> Tensor:
-    """The quotient of integers, rounded towards zero as in C. It is 0 where ``x2`` is."""
+    """Computes the quotient of integers, rounded towards zero as in C. It is 0 where ``x2`` is."""
     a, b = operands(INT, x1=x1, x2=x2)
     if a.dtype != INT:
         raise TypeError("x1 and x2 must hold integers")
@@ -51,7 +51,7 @@ def trunc_divide(x1: Any, x2: Any) -> Tensor:
 
 @recorded
 def pow(x1: Any, x2: Any) -> Tensor:
-    """``x1 ** x2``."""
+    """Computes ``x1 ** x2``."""
     is_number = isinstance(x2, (int, float))
     base, exponent = operands(FLOAT if is_number and x2 < 0 else INT, x1=x1, x2=x2)
     if is_number and x2 in range(1, MOST_MULTIPLIED_POWER + 1):
@@ -61,49 +61,49 @@ def pow(x1: Any, x2: Any) -> Tensor:
 
 @recorded
 def maximum(x1: Any, x2: Any) -> Tensor:
-    """The larger of each two values. Equal ones share the gradient."""
+    """Gives the larger of each two values. Equal ones share the gradient."""
     return binary("maximum", *operands(BOOL, x1=x1, x2=x2))
 
 
 @recorded
 def minimum(x1: Any, x2: Any) -> Tensor:
-    """The smaller of each two values. Equal ones share the gradient."""
+    """Gives the smaller of each two values. Equal ones share the gradient."""
     return binary("minimum", *operands(BOOL, x1=x1, x2=x2))
 
 
 @recorded
 def less(x1: Any, x2: Any) -> Tensor:
-    """``x1 < x2``."""
+    """Computes ``x1 < x2``."""
     return compare("less", *operands(BOOL, x1=x1, x2=x2))
 
 
 @recorded
 def less_equal(x1: Any, x2: Any) -> Tensor:
-    """``x1 <= x2``."""
+    """Computes ``x1 <= x2``."""
     return compare("less_equal", *operands(BOOL, x1=x1, x2=x2))
 
 
 @recorded
 def greater(x1: Any, x2: Any) -> Tensor:
-    """``x1 > x2``."""
+    """Computes ``x1 > x2``."""
     return compare("less", *operands(BOOL, x2=x2, x1=x1))
 
 
 @recorded
 def greater_equal(x1: Any, x2: Any) -> Tensor:
-    """``x1 >= x2``."""
+    """Computes ``x1 >= x2``."""
     return compare("less_equal", *operands(BOOL, x2=x2, x1=x1))
 
 
 @recorded
 def equal(x1: Any, x2: Any) -> Tensor:
-    """Where the values are equal. ``==`` on two tensors does not say that."""
+    """Tells where the values are equal. ``==`` on two tensors does not say that."""
     return compare("equal", *operands(BOOL, x1=x1, x2=x2))
 
 
 @recorded
 def not_equal(x1: Any, x2: Any) -> Tensor:
-    """Where the values differ."""
+    """Tells where the values differ."""
     return compare("not_equal", *operands(BOOL, x1=x1, x2=x2))
 
 
@@ -117,25 +117,25 @@ def _booleans(**values: Any) -> list[Tensor]:
 
 @recorded
 def logical_and(x1: Any, x2: Any) -> Tensor:
-    """``x1 & x2``, of booleans."""
+    """Computes ``x1 & x2``, of booleans."""
     return binary("minimum", *_booleans(x1=x1, x2=x2))
 
 
 @recorded
 def logical_or(x1: Any, x2: Any) -> Tensor:
-    """``x1 | x2``, of booleans."""
+    """Computes ``x1 | x2``, of booleans."""
     return binary("maximum", *_booleans(x1=x1, x2=x2))
 
 
 @recorded
 def logical_not(x: Any) -> Tensor:
-    """``~x``, of booleans."""
+    """Computes ``~x``, of booleans."""
     return equal(_booleans(x=x)[0], False)
 
 
 @recorded
 def where(condition: Any, x1: Any, x2: Any) -> Tensor:
-    """``x1`` where the condition is true or not zero, else ``x2``."""
+    """Gives ``x1`` where the condition is true or not zero, else ``x2``."""
     mask = tensor(condition, name="condition")
     mask = elementwise.astype(mask, BOOL) if mask.dtype == FLOAT else mask
     return select(mask, *operands(BOOL, x1=x1, x2=x2))
@@ -157,20 +157,23 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
 
 @recorded
 def astype(x: Any, dtype: Any) -> Tensor:
-    """As ``"float32"``, ``"int32"``, which rounds towards zero, or ``"bool"``."""
+    """Converts to ``"float32"``, ``"int32"``, which rounds towards zero, or ``"bool"``."""
     return elementwise.astype(tensor(x), checked_dtype(dtype))
 
 
 @recorded
 def stop_gradient(x: Any) -> Tensor:
-    """The same values, as a constant to the backward pass."""
+    """Gives the same values, as a constant to the backward pass."""
     x = tensor(x)
     return shaping.Reinterpret(x.dtype)(x=x)
 
 
 @recorded
 def random_normal_like(x: Any) -> Tensor:
-    """Standard normal values of x's shape. They change with each training step, as dropout does."""
+    """Gives standard normal values of x's shape.
+
+    They change with each training step, as dropout does.
+    """
     site = current_site()
     assert site is not None
     return Normal(tensor(x).sizes, site)()
@@ -178,13 +181,13 @@ def random_normal_like(x: Any) -> Tensor:
 
 @recorded
 def negative(x: Any) -> Tensor:
-    """``-x``."""
+    """Computes ``-x``."""
     return multiply(tensor(x, INT), -1)
 
 
 @recorded
 def square(x: Any) -> Tensor:
-    """``x * x``."""
+    """Computes ``x * x``."""
     return pow(x, 2)
 
 
@@ -194,7 +197,7 @@ def _of_floats(kind: str, x: Any, alpha: float = 0.0) -> Tensor:
 
 @recorded
 def abs(x: Any) -> Tensor:
-    """The absolute value. Its gradient at 0 is 0."""
+    """Computes the absolute value. Its gradient at 0 is 0."""
     x = tensor(x, INT)
     return _of_floats("abs", x) if x.dtype == FLOAT else maximum(x, negative(x))
 
@@ -231,37 +234,37 @@ def cos(x: Any) -> Tensor:
 
 @recorded
 def exp(x: Any) -> Tensor:
-    """``e ** x``."""
+    """Computes ``e ** x``."""
     return _of_floats("exp", x)
 
 
 @recorded
 def log(x: Any) -> Tensor:
-    """The natural logarithm."""
+    """Computes the natural logarithm."""
     return _of_floats("log", x)
 
 
 @recorded
 def sqrt(x: Any) -> Tensor:
-    """The square root."""
+    """Computes the square root."""
     return _of_floats("sqrt", x)
 
 
 @recorded
 def erf(x: Any) -> Tensor:
-    """The error function."""
+    """Computes the error function."""
     return _of_floats("erf", x)
 
 
 @recorded
 def leaky_relu(x: Any, alpha: float = 0.01) -> Tensor:
-    """``x`` where x > 0, else ``alpha * x``."""
+    """Gives ``x`` where x > 0, else ``alpha * x``."""
     return _of_floats("leaky_relu", x, checks.finite("alpha", alpha))
 
 
 @recorded
 def elu(x: Any, alpha: float = 1) -> Tensor:
-    """``x`` where x > 0, else ``alpha * (exp(x) - 1)``."""
+    """Gives ``x`` where x > 0, else ``alpha * (exp(x) - 1)``."""
     return _of_floats("elu", x, checks.finite("alpha", alpha))
 
 

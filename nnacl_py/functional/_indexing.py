@@ -42,7 +42,7 @@ def _may_be_negative(index: Dim) -> bool:
 
 
 def _from_start(index: Dim, size: Dim) -> Dim:
-    """Of a free size, whose sign only a batch settles."""
+    """Counts an index from the start, for a free size, whose sign only a batch settles."""
     return index + size * smaller(larger(-index, 0), 1)
 
 
@@ -80,7 +80,7 @@ def _range(part: slice, size: Dim) -> Range:
 
 @recorded
 def getitem(x: Any, key: Any) -> Tensor:
-    """``x[key]``: NumPy's basic indexing, or one tensor of indices for the first axis."""
+    """Gives ``x[key]``: NumPy's basic indexing, or one tensor of indices for the first axis."""
     x = tensor(x)
     if isinstance(key, (Tensor, np.ndarray)):
         return take(x, key, 0)

@@ -34,7 +34,7 @@ def _array(name: str, value: Any) -> Any:
 
 
 def operands(least: np.dtype[Any], **values: Any) -> list[Tensor]:
-    """Tensors, arrays and numbers, as tensors of the widest of their types and ``least``."""
+    """Returns tensors, arrays and numbers as tensors of the widest of their types and ``least``."""
     values = {name: _array(name, value) for name, value in values.items()}
     dtype = max([least, *map(_dtype, values.values())], key=(BOOL, INT, FLOAT).index)
 
@@ -68,7 +68,7 @@ def axis_of(axis: Any, rank: int, name: str = "axis") -> int:
 
 
 def axes_of(axis: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
-    """None is all of them."""
+    """Returns the axes that ``axis`` names, where None is all of them."""
     given = range(rank) if axis is None else axis if checks.is_sequence(axis) else [axis]
     axes = tuple(axis_of(a, rank, name) for a in given)
     if len(set(axes)) < len(axes):
@@ -77,7 +77,7 @@ def axes_of(axis: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
 
 
 def whole(name: str, value: Any, low: int = -checks.MAX_ELEMENTS) -> Dim:
-    """An integer, or what ``size()`` gave."""
+    """Returns an integer, or what ``size()`` gave."""
     if not isinstance(value, Size):
         return checks.integer(name, value, low, checks.MAX_ELEMENTS)
     if not value.is_whole or value < low:

@@ -34,7 +34,7 @@ class Operand(NamedTuple):
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """With each leaf of its tuples, lists and slices changed."""
+    """Returns with each leaf of its tuples, lists and slices changed."""
     if isinstance(value, slice):
         return slice(*mapped((value.start, value.stop, value.step), change))
     if type(value) in (tuple, list, range):
@@ -50,7 +50,7 @@ class FunctionCall(Composite):
         return {key: mapped(value, change) for key, value in self.settings.items()}
 
     def given(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments, with the inputs in their places."""
+        """Returns the arguments, with the inputs in their places."""
         return self._changed(lambda leaf: inputs[leaf.name] if isinstance(leaf, Operand) else leaf)
 
     def expand(self, site: Site, inputs: Mapping[str, Tensor]) -> Tensor:
@@ -83,7 +83,7 @@ class FunctionCall(Composite):
 
 
 def _setting(name: str, value: Any) -> Any:
-    """In a form that later changes to the caller's own objects leave alone, and a file can hold."""
+    """Returns a setting in a form that a file can hold, and the caller can no longer change."""
     if value is None or value is ... or isinstance(value, (Size, str)):
         return value
     if isinstance(value, Sameness):

@@ -17,7 +17,7 @@ def _shaped(kept: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
 
 @recorded
 def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The sum. That of booleans is a count."""
+    """Computes the sum. That of booleans is a count."""
     x = tensor(x if dtype is None else elementwise.astype(tensor(x), checked_dtype(dtype)), INT)
     axes = axes_of(axis, x.ndim)
     return _shaped(summing.reduce(x, axes), axes, keepdims)
@@ -25,7 +25,7 @@ def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False)
 
 @recorded
 def mean(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The mean, as floats."""
+    """Computes the mean, as floats."""
     x = tensor(x, FLOAT)
     axes = axes_of(axis, x.ndim)
     return _shaped(elementwise.mean(x, axes), axes, keepdims)
@@ -38,13 +38,13 @@ def _extreme(kind: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
 
 @recorded
 def max(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The maximum. Values that tie for it share its gradient, as in PyTorch's ``amax``."""
+    """Computes the maximum. Values that tie for it share its gradient, as in PyTorch's ``amax``."""
     return _extreme("maximum", tensor(x), axis, keepdims)
 
 
 @recorded
 def min(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The minimum. Values that tie for it share its gradient."""
+    """Computes the minimum. Values that tie for it share its gradient."""
     return _extreme("minimum", tensor(x), axis, keepdims)
 
 
@@ -66,19 +66,19 @@ def along_axis(op: Op, x: Tensor, axis: int) -> Tensor:
 
 @recorded
 def softmax(x: Any, axis: int = -1) -> Tensor:
-    """``exp(x)`` over its sum along an axis."""
+    """Computes ``exp(x)`` over its sum along an axis."""
     return along_axis(rows.Softmax(), tensor(x, FLOAT), axis)
 
 
 @recorded
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
-    """The logarithm of :func:`softmax`."""
+    """Computes the logarithm of :func:`softmax`."""
     return along_axis(rows.LogSoftmax(), tensor(x, FLOAT), axis)
 
 
 @recorded
 def matmul(x1: Any, x2: Any) -> Tensor:
-    """``x1 @ x2``, as floats. Leading axes broadcast, and vectors count as in NumPy."""
+    """Computes ``x1 @ x2``, as floats. Leading axes broadcast, and vectors count as in NumPy."""
     a, b = operands(FLOAT, x1=x1, x2=x2)
     if not (a.ndim and b.ndim):
         raise ValueError(f"the shapes {a.sizes} and {b.sizes} do not multiply: one has no axis")

@@ -26,7 +26,7 @@ class Recurrent(BuiltinLayer):
 
     _inputs = (1, 3)
     _takes_integers = True  # as a bare layer's mask
-    _cell: ClassVar[str]
+    cell_kind: ClassVar[str]
 
     def __init__(
         self,
@@ -60,20 +60,20 @@ class Recurrent(BuiltinLayer):
         An LSTM's state is ``(hidden, memory)``, and a GRU's is one tensor; None is zeros. Each is
         ``(batch, units)``, or has both directions' side by side.
         """
-        initial = packed_state(self._cell, state, x, self.units * len(self._directions))
+        initial = packed_state(self.cell_kind, state, x, self.units * len(self.directions))
         steps, final = unpacked(
-            self._cell, self([x, mask, initial] if mask is not None else [x, initial]), x
+            self.cell_kind, self([x, mask, initial] if mask is not None else [x, initial]), x
         )
-        hidden = final[0] if self._cell == "lstm" else final
+        hidden = final[0] if self.cell_kind == "lstm" else final
         return steps if self.return_sequences else hidden, final
 
     @property
-    def _directions(self) -> tuple[str, ...]:
+    def directions(self) -> tuple[str, ...]:
         return ("", REVERSE) if self.bidirectional else ("",)
 
     def _declare(self, shape: Sizes) -> dict[str, Declared]:
         check_signal(shape)
-        width = GATES[self._cell] * self.units
+        width = GATES[self.cell_kind] * self.units
         shapes: dict[str, Sizes] = {
             "weight_ih": (shape[-1], width),
             "weight_hh": (self.units, width),
@@ -81,14 +81,14 @@ class Recurrent(BuiltinLayer):
         shapes |= {"bias_ih": (width,), "bias_hh": (width,)} if self.use_bias else {}
         return {
             name + direction: Declared(sizes, fan_in=self.units)
-            for direction in self._directions
+            for direction in self.directions
             for name, sizes in shapes.items()
         }
 
     def _call(self, site: Site, arrays: Arrays, *inputs: Tensor) -> Tensor:
         x, *others = inputs
         state = astype(others.pop(), FLOAT) if others and others[-1].ndim == 3 else None
-        sizes = (x.sizes[0], STATE_PARTS[self._cell], self.units * len(self._directions))
+        sizes = (x.sizes[0], STATE_PARTS[self.cell_kind], self.units * len(self.directions))
         if others[1:] or (state is not None and differ(state.sizes, sizes)):
             raise ValueError(
                 f"it takes a mask of {x.sizes[:2]} and then a state of {sizes}, "
@@ -96,10 +96,10 @@ class Recurrent(BuiltinLayer):
             )
         x, mask = masked_steps(x, others[0] if others else None)
         ys, has_state = [], state is not None
-        for index, direction in enumerate(self._directions):
+        for index, direction in enumerate(self.directions):
             own = whole_but(sizes, 2, Range(index * self.units, self.units))
             every_step = self.return_sequences or has_state
-            scan = Scan(self._cell, direction == REVERSE, every_step, has_state)
+            scan = Scan(self.cell_kind, direction == REVERSE, every_step, has_state)
             weights = [arrays.get(name + direction) for name in WEIGHTS]
             ys.append(scanned(scan, x, weights, mask, state and sliced(state, own)))
         return concat(ys, ys[0].ndim - 1)
@@ -133,7 +133,7 @@ class LSTM(Recurrent):
     (None, None, 128)
     """
 
-    _cell = "lstm"
+    cell_kind = "lstm"
 
 
 class GRU(Recurrent):
@@ -164,4 +164,4 @@ class GRU(Recurrent):
     (10,)
     """
 
-    _cell = "gru"
+    cell_kind = "gru"

@@ -63,7 +63,10 @@ def find_header(rows: Sequence[Row], choices: Choices) -> Row | None:
 
 
 def required_header(name: str, unit: str, rows: Sequence[Row], choices: Choices) -> Row:
-    """Like ``find_header``, but says what is wrong. ``unit`` is what the rows' numbers count."""
+    """Finds the header as ``find_header`` does, or says what is wrong.
+
+    ``unit`` is what the rows' numbers count.
+    """
     if header := find_header(rows, choices):
         wanted = {field_key(column) for columns in choices for column in columns}
         if twice := [n for n in header.names if n in wanted and header.names.count(n) > 1]:

@@ -34,5 +34,5 @@ def write_activation(b: Nodes, x: str, function: Function) -> str:
 
 
 def _gated(b: Nodes, x: str, gate: str) -> str:
-    """``x * (gate + 1) / 2``, in the form that runtimes know as GELU."""
+    """Computes ``x * (gate + 1) / 2``, in the form that runtimes know as GELU."""
     return b.node("Mul", b.node("Mul", x, b.node("Add", gate, b.constant(1))), b.constant(0.5))

@@ -42,7 +42,7 @@ Inputs = Mapping[str, Value]
 
 
 def _shared_layout(inputs: Inputs, sizes: Sizes) -> bool:
-    """The first operand's, unless one broadcasts from fewer axes, which needs ours."""
+    """Chooses the first operand's layout, unless one broadcasts from fewer axes and needs ours."""
     shaped = [x for x in inputs.values() if x.sizes]
     alike = all(len(x.sizes) == len(sizes) for x in shaped)
     return bool(shaped) and alike and shaped[0].channels_first

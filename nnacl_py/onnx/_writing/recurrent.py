@@ -36,7 +36,7 @@ def _reordered(b: Builder, x: str, order: str) -> str:
 
 
 class Recurrence(NamedTuple):
-    cell: str
+    cell_kind: str
     units: int
     direction: str
     weights: dict[str, list[str]]  # by our names, for each direction; biases may be absent
@@ -112,11 +112,11 @@ def write_recurrence(
 def write_recurrent(b: Builder, layer: Any, x: Value, sizes: Sizes, *others: Value) -> str:
     mask, state = (next((v for v in others if len(v.sizes) == rank), None) for rank in (2, 3))
     weights = {
-        name: [b.weight(layer.params[name + direction]) for direction in layer._directions]
+        name: [b.weight(layer.params[name + direction]) for direction in layer.directions]
         for name in WEIGHTS
         if name in layer.params
     }
     direction = "bidirectional" if layer.bidirectional else "forward"
     shape = layer.return_sequences or state is not None, state is not None
-    recurrence = Recurrence(layer._cell, layer.units, direction, weights, *shape)
+    recurrence = Recurrence(layer.cell_kind, layer.units, direction, weights, *shape)
     return write_recurrence(b, recurrence, x.name, mask, state)

@@ -20,7 +20,7 @@ def _pads(axes: Sequence[Axis]) -> list[Dim]:
 
 
 def _each(setting: Any) -> Sequence[int]:
-    """For each axis of a signal or an image."""
+    """Returns a setting for each axis of a signal or an image."""
     return [setting] if isinstance(setting, int) else setting
 
 
