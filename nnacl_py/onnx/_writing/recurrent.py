@@ -36,7 +36,7 @@ def _reordered(b: Builder, x: str, order: str) -> str:
 
 
 class Recurrence(NamedTuple):
-    cell_kind: str
+    cell: str
     units: int
     direction: str
     weights: dict[str, list[str]]  # by our names, for each direction; biases may be absent
