@@ -38,6 +38,6 @@ def in_precision(graph: Graph, precision: str) -> Graph:
         return graph
     substitutes = dict[Tensor, Tensor]()
     for node in graph.nodes:
-        if "precision" in node.op._settings:
+        if "precision" in node.op.setting_names:
             substitutes |= outputs_of(node, node.changed(node.op.changed(precision=precision)))
     return graph.substituted(substitutes)

@@ -45,15 +45,15 @@ class Op:
     is_view: ClassVar[bool] = False  # of its first input
     is_part: ClassVar[bool] = False  # a view of less than all of it
     is_repeatable: ClassVar[bool] = True  # it writes nothing but its outputs
-    _settings: ClassVar[tuple[str, ...]] = ()
+    setting_names: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        cls._settings += tuple(
+        cls.setting_names += tuple(
             name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)
         )
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        vars(self).update(zip(self._settings, values), **named)
+        vars(self).update(zip(self.setting_names, values), **named)
 
     def changed(self: _Op, **settings: Any) -> _Op:
         return type(self)(**vars(self) | settings)

@@ -17,7 +17,7 @@ class _Pass(Op):
     conv: Convolution
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        return self.conv.arguments | {name: getattr(self, name) for name in self._settings[1:]}
+        return self.conv.arguments | {name: getattr(self, name) for name in self.setting_names[1:]}
 
     def flops(self, node: Node) -> Dim:
         return volume((2, *self.conv.output_shape, *self.conv.weight_shape[:3]))

@@ -28,7 +28,7 @@ def _times_rows(gradient: Tensor, dy: Tensor) -> Tensor:
 
 
 def _kernel_settings(op: Op, kind: type[Op]) -> dict[str, Any]:
-    return {name: getattr(op, name) for name in kind._settings if name != "by_row"}
+    return {name: getattr(op, name) for name in kind.setting_names if name != "by_row"}
 
 
 class _Loss(Op):

@@ -29,7 +29,7 @@ class _Stage(Op):
     grouping: Grouping
 
     def arguments(self, node: Node) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in self._settings[1:]}
+        settings = {name: getattr(self, name) for name in self.setting_names[1:]}
         return self.grouping._asdict() | settings
 
 

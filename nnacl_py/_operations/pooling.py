@@ -47,7 +47,7 @@ class _Pool(Op):
             **{"out_w": results[2], "window_w": w.kernel, "stride_w": w.stride},
             **{"pad_top": h.before, "pad_bottom": h.after},
             **{"pad_left": w.before, "pad_right": w.after},
-            **{name: getattr(self, name) for name in self._settings[1:]},
+            **{name: getattr(self, name) for name in self.setting_names[1:]},
         }
 
 

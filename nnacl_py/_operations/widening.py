@@ -45,7 +45,7 @@ class CompactProduct(Op):
     def arguments(self, node: Node) -> dict[str, Any]:
         *rows, depth = node["a"].sizes
         sizes = {"rows": volume(rows), "depth": depth, "columns": node["y"].sizes[-1]}
-        settings = {name: getattr(self, name) for name in self._settings[1:]}
+        settings = {name: getattr(self, name) for name in self.setting_names[1:]}
         return compact_arguments(self.parameter) | sizes | settings
 
     def flops(self, node: Node) -> Dim:

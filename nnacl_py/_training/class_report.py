@@ -111,7 +111,7 @@ class Report(Tabular):
         worst = np.lexsort((-self.counts, self.recall, self.counts == 0))[:MOST_PLOTTED]
         return np.sort(worst), f"; the {MOST_PLOTTED} classes of lowest recall"
 
-    def _matrix(self) -> plots.Matrix:
+    def plotted_matrix(self) -> plots.Matrix:
         chosen, note = self._plotted_classes()
         names, counts = [self.classes[c] for c in chosen], self._tally.matrix(chosen)
         shades = _share(counts, self.counts[chosen, None])
@@ -141,7 +141,7 @@ class LabelsReport(Report):
         matrices[truth // 2, truth % 2, predicted % 2] = counts
         return matrices
 
-    def _matrix(self) -> plots.Matrix:
+    def plotted_matrix(self) -> plots.Matrix:
         chosen, note = self._plotted_classes()
         matrices = self.confusion[chosen]
         shades = _share(matrices, matrices.sum(-1, keepdims=True))
@@ -155,7 +155,7 @@ class LabelsReport(Report):
 
 
 def panel_of(report: Report) -> plots.Panel:
-    return plots.matrix_panel(report._matrix())  # noqa: SLF001
+    return plots.matrix_panel(report.plotted_matrix())
 
 
 def report_of(truth: Array, predicted: Array, classes: Sequence[str]) -> Report:

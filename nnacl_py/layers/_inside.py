@@ -125,5 +125,5 @@ def torch_order_of(layer: TrainableFunction) -> tuple[int, ...] | None:
     return layer._torch_order
 
 
-def set_torch_order(layer: TrainableFunction, order: tuple[int, ...]) -> None:
+def set_torch_order(layer: TrainableFunction, order: tuple[int, ...] | None) -> None:
     layer._torch_order = order

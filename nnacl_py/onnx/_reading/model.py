@@ -18,6 +18,7 @@ from ..._network.describing import MAX_NODES
 from ..._network.torch_layouts import checked_order
 from ..._provenance.meaning_files import restore_from_onnx
 from ...layers._base import can_learn
+from ...layers._inside import set_torch_order, torch_order_of
 from .batch import AnyBatch, RowsMixError
 from .node import Context
 from .ports import LAYOUTS, Ports
@@ -53,7 +54,7 @@ def _carried_order(layer: Any, orders: dict[str, Any]) -> tuple[int, ...] | None
     """The order that an export has noted, followed by any that this reading has added."""
     if (order := orders.get(layer.name)) is None or not can_learn(layer):
         return None
-    order, added = checked_order(layer.name, order), layer._torch_order or ()
+    order, added = checked_order(layer.name, order), torch_order_of(layer) or ()
     return tuple(order[place] for place in added) if order and added else order or added
 
 
@@ -67,9 +68,9 @@ def _built(survey: Survey, ports: Ports, batch: AnyBatch, rows: Dim) -> Model:
     for layer in model.layers:
         # Ours and Keras's flatten images as HWC, so their weights are not in PyTorch's order.
         if survey.is_ours or survey.is_from_keras:
-            layer._torch_order = _carried_order(layer, survey.torch_orders)
-        elif layer._torch_order is None and can_learn(layer):
-            layer._torch_order = ()
+            set_torch_order(layer, _carried_order(layer, survey.torch_orders))
+        elif torch_order_of(layer) is None and can_learn(layer):
+            set_torch_order(layer, ())
     return model
 
 

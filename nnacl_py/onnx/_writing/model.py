@@ -147,7 +147,7 @@ def _written_graph(model: Model) -> tuple[Any, Initializers]:
 
 
 def _torch_orders(network: Network) -> dict[str, str]:
-    """What layers that were imported know of PyTorch's order, which the new graph cannot tell."""
+    """Returns what imported layers know of PyTorch's order, which the new graph cannot tell."""
     layers = network.layers.items()
     orders = {name: torch_order_of(x) for name, x in layers if torch_order_of(x) is not None}
     return {ORDERS_PROPERTY: json.dumps(orders)} if orders else {}
