@@ -17,6 +17,7 @@
   X(depthwise)         \
   X(index)             \
   X(int16)             \
+  X(int8)              \
   X(gemm)              \
   X(loss)              \
   X(matmul)            \

@@ -112,17 +112,18 @@ INLINE void multiply_tile(const int height, const int width, const Layout layout
                              : left;
     left -= steps;
     PRAGMA(GCC unroll 4)
-    for (size_t step = 0; step != steps; step++, a += a_across, b += b_down) {
+    for (size_t step = 0; step != steps;
+         step++, a += WORDS_PER_STEP * a_across, b += WORDS_PER_STEP * b_down) {
       if (layout == ANY_STRIDES) PIN_POINTER(a);
       const float *lower = height > TILE_ROWS ? a + 2 * offsets[TILE_ROWS / 2] : a;
       if (height > TILE_ROWS) PIN_POINTER(lower);
       ADD_STEP(height, width, sums, (i < TILE_ROWS ? a : lower) + offsets[i % TILE_ROWS],
-               b + j * LANES);
+               b + j * WORDS_PER_STEP * LANES);
     }
   } while (left > 0);
   PIN_POINTER(s);  // or all that follows would be loaded early, and crowd the loop's registers
   Results results;
-  take_results(height, width, sums, a, s->a.down, b, results);
+  take_results(height, width, sums, a, s->a.down, b, b_down, results);
   if (lanes == LANES) {
     finish_tile(height, width, results, s, column, LANES);
   } else {
@@ -191,7 +192,7 @@ INLINE Runs band_of_a(const BlockProduct *p, size_t first) {
 }
 
 static void multiply(const BlockProduct *p) {
-  const size_t steps = divide_up(p->depth, STEPS_PER_WORD);
+  const size_t steps = divide_up(p->depth, WORDS_PER_STEP * STEPS_PER_WORD);
   const size_t sliver_groups = divide_up(p->columns, PANEL) * size_max(steps / GROUP_STEPS, 1);
   _Alignas(64) float converted[STRIP_ROWS * STRIP_WORDS];
   Sliver s = {

@@ -3,11 +3,13 @@
 
 #include <stdatomic.h>
 
+#include "isa/arm.h"
 #include "isa/x86.h"
 #include "matmul/bfloat16_kernels.h"
 #include "matmul/int16_kernels.h"
+#include "matmul/int8_kernels.h"
 
-enum { KNOWN = 1, ZEN = 2, BFLOAT16_512 = 4, VNNI_512 = 8, VNNI_256 = 16 };
+enum { KNOWN = 1, ZEN = 2, BFLOAT16_512 = 4, VNNI_512 = 8, VNNI_256 = 16, SDOT = 32, I8MM = 64 };
 
 static bool cpu_has(unsigned feature) {
   static _Atomic unsigned features;  // asking takes a virtual machine many microseconds
@@ -16,6 +18,8 @@ static bool cpu_has(unsigned feature) {
     features = KNOWN | ZEN * x86_is_zen3_or_later() | BFLOAT16_512 * x86_has_bfloat16() |
                VNNI_512 * x86_has_avx512_vnni() | VNNI_256 * x86_has_avx_vnni();
   }
+#elif defined(__aarch64__)
+  if (!features) features = KNOWN | SDOT * arm_has_sdot() | I8MM * arm_has_i8mm();
 #endif
   return features & feature;
 }
@@ -30,8 +34,13 @@ typedef struct {
 static Way way_of(const Kernels *kernels, Precision precision) {
   const struct bfloat16_kernels *bfloat16 = kernels->bfloat16;
   const struct int16_kernels *int16 = kernels->int16;
+  const struct int8_kernels *int8 = kernels->int8;
   const Blocks floats = {384, 16, 256, 8, 16};
-  const Blocks shorts = {DEEPEST_SHORTS, 24, DEEPEST_SHORTS, 8, 32};
+  const Blocks shorts = {DEEPEST_INTEGERS, 24, DEEPEST_INTEGERS, 8, 32};
+  const Blocks bytes = {DEEPEST_INTEGERS, 48, DEEPEST_INTEGERS, 16, 64};
+  const bool has_vnni = cpu_has(kernels->lanes > 8 ? VNNI_512 : VNNI_256);
+  // From Zen 3 on, the additions have ports of their own.
+  const double shorts_speed = !int16->has_instruction ? 0.3 : cpu_has(ZEN) ? 1.3 : 0.9;
   switch (precision) {
     case PRECISION_ROUNDED:  // each block of b has a rounded again, so they are wider
       return (Way){{&bfloat16->rounded, as_many, {384, 24, 256, 8, 16}}, 0.9};
@@ -42,13 +51,19 @@ static Way way_of(const Kernels *kernels, Precision precision) {
                                                       : 0.5;
       return (Way){{&bfloat16->pairs, as_many, floats}, speed};
     }
-    case PRECISION_SHORTS: {  // from Zen 3 on, the additions have ports of their own
-      const double speed = !int16->has_instruction ? 0.3 : cpu_has(ZEN) ? 1.3 : 0.9;
-      return (Way){{&int16->shorts, short_words, shorts}, speed};
+    case PRECISION_SHORTS:
+      return (Way){{&int16->shorts, short_words, shorts}, shorts_speed};
+    case PRECISION_VNNI:
+      return (Way){{&int16->vnni, short_words, shorts}, int16->vnni.multiply && has_vnni ? 1.7 : 0};
+    case PRECISION_WIDENED:
+      return (Way){{&int8->widened, short_words, bytes}, 0.9 * shorts_speed};
+    case PRECISION_BYTES: {
+      const bool runs = int8->bytes.multiply && (has_vnni || cpu_has(SDOT));
+      return (Way){{&int8->bytes, byte_words, bytes}, runs ? 2.4 : 0};
     }
-    case PRECISION_VNNI: {
-      const bool runs = int16->vnni.multiply && cpu_has(kernels->lanes > 8 ? VNNI_512 : VNNI_256);
-      return (Way){{&int16->vnni, short_words, shorts}, runs ? 1.7 : 0};
+    case PRECISION_SQUARES: {
+      const bool runs = int8->squares.multiply && cpu_has(I8MM);
+      return (Way){{&int8->squares, byte_words, bytes}, runs ? 3.5 : 0};
     }
     default:
       return (Way){{&kernels->gemm->float32, as_many, floats}, 1};
@@ -62,15 +77,21 @@ static Way fastest_way(const Kernels *kernels, Precision precision) {
     return faster(way_of(kernels, PRECISION_ROUNDED), way_of(kernels, PRECISION_PAIRS));
   if (precision == PRECISION_INT16)
     return faster(way_of(kernels, PRECISION_SHORTS), way_of(kernels, PRECISION_VNNI));
+  if (precision == PRECISION_INT8) {
+    return faster(way_of(kernels, PRECISION_WIDENED),
+                  faster(way_of(kernels, PRECISION_BYTES), way_of(kernels, PRECISION_SQUARES)));
+  }
   return way_of(kernels, precision);
 }
 
 // Quantising a is repaid over the columns, b over the rows, and scaling the sums over the depth.
 // The rule is the same on every CPU, and so the bits are.
-static bool int16_pays(size_t rows, size_t depth, size_t columns) {
-  return 32 / (double)size_max(rows, 1) + 32 / (double)size_max(columns, 1) +
-             16 / (double)size_max(depth, 1) <
-         1;
+static bool pays(Precision precision, size_t rows, size_t depth, size_t columns) {
+  const double of_rows = 1 / (double)size_max(rows, 1), of_depth = 1 / (double)size_max(depth, 1),
+               of_columns = 1 / (double)size_max(columns, 1);
+  if (precision == PRECISION_INT16) return 32 * of_rows + 32 * of_columns + 16 * of_depth < 1;
+  if (precision == PRECISION_INT8) return 32 * of_rows + 48 * of_columns + 32 * of_depth < 1;
+  return true;
 }
 
 Format nnacl_float_format(const Kernels *kernels) {
@@ -79,8 +100,7 @@ Format nnacl_float_format(const Kernels *kernels) {
 
 Format nnacl_format_for(Call *call, Precision precision, size_t rows, size_t depth,
                         size_t columns) {
-  if (precision == PRECISION_INT16 && !int16_pays(rows, depth, columns))
-    precision = PRECISION_FLOAT32;
+  if (!pays(precision, rows, depth, columns)) precision = PRECISION_FLOAT32;
   const Way way = fastest_way(call->kernels, precision);
   require(call, way.speed > 0);
   return way.format;

@@ -4,16 +4,20 @@
 #include "base/call.h"
 #include "matmul/gemm_kernels.h"
 
-// The first three run in the way that is fastest on this CPU, and int16 only where it pays. The
+// The first four run in the way that is fastest on this CPU, and integers only where they pay. The
 // others each name one way, whatever it costs, so that tests can reach them all.
 #define EACH_PRECISION(X) \
   X(FLOAT32)              \
   X(BFLOAT16)             \
   X(INT16)                \
+  X(INT8)                 \
   X(ROUNDED)              \
   X(PAIRS)                \
   X(SHORTS)               \
-  X(VNNI)
+  X(VNNI)                 \
+  X(WIDENED)              \
+  X(BYTES)                \
+  X(SQUARES)
 
 #define PRECISION_MEMBER(name) PRECISION_##name,
 typedef enum { EACH_PRECISION(PRECISION_MEMBER) } Precision, OptionalPrecision;

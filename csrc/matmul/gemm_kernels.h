@@ -10,6 +10,10 @@ enum { STRIP_ROWS = 12 };
 // The room for each row of a strip that is converted to another number format.
 enum { STRIP_WORDS = 384 };
 
+// The deepest block of an integer format. Rounding adds at most half its root to a line's norm, for
+// which int16 leaves room. Deeper ones would fall out of the cache before they are rounded.
+enum { DEEPEST_INTEGERS = 384 };
+
 // A row-major matrix of bfloat16 values or, if it has scales, of int8 ones.
 typedef struct {
   const void *elements;

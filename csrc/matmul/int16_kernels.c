@@ -3,26 +3,18 @@
 
 #include <float.h>
 
+#include "matmul/line_kernels.h"
 #include "simd/int16.h"
-#include "simd/prefetch.h"
 
 enum {
   SUM_LANES = 32,  // a line's squares are summed in this many parts on every instruction set
   SUM_VECTORS = SUM_LANES / LANES,
   GROUP_VECTORS = 4,
   GROUP = GROUP_VECTORS * LANES,  // lines that are scaled together
-  LINE_WORDS = DEEPEST_SHORTS / 2 + 16,
+  STEPS_AHEAD = 12,
 };
-_Static_assert((int)LINE_WORDS <= (int)STRIP_WORDS, "a strip must have room for its lines");
 
 static const float LARGEST_NORM = 46000, LARGEST_VALUE = 32760;
-
-// Step k of line i is at data[i * stride + k] if the lines run `along` memory, and otherwise at
-// data[k * stride + i].
-typedef struct {
-  const float *data;
-  size_t count, depth, stride;
-} Lines;
 
 // For each of a group's lines.
 typedef struct {
@@ -34,10 +26,6 @@ typedef struct {
 typedef struct {
   vec sum, largest;
 } Squares;
-
-INLINE vec load_up_to(const float *p, size_t at, size_t end) {
-  return at >= end ? vec_zero() : vec_load_n(p + at, size_min(end - at, LANES));
-}
 
 INLINE Squares joined(Squares a, Squares b) {
   return (Squares){a.sum + b.sum, vec_max(a.largest, b.largest)};
@@ -80,6 +68,7 @@ INLINE void measure_across(Lines lines, const bool boosted, const bool whole, Sc
   Squares parts[GROUP_VECTORS] = {0};
   const float *step = lines.data;
   for (size_t k = 0; k < lines.depth; k++, step += lines.stride) {
+    prefetch_run(step, STEPS_AHEAD * lines.stride, GROUP);
     UNROLL for (size_t j = 0; j < GROUP_VECTORS; j++) {
       const vec x = load_up_to(step, j * LANES, whole ? GROUP : lines.count);
       parts[j] = with_square(parts[j], boosted ? x * vec_load(s->boosts + j * LANES) : x);
@@ -196,16 +185,6 @@ static void quantise_across(Lines lines, const Scaling *s, Span words, const Pla
   }
 }
 
-// Writes the first `rows` columns of a square as rows.
-INLINE void transpose(const float *square, size_t apart, size_t rows, float *y, size_t y_apart) {
-  vec turned[LANES];
-  UNROLL for (size_t i = 0; i < LANES; i++) turned[i] = vec_load(square + i * apart);
-  vec_transpose(turned);
-  UNROLL for (size_t i = 0; i < LANES; i++) {
-    if (i < rows) vec_store(y + i * y_apart, turned[i]);
-  }
-}
-
 static Strips pack_a(Matrix a, size_t rows, size_t depth, float *strips) {
   const size_t apart = short_words(depth), words = divide_up(depth, 2) + 1;
   for (size_t row = 0; row < rows; row += GROUP) {
@@ -234,14 +213,6 @@ static Matrix convert_a(Matrix a, size_t rows, size_t depth, float *strip) {
   return pack_a(a, rows, depth, strip).first;
 }
 
-// Where the vector of these columns that starts at `column` lies in the first row of its panel.
-INLINE float *panel_place(float *panels, size_t depth, size_t columns, size_t column,
-                          size_t *down) {
-  const size_t start = column / PANEL * PANEL;
-  *down = size_min(PANEL, round_up(columns - start, LANES));
-  return panels + start * short_words(depth) + column % PANEL;
-}
-
 static void pack_transposed_b(Matrix b, size_t depth, size_t columns, float *panels) {
   _Alignas(64) float packed[LANES * LINE_WORDS];
   const size_t apart = short_words(depth), words = divide_up(depth, 2) + 1;
@@ -249,7 +220,7 @@ static void pack_transposed_b(Matrix b, size_t depth, size_t columns, float *pan
     const Lines lines = {b.data + column * b.across, size_min(LANES, columns - column), depth,
                          b.across};
     quantise_along(lines, packed, apart);
-    float *to = panel_place(panels, depth, columns, column, &down);
+    float *to = panel_place(panels, apart, columns, column, &down);
     for (size_t w = 0; w < words; w += LANES)
       transpose(packed + w, apart, LANES, to + w * down, down);
   }
@@ -266,7 +237,8 @@ static void pack_b(Matrix b, size_t depth, size_t columns, float *panels) {
     scale_across(lines, &s);
     Places places = {0};
     for (size_t j = 0; j * LANES < lines.count; j++)
-      places.at[j] = panel_place(panels, depth, columns, column + j * LANES, &places.down[j]);
+      places.at[j] =
+          panel_place(panels, short_words(depth), columns, column + j * LANES, &places.down[j]);
     quantise_across(lines, &s, (Span){0, divide_up(depth, 2) + 1}, &places);
   }
 }

@@ -9,10 +9,6 @@
 #include "base/size.h"
 #include "matmul/gemm_kernels.h"
 
-// Rounding adds at most half the root of this to a line's norm, for which 46,000 leaves room.
-// Deeper blocks would fall out of the cache between being measured and being rounded.
-enum { DEEPEST_SHORTS = 384 };
-
 // Word i of a packed line has step i and step i + half, which needs no shuffles. After the last
 // word comes the scale, and then room up to a whole vector.
 static inline size_t short_words(size_t depth) { return round_up(divide_up(depth, 2) + 1, 16); }

@@ -8,6 +8,9 @@
 //   STEPS_PER_WORD             how many steps of the depth share 32 bits of an operand
 //   HAS_SCALES                 whether each row of a and each column of b ends in a float, by which
 //                              its sums are multiplied
+// and where they apply:
+//   HAS_OFFSETS                whether an integer follows b's scale, by which the sums are too
+//   large WORDS_PER_STEP, ADD_STEP, SUM_OF_ROW   for an instruction that takes two rows at once
 #pragma once
 
 #include "simd/vector.h"
@@ -18,19 +21,28 @@ typedef vec Sum;
 enum { STEPS_PER_WORD = 1, HAS_SCALES = false };
 #endif
 
+#ifndef HAS_OFFSETS
+#define HAS_OFFSETS false
+#endif
+#ifndef WORDS_PER_STEP
+#define WORDS_PER_STEP 1
+#define SUM_OF_ROW(sums, i, j) sums[i][j]
+#endif
+
 enum { TILE_ROWS = 6, MOST_TILE_ROWS = 16, MOST_TILE_VECTORS = TILE_VECTORS + 1 };
 
 typedef Sum Sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
 typedef vec Results[MOST_TILE_ROWS][MOST_TILE_VECTORS];
 
 INLINE void clear_sums(const int height, const int width, Sums sums) {
-  UNROLL for (int i = 0; i < height; i++) {
+  UNROLL for (int i = 0; i < height + height % WORDS_PER_STEP; i++) {
     UNROLL for (int j = 0; j < width; j++) sums[i][j] = (Sum){0};
   }
 }
 
 // One step of the depth. The last two are the addresses of row i's element of a, and of vector j
 // of b.
+#ifndef ADD_STEP
 #define ADD_STEP(height, width, sums, a_at_i, b_at_j)                                       \
   do {                                                                                      \
     vec weights[MOST_TILE_VECTORS];                                                         \
@@ -42,13 +54,16 @@ INLINE void clear_sums(const int height, const int width, Sums sums) {
       if (i % 2) KEEP_ORDER();                                                              \
     }                                                                                       \
   } while (0)
+#endif
 
 // The sums as floats. a and b are just past their last step, where any scales lie.
 INLINE void take_results(const int height, const int width, Sums sums, const float *a,
-                         size_t a_down, const float *b, Results results) {
+                         size_t a_down, const float *b, size_t b_down, Results results) {
   UNROLL for (int i = 0; i < height; i++) {
     UNROLL for (int j = 0; j < width; j++) {
-      results[i][j] = CONVERT(vec, sums[i][j]);
+      Sum sum = SUM_OF_ROW(sums, i, j);
+      if (HAS_OFFSETS) sum -= (Sum)vec_load(b + b_down + j * LANES);
+      results[i][j] = CONVERT(vec, sum);
       if (HAS_SCALES) results[i][j] *= a[i * a_down] * vec_load(b + j * LANES);
     }
   }

@@ -18,6 +18,9 @@ typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 #if __has_include(<avxvnniintrin.h>)
 #define VNNI_INSTRUCTION(a, b, sum) \
   __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#define DOT_BYTES_INSTRUCTION(a, b, sum) \
+  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+enum { FIRST_BYTES_ARE_UNSIGNED = 1 };
 #endif
 
 #define DOT_SHORTS_INSTRUCTION(a, b) _mm256_madd_epi16((__m256i)a, (__m256i)b)

@@ -17,6 +17,8 @@ typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 #define DOT_PAIRS_INSTRUCTION(a, b, sum) \
   __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #define VNNI_INSTRUCTION(a, b, sum) __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#define DOT_BYTES_INSTRUCTION(a, b, sum) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+enum { FIRST_BYTES_ARE_UNSIGNED = 1 };
 
 #define DOT_SHORTS_INSTRUCTION(a, b) _mm512_madd_epi16((__m512i)a, (__m512i)b)
 

@@ -9,6 +9,23 @@ enum { LANES = 4, TILE_VECTORS = 4 };
 typedef float32x4_t vec;
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 
+// In assembly, so that the compiler uses the extensions nowhere else.
+#ifdef __ARM_FEATURE_DOTPROD
+#define WITH_SDOT
+#else
+#define WITH_SDOT ".arch armv8.2-a+dotprod\n\t"
+#endif
+#ifdef __ARM_FEATURE_MATMUL_INT8
+#define WITH_I8MM
+#else
+#define WITH_I8MM ".arch armv8.2-a+dotprod+i8mm\n\t"
+#endif
+#define DOT_BYTES_INSTRUCTION(a, b, sum) \
+  __asm__(WITH_SDOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
+#define BYTE_SQUARES_INSTRUCTION(a, b, sum) \
+  __asm__(WITH_I8MM "smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
+enum { FIRST_BYTES_ARE_UNSIGNED = 0 };
+
 INLINE vec vec_splat(float x) { return vdupq_n_f32(x); }
 INLINE vec vec_load(const float *p) { return vld1q_f32(p); }
 INLINE void vec_store(float *p, vec v) { vst1q_f32(p, v); }

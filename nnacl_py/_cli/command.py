@@ -30,7 +30,7 @@ def _show_warning(message: Warning | str, *details: object, **more: object) -> N
 
 def _info() -> None:
     text = f"nnacl_py {__version__}\ninstruction set: {isa()}\nthreads: {get_num_threads()}\n"
-    faster = [name for name in ("int16", "bfloat16") if _core.speed_of(name) > 1]
+    faster = [name for name in ("int16", "int8", "bfloat16") if _core.speed_of(name) > 1]
     text += f"faster than float32: {', '.join(faster) or 'nothing'}\n"
     print(text, end="")  # one write, so that `head -1` cannot close the pipe halfway
 

@@ -9,8 +9,8 @@ from .._operations.product import Product
 # With more rows, packing inside the product costs under 5%. With very few, it reads plain weights
 # in place.
 PLAIN_ROWS, TRANSPOSED_ROWS = (8, 512), (1, 256)
-# Only products in float32 read the packed form. In int16, those with few rows still are.
-MOST_ROWS = {"bfloat16": 0, "int16": 64}
+# Only products in float32 read the packed form. In integers, those with few rows still are.
+MOST_ROWS = {"bfloat16": 0, "int16": 64, "int8": 64}
 # Each packed form is a second copy, and memory is short where frozen weights are large.
 MOST_PACKED_FLOATS = 16 << 20
 

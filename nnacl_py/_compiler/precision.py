@@ -8,7 +8,7 @@ from .._operations.convolution import Convolve
 from .._operations.product import product
 from .._operations.shaping import Range, reshape, sliced
 
-PRECISIONS = ("float32", "bfloat16", "int16", "auto")
+PRECISIONS = ("float32", "bfloat16", "int16", "int8", "auto")
 
 
 def checked_precision(precision: object) -> str:

@@ -64,6 +64,7 @@ int main(void) {
                                  test_convolution_shapes,
                                  test_convolution_arguments,
                                  test_large_index,
+                                 test_integer_products_match_their_twins,
                                  test_operations_stay_in_bounds,
                                  test_every_operation_has_a_case,
                                  test_pool_runs_each_item_once,

@@ -24,6 +24,7 @@ void test_activation_arguments(void);
 void test_convolution_shapes(void);
 void test_convolution_arguments(void);
 void test_large_index(void);
+void test_integer_products_match_their_twins(void);
 void test_operations_stay_in_bounds(void);
 void test_every_operation_has_a_case(void);
 void test_pool_runs_each_item_once(void);

@@ -1,0 +1,271 @@
+// Rotates and quantises the operands of int8 products, and lays them out for the tile.
+#include "matmul/int8_kernels.h"
+
+#include <float.h>
+
+#include "base/call.h"
+#include "matmul/int16_kernels.h"
+#include "matmul/line_kernels.h"
+#include "simd/int16.h"
+
+enum {
+  TURN = 64,  // steps that are rotated together
+  TURN_VECTORS = TURN / LANES,
+  TURNED_STEPS = DEEPEST_INTEGERS + 32,  // with the zeros after a line
+  BAND = 64,                             // lines across memory are fetched this many at a time
+};
+
+// Without random signs, a constant line would turn into one outlier. Dividing by 64 rules out an
+// overflow. A rotation would divide by 8, so the scale makes up for the other 8.
+#define SIGN(i) (0x9e3779b97f4a7c15 >> (i) & 1 ? -1.f / TURN : 1.f / TURN)
+#define SIGNS_4(i) SIGN(i), SIGN(i + 1), SIGN(i + 2), SIGN(i + 3)
+#define SIGNS_16(i) SIGNS_4(i), SIGNS_4(i + 4), SIGNS_4(i + 8), SIGNS_4(i + 12)
+static const float SIGNS[TURN] = {SIGNS_16(0), SIGNS_16(16), SIGNS_16(32), SIGNS_16(48)};
+static const float SHRINKING = 1.f / 8, LARGEST_BYTE = 127;
+
+// How a tile wants its lines. Word w has the steps w, w + words, and so on.
+typedef struct {
+  size_t steps_per_word, words;  // that hold steps; the scale follows
+  size_t apart;
+  uint32_t flipped_bits;  // 0x80 turns a signed byte into an unsigned one that is 128 more
+} Packed;
+
+// `spoilt` is 0, or NaN once a value is not finite.
+typedef struct {
+  vec largest, spoilt;
+} Extent;
+
+INLINE void put_turned(const int count, const vec *turned, float *y, size_t apart, Extent *extent) {
+  UNROLL for (int i = 0; i < count; i++) {
+    vec_store(y + i * apart, turned[i]);
+    extent->largest = vec_max(extent->largest, vec_abs(turned[i]));
+  }
+  extent->spoilt += turned[0] * 0;  // each result is a sum of all the steps
+}
+
+// The Hadamard transform among the vectors, from neighbours to the furthest.
+INLINE void add_and_subtract(const int count, vec *v) {
+  UNROLL for (int gap = 1; gap < count; gap *= 2) {
+    UNROLL for (int i = 0; i < count; i++) {
+      if (i & gap) continue;
+      const vec sum = v[i] + v[i + gap];
+      v[i + gap] = v[i] - v[i + gap], v[i] = sum;
+    }
+  }
+}
+
+// The same among a vector's lanes.
+INLINE vec add_and_subtract_lanes(vec v) {
+  const ivec lanes = vec_lane_numbers();
+  UNROLL for (int gap = 1; gap < LANES; gap *= 2) {
+    const vec sign = vec_select((lanes & gap) != 0, vec_splat(-1), vec_splat(1));
+    v = vec_fma(v, sign, vec_permute(v, lanes ^ gap));
+  }
+  return v;
+}
+
+// What is left after the last 64 steps stays as it is. All lanes have the line's extent.
+INLINE Extent turn_along(const float *line, size_t depth, float *turned) {
+  Extent extent = {0};
+  size_t k = 0;
+  for (; k + TURN <= depth; k += TURN) {
+    vec v[TURN_VECTORS];
+    UNROLL for (int i = 0; i < TURN_VECTORS; i++) v[i] =
+        add_and_subtract_lanes(vec_load(line + k + i * LANES) * vec_load(SIGNS + i * LANES));
+    add_and_subtract(TURN_VECTORS, v);
+    put_turned(TURN_VECTORS, v, turned + k, LANES, &extent);
+  }
+  for (; k < depth; k += LANES) {
+    const vec v = load_up_to(line, k, depth) * SHRINKING;
+    put_turned(1, &v, turned + k, LANES, &extent);
+  }
+  UNROLL for (int gap = 1; gap < LANES; gap *= 2) {
+    const ivec other = vec_lane_numbers() ^ gap;
+    extent.largest = vec_max(extent.largest, vec_permute(extent.largest, other));
+    extent.spoilt += vec_permute(extent.spoilt, other);
+  }
+  return extent;
+}
+
+// A vector of lines, in two rounds of eight steps.
+INLINE Extent turn_across(const float *data, size_t count, size_t depth, size_t stride,
+                          float *turned) {
+  Extent extent = {0};
+  size_t k = 0;
+  for (vec v[8]; k + TURN <= depth; k += TURN) {
+    for (size_t first = 0; first < TURN; first += 8) {
+      UNROLL for (size_t i = 0; i < 8; i++) v[i] =
+          vec_load_n(data + (k + first + i) * stride, count) * SIGNS[first + i];
+      add_and_subtract(8, v);
+      UNROLL for (size_t i = 0; i < 8; i++) vec_store(turned + (k + first + i) * LANES, v[i]);
+    }
+    for (float *first = turned + k * LANES; first < turned + (k + 8) * LANES; first += LANES) {
+      UNROLL for (size_t i = 0; i < 8; i++) v[i] = vec_load(first + 8 * i * LANES);
+      add_and_subtract(8, v);
+      put_turned(8, v, first, 8 * LANES, &extent);
+    }
+  }
+  for (; k < depth; k++) {
+    const vec v = vec_load_n(data + k * stride, count) * SHRINKING;
+    put_turned(1, &v, turned + k * LANES, LANES, &extent);
+  }
+  return extent;
+}
+
+// Of the turned values. NaN for a line that is not finite, and so for all its results.
+INLINE vec step_size(Extent extent) {
+  return vec_max(vec_splat(FLT_MIN), extent.largest * (1 / LARGEST_BYTE)) + extent.spoilt;
+}
+
+// A vector of words, whose steps lie `apart`. Adding 1.5 * 2^23 leaves an integer in the low bits.
+INLINE vec words_of(const float *turned, size_t apart, vec factor, Packed packed) {
+  if (packed.steps_per_word == 2)
+    return vec_round_shorts(vec_load(turned) * factor, vec_load(turned + apart) * factor);
+  uvec word = (uvec){0} + packed.flipped_bits;
+  UNROLL for (size_t i = 0; i < 4; i++) word ^=
+      (uvec)(vec_load(turned + i * apart) * factor + 0x1.8p23f) << 8 * i & 0xffu << 8 * i;
+  return (vec)word;
+}
+
+static void quantise_along(Lines lines, Packed packed, float *y) {
+  _Alignas(64) float turned[TURNED_STEPS];
+  for (size_t k = lines.depth / LANES * LANES; k < lines.depth + 8 + LANES; k += LANES)
+    vec_store(turned + k, vec_zero());
+  for (size_t i = 0; i < lines.count; i++, y += packed.apart) {
+    const vec step = step_size(turn_along(lines.data + i * lines.stride, lines.depth, turned));
+    const vec factor = 1 / step;
+    for (size_t w = 0; w < packed.words; w += LANES)
+      vec_store(y + w, words_of(turned + w, packed.words, factor, packed));
+    y[packed.words] = step[0] / SHRINKING;
+  }
+}
+
+// Up to a vector of lines, from line `first` on. Their word w goes to y + w * down. Meanwhile each
+// vector of a band asks for its share of the next band's steps.
+static void quantise_across(Lines lines, size_t first, Packed packed, float *y, size_t down) {
+  _Alignas(64) float turned[TURNED_STEPS * LANES];
+  const vec step = step_size(
+      lines.count == LANES
+          ? turn_across(lines.data, LANES, lines.depth, lines.stride, turned)
+          : turn_across(lines.data, lines.count % LANES, lines.depth, lines.stride, turned));
+  const vec factor = 1 / step;
+  for (size_t k = lines.depth; k < packed.words * packed.steps_per_word; k++)
+    vec_store(turned + k * LANES, vec_zero());
+  const Span wanted = nth_share(lines.depth, BAND / LANES, first % BAND / LANES);
+  for (size_t w = 0; w < packed.words; w++, y += down) {
+    if (w < wanted.count)
+      prefetch_run(lines.data, (wanted.first + w) * lines.stride + BAND - first % BAND, BAND);
+    vec_store(y, words_of(turned + w * LANES, packed.words * LANES, factor, packed));
+  }
+  vec_store(y, step / SHRINKING);
+}
+
+static Strips pack_rows(Matrix a, size_t rows, size_t depth, Packed packed, float *strips) {
+  if (a.across == 1) quantise_along((Lines){a.data, rows, depth, a.down}, packed, strips);
+  for (size_t row = 0; a.across != 1 && row < rows; row += LANES) {
+    _Alignas(64) float words[LINE_WORDS * LANES];
+    const Lines lines = {a.data + row, size_min(LANES, rows - row), depth, a.across};
+    quantise_across(lines, row, packed, words, LANES);
+    for (size_t w = 0; w <= packed.words; w += LANES)
+      transpose(words + w * LANES, LANES, lines.count, strips + row * packed.apart + w,
+                packed.apart);
+  }
+  return (Strips){{strips, packed.apart, 1}, STRIP_ROWS * packed.apart};
+}
+
+static void pack_columns(Matrix b, size_t depth, size_t columns, Packed packed, float *panels) {
+  for (size_t column = 0, down; column < columns; column += LANES) {
+    float *to = panel_place(panels, packed.apart, columns, column, &down);
+    Lines lines = {b.data + column * b.across, size_min(LANES, columns - column), depth, b.down};
+    if (b.across == 1) {
+      quantise_across(lines, column, packed, to, down);
+      continue;
+    }
+    _Alignas(64) float words[LANES * LINE_WORDS];
+    lines.stride = b.across;
+    quantise_along(lines, packed, words);
+    for (size_t w = 0; w <= packed.words; w += LANES)
+      transpose(words + w, packed.apart, LANES, to + w * down, down);
+  }
+}
+
+#define DEFINE_PACKING_OF_A(way)                                                  \
+  static Strips way##_a(Matrix a, size_t rows, size_t depth, float *strips) {     \
+    return pack_rows(a, rows, depth, way(depth, true), strips);                   \
+  }                                                                               \
+  static Matrix way##_strip(Matrix a, size_t rows, size_t depth, float *strips) { \
+    return way##_a(a, rows, depth, strips).first;                                 \
+  }
+
+static Packed widened(size_t depth, bool is_a UNUSED) {
+  return (Packed){2, divide_up(depth, 2), short_words(depth), 0};
+}
+
+DEFINE_PACKING_OF_A(widened)
+
+static void widened_b(Matrix b, size_t depth, size_t columns, float *panels) {
+  pack_columns(b, depth, columns, widened(depth, false), panels);
+}
+
+#ifdef DOT_BYTES_INSTRUCTION
+static Packed bytes(size_t depth, bool is_a) {
+  return (Packed){4, divide_up(depth, 4), byte_words(depth),
+                  is_a && FIRST_BYTES_ARE_UNSIGNED ? 0x80808080 : 0};
+}
+
+DEFINE_PACKING_OF_A(bytes)
+
+// An unsigned a adds 128 times its column to each sum. That offset follows the scale.
+static void bytes_b(Matrix b, size_t depth, size_t columns, float *panels) {
+  const Packed packed = bytes(depth, false);
+  pack_columns(b, depth, columns, packed, panels);
+  for (size_t column = 0, down; FIRST_BYTES_ARE_UNSIGNED && column < columns; column += LANES) {
+    float *words = panel_place(panels, packed.apart, columns, column, &down);
+    const vec each_128 = (vec)((uvec){0} + 0x80808080);
+    ivec offset = {0};
+    for (size_t w = 0; w < packed.words; w++) {
+      ivec part = {0};  // so that the instructions do not wait for each other
+      DOT_BYTES_INSTRUCTION(each_128, vec_load(words + w * down), part);
+      offset += part;
+    }
+    vec_store(words + (packed.words + 1) * down, (vec)offset);
+  }
+}
+#endif
+
+#ifdef BYTE_SQUARES_INSTRUCTION
+static Packed squares(size_t depth, bool is_a UNUSED) {
+  return (Packed){4, 2 * divide_up(depth, 8), byte_words(depth), 0};
+}
+
+DEFINE_PACKING_OF_A(squares)
+
+// Each two rows of a panel are interleaved, so that a column's two words lie together.
+static void squares_b(Matrix b, size_t depth, size_t columns, float *panels) {
+  const Packed packed = squares(depth, false);
+  pack_columns(b, depth, columns, packed, panels);
+  for (size_t column = 0, down; column < columns; column += PANEL) {
+    float *words = panel_place(panels, packed.apart, columns, column, &down), rows[2 * PANEL];
+    for (size_t w = 0; w < packed.words; w += 2, words += 2 * down) {
+      __builtin_memcpy(rows, words, 2 * down * sizeof(float));
+      for (size_t i = 0; i < down; i += LANES)
+        vst2q_f32(words + 2 * i,
+                  ((float32x4x2_t){{vec_load(rows + i), vec_load(rows + down + i)}}));
+    }
+  }
+}
+#endif
+
+void ISA_SYMBOL(multiply_shorts)(const BlockProduct *);
+void ISA_SYMBOL(multiply_bytes)(const BlockProduct *);
+void ISA_SYMBOL(multiply_squares)(const BlockProduct *);
+
+DEFINE_KERNELS(int8) = {
+    .widened = {ISA_SYMBOL(multiply_shorts), widened_a, widened_b, widened_strip},
+#ifdef DOT_BYTES_INSTRUCTION
+    .bytes = {ISA_SYMBOL(multiply_bytes), bytes_a, bytes_b, bytes_strip},
+#endif
+#ifdef BYTE_SQUARES_INSTRUCTION
+    .squares = {ISA_SYMBOL(multiply_squares), squares_a, squares_b, squares_strip},
+#endif
+};

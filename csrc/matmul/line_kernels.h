@@ -1,0 +1,48 @@
+// What the integer formats share. They quantise each line on its own: one row of a, or one column
+// of b, within a block of the depth.
+#pragma once
+
+#include "base/size.h"
+#include "matmul/gemm_kernels.h"
+#include "simd/prefetch.h"
+#include "simd/vector.h"
+
+// The most that a packed line takes.
+enum { LINE_WORDS = DEEPEST_INTEGERS / 2 + 16 };
+_Static_assert((int)LINE_WORDS <= (int)STRIP_WORDS, "a strip must have room for its lines");
+
+// Step k of line i is at data[i * stride + k] if the lines run `along` memory, and otherwise at
+// data[k * stride + i].
+typedef struct {
+  const float *data;
+  size_t count, depth, stride;
+} Lines;
+
+INLINE vec load_up_to(const float *p, size_t at, size_t end) {
+  return at >= end ? vec_zero() : vec_load_n(p + at, size_min(end - at, LANES));
+}
+
+// Asks for `length` floats, `distance` on. Steps that lie far apart would crowd a few sets of the
+// first-level cache, so they go to the second.
+INLINE void prefetch_run(const float *p, size_t distance, const size_t length) {
+  UNROLL for (size_t i = 0; i < length; i += LINE_FLOATS)
+      __builtin_prefetch((const void *)((uintptr_t)p + (distance + i) * sizeof(float)), 0, 2);
+}
+
+// Writes the first `rows` columns of a square as rows.
+NOINLINE void transpose(const float *square, size_t apart, size_t rows, float *y, size_t y_apart) {
+  vec turned[LANES];
+  UNROLL for (size_t i = 0; i < LANES; i++) turned[i] = vec_load(square + i * apart);
+  vec_transpose(turned);
+  UNROLL for (size_t i = 0; i < LANES; i++) {
+    if (i < rows) vec_store(y + i * y_apart, turned[i]);
+  }
+}
+
+// Where the vector of these columns that starts at `column` lies in the first row of its panel.
+INLINE float *panel_place(float *panels, size_t words, size_t columns, size_t column,
+                          size_t *down) {
+  const size_t start = column / PANEL * PANEL;
+  *down = size_min(PANEL, round_up(columns - start, LANES));
+  return panels + start * words + column % PANEL;
+}
