@@ -9,18 +9,21 @@ typedef ivec Sum;
 
 #define WORDS_PER_STEP 2
 #define add_products BYTE_SQUARES_INSTRUCTION
-#define ADD_STEP(height, width, sums, a_at_i, b_at_j)                                   \
-  do {                                                                                  \
-    float32x2_t halves[MOST_TILE_ROWS];                                                 \
-    UNROLL for (int i = 0; i < (height); i++) halves[i] = vld1_f32(a_at_i);             \
-    UNROLL for (int j = 0; j < (width); j++) {                                          \
-      const vec left = vec_load(b_at_j), right = vec_load((b_at_j) + LANES);            \
-      UNROLL for (int i = 0; i < (height); i += 2) {                                    \
-        const vec rows = vcombine_f32(halves[i], halves[i + 1 < (height) ? i + 1 : i]); \
-        add_products(rows, left, sums[i][j]);                                           \
-        add_products(rows, right, sums[i + 1][j]);                                      \
-      }                                                                                 \
-    }                                                                                   \
+#define ADD_STEP(height, width, sums, a_at_i, b_at_j)                             \
+  do {                                                                            \
+    vec pairs[MOST_TILE_ROWS / 2];                                                \
+    UNROLL for (int i = 0; i < (height); i++) {                                   \
+      const float32x2_t row = vld1_f32(a_at_i);                                   \
+      pairs[i / 2] = vcombine_f32(i % 2 ? vget_low_f32(pairs[i / 2]) : row, row); \
+    }                                                                             \
+    UNROLL for (int j = 0; j < (width); j++) {                                    \
+      const vec left = vec_load(b_at_j), right = vec_load((b_at_j) + LANES);      \
+      UNROLL for (int i = 0; i < (height); i += 2) {                              \
+        add_products(pairs[i / 2], left, sums[i][j]);                             \
+        add_products(pairs[i / 2], right, sums[i + 1][j]);                        \
+      }                                                                           \
+      KEEP_ORDER();                                                               \
+    }                                                                             \
   } while (0)
 #define SUM_OF_ROW(sums, i, j)                                                   \
   ((ivec)((i) % 2 ? vzip2q_s64((int64x2_t)sums[i - 1][j], (int64x2_t)sums[i][j]) \

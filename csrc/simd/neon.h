@@ -9,7 +9,8 @@ enum { LANES = 4, TILE_VECTORS = 4 };
 typedef float32x4_t vec;
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 
-// In assembly, so that the compiler uses the extensions nowhere else.
+// In assembly, so that the compiler uses the extensions nowhere else. sdot's a is one word in all
+// lanes, so it takes the first.
 #ifdef __ARM_FEATURE_DOTPROD
 #define WITH_SDOT
 #else
@@ -21,7 +22,7 @@ typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 #define WITH_I8MM ".arch armv8.2-a+dotprod+i8mm\n\t"
 #endif
 #define DOT_BYTES_INSTRUCTION(a, b, sum) \
-  __asm__(WITH_SDOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
+  __asm__(WITH_SDOT "sdot %0.4s, %2.16b, %1.4b[0]" : "+w"(sum) : "w"((a)[0]), "w"(b))
 #define BYTE_SQUARES_INSTRUCTION(a, b, sum) \
   __asm__(WITH_I8MM "smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
 enum { FIRST_BYTES_ARE_UNSIGNED = 0 };
