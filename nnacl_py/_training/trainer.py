@@ -60,7 +60,8 @@ class Trainer:
     accumulate : update once in this many steps, as if their batches were one.
     clip_norm : before an update, scale the gradients down to this global norm.
     seed : for shuffling and augmentation; by default the model's.
-    precision : ``"bfloat16"`` rounds the operands of matrix products; weights stay float32.
+    precision : ``"int16"``, ``"int8"`` and ``"bfloat16"`` round the operands of matrix products;
+        weights stay float32. ``"auto"`` is int16 where that is faster.
     memory_limit : in bytes, for a step's activations. To stay within it, some are recomputed.
 
     >>> trainer = Trainer(model, optimizer=AdamW(3e-3))
