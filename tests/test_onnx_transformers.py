@@ -6,7 +6,7 @@ import pytest
 import nnacl_py as nn
 
 from .onnx_files import assert_same_results, loaded_as_written, run_file
-from .support import assert_close, import_peer
+from .support import assert_close, compiled_calls, import_peer
 
 torch = import_peer("torch")
 T = torch.nn
@@ -89,7 +89,9 @@ def test_an_encoder_of_any_length_matches_trains_and_is_saved(exporter, rng, tmp
     named = {"embed.weight", "positions.weight", "attention.gain", "attention.qkv.weight"}
     assert named <= set(model.params)
 
-    model.forward(batch, training=True)
+    with compiled_calls() as calls:
+        model.forward(batch, training=True)
+    assert {call.action for call in calls} & {"attention", "softmax"} == {"attention"}
     model.backward(np.ones((6, 3)))
     network(*map(torch.tensor, batch.values())).sum().backward()
     assert_close(model.grads["embed.weight"], network.embed.weight.grad, 1e-4)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .._graph.graph import Graph, rewritten
 from .._graph.tensor import Tensor
 from . import compact_fusion, epilogues, heads, joining, norm_fusion, pool_fusion, transposes
+from .attention_fusion import with_attention_fused
 from .packing import with_packed_weights
 from .padding import without_padding
 from .positions import only_positions_read
@@ -16,7 +17,7 @@ def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> l
 
     A fused node keeps less for its gradient than its parts would.
     """
-    graph = Graph(outputs)
+    graph = with_attention_fused(Graph(outputs))
     if precision == "bfloat16":
         graph = rewritten(graph, POINTWISE_CONVOLUTIONS)
     graph = rewritten(without_padding(only_positions_read(graph)), epilogues.ALL | heads.RULES)

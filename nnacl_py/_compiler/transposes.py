@@ -21,7 +21,7 @@ def _then(first: Sequence[int], second: Sequence[int] | None) -> tuple[int, ...]
     return tuple(first if second is None else (first[axis] for axis in second))
 
 
-def _merge(node: Node, graph: Graph) -> Substitutes | None:
+def merge_permutations(node: Node, graph: Graph) -> Substitutes | None:
     if (earlier := _maker(node["x"], Permute)) is None:
         return None
     return {node["y"]: permute(earlier["x"], _then(earlier.op.axes, node.op.axes))}
@@ -53,7 +53,10 @@ def _read_in_place(node: Node, graph: Graph) -> Substitutes | None:
     return {node["y"]: node.changed(op, **inputs)["y"]} if inputs else None
 
 
-RULES: dict[type, list[Rule]] = {Permute: [_merge, _exchange_operands], Product: [_read_in_place]}
+RULES: dict[type, list[Rule]] = {
+    Permute: [merge_permutations, _exchange_operands],
+    Product: [_read_in_place],
+}
 
 
 def _narrow_side_first(node: Node, graph: Graph) -> Substitutes | None:
