@@ -80,26 +80,27 @@ def _peer_times(folder: Path, threads: int, count: int) -> list[float]:
     return list(json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL)))
 
 
-def _steps(case: cases.Step, folder: Path, threads: int, rounds: int) -> dict[str, float]:
-    trainer, batch = nn.Trainer(ours.network(case.network, case.shape)), case.inputs()
+def _steps(
+    model: nn.Model, batch: Sequence[Any], folder: Path, threads: int, rounds: int, has_peer: bool
+) -> dict[str, float]:
+    trainer = nn.Trainer(model)
     trainer.export(folder / "net.nnacl", *batch)
     count = 3 + int(1e3 * SECONDS / min(_timed(trainer, batch) for _ in range(3)))
     write_batches(folder / "batches", [batch] * count)
     command = [folder / "replay", folder / "net.nnacl", folder / "batches"]
     environment = os.environ | {"NNACL_NUM_THREADS": str(threads)}
     runs, python_times, peer_times = [], [], []
-    _prepare_peer(case, folder)
     for _ in range(rounds):
         runs.append(json.loads(subprocess.check_output(command, env=environment)))
         python_times += [_timed(trainer, batch) for _ in range(count)][1:]
-        peer_times += _peer_times(folder, threads, max(count // 2, 3))[1:]
+        if has_peer:
+            peer_times += _peer_times(folder, threads, max(count // 2, 3))[1:]
     return {
         "C": statistics.median(step["ms"] for run in runs for step in run["steps"][1:]),
         "Python": statistics.median(python_times),
-        "peer": statistics.median(peer_times),
         "open": statistics.median(run["open ms"] for run in runs),
         "peak": max(run["peak bytes"] for run in runs),
-    }
+    } | ({"peer": statistics.median(peer_times)} if has_peer else {})
 
 
 def measure(threads: int, rounds: int) -> dict[str, Any]:
@@ -111,8 +112,16 @@ def measure(threads: int, rounds: int) -> dict[str, Any]:
         sources = [ROOT / "benchmarks/replay.c", library / "libnnacl.a"]
         flags = [f"-I{folder}/include", "-O2", "-lm", "-pthread", "-o", f"{folder}/replay"]
         subprocess.run([os.environ.get("CC", "cc"), *sources, *flags], check=True)
-        steps = {str(case): _steps(case, folder, threads, rounds) for case in STEPS}
-        return {"steps": steps, "library bytes": (folder / "stripped").stat().st_size}
+        steps = {}
+        for case in STEPS:
+            _prepare_peer(case, folder)
+            model = ours.network(case.network, case.shape)
+            steps[str(case)] = _steps(model, case.inputs(), folder, threads, rounds, has_peer=True)
+        # So small a step shows Python's own time.
+        model = nn.Sequential([nn.Dense(32, activation="relu"), nn.Dense(2)], (16,))
+        batch = np.ones((8, 16), np.float32), np.arange(8) % 2
+        tiny = _steps(model, batch, folder, threads, rounds, has_peer=False)
+        return {"steps": steps, "tiny": tiny, "library bytes": (folder / "stripped").stat().st_size}
 
 
 def report(results: dict[str, Any]) -> str:
@@ -124,4 +133,8 @@ def report(results: dict[str, Any]) -> str:
         others = found["peer"] / found["C"], found["open"], found["peak"] / 1e6
         rows.append([name, *map(digits, (*times, *others))])
     megabytes = results["library bytes"] / 1e6
-    return f"{table(header, rows)}\n\nThe stripped library has {megabytes:.2f} MB."
+    from_c, from_python = (digits(1e3 * results["tiny"][side]) for side in ("C", "Python"))
+    return (
+        f"{table(header, rows)}\n\nA step of a 16-32-2 MLP on 8 rows takes {from_c} µs from C, and "
+        f"{from_python} µs from Python. The stripped library has {megabytes:.2f} MB."
+    )
