@@ -94,17 +94,18 @@ def window_count(size, kernel, stride, dilation, padding):
                          saturated(dilation), saturated(padding))
 
 
+cdef fill_port(cnp.ndarray port, array):
+    cdef const float *source = plain_data(array, port)
+    cdef float *destination = plain_data(port, port)
+    cdef size_t length = cnp.PyArray_SIZE(port)
+    if source == NULL or destination == NULL or staggered(source, destination, length):
+        port[...] = array
+        return
+    with nogil:
+        nnacl_copy_now(source, destination, length)
+
+
 def fill(ports, arrays):
-    """``port[...] = array`` for each pair. The threads that read plain floats copy them."""
-    cdef const float *source
-    cdef float *destination
-    cdef size_t length
-    cdef cnp.ndarray port
+    """Do ``port[...] = array`` for each pair. The threads that read plain floats copy them."""
     for port, array in zip(ports, arrays):
-        source, destination = plain_data(array, port), plain_data(port, port)
-        length = cnp.PyArray_SIZE(port)
-        if source == NULL or destination == NULL or staggered(source, destination, length):
-            port[...] = array
-            continue
-        with nogil:
-            nnacl_copy_now(source, destination, length)
+        fill_port(port, array)

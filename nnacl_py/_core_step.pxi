@@ -77,6 +77,10 @@ cdef void *memory(cnp.ndarray array, int type, size_t size) except NULL:
     return cnp.PyArray_DATA(array)
 
 
+cdef bint is_real(cnp.ndarray array) noexcept:
+    return cnp.PyArray_ISFLOAT(array) or cnp.PyArray_ISINTEGER(array) or cnp.PyArray_ISBOOL(array)
+
+
 @cython.final
 cdef class TargetRule:
     """What a built-in loss asks of its targets. Labels are int32 or int64, all else float32."""
@@ -120,27 +124,36 @@ cdef class TargetRule:
         cdef Targets targets = self.targets(checked)
         return nnacl_target_terms(&self.c, targets.data, targets.count)
 
+    cdef cnp.ndarray converted(self, cnp.ndarray y, cnp.ndarray port):
+        """Return targets as the loss would make them, where it checks nothing before that."""
+        if self.c.kind == TARGET_LABELS:
+            is_narrow = cnp.PyArray_ISINTEGER(y) and cnp.PyArray_ITEMSIZE(y) < 4
+            return y.astype(np.int32) if is_narrow else y
+        if self.kind == "probabilities" or not is_real(y):
+            return y
+        if cnp.PyArray_NDIM(y) + 1 == cnp.PyArray_NDIM(port):
+            y = y[..., None]
+        return y if self.suits(y) else y.astype(np.float32, order="C")
+
     def refill(self, list ports not None, x, y):
         """Fill a step's input, target and perhaps divisor, and return the target's terms.
 
-        It returns None, and fills nothing, unless x and y are plain arrays that fit and pass.
+        It returns None, and fills nothing, unless x and y are arrays that fit and pass.
         """
         if not (2 <= len(ports) <= 3 and type(x) is type(y) is np.ndarray):
             return None
         cdef cnp.ndarray x_port = ports[0], y_port = ports[1]
-        cdef const float *source = plain_data(x, x_port)
-        cdef float *destination = plain_data(x_port, x_port)
-        cdef size_t length = cnp.PyArray_SIZE(x_port)
-        if source == NULL or destination == NULL or staggered(source, destination, length):
+        if not (type_bit(x_port) == FLOAT32 and is_real(x) and cnp.PyArray_SAMESHAPE(x, x_port)):
             return None
+        y = self.converted(y, y_port)
         if not (self.suits(y) and cnp.PyArray_SAMESHAPE(y, y_port) and self.suits(y_port)):
             return None
         cdef Targets targets = self.targets(y)
         if nnacl_first_bad_target(&self.c, targets) < targets.count:
             return None
         cdef void *copy = cnp.PyArray_DATA(y_port)
+        fill_port(x_port, x)
         with nogil:
-            nnacl_copy_now(source, destination, length)
             nnacl_copy_targets(&self.c, targets, copy)
         cdef double terms = nnacl_target_terms(&self.c, copy, targets.count)
         if len(ports) == 3:

@@ -116,6 +116,26 @@ def test_fit_raises_for_gradients_that_are_not_finite():
     assert_same_arrays(trainer.model.state_dict(), small_model().state_dict())
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", ">f4", "u1", "?"])
+@pytest.mark.parametrize(
+    ("loss", "width"), [(nn.SoftmaxCrossEntropy, 2), (nn.BinaryCrossEntropy, 1), (nn.Huber, 1)]
+)
+def test_the_drivers_own_checks_take_and_refuse_what_pythons_do(loss, width, dtype):
+    """It checks arrays that are like the latest batch. Lists always go through Python."""
+    quick, slow = (nn.Trainer(nn.Sequential([nn.Dense(width)], (3,)), loss()) for _ in range(2))
+    x, y = (np.arange(24).reshape(4, 6) / 7).astype(dtype)[:, ::2], np.array([0, 1, 1, 0], dtype)
+    for shift in range(3):
+        batch = np.roll(x, shift, 0), np.roll(y, shift)
+        assert quick.step(*batch) == slow.step(*(array.tolist() for array in batch))
+    for bad in [(x[:, :1], y), (x, y[:1]), (x.astype(complex), y), (x, y.astype(str))]:
+        with pytest.raises((TypeError, ValueError)):
+            quick.step(*bad)
+    if loss is not nn.Huber:
+        with pytest.raises(ValueError, match="row 1"):
+            quick.step(x, 2 * y)
+    assert_same_arrays(quick.model.state_dict(), slow.model.state_dict())
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_huge_but_finite_loss_is_trained_on():
     trainer = nn.Trainer(nn.Sequential([nn.Dense(1)], (1,)), nn.MeanSquaredError())
