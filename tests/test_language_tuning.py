@@ -80,6 +80,7 @@ def test_a_frozen_head_that_cannot_write_the_closing_token_is_refused(row, tied,
     change_tensors(base / "model.safetensors", untrained)
     error = refusal(nnacl, f"{TUNE} --lora 8 --output out")
     assert "<|im_end|>, which base never learnt to write" in error and error.count("\n") == 1
+    assert refusal(nnacl, f"{TUNE} --lora 8 --frozen-weights int8 --output out") == error
     if row == "zero" and not tied:
         nnacl(f"{TUNE} --output out")  # as the error advises
         assert nnacl("generate --model out 'Hue 3?'") == ("teal\n", "")

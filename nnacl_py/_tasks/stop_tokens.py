@@ -1,17 +1,24 @@
 """The tokens at which a tuned language model stops, and whether it can learn to write them."""
 
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from .._base.arrays import Array
+from .._graph.compact_parameter import CompactParameter
+from .._model.model import network_of
 from .._provenance.meaning import record
 from .._text.batches import PaddedRows, TokenBatches
 from .._text.examples import IGNORED, Example
 from .._text.tokenizer import Tokenizer
 from .._training.losses import SoftmaxCrossEntropy
 from .._training.trainer import Trainer
+
+# Gives a row for each token, in blocks: widened whole, a small head may outweigh the model.
+Head = Callable[[], Iterable[Array]]
 
 HEAD_WEIGHTS = ("lm_head.weight", "embed_tokens.weight", "wte.weight")  # the others if it is tied
 # As shares of a row's usual distance from the mean. SmolLM2's <|im_end|> is 0.02 from its nearest
@@ -22,25 +29,30 @@ ROWS_AT_ONCE = 4096
 EXAMPLES_TRIED = 8
 
 
-def _frozen_head(trainer: Trainer) -> Array | None:
-    """A row for each token; or None, if it is trained or unknown."""
-    params = trainer.model.params
-    name = next((name for end in HEAD_WEIGHTS for name in params if name.endswith(end)), None)
+def _frozen_head(trainer: Trainer) -> Head | None:
+    """Gives None if it is trained or unknown."""
+    weights = network_of(trainer.model).parameters(frozen=True)
+    name = next((name for end in HEAD_WEIGHTS for name in weights if name.endswith(end)), None)
     if name is None or name in trainer.model.grads:
         return None
-    return params[name].T if name.endswith(HEAD_WEIGHTS[0]) else params[name]
+    axes = (1, 0) if name.endswith(HEAD_WEIGHTS[0]) else (0, 1)
+    if isinstance(weight := weights[name], CompactParameter):
+        return functools.partial(weight.blocks, axes)
+    rows = weight.array.transpose(axes)
+    return functools.partial(np.split, rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
 
 
-def _distances(head: Array, row: Array) -> Array:
-    parts = np.split(head, range(ROWS_AT_ONCE, len(head), ROWS_AT_ONCE))
-    return np.concatenate([np.linalg.norm(part - row, axis=1) for part in parts])
+def _distances(head: Head, row: Array) -> Array:
+    return np.concatenate([np.linalg.norm(block - row, axis=1) for block in head()])
 
 
-def _looks_untrained(head: Array, token: int) -> bool:
+def _looks_untrained(head: Head, token: int) -> bool:
     """Tokens that pretraining never saw drift together. An added one is small, or the mean."""
-    from_mean = _distances(head, head.mean(0))
-    nearest = np.delete(_distances(head, head[token]), token).min()
-    from_blank, usual = min(from_mean[token], np.linalg.norm(head[token])), np.median(from_mean)
+    own = next(itertools.islice(itertools.chain.from_iterable(head()), token, None))
+    from_own = _distances(head, own)
+    mean = np.sum([block.sum(0) for block in head()], axis=0) / len(from_own)
+    from_mean, nearest = _distances(head, mean), np.delete(from_own, token).min()
+    from_blank, usual = min(from_mean[token], np.linalg.norm(own)), np.median(from_mean)
     return bool(nearest < TWIN_DISTANCE * usual or from_blank < BLANK_DISTANCE * usual)
 
 
