@@ -53,7 +53,7 @@ def of_class(name, **settings):
 TOKENIZERS = {
     "plain": ("gpt-2", {}, {}),
     "digits": ("smollm", {}, {"steps": DIGITS}),
-    "digits that the class drops": ("gpt-2", of_class("GPT2"), {"steps": DIGITS}),
+    "digits beside GPT-2's class": ("smollm", of_class("GPT2"), {"steps": DIGITS}),
     "qwen2's class": ("qwen2", of_class("Qwen2"), {}),
     "qwen2's steps": ("qwen2", {}, {"steps": split_by(QWEN2_WORDS)}),
     "llama3": ("llama-bpe", {}, {"steps": split_by(LLAMA3_WORDS), "ignore_merges": True}),

@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+import nnacl_py as nn
+
+from .gguf_models import DIGITS, change_steps, of_class, write_model
 from .pretrained_folders import change_json, write_json
 from .support import import_peer
 from .tokenizer_files import (
@@ -111,6 +114,24 @@ def test_settings_that_are_refused_by_name(settings, tmp_path):
         read_tokenizer(write_bpe(tmp_path, "byte-level", **settings))
 
 
+def test_gpt2s_class_keeps_the_split_that_the_model_learnt_with(tmp_path):
+    change_steps(folder := write_model(tmp_path / "given", **of_class("GPT2")), DIGITS)
+    nn.from_pretrained(folder, "generate").save_pretrained(tmp_path / "saved")
+    for tokenizer in map(read_tokenizer, (folder, tmp_path / "saved")):
+        whole, before, digit = (ids.tolist() for ids in tokenizer.encode(["a  1", "a  ", "1"]))
+        assert whole == before + digit and len(before) == 2
+        assert tokenizer.special_tokens["unk_token"] == "<|endoftext|>"
+
+
+@pytest.mark.downloads
+def test_smollm2_keeps_its_digits_apart_also_in_transformers_once_saved(tmp_path):
+    model = nn.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", "generate")
+    model.save_pretrained(tmp_path / "saved")
+    ours, theirs = assert_as_in_transformers(tmp_path / "saved")
+    assert list(map(ours.token, ours.encode([":\n\n1."])[0])) == [":", "ĊĊ", "1", "."]
+    assert list(theirs("a")) == ["input_ids", "attention_mask"]
+
+
 def test_random_merges_are_refused(tmp_path):
     path = write_bpe(tmp_path, "byte-level") / "tokenizer.json"
     change_json(path, model=json.loads(path.read_text())["model"] | {"dropout": 0.1})
@@ -190,7 +211,6 @@ def test_each_setting_gives_the_ids_of_transformers(kind, model_type, naming, tm
         "FacebookAI/roberta-base",
         "FacebookAI/xlm-roberta-base",
         "distilbert/distilgpt2",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
     ],
 )
 def test_published_tokenizers_give_the_ids_of_transformers(name):

@@ -36,6 +36,7 @@ from .origin import (
     module_folders,
     stored_axes,
 )
+from .tokenizer_class import corrected_files
 
 PYTORCH_METADATA = {"format": "pt"}
 OTHER_WEIGHTS = (INDEX, "pytorch_model.bin", "tf_model.h5", "flax_model.msgpack")
@@ -137,6 +138,7 @@ def write_pretrained(folder: PathLike, model: Meaningful, network: Network) -> N
             "one is built around such a model, that model's save_pretrained(): they share weights"
         )
     small_files = folder_files(model, network.graph.outputs[0].shape[-1])
+    small_files |= corrected_files(small_files)
     config = json_object(small_files[CONFIG])
     stored = stored_tensors(network, origin, provenance_of(model).adapters)
     tensors, stored_type = _as_they_came(stored, config)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .._provenance.tokenizer_class import keeping_steps
 from ..data._rows.json_records import parse_json
 from .tokenizer_classes import BERT, CLASSES, PLAIN_CLASSES, Steps, class_name, kind_of
 
@@ -30,13 +31,14 @@ class TokenizerSettings:
 
     def __init__(self, files: Mapping[str, str], source: str) -> None:
         self._files, self._source = files, source
-        self.config = config = self._json(CONFIG)
+        file = self._json("tokenizer.json")
+        self.config = config = keeping_steps(self._json(CONFIG), file)
         self._refuse_what_is_not_implemented()
         self._lists_tokens = "added_tokens_decoder" in config  # then the older files are not read
         older = {} if self._lists_tokens else self._json("special_tokens_map.json")
 
         name = class_name(config, self._json("config.json"))
-        file = self._json("tokenizer.json") if "tokenizer.json" in files else self._bare(name)
+        file = file if "tokenizer.json" in files else self._bare(name)
         made_by = CLASSES.get(name or ("" if "tokenizer.json" in files else "Bert"))
         if made_by and made_by.kind != kind_of(file):  # it would garble this vocabulary
             made_by = None
