@@ -20,12 +20,14 @@ from . import (
     footprint,
     from_c,
     generation,
+    large_model,
     many_cores,
     ours,
     products,
     report,
     savings,
     scaling,
+    windows,
 )
 from .timing import Duel
 from .transformer import measuring
@@ -99,6 +101,8 @@ def main() -> None:
         "steps": (lambda: steps(duel, cases.STEPS), lambda r: report.steps(r, peak)),
         "transformers": (lambda: measuring.measure(duel, gauge), measuring.report),
         "generation": (generation.measure, generation.report),
+        "windows": (windows.measure, windows.report),
+        "large-model": (large_model.measure, large_model.report),
         "savings": (lambda: savings.measure(args.threads, args.rounds), savings.report),
         "convolutions": (lambda: convolutions(duel, cases.CONVS), report.convolutions),
         "products": (lambda: products.measure(gauge, args.rounds), report.products),
