@@ -37,7 +37,8 @@ def scikit_learn(table: pd.DataFrame, train: Any, y: Any, task: str, seed: int, 
     words = [pd.get_dummies(x[name]) for name in x.columns.difference(numbers.columns)]
     x = pd.concat([scaled.fillna(0), gaps, *words], axis=1).to_numpy(np.float32)
     kind = neural_network.MLPRegressor if task == "regress" else neural_network.MLPClassifier
-    model = kind((256, 128), alpha=0, batch_size=64, max_iter=TABLE_EPOCHS, random_state=seed)
+    model = kind(hidden_layer_sizes=(256, 128), alpha=0, batch_size=64, random_state=seed)
+    model.set_params(max_iter=TABLE_EPOCHS)
     return model.fit(x[train], y[train].squeeze()).predict(x[~train])
 
 
