@@ -198,7 +198,7 @@ def test_bad_arguments(call, message):
         ({"target_modules": ".*_proj"}, r"chooses .*k_proj.* no adapters for them"),
         ({"modules_to_save": ["norm"]}, r"lacks model\.norm\.weight"),
         ({"target_modules": "("}, "target_modules is no regular expression"),
-        ({"task_type": "TOKEN_CLS"}, "task_type"),
+        ({"task_type": "QUESTION_ANS"}, "task_type"),
     ],
 )
 def test_a_config_and_tensors_that_disagree(changes, message, tmp_path):

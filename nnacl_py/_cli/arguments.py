@@ -61,8 +61,9 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add(
         "--data",
         metavar="PATH",
-        help="a table, a folder of images by class, a folder of IDX files or an .npz; for a text "
-        "model, also JSON, plain text or a folder of them (default: the embedded digits)",
+        help="a table, a folder of images by class or with masks, a folder of IDX files or an "
+        ".npz; for a text model, also JSON, CoNLL, plain text or a folder of them (default: the "
+        "embedded digits)",
     )
     add(
         "--model",
@@ -156,6 +157,8 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     images = parser.add_argument_group("images")
     images.add_argument("--augment", action="store_true", help="shift and flip them at random")
     add_pixel_flags(images, "the model's own, or for photos 224 or 32")
+    help = "the value in masks that does not count, or none (default: 255, unless it is white)"
+    images.add_argument("--ignore-value", metavar="N", help=help)
 
     text = parser.add_argument_group("text and tables")
     _add_text_files(text, "text", "pair", "label")
@@ -173,10 +176,13 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", metavar="INPUT", nargs="*", help="photos, tables or text files, or their folders")
-    add("--text", metavar="STRING", action="append", help="a text to classify; may be repeated")
+    add("--text", metavar="STRING", action="append", help="a text to answer for; may be repeated")
     add(
         "--text-pair", metavar="STRING", action="append", help="the second text of a pair; likewise"
     )
+    help = "an .npy file for vectors, or a folder for masks"
+    add("--output", metavar="PATH", dest="answers_path", help=help)
+    add("--prompt-name", metavar="NAME", help="an embedding model's prompt, as query or document")
     add("--precision", choices=PRECISIONS, help="of products (default: float32)")
     _add_text_files(parser, "text", "pair")
     add_task_flag(parser)

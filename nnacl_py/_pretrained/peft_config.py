@@ -23,7 +23,7 @@ CLASSIFIERS = ("classifier", "score", "pre_classifier")  # PEFT saves them whole
 NUMBERS = {"r": 8, "lora_alpha": 8, "lora_dropout": 0, "use_rslora": False}
 CHOICES: dict[str, tuple[Any, ...]] = {
     "peft_type": ("LORA",),
-    "task_type": (None, "FEATURE_EXTRACTION", "SEQ_CLS", "CAUSAL_LM"),
+    "task_type": (None, "FEATURE_EXTRACTION", "SEQ_CLS", "TOKEN_CLS", "CAUSAL_LM"),
     "bias": ("none",),
     # Other ways to start, such as PiSSA, change the base model's weights too.
     "init_lora_weights": (True, False, "gaussian", "eva", "orthogonal"),

@@ -45,6 +45,7 @@ class Kind:
 
     name: str
     flags: tuple[str, ...] = ()  # those of ``kinds.OWN_FLAGS`` that it takes
+    answer_flags: tuple[str, ...] = ()  # those of ``kinds.ANSWER_FLAGS``
     batch_size: int | None = None  # if not the usual one for the model
 
     def columns(self, setup: Setup) -> Choices:

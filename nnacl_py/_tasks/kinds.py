@@ -6,6 +6,7 @@ from .._training.trainer import Trainer
 from ..data._rows.record import Choices
 from .answers import is_presented_as_classifier, output_count
 from .classify import Classify
+from .embed import Embed
 from .generate import Generate
 from .kind import Answerer, Kind, Result
 from .labelled import Labelled
@@ -13,10 +14,22 @@ from .multilabel import Multilabel
 from .options import Options, refuse
 from .prefer import Prefer
 from .regress import Regress
+from .segment import Segment
 from .setup import Job, Setup
+from .tag import Tag
 
 KINDS: dict[str, Kind] = {
-    kind.name: kind for kind in (Classify(), Multilabel(), Regress(), Generate(), Prefer())
+    kind.name: kind
+    for kind in (
+        Classify(),
+        Multilabel(),
+        Regress(),
+        Tag(),
+        Embed(),
+        Segment(),
+        Generate(),
+        Prefer(),
+    )
 }
 # Those as which any row of outputs can be read.
 OF_ROWS = tuple(name for name, kind in KINDS.items() if isinstance(kind, Labelled))
@@ -25,6 +38,12 @@ OWN_FLAGS = {
     "beta": "is for preferences",
     "balance": "is for classifiers",
     "freeze": "is for classifiers and other models with a head",
+    "ignore_value": "is for masks",
+}
+# Likewise for `predict`, by their names among the options.
+ANSWER_FLAGS = {
+    "answers_path": "--output is for vectors and masks, and other answers are printed",
+    "prompt_name": "--prompt-name (in Python, prompt_name=) is for embeddings",
 }
 
 
@@ -90,4 +109,7 @@ def answerer_of(model: Model, options: Options) -> tuple[Kind, Answerer]:
                 "saving it"
             )
         kind = KINDS["classify"]
+    for name, reason in ANSWER_FLAGS.items():
+        if getattr(options, name) and name not in kind.answer_flags:
+            raise ValueError(f"{reason}; the task is {kind.name}")
     return kind, kind.answerer(model, options)

@@ -51,6 +51,7 @@ class Options:
     size: Any = None
     normalize: Any = None
     white: float | None = None
+    ignore_value: str | None = None
 
     # Training.
     weights: str | None = None
@@ -78,6 +79,8 @@ class Options:
     inputs: Sequence[str] = ()
     text: Sequence[str] | None = None
     text_pair: Sequence[str] | None = None
+    prompt_name: str | None = None
+    answers_path: str | None = None  # --output
 
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> "Options":

@@ -25,13 +25,14 @@ class Predictor:
     size : of the photos, for a model that takes any.
     task : what the outputs mean: ``"classify"``, ``"multilabel"`` or ``"regress"``.
     precision : of its products, as a ``Trainer``'s.
+    prompt_name : for an embedding model, which of its prompts goes before each text.
 
     ``normalize``, ``size`` and ``task`` overrule what the model has recorded, and are needed only
     where it has nothing.
 
     Attributes
     ----------
-    classes : the name of each column of the results.
+    classes : the name of each column of the results, each label of entities, or each mask's number.
     task : the model's, or the one that was given.
     model : the ``Model``.
 
@@ -51,16 +52,19 @@ class Predictor:
         size: int | Sequence[int] | None = None,
         task: str | None = None,
         precision: str = "float32",
+        prompt_name: str | None = None,
     ) -> None:
         source = "the model" if isinstance(path, Model) else checked_path(path)
         self.model = path if isinstance(path, Model) else open_model(source)
         precision = checked_precision(precision)
-        options = Options(source, task, precision, normalize=normalize, size=size)
+        options = Options(
+            source, task, precision, normalize=normalize, size=size, prompt_name=prompt_name
+        )
         kind, self._answerer = answerer_of(self.model, options)
         self.classes, self.task = list(self._answerer.classes), kind.name
 
     def __repr__(self) -> str:
-        return f"<Predictor of {checks.listing(self.classes)}>"
+        return f"<Predictor of {checks.listing(self.classes) or self.task}>"
 
     def predict(self, items: Iterable[Any]) -> Any:
         """Gives the answer for each item, such as a row of probabilities or a regression's value.

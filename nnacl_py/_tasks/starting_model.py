@@ -26,7 +26,7 @@ from ..layers._base import LayerCall
 from .options import REMEMBERED, Options
 
 IMAGENET_MODELS = ("resnet18", "resnet50", "mobilenet_v2")
-BUILT_IN = ("cnn", "mlp", "resnet20", *IMAGENET_MODELS)
+BUILT_IN = ("cnn", "mlp", "resnet20", *IMAGENET_MODELS, "unet")
 OF_A_RUN = (*REMEMBERED, "epochs")  # in metadata, and nothing to a new run
 
 
@@ -35,7 +35,7 @@ def _forget_run(model: Model) -> None:
     model.metadata = {k: v for k, v in model.metadata.items() if k not in OF_A_RUN}
 
 
-def _last_layer(model: Model) -> tuple[TrainableFunction | None, Tensor]:
+def last_layer(model: Model) -> tuple[TrainableFunction | None, Tensor]:
     """The layer that gives the output, or None, and its input."""
     node = model.output.node
     if node is None or not isinstance(node.op, LayerCall):
@@ -47,13 +47,12 @@ def head_name(model: Model) -> str | None:
     """Names the dense layer that gives the outputs, if one does."""
     if origin := origin_of(model):
         return origin.head[-1] if origin.head else None
-    last, layers = _last_layer(model)[0], network_of(model).layers.items()
+    last, layers = last_layer(model)[0], network_of(model).layers.items()
     is_linear = isinstance(last, Dense) and last.activation is None
     return next((name for name, layer in layers if layer is last and is_linear), None)
 
 
-def _loaded(source: str, options: Options, classes: list[str] | int | None) -> Model:
-    task = "generate" if classes is None else "classify"
+def _loaded(source: str, task: str, options: Options, classes: list[str] | int | None) -> Model:
     weights = options.frozen_weights or "float32"
     load = functools.partial(from_pretrained, classes=classes, weights=weights, seed=options.seed)
     if not options.freeze:
@@ -71,14 +70,16 @@ def _loaded(source: str, options: Options, classes: list[str] | int | None) -> M
     return model
 
 
-def _pretrained(model: Model, options: Options, classes: list[str] | int | None) -> Model:
+def _pretrained(
+    model: Model, task: str, options: Options, classes: list[str] | int | None
+) -> Model:
     """Loaded anew, since each family makes its own head."""
     if is_pretrained(options.model):
-        fresh = model if classes is None else _loaded(options.model, options, classes)
+        fresh = model if task == "generate" else _loaded(options.model, task, options, classes)
     else:
         with tempfile.TemporaryDirectory() as folder:
             model.save_pretrained(folder)  # which merges any adapters
-            fresh = _loaded(folder, options, classes)
+            fresh = _loaded(folder, task, options, classes)
         origin = origin_of(fresh)
         assert origin is not None
         provenance_of(fresh).origin = origin._replace(source=source_name(options.model))
@@ -89,7 +90,7 @@ def _pretrained(model: Model, options: Options, classes: list[str] | int | None)
 
 def _with_head_for(model: Model, own: Sequence[str], classes: list[str] | int, seed: int) -> Model:
     """Give the rows of the head, whose classes are ``own``, to the classes with their names."""
-    count, (head, features) = model.output_shape[-1], _last_layer(model)
+    count, (head, features) = model.output_shape[-1], last_layer(model)
     choice = chosen_classes(classes, list(own) if len(own) == count else numbered_classes(count))
     order = list(choice.rows.values())
     if choice.is_known and order == list(range(count)):
@@ -109,14 +110,14 @@ def _with_head_for(model: Model, own: Sequence[str], classes: list[str] | int, s
 def adapted(model: Model, options: Options, classes: list[str] | int | None) -> Model:
     """What --model opened, to give logits of these classes; or, for None, of tokens."""
     if origin_of(model) is not None:
-        return _pretrained(model, options, classes)
+        return _pretrained(model, "generate" if classes is None else "classify", options, classes)
     if not isinstance(model.output, Tensor):
         raise ValueError("--model must have one input and one output")
     if "batch_size" in model.metadata:  # then it was --freeze or --lora that froze its layers
         model = model if provenance_of(model).adapters is None else lora.merge(model)
         model.trainable = True
     opened = model
-    last, features = _last_layer(model)
+    last, features = last_layer(model)
     if isinstance(last, Softmax):
         model = Model(model.input, features, seed=options.seed)
     if classes:
@@ -124,6 +125,21 @@ def adapted(model: Model, options: Options, classes: list[str] | int | None) -> 
     inherit(model, opened)
     _forget_run(model)
     return model
+
+
+def adapted_to(
+    task: str, model: Model, options: Options, classes: list[str] | None = None
+) -> Model:
+    """Likewise for a task whose head only a pretrained model can be given."""
+    if origin_of(model) is not None:
+        return _pretrained(model, task, options, classes)
+    if (meaning := meaning_of(model)).task != task or list(meaning.classes or ()) != (
+        classes or []
+    ):
+        raise ValueError(
+            f"{options.model} cannot get a new head to {task}; start from its pretrained folder"
+        )
+    return adapted(model, options, None)
 
 
 def weights_file(source: str) -> str:

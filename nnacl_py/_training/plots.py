@@ -46,7 +46,7 @@ def check_plottable(path: PathLike) -> str:
     return kind
 
 
-def _shortened(name: str) -> str:
+def shortened(name: str) -> str:
     """Shortens a name in the middle, since similar names differ at either end."""
     name, half = printable(name), LONGEST_NAME // 2
     return name if len(name) <= LONGEST_NAME else f"{name[:half]}…{name[-half + 1 :]}"
@@ -75,10 +75,10 @@ def _draw_curves(history: Mapping[str, Sequence[float]], figure: Any) -> None:
 def _draw_matrix(matrix: Matrix, figure: Any) -> None:
     axes = figure.subplots()
     axes.imshow(matrix.shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    columns = [_shortened(name) for name in matrix.columns]
+    columns = [shortened(name) for name in matrix.columns]
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(columns)), columns, **slant if max(map(len, columns)) > 3 else {})
-    axes.set_yticks(range(len(matrix.rows)), [_shortened(name) for name in matrix.rows])
+    axes.set_yticks(range(len(matrix.rows)), [shortened(name) for name in matrix.rows])
     axes.set(title=matrix.title, xlabel="Predicted", ylabel="True")
     size = 9 if matrix.counts.max() < 1000 or len(columns) < 6 else 6
     for row, column in zip(*matrix.counts.nonzero()):
@@ -95,7 +95,7 @@ def matrix_panel(matrix: Matrix) -> Panel:
 
 def draw_scatter(truth: Array, given: Array, name: str, title: str, figure: Any) -> None:
     """Draws a regression's answers over the true values."""
-    axes, name = figure.subplots(), _shortened(name)
+    axes, name = figure.subplots(), shortened(name)
     axes.scatter(truth, given, 8, alpha=min(1, 0.1 + 100 / len(truth)), lw=0, rasterized=True)
     axes.axline((truth[0], truth[0]), slope=1, color="grey", lw=1)
     axes.set(title=title, xlabel=f"True {name}", ylabel=f"Predicted {name}")

@@ -27,6 +27,7 @@ UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+SIDEWAYS = [UPRIGHT[orientation] for orientation in (5, 6, 7, 8)]
 WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
 # Resampling leaves floats beyond black and white, by up to this share of the range.
 OVERSHOOT = 0.25
@@ -101,7 +102,7 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 
 @contextlib.contextmanager
-def _blaming(source: object) -> Iterator[None]:
+def blaming_image(source: object) -> Iterator[None]:
     try:
         yield
     except (*DAMAGE, RuntimeError, Image.DecompressionBombError) as error:
@@ -140,18 +141,31 @@ def framed_array(pixels: Array, framing: Framing) -> Array:
     return np.stack([_framed(plane, framing) for plane in planes], -1)
 
 
+def turned_upright(stored: Image.Image, image: Image.Image) -> Image.Image:
+    """Turns ``image`` as the tags of ``stored`` say, which must have been loaded."""
+    return image if (turn := _turn(stored)) is None else image.transpose(turn)
+
+
 def _upright(stored: Image.Image) -> Image.Image:
     stored.load()  # turns a TIFF and drops its tag, so the tag is read afterwards
-    image, turn = _rgb(stored), _turn(stored)
-    return image if turn is None else image.transpose(turn)
+    return turned_upright(stored, _rgb(stored))
+
+
+def upright_size(source: str | Image.Image) -> Pair:
+    """Gives the height and the width with which a photo is shown."""
+    with contextlib.ExitStack() as stack, blaming_image(source):
+        stored = stack.enter_context(Image.open(source)) if isinstance(source, str) else source
+        if stored.format == "TIFF":
+            stored.load()
+        return stored.size if _turn(stored) in SIDEWAYS else stored.size[::-1]
 
 
 def read_image(source: str | os.PathLike[str] | Image.Image, framing: Framing) -> Array:
     """Reads an image from a file, or from a caller's image, which stays as it is."""
     if isinstance(source, Image.Image):
-        with _blaming(source):
+        with blaming_image(source):
             return _framed(_upright(source), framing)
-    with open(source, "rb") as file, _blaming(source):
+    with open(source, "rb") as file, blaming_image(source):
         stored = Image.open(file)
         # JPEG decodes much faster at a lower scale, but not to an image processor's pixels.
         if framing.scale_to == COVER:
@@ -161,7 +175,7 @@ def read_image(source: str | os.PathLike[str] | Image.Image, framing: Framing) -
 
 def pixel_digest(path: str) -> bytes:
     """Gives what a photo shares with its copies, whatever their names and tags."""
-    with _blaming(path), open(path, "rb") as file:
+    with blaming_image(path), open(path, "rb") as file:
         if not file.peek(1):
             raise ValueError("it is empty")
         stored = Image.open(file)

@@ -64,6 +64,12 @@ def read_part(paths: Sequence[str], choices: Choices, encoding: str | None) -> T
     return part
 
 
+def columns_of(part: TextPart, choices: Choices) -> Sequence[str] | None:
+    """Gives the first of these sets of columns that the part's first row has."""
+    first = part.records[:1]
+    return next((c for c in choices for row in first if all(name in row for name in c)), None)
+
+
 def checked_for_unread(
     records: Iterable[Record], read: Sequence[str], meaningful: Sequence[str]
 ) -> Iterator[Record]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from . import conll
 from .delimited import is_table, read_table
 from .json_records import is_json, read_json_records
 from .lines import UNPACKERS, Lines
@@ -14,7 +15,8 @@ TABLES = (".csv", ".tsv", ".tab")
 JSON = (".jsonl", ".ndjson", ".json")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-ROW_SUFFIXES = (*TABLES, *JSON, *WORKBOOKS, *PARQUET)
+CONLL = (".conll", ".iob", ".iob2", ".bio")
+ROW_SUFFIXES = (*TABLES, *JSON, *WORKBOOKS, *PARQUET, *CONLL)
 DOCUMENTS = (".txt",)
 REFUSED = {
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".zst"), "unpack it first"),
@@ -50,6 +52,8 @@ def read_rows(path: str, choices: Choices, encoding: str | None = None) -> Itera
     lines = Lines(path, encoding)
     if suffix in JSON or is_json(lines):
         return read_json_records(lines, choices)
+    if conll.COLUMNS in map(tuple, choices) and (suffix in CONLL or conll.is_conll(lines)):
+        return conll.read_conll(lines)
     if suffix in TABLES or is_table(lines, choices):
         return read_table(lines, choices)
     return lines

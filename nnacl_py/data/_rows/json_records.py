@@ -12,6 +12,7 @@ from .lines import Lines
 from .record import Choices, Record, field_key
 
 STARTS_WITH_AN_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+WORD_LISTS = ("tokens", "words")
 SPACE = re.compile(r"\s*")
 
 
@@ -47,6 +48,11 @@ def _are_all(values: Iterable[Any], kind: type) -> bool:
     return {type(value) for value in values} == {kind}
 
 
+def _are_words(cells: Any) -> bool:
+    """Tells one sentence from a column of sentences."""
+    return isinstance(cells, list) and not any(type(c) is list or " " in str(c) for c in cells)
+
+
 def _transposed(path: str, columns: dict[str, Any]) -> list[dict[str, Any]]:
     if len({len(column) for column in columns.values()}) > 1:
         raise ValueError(f"{path}: its columns, {checks.listing(list(columns))}, differ in length")
@@ -63,6 +69,8 @@ def _rows_in(path: str, value: dict[str, Any], choices: Choices) -> list[Any] | 
         index = dict.fromkeys(itertools.chain(*value.values()))
         return [{name: column.get(row) for name, column in value.items()} for row in index]
     if known:
+        if any(field_key(key) in WORD_LISTS and _are_words(cells) for key, cells in value.items()):
+            return None
         # A list of objects is one chat's messages.
         are_columns = _are_all(value.values(), list) and not any(_are_all(k, dict) for k in known)
         return _transposed(path, value) if are_columns else None
