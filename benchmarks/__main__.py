@@ -27,6 +27,7 @@ from . import (
     report,
     savings,
     scaling,
+    torch_compile,
     windows,
 )
 from .timing import Duel
@@ -100,6 +101,10 @@ def main() -> None:
     parts: dict[str, tuple[Callable[[], Any], Callable[[Any], str]]] = {
         "steps": (lambda: steps(duel, cases.STEPS), lambda r: report.steps(r, peak)),
         "transformers": (lambda: measuring.measure(duel, gauge), measuring.report),
+        "torch-compile": (
+            lambda: torch_compile.measure(args.threads, args.rounds),
+            torch_compile.report,
+        ),
         "generation": (generation.measure, generation.report),
         "windows": (windows.measure, windows.report),
         "large-model": (large_model.measure, large_model.report),

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ._pretrained.loading import from_pretrained
     from ._tasks.predictor import Predictor
     from ._text.pairs import preference_pairs
-    from ._torch.loading import from_torch
+    from ._torch.loading import from_torch, torch_report
     from ._training.fitting import DivergenceError
     from ._training.trainer import Trainer
     from .layers import (
@@ -166,6 +166,7 @@ __all__ = [
     "primitives",
     "schedules",
     "set_num_threads",
+    "torch_report",
 ]
 
 # A name loads its module on first use, so a program pays only for what it needs.
@@ -178,7 +179,7 @@ _HOMES = {
     **dict.fromkeys(("Input", "Model", "Sequential", "Tensor"), "_model.model"),
     "load_model": "_model.restoring",
     "from_pretrained": "_pretrained.loading",
-    "from_torch": "_torch.loading",
+    **dict.fromkeys(("from_torch", "torch_report"), "_torch.loading"),
     "generate": "_generation.generating",
     "preference_pairs": "_text.pairs",
     "Predictor": "_tasks.predictor",

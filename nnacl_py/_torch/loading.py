@@ -40,3 +40,17 @@ def from_torch(
         from .converting import converted
 
     return converted(module, example_inputs, dynamic_shapes, checks.seed(seed))
+
+
+def torch_report(compiled: Any) -> list[str]:
+    """List what has run in PyTorch so far, and why. The list is empty where nothing has.
+
+    Parameters
+    ----------
+    compiled : torch.nn.Module or function
+        From ``torch.compile(..., backend="nnacl")``, or a module that has such parts.
+    """
+    with needs_extra("torch", "torch"):
+        from .backend.report import lines_of
+
+    return lines_of(compiled)
