@@ -59,7 +59,7 @@ def _score(nouns: Path, name: str, precision: str, seed: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nouns", type=Path, default=Path("/usr/share/wordnet/data.noun"))
-    parser.add_argument("--precisions", nargs="+", default=["float32", "int16"])
+    parser.add_argument("--precisions", nargs="+", default=["float32", "int16", "int8"])
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
 

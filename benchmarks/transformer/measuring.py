@@ -13,6 +13,7 @@ from .cases import MINILM, WORKLOADS, Workload
 
 STEPS_FOR_MEMORY = 3
 ROUND_SECONDS = 1.0
+NARROW = ("auto", "int8")
 
 
 def _peak_megabytes(side: str, threads: int, case: Workload) -> float:
@@ -38,17 +39,20 @@ def _growth_with_length(threads: int) -> float:
 
 
 def _timed(duel: Duel, peak: Callable[[], float], case: Workload) -> dict[str, Any]:
-    """Each round also times the FMA peak, and our step with ``precision="auto"``."""
-    work, _ = ours.step(case.with_settings(precision="auto"), None)
-    peaks, seconds = list[float](), list[float]()
+    """Each round also times the FMA peak, and our step in the narrower precisions."""
+    works = {name: ours.step(case.with_settings(precision=name), None)[0] for name in NARROW}
+    peaks, seconds = list[float](), {name: list[float]() for name in NARROW}
+    for work in works.values():
+        work()
 
     def between() -> None:
         peaks.append(peak())
-        seconds.append(median_seconds(work, ROUND_SECONDS))
+        for name, work in works.items():
+            seconds[name].append(median_seconds(work, ROUND_SECONDS))
 
     times = duel("transformer.step", case, ROUND_SECONDS, between)
     share = case.flops / times["ours"] / 1e9 / statistics.median(peaks)
-    return times | {"auto": statistics.median(seconds), "share": share}
+    return times | {name: statistics.median(seconds[name]) for name in NARROW} | {"share": share}
 
 
 def measure(duel: Duel, peak: Callable[[], float]) -> dict[str, Any]:
@@ -61,7 +65,10 @@ def measure(duel: Duel, peak: Callable[[], float]) -> dict[str, Any]:
 
 
 def report(results: dict[str, Any]) -> str:
-    header = ("Model, tokens", "PyTorch, ms", "float32, ms", "Ratio", "Of FMA peak", "auto, ms")
+    def speeds(r: dict[str, float], name: str) -> str:
+        return f"{r['peer'] / r[name]:.2f}× ({r['ours'] / r[name]:.2f}×)"
+
+    header = ("Model, tokens", "PyTorch, ms", "Ours, ms", "Ratio", "Of FMA peak")
     rows = (
         (
             name,
@@ -69,13 +76,13 @@ def report(results: dict[str, Any]) -> str:
             digits(r["ours"] * 1e3),
             f"{r['ratio']:.2f}×",
             f"{r['share']:.0%}",
-            digits(r["auto"] * 1e3),
-            *(f"{r[side] / r['auto']:.2f}×" for side in ("peer", "ours")),
+            *(speeds(r, name) for name in NARROW),
             " / ".join(map(digits, r["memory"])),
         )
         for name, r in results["steps"].items()
     )
+    narrow = (f"`{name}` (over our float32)" for name in NARROW)
     return (
-        table((*header, "Ratio", "Over our float32", "MB, ours / PyTorch's"), rows)
+        table((*header, *narrow, "MB, ours / PyTorch's"), rows)
         + f"\n\nAt ten times the length, MiniLM's step adds {results['growth']:.1f}× the memory."
     )
