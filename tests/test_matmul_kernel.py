@@ -190,8 +190,7 @@ def test_scratch_is_the_same_at_any_thread_count(rng):
         _core.set_num_threads(threads)
         program = _core.Program()
         program.add("matmul", **arguments)
-        program.run()
-        sizes.add(program.scratch_bytes)
+        sizes.add(program.bind())
     assert len(sizes) == 1
 
 
