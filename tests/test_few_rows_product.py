@@ -19,7 +19,7 @@ def multiplied(a, weights, transposed, columns, **epilogue):
 
 @pytest.mark.parametrize("storage", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 3, 2), (3, 581, 1301), (12, 40, 777)])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 3, 2), (3, 581, 1301), (19, 40, 777)])
 def test_it_is_right_and_has_the_same_bits_in_any_company(
     storage, transposed, rows, depth, columns, isa
 ):

@@ -11,6 +11,7 @@ typedef struct {
   size_t rows, depth, columns;
   size_t a_apart, b_apart, sums_apart;  // from row to row as they lie; b's in bytes
   size_t width;
+  size_t chunk, chunks;  // unless b is transposed, only this share of the depth is summed
   bool transposed;
 } FewRows;
 

@@ -11,12 +11,12 @@ enum {
   COLUMN_UNIT = 256,   // shorter runs of memory are slow to read
   BYTES_PER_CYCLE = 4,
   TASK_CYCLES = 1000,
+  RUN_CYCLES = 100,  // to start on a row of b, if a task has only a part of each
 };
 
 typedef struct {
   const Kernels *kernels;
   FewRows all;
-  size_t chunks;
   Split split;
   const float *scales;
   Epilogue epilogue;
@@ -27,13 +27,11 @@ static void multiply_tasks(const void *context, size_t begin, size_t end, float 
   const Tasks *job = context;
   for (size_t task = begin; task < end; task++) {
     const Part part = nth_part(&job->split, task);
-    const Span steps = nth_share(job->all.depth, job->chunks, part.grid), columns = part.columns;
+    const Span columns = part.columns;
     FewRows own = job->all;
-    own.a += steps.first;
-    own.b += own.transposed ? columns.first * own.b_apart + steps.first * own.width
-                            : steps.first * own.b_apart + columns.first * own.width;
+    own.b += columns.first * (own.transposed ? own.b_apart : own.width);
     own.sums += part.grid * own.rows * own.sums_apart + columns.first;
-    own.depth = steps.count, own.columns = columns.count;
+    own.chunk = part.grid, own.columns = columns.count;
     job->kernels->compact->multiply_few_rows(&own);
   }
 }
@@ -43,7 +41,7 @@ static void finish_rows(const void *context, size_t begin, size_t end, float *wo
   const FewRows *all = &job->all;
   for (size_t row = begin; row < end; row++) {
     const Epilogue epilogue = epilogue_at(job->epilogue, 0, row * all->columns);
-    job->kernels->compact->finish_row(all->sums + row * all->sums_apart, job->chunks,
+    job->kernels->compact->finish_row(all->sums + row * all->sums_apart, all->chunks,
                                       all->rows * all->sums_apart, job->scales, &epilogue,
                                       job->y + row * all->columns, all->columns);
   }
@@ -97,14 +95,15 @@ OPERATION(few_rows_matmul, FEW_ROWS_MATMUL) {
                .y = BUFFER(y, length)};
   require(call, !compact.scales || (!floats && compact.scales_by_row == transposed));
   if (!require(call, !floats != !compact.elements && depth > 0) || length == 0) return;
-  job.chunks = depth_chunks(&job.all);
-  job.all.sums = nnacl_scratch(call, size_mul3(job.chunks, rows, job.all.sums_apart));
+  const size_t chunks = job.all.chunks = depth_chunks(&job.all);
+  job.all.sums = nnacl_scratch(call, size_mul3(chunks, rows, job.all.sums_apart));
   const size_t most = size_max(CACHED_SUMS / rows / COLUMN_UNIT, 1) * COLUMN_UNIT;
   const double weight_cycles =
       (double)width / BYTES_PER_CYCLE + (double)rows / 2 / (double)call->kernels->lanes;
   const Side side = {columns, size_min(columns, most), COLUMN_UNIT, 0};
-  job.split = nnacl_split(call, (Work){job.chunks, UNCUT_SIDE, side,
-                                       (double)(depth / job.chunks) * weight_cycles, TASK_CYCLES});
+  const double steps = (double)(depth / chunks);
+  job.split = nnacl_split(call, (Work){chunks, UNCUT_SIDE, side, steps * weight_cycles,
+                                       TASK_CYCLES + (transposed ? 0 : steps * RUN_CYCLES)});
   nnacl_parallel(call, split_job(multiply_tasks, &job, &job.split, 0));
-  nnacl_parallel(call, (Job){finish_rows, &job, rows, 20 + job.chunks * columns / 4, 0});
+  nnacl_parallel(call, (Job){finish_rows, &job, rows, 20 + chunks * columns / 4, 0});
 }

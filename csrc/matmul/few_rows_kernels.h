@@ -7,7 +7,9 @@
 #include "matmul/compact_kernels.h"
 #include "simd/vector.h"
 
-enum { STEPS_AT_ONCE = 8, DOTS_AT_ONCE = 4, LINE_BYTES = 64, PREFETCH_BYTES = 2048 };
+// A core fetches ahead within each page that it reads, so several distant runs of rows arrive much
+// faster than one.
+enum { STREAMS = 8, LINE_BYTES = 64, PREFETCH_BYTES = 512, ROWS_AT_ONCE = 16 };
 
 // GCC makes one instruction of each loop, but not of a conversion between vector types.
 INLINE vec whole_weights(const char *p, size_t width) {
@@ -28,24 +30,31 @@ INLINE vec load_weights(const char *p, size_t width, size_t n) {
   return whole_weights((const char *)padded, width);
 }
 
-// The distance to the weights that are asked for ahead: whole groups of rows, so that a task
-// which has only some of the columns asks for its own.
-INLINE size_t bytes_ahead(const FewRows *p, size_t rows_at_once, size_t length, size_t width) {
-  return divide_up(PREFETCH_BYTES, rows_at_once * length * width) * rows_at_once * p->b_apart;
+// The distance to the weights that are asked for ahead. A task that has only some of the columns
+// skips whole rows, so that it asks for its own.
+INLINE size_t bytes_ahead(const FewRows *p, size_t length, size_t width) {
+  if (length * width == p->b_apart) return PREFETCH_BYTES;
+  return divide_up(PREFETCH_BYTES, length * width) * p->b_apart;
 }
 
 INLINE void ask_ahead(const char *p, size_t bytes) {
   __builtin_prefetch((const void *)((uintptr_t)p + bytes));
 }
 
-INLINE void add_steps(const FewRows *p, size_t first, size_t steps, size_t rows, size_t width,
-                      size_t ahead) {
+// Adds the products of `steps` steps of the depth, which lie `gap` steps apart.
+INLINE void add_steps(const FewRows *p, size_t first, size_t steps, size_t gap, bool starts,
+                      size_t rows, size_t width, size_t ahead) {
   const char *b = p->b + first * p->b_apart;
-  const float *restrict a = p->a + first;
   float *restrict sums = p->sums;
-  const size_t a_apart = p->a_apart, b_apart = p->b_apart, sums_apart = p->sums_apart;
+  const size_t b_apart = gap * p->b_apart, sums_apart = p->sums_apart;
+  float factors[ROWS_AT_ONCE][STREAMS];
+  for (size_t row = 0; row < rows; row++) {
+    UNROLL for (size_t k = 0; k < steps; k++) {
+      factors[row][k] = p->a[row * p->a_apart + first + k * gap];
+    }
+  }
   EACH_VECTOR(i, n, p->columns, {
-    vec weights[STEPS_AT_ONCE];
+    vec weights[STREAMS];
     if (i * width % LINE_BYTES == 0) {
       UNROLL for (size_t k = 0; k < steps; k++) ask_ahead(b + k * b_apart + i * width, ahead);
     }
@@ -53,33 +62,40 @@ INLINE void add_steps(const FewRows *p, size_t first, size_t steps, size_t rows,
       weights[k] = load_weights(b + k * b_apart + i * width, width, n);
     }
     for (size_t row = 0; row < rows; row++) {
-      vec sum = first ? vec_load_n(sums + row * sums_apart + i, n) : vec_zero();
+      vec sum = starts ? vec_zero() : vec_load_n(sums + row * sums_apart + i, n);
       UNROLL for (size_t k = 0; k < steps; k++) {
-        sum = vec_fma(vec_splat(a[row * a_apart + k]), weights[k], sum);
+        sum = vec_fma(vec_splat(factors[row][k]), weights[k], sum);
       }
       vec_store_n(sums + row * sums_apart + i, sum, n);
     }
   });
 }
 
-INLINE void plain_product(const FewRows *p, size_t rows, size_t steps, size_t width) {
-  const size_t ahead = bytes_ahead(p, steps, p->columns, width);
-  size_t step = 0;
-  for (; step + steps <= p->depth; step += steps) add_steps(p, step, steps, rows, width, ahead);
-  for (; step < p->depth; step++) add_steps(p, step, 1, rows, width, ahead);
+// A chunk has its share of every stream, so that the next one reads on from where it stopped.
+INLINE void plain_product(const FewRows *p, size_t rows, size_t width) {
+  const size_t ahead = bytes_ahead(p, p->columns, width), gap = p->depth / STREAMS;
+  const Span own = nth_share(gap, p->chunks, p->chunk);
+  for (size_t i = 0; i < own.count; i++)
+    add_steps(p, own.first + i, STREAMS, gap, i == 0, rows, width, ahead);
+  for (size_t step = gap * STREAMS; p->chunk + 1 == p->chunks && step < p->depth; step++)
+    add_steps(p, step, 1, 0, step == 0, rows, width, ahead);
 }
 
+// Computes `columns` results in each of one or two rows. The columns lie `gap` apart.
 INLINE void dot(const FewRows *p, size_t row, size_t rows, size_t column, size_t columns,
-                size_t width, size_t ahead) {
+                size_t gap, size_t width) {
   const char *b = p->b + column * p->b_apart;
   const float *a = p->a + row * p->a_apart;
-  vec sums[2][DOTS_AT_ONCE] = {0};
+  const size_t b_apart = gap * p->b_apart;
+  vec sums[2][STREAMS] = {0};
   EACH_VECTOR(i, n, p->depth, {
     if (i * width % LINE_BYTES == 0) {
-      UNROLL for (size_t j = 0; j < columns; j++) ask_ahead(b + j * p->b_apart + i * width, ahead);
+      UNROLL for (size_t j = 0; j < columns; j++) {
+        ask_ahead(b + j * b_apart + i * width, PREFETCH_BYTES);
+      }
     }
     UNROLL for (size_t j = 0; j < columns; j++) {
-      const vec weights = load_weights(b + j * p->b_apart + i * width, width, n);
+      const vec weights = load_weights(b + j * b_apart + i * width, width, n);
       UNROLL for (size_t r = 0; r < rows; r++) {
         sums[r][j] = vec_fma(vec_load_n(a + r * p->a_apart + i, n), weights, sums[r][j]);
       }
@@ -87,31 +103,36 @@ INLINE void dot(const FewRows *p, size_t row, size_t rows, size_t column, size_t
   });
   UNROLL for (size_t r = 0; r < rows; r++) {
     UNROLL for (size_t j = 0; j < columns; j++) {
-      p->sums[(row + r) * p->sums_apart + column + j] = vec_sum(sums[r][j]);
+      p->sums[(row + r) * p->sums_apart + column + j * gap] = vec_sum(sums[r][j]);
     }
   }
 }
 
 INLINE void transposed_product(const FewRows *p, size_t width) {
-  const size_t ahead = bytes_ahead(p, DOTS_AT_ONCE, p->depth, width);
-  size_t column = 0;
-  for (; column + DOTS_AT_ONCE <= p->columns; column += DOTS_AT_ONCE) {
+  const size_t gap = p->columns / STREAMS, half = STREAMS / 2;
+  for (size_t column = 0; column < gap; column++) {
     size_t row = 0;
-    for (; row + 2 <= p->rows; row += 2) dot(p, row, 2, column, DOTS_AT_ONCE, width, ahead);
-    if (row < p->rows) dot(p, row, 1, column, DOTS_AT_ONCE, width, ahead);
+    for (; row + 2 <= p->rows; row += 2) {  // in halves, whose sums fit the registers
+      for (size_t j = 0; j < STREAMS; j += half) dot(p, row, 2, column + j * gap, half, gap, width);
+    }
+    if (row < p->rows) dot(p, row, 1, column, STREAMS, gap, width);
   }
-  for (; column < p->columns; column++) {
-    for (size_t row = 0; row < p->rows; row++) dot(p, row, 1, column, 1, width, ahead);
+  for (size_t column = gap * STREAMS; column < p->columns; column++) {
+    for (size_t row = 0; row < p->rows; row++) dot(p, row, 1, column, 1, 0, width);
   }
 }
 
 INLINE void product_of_width(const FewRows *p, size_t width) {
   if (p->transposed) {
     transposed_product(p, width);
-  } else if (p->rows == 1) {  // waits only for memory, which is faster with fewer streams
-    plain_product(p, 1, STEPS_AT_ONCE / 2, width);
+  } else if (p->rows == 1) {  // its factors then stay in registers
+    plain_product(p, 1, width);
   } else {
-    plain_product(p, p->rows, STEPS_AT_ONCE, width);
+    for (size_t row = 0; row < p->rows; row += ROWS_AT_ONCE) {
+      FewRows rest = *p;
+      rest.a += row * p->a_apart, rest.sums += row * p->sums_apart;
+      plain_product(&rest, size_min(p->rows - row, ROWS_AT_ONCE), width);
+    }
   }
 }
 
