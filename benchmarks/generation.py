@@ -40,18 +40,14 @@ def _transformers() -> Read:
 
     torch.set_num_threads(nn.get_num_threads())
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    slots: dict[int, tuple[list[int], Any]] = {}
+    caches: dict[int, Any] = {}
 
     def read(slot: int, row: list[int]) -> int:
-        kept, cache = slots.get(slot, ([], None))
-        if row[: len(kept)] != kept:
-            kept, cache = [], None
-        with torch.inference_mode():
-            result = model(
-                torch.tensor([row[len(kept) :]]), past_key_values=cache, logits_to_keep=1
-            )
-        slots[slot] = list(row), result.past_key_values
-        return int(result.logits.argmax())
+        if slot == FRESH or slot not in caches:
+            caches[slot] = transformers.DynamicCache(config=model.config)
+        new = torch.tensor([row[caches[slot].get_seq_length() :]])
+        with torch.inference_mode():  # the cache's keyword differs between versions
+            return int(model(new, None, None, caches[slot], logits_to_keep=1).logits.argmax())
 
     return read
 
