@@ -5,6 +5,7 @@ through the nodes that can work in any order of axes, until they meet their inve
 takes them into its weights. Any other node has them done first, so no rule is needed to be right.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -87,6 +88,17 @@ def _follow_shuffle(layer: Any, x: View) -> None:
             array[...] = array[order]
 
 
+def _of_each_row(call: Callable[[Tensor], Tensor], x: View) -> View:
+    """Multiplies by a matrix, for which the rows may lie in any order."""
+    factors = x.factors() or [[size] for size in x.sizes]
+    rows = x.reshaped(
+        (*(itertools.chain(*factors[:-1]) if any(factors[:-1]) else [1]), x.sizes[-1])
+    )
+    order = rows.with_innermost(rows.rank - 1)
+    y = View.of(call(rows.arranged(order)), order)
+    return y.reshaped((*x.sizes[:-1], y.sizes[-1]))
+
+
 def _along_last_axis(
     layer: Any, call: Callable[[Tensor], Tensor], x: View, is_shared: bool
 ) -> View:
@@ -94,8 +106,7 @@ def _along_last_axis(
     is_dense, axis = isinstance(layer, layers.Dense), x.rank - 1
     _follow_shuffle(layer, x)
     if is_dense:
-        order = x.with_innermost(axis)
-        return View.of(call(x.as_it_lies().arranged(order)), order)
+        return _of_each_row(call, x.as_it_lies())
     tensor, order = _with_last_axis(x.as_it_lies(), axis)
     return View(call(tensor), x.sizes, order, x.shuffle)
 
@@ -178,12 +189,8 @@ def _along_axes(function: str, x: View, given: dict[str, Any], name: str | None)
 
 
 def _times_matrix(x: View, matrix: Any) -> View | None:
-    """Each row is multiplied by itself, so the rows may lie in any order."""
-    if x.rank < 3:
-        return None
-    order = x.with_innermost(x.rank - 1)
-    y = F.matmul(x.arranged(order), matrix.arranged() if isinstance(matrix, View) else matrix)
-    return View.of(y, order)
+    matrix = matrix.arranged() if isinstance(matrix, View) else matrix
+    return _of_each_row(lambda rows: rows @ matrix, x.unshuffled()) if x.rank > 1 else None
 
 
 def _is_slices(key: Any) -> bool:

@@ -10,8 +10,9 @@ import numpy as np
 
 from .. import functional as F
 from .. import layers
+from .._base import checks
 from .._base.arrays import Array
-from .._graph.sizes import BATCH, Sizes, is_fixed, quotient
+from .._graph.sizes import BATCH, Dim, Sizes, is_fixed, quotient
 from .._graph.tensor import Tensor
 from .values import are_same
 
@@ -43,6 +44,24 @@ def _groups(old: Sizes, new: Sizes) -> list[tuple[list[int], list[int]]]:
     return [(a[i:k], b[j:m]) for (i, j), (k, m) in itertools.pairwise(cuts)]
 
 
+def _factored(old: Sizes, new: Sizes) -> list[list[Dim]] | None:
+    """Returns factors of each new size that are also, in that order, factors of the old ones."""
+    pending, factors = list(old)[::-1], []
+    for size in new:
+        factors.append(own := list[Dim]())
+        while pending and not are_same([size], [1]):
+            whole = pending.pop()
+            if are_same(quotient((size,), (whole,))[1:], [0]):
+                own.append(whole)
+            elif are_same((rest := quotient((whole,), (size,)))[1:], [0]):
+                own.append(size)
+                pending.append(rest[0])
+            else:
+                return None
+            size = quotient((size,), own[-1:])[0]
+    return factors if sum(map(len, factors)) <= checks.MAX_RANK else None
+
+
 class Flattened(NamedTuple):
     """A run of features that were these axes, and lie in this order of them."""
 
@@ -71,6 +90,10 @@ class View:
     order: Order  # the axes as they lie in the tensor, outermost first
     shuffle: Shuffle = ()  # for rows of flattened images
     _arranged: dict[Order, Tensor] = field(default_factory=dict, init=False)
+
+    # The same values in the same order, from before a reshape joined axes that lay apart. If a
+    # later one parts them again, that reshape's transpose is never needed.
+    unjoined: list["View"] = field(default_factory=list, init=False)
 
     @classmethod
     def of(cls, tensor: Tensor, order: Iterable[int] | None = None) -> "View":
@@ -127,18 +150,32 @@ class View:
         if list(axes) == sorted(axes):
             return self
         x = self.unshuffled()
-        return View(x.tensor, tuple(x.sizes[a] for a in axes), tuple(map(axes.index, x.order)))
+        y = View(x.tensor, tuple(x.sizes[a] for a in axes), tuple(map(axes.index, x.order)))
+        if factors := x.factors():
+            numbers = itertools.count()
+            runs = [[next(numbers) for _ in run] for run in factors]
+            parted = x.reshaped(tuple(itertools.chain(*factors)))
+            y.unjoined.append(parted.transposed([n for axis in axes for n in runs[axis]]))
+        return y
+
+    def factors(self) -> list[list[Dim]] | None:
+        """Returns the sizes of the axes that each of its own was joined from, if that is known."""
+        return _factored(self.unjoined[0].sizes, self.sizes) if self.unjoined else None
 
     def reshaped(self, sizes: Sizes) -> "View":
         if are_same(sizes, self.sizes):
             return self
+        if self.unjoined:
+            return self.unjoined[0].reshaped(sizes)
         x, natural = self.unshuffled(), tuple(range(len(sizes)))
         if x.lies(range(x.rank)):
             order = _long_axes(sizes, natural)
             if not are_same([x.sizes[a] for a in x.long_axes], [sizes[a] for a in order]):
                 return View(x.tensor, sizes, natural)
         elif (order := x.order_after(sizes)) is None:  # type: ignore[assignment]
-            return x.flattened(sizes) or View(x.arranged(), sizes, natural)
+            if (y := x.flattened(sizes)) is None:
+                (y := View(x.arranged(), sizes, natural)).unjoined.append(x)
+            return y
         # An axis of size 1 may lie anywhere. After the batch, it leaves the channels innermost.
         at = int(order[:1] == [0])
         units = [axis for axis in natural if axis not in order]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -32,7 +32,8 @@ UNSEEN_ARGUMENTS = {
 }
 
 
-class Refused(NamedTuple):
+@dataclass
+class Refused:
     """Stands for one of several results, which is refused only if something reads it."""
 
     reason: str

@@ -125,6 +125,12 @@ def converted(module: Any, example_inputs: Any, dynamic_shapes: Any, seed: int) 
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, not a {type(module).__name__}")
     examples, state = _checked_examples(example_inputs), module.state_dict(keep_vars=True)
+    for name, value in module.named_parameters():
+        if value.dtype not in DTYPES or value.device.type != "cpu":
+            raise ValueError(
+                f"{name} is {str(value.dtype).removeprefix('torch.')} on {value.device}; "
+                "pass module.float().cpu()"
+            )
     shapes = with_free_batch(module, examples, dynamic_shapes)
     programs, lacks = zip(*(exported(module, examples, shapes, mode) for mode in (True, False)))
     reader = ModuleReader(module, inputs := _inputs_of(programs, len(examples)))

@@ -43,6 +43,13 @@ def _by_position(module: torch.nn.Module, inputs: Sequence[Any], given: Any) -> 
     return entries
 
 
+def _unnamed(dim: Any) -> Any:
+    """Export refuses a named axis for any guard, even on strides. The model checks its guards."""
+    if not isinstance(dim, torch.export.Dim):
+        return dim
+    return torch.export.Dim.DYNAMIC(min=dim.min, max=dim.max if isinstance(dim.max, int) else None)
+
+
 def with_free_batch(module: torch.nn.Module, inputs: Sequence[torch.Tensor], given: Any) -> Any:
     """Returns ``dynamic_shapes`` in which all inputs share a free first axis."""
     entries = [
@@ -51,8 +58,11 @@ def with_free_batch(module: torch.nn.Module, inputs: Sequence[torch.Tensor], giv
     ]
     named = (entry[0] for entry in entries if isinstance(entry.get(0), torch.export.Dim))
     batch, shapes = next(named, None) or torch.export.Dim("rows"), torch.export.ShapesCollection()
+    are_related = any(hasattr(dim, "root") for entry in entries for dim in entry.values())
     for x, entry in zip(inputs, entries):
-        shapes[x] = entry | {0: batch}
+        shapes[x] = {a: dim if are_related else _unnamed(dim) for a, dim in entry.items()} | {
+            0: batch
+        }
     return shapes
 
 
@@ -92,13 +102,11 @@ def exported(
     module: torch.nn.Module, inputs: tuple[torch.Tensor, ...], shapes: Any, training: bool
 ) -> tuple[torch.export.ExportedProgram, list[str]]:
     """Returns the module's graph in one mode, and what that graph lacks."""
-    functions, drew = set[str](), []
+    outputs, drew = [], []
     hooks = [
         module.register_forward_pre_hook(lambda *_: drew.append(_random_states())),
         module.register_forward_hook(lambda *_: drew.append(_random_states())),
-        module.register_forward_hook(
-            lambda _, __, ys: functions.update(_own_gradient_functions(ys))
-        ),
+        module.register_forward_hook(lambda _, __, ys: outputs.append(ys)),
     ]
     try:
         with _in_mode(module, training), torch.enable_grad(), warnings.catch_warnings():
@@ -116,7 +124,7 @@ def exported(
         "a module's backward hook"
         if name == "BackwardHookFunction"
         else f"the autograd.Function {name}"
-        for name in sorted(functions if training else ())
+        for name in sorted(_own_gradient_functions(outputs) if training else ())
     ]
     if len(set(drew)) > 1:
         lacks.append("random numbers from Python or NumPy, which would be drawn only once")

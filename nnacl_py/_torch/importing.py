@@ -17,7 +17,7 @@ from .. import functional as F
 from .._base import checks
 from .._graph.tensor import FLOAT, Tensor, Type
 from .._lowering.values import UnsupportedError, require
-from .calls import Refused, by_name, schema_of
+from .calls import Refused, by_name, functional_name, schema_of
 from .cells import Cell, Contents, share_memory
 from .decomposing import decomposed
 from .evaluating import by_rule, can_fold, folded, leaves_of, listed
@@ -31,6 +31,7 @@ ASSERTIONS = (
     *("_assert_tensor_metadata", "_assert_scalar"),
     *("sym_constrain_range", "sym_constrain_range_for_size"),
 )
+DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 
 
 class Imported(NamedTuple):
@@ -64,7 +65,7 @@ class UnsupportedGraphError(ValueError):
             for reason, names in users.items()
         ]
         super().__init__(f"the module uses what is not supported:{''.join(lines)}")
-        self.refusals = refusals
+        self.refusals, self.written = refusals, list[int]()  # the latter are placeholders
 
 
 class _Walk:
@@ -186,7 +187,7 @@ class _Walk:
             self.effects.append(results[0])
         # An operator that gives its argument itself, as contiguous() may, leaves the gradient on.
         first = arguments[0].contents() if arguments and isinstance(arguments[0], Cell) else None
-        keeps = share_memory(node.meta["val"], _first_example(node)) and results[0] is first
+        keeps = _is_view(node, node.meta["val"]) and results[0] is first
         if is_grad_enabled or (keeps and not node.target.overloadpacket.__name__.endswith("_")):
             return results
         return [_without_gradient(y) for y in results]
@@ -215,7 +216,7 @@ class _Walk:
             return self._decomposed(node)
         values = self.held(results, listed(example))
         for index, part in enumerate(listed(example)):
-            if share_memory(part, _first_example(node)) and isinstance(values[index], Cell):
+            if _is_view(node, part) and isinstance(values[index], Cell):
                 remake = functools.partial(_remade, compute, index)
                 values[index] = Cell(results[index], arguments[0], remake)
         return values if isinstance(example, (list, tuple)) else values[0]
@@ -236,15 +237,21 @@ class _Walk:
         return cell
 
     def _decomposed(self, node: fx.Node) -> Any:
+        free = self.symbols.count_free()
         parts = decomposed(node)
+        require(self.symbols.count_free() == free, "of a free size")
         result = self.run(parts, [self._value(source) for source in node.all_input_nodes])
         causes = [self.refusals.pop(part) for part in parts.graph.nodes if part in self.refusals]
         require(not causes, f"by way of {causes and causes[0]}")
         return result
 
 
-def _first_example(node: fx.Node) -> Any:
-    return node.args[0].meta.get("val") if node.args and isinstance(node.args[0], fx.Node) else None
+def _is_view(node: fx.Node, result: Any) -> bool:
+    """Tells whether a result lies in the memory of the first argument."""
+    if functional_name(node.target) in DROPOUTS:  # which copies if traced, but not if it is run
+        return not (node.args[1] and node.args[2])
+    first = node.args[0] if node.args else None
+    return isinstance(first, fx.Node) and share_memory(result, first.meta.get("val"))
 
 
 def _without_gradient(y: Contents) -> Contents:
@@ -282,9 +289,11 @@ def imported(module: fx.GraphModule, arguments: Sequence[Any] | None = None) -> 
             outputs = [y.tensor() if isinstance(y, Cell) else y for y in results]
         except REFUSING as error:
             walk.refuse(output, error)
-    if walk.refusals:
-        raise UnsupportedGraphError(walk.refusals)
     written = {index: cell.contents() for index, cell in cells.items() if cell.writes}
+    if walk.refusals:
+        error = UnsupportedGraphError(walk.refusals)
+        error.written += written
+        raise error
     return Imported(inputs, outputs, written, list(walk.statistics), walk.effects, walk.symbols)
 
 

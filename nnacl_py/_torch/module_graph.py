@@ -1,6 +1,6 @@
 """A module's exported program as our graph, whose inputs are the module's inputs and weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -45,6 +45,12 @@ def _count(placeholder: fx.Node) -> int | None:
     return total if example.dtype == torch.int64 and not example.ndim else None
 
 
+def _is_about_strides(condition: Any, place: str) -> bool:
+    """PyTorch asks whether a size is 1, or a slice is the whole, to tell what is contiguous."""
+    is_unequal = type(condition).__name__ == "Unequality"
+    return is_unequal and (1 in condition.args or "contiguous" in place.rpartition(" in ")[2])
+
+
 def _conditions(program: Any, symbols: Symbols, batch: torch.SymInt) -> dict[str, Dim]:
     """Returns all that tracing has assumed of the free sizes."""
     assumed, environment = [], batch.node.shape_env
@@ -53,10 +59,7 @@ def _conditions(program: Any, symbols: Symbols, batch: torch.SymInt) -> dict[str
         assumed += [size <= bounds.upper] if bounds.upper.is_Integer else []
     for guard in environment.guards:
         condition = environment.simplify(guard.expr)
-        # A size of 1 changes only strides.
-        if condition.free_symbols and not (
-            type(condition).__name__ == "Unequality" and 1 in condition.args
-        ):
+        if condition.free_symbols and not _is_about_strides(condition, str(guard.sloc)):
             assumed.append(condition)
     try:
         shortfalls = {f"the traced sizes need {c}": symbols.shortfall(c) for c in assumed}
@@ -89,6 +92,16 @@ class ModuleReader:
         entry = Tensor.of(Type(tuple(value.shape))), name, value
         return self.weights.setdefault(id(value), entry)[0]
 
+    def _counts(self, program: Any, written: Iterable[int]) -> dict[int, int]:
+        """Notes a fault for each write that is more than counting. An input stays as it is."""
+        placeholders, counts = program.graph.find_nodes(op="placeholder"), {}
+        for index in written:
+            if (spec := program.graph_signature.input_specs[index]).kind != InputKind.USER_INPUT:
+                if (count := _count(placeholders[index])) is None:
+                    self.faults.append(f"writing to {spec.target} in forward()")
+                counts[id(self._source(program, spec))] = count or 0
+        return counts
+
     def read(self, program: Any) -> ModuleGraph | None:
         """Returns None if anything is refused."""
         placeholders, specs = (
@@ -113,14 +126,9 @@ class ModuleReader:
             result = imported(program.graph_module, arguments)
         except UnsupportedGraphError as error:
             self.refusals |= error.refusals
+            self._counts(program, error.written)
             return None
-        counts = {}
-        for index in result.written:
-            if (spec := specs[index]).kind == InputKind.USER_INPUT:
-                continue  # the caller's array stays as it is
-            if (count := _count(placeholders[index])) is None:
-                self.faults.append(f"writing to {spec.target} in forward()")
-            counts[id(self._source(program, spec))] = count or 0
+        counts = self._counts(program, result.written)
         outputs = [y for y in result.outputs if y is not None]
         if not outputs or not all(isinstance(y, Tensor) for y in outputs):
             raise ValueError("it must give a tensor, or a tuple or dict of them")

@@ -57,6 +57,7 @@ class Symbols:
 
     def __init__(self) -> None:
         self._known: dict[Any, Dim] = {}
+        self._inputs: list[torch.SymInt] = []  # their free sizes
         self.conditions: dict[str, Dim] = {}  # on the inputs, each with its shortfall
 
     def learn(self, theirs: Iterable[Any], ours: Iterable[Dim]) -> None:
@@ -69,6 +70,7 @@ class Symbols:
         for number, size in zip(theirs, ours):
             if not isinstance(number, SYMBOLIC) or (expression := number.node.expr).is_number:
                 continue
+            self._inputs.append(number)
             offset, multiple = expression.as_coeff_Add()
             factor, symbol = multiple.as_coeff_Mul()
             if symbol.is_Symbol and factor.is_Integer and offset.is_Integer:
@@ -77,6 +79,10 @@ class Symbols:
                     name = f"input size {len(self.conditions) + 1} must be {expression}"
                     self.conditions[name] = _distance(size, expected)
             self._known.setdefault(expression, size)
+
+    def count_free(self) -> int:
+        """Counts the inputs' free sizes. Tracing an operator may make PyTorch fix some."""
+        return sum(not number.node.expr.is_number for number in self._inputs)
 
     def invented(self, numbers: Iterable[Any]) -> Sizes:
         """Returns these sizes, with a new free one for each expression that is not yet known."""
@@ -97,6 +103,7 @@ class Symbols:
         if expression.is_number:
             return int(expression) if expression.is_Integer else float(expression)
         if expression not in self._known:
+            require(not expression.is_Symbol, "with a size that depends on values")
             require(kind in _ARITHMETIC or kind in _ROUNDINGS, f"with the size {expression}")
             self._known[expression] = (
                 self._rounded(kind, *expression.args)
