@@ -2,6 +2,7 @@
 // under a closed gate gives 0.
 #include "activation/kernels.h"
 
+#include "base/size.h"
 #include "simd/math.h"
 
 INLINE vec hard_sigmoid(vec x) { return vec_clamp(x + 3, 0, 6) * (1.f / 6); }
@@ -141,7 +142,11 @@ INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec
   }
 }
 
+#ifdef FEWER_VARIANTS
+enum { VECTORS_AT_ONCE = 2 };
+#else
 enum { VECTORS_AT_ONCE = 4 };
+#endif
 
 // The forward pass, or with `dy` the gradient.
 INLINE void activate_vectors(const size_t vectors, const ActivationKind kind, const bool gradient,
@@ -162,7 +167,9 @@ INLINE void activate_all(const ActivationKind kind, const bool gradient, Activat
   size_t at = 0;
   for (; at + VECTORS_AT_ONCE * LANES <= length; at += VECTORS_AT_ONCE * LANES)
     activate_vectors(VECTORS_AT_ONCE, kind, gradient, f, dy, x, result, at, LANES);
-  EACH_VECTOR(i, n, length - at, activate_vectors(1, kind, gradient, f, dy, x, result, at + i, n));
+  // One loop for whole vectors and the tail: EACH_VECTOR would add a copy of each function.
+  for (; at < length; at += LANES)
+    activate_vectors(1, kind, gradient, f, dy, x, result, at, size_min(LANES, length - at));
 }
 
 INTERLEAVED static void activate(Activation f, const float *x, float *y, size_t length) {

@@ -33,12 +33,13 @@ typedef enum {
   FIELD_BUFFER,
 } FieldKind;
 
+// It is small and has few pointers, since the library has over a thousand.
 typedef struct {
-  const char *name;
-  const char *words;  // with a space after each: a choice's names, or a buffer's NumPy types
-  uint16_t offset;    // narrow, since the library has over a thousand fields
+  char name[20];
+  uint16_t offset;
   FieldKind kind : 8;
-  bool written, optional;
+  bool written : 1, optional : 1;
+  const char *words;  // with a space after each: a choice's names, or a buffer's NumPy types
 } Field;
 
 #define size_t_FIELD .kind = FIELD_SIZE
@@ -101,8 +102,8 @@ typedef struct {
 } Operation;
 
 #define DECLARE_ARGUMENT(Type, name) Type name;
-#define DESCRIBE_ARGUMENT(Type, member) \
-  {#member, .offset = offsetof(Arguments, member), Type##_FIELD},
+// With the extra zero, the compiler reports a name that leaves no room for its end.
+#define DESCRIBE_ARGUMENT(Type, name) {#name "\0", offsetof(Arguments, name), Type##_FIELD},
 
 // Opens the operation's function, in which `call` and `args` are defined.
 #define OPERATION(name, ARGUMENTS)                                                         \

@@ -7,6 +7,9 @@
 enum { STEPS_PER_WORD = 2, HAS_SCALES = false };
 typedef vec Sum;
 #define add_products vec_dot_pairs
+#ifndef DOT_PAIRS_INSTRUCTION
+#define FEWER_VARIANTS  // only tests choose the instruction's twin
+#endif
 #include "matmul/block_walk.h"
 
 extern DEFINE_KERNELS(gemm);

@@ -90,6 +90,15 @@ INLINE bool fetch_group(const int height, const int width, Sliver *s, size_t col
 // The strides that a tile knows when it is compiled. Each one saves an addition at every step.
 typedef enum { ANY_STRIDES, ROWS_BY_PANEL, STRIP_BY_PANEL } Layout;
 
+// Unrolling doubles a tile's code. Integers are packed, so only a block's edges have other strides.
+INLINE bool is_unrolled(const Layout layout __attribute__((unused))) {
+#ifdef FEWER_VARIANTS
+  return false;
+#else
+  return layout != ANY_STRIDES || !HAS_SCALES;
+#endif
+}
+
 // One tile of `height` rows by `width` vectors, summed in registers. Its last vector has `lanes`.
 INLINE void multiply_tile(const int height, const int width, const Layout layout, Sliver *s,
                           const float *b, size_t b_down, size_t column, size_t lanes) {
@@ -111,14 +120,20 @@ INLINE void multiply_tile(const int height, const int width, const Layout layout
                              ? size_min(left, GROUP_STEPS)
                              : left;
     left -= steps;
-    PRAGMA(GCC unroll 4)
-    for (size_t step = 0; step != steps;
-         step++, a += WORDS_PER_STEP * a_across, b += WORDS_PER_STEP * b_down) {
-      if (layout == ANY_STRIDES) PIN_POINTER(a);
-      const float *lower = height > TILE_ROWS ? a + 2 * offsets[TILE_ROWS / 2] : a;
-      if (height > TILE_ROWS) PIN_POINTER(lower);
-      ADD_STEP(height, width, sums, (i < TILE_ROWS ? a : lower) + offsets[i % TILE_ROWS],
-               b + j * WORDS_PER_STEP * LANES);
+#define ADD_STEPS(UNROLLED)                                                             \
+  PRAGMA(GCC unroll UNROLLED)                                                           \
+  for (size_t step = 0; step != steps;                                                  \
+       step++, a += WORDS_PER_STEP * a_across, b += WORDS_PER_STEP * b_down) {          \
+    if (layout == ANY_STRIDES) PIN_POINTER(a);                                          \
+    const float *lower = height > TILE_ROWS ? a + 2 * offsets[TILE_ROWS / 2] : a;       \
+    if (height > TILE_ROWS) PIN_POINTER(lower);                                         \
+    ADD_STEP(height, width, sums, (i < TILE_ROWS ? a : lower) + offsets[i % TILE_ROWS], \
+             b + j * WORDS_PER_STEP * LANES);                                           \
+  }
+    if (is_unrolled(layout)) {
+      ADD_STEPS(4)
+    } else {
+      ADD_STEPS(1)
     }
   } while (left > 0);
   PIN_POINTER(s);  // or all that follows would be loaded early, and crowd the loop's registers
