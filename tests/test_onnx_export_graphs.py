@@ -15,6 +15,7 @@ from . import function_cases
 from .function_cases import RANDOM, batch_of, sequence_model
 from .layer_cases import CASES, randomized
 from .numpy_reference import ACTIVATIONS
+from .support import assert_close
 from .test_onnx_export import check_batches, onnxruntime_session
 
 TABLE = np.arange(48, dtype=np.float32).reshape(12, 4) / 7
@@ -145,9 +146,26 @@ def test_functions(group, rng, path):
     check_batches(sequence_model(GROUPS[group]), sequences(rng), path)
 
 
+def check_both_ways(model, batches, path, training=True):
+    check_batches(model, batches, path)
+    again = nn.onnx.load(path)
+    for batch in batches:
+        found = again.forward(dict(zip(again.input, batch)), training)
+        expected = model.forward(batch, training)
+        for (name, y), wanted in zip(found.items(), expected, strict=True):
+            assert_close(1.0 * y, 1.0 * wanted, 1e-4, floor=1e-2, name=name)
+        if not training:
+            continue
+        dys = [np.cos(y) if y.dtype.kind == "f" else None for y in expected]
+        dx = again.backward(dict(zip(found, dys)), input_grad=True)["input_0"]
+        assert_close(dx, model.backward(dys, input_grad=True)[0], 1e-4)
+
+
 @pytest.mark.parametrize("name", function_cases.CASES)
-def test_function_cases(name, path):
-    check_batches(function_cases.model_of(name), [batch_of(6, 5), batch_of(1, 3)], path)
+def test_function_cases_go_out_and_come_back(name, path):
+    # A file has a model as it predicts, and no padding_idx.
+    training = name not in ("bags", "modes")
+    check_both_ways(function_cases.model_of(name), [batch_of(6, 5), batch_of(1, 3)], path, training)
 
 
 def test_a_layer_s_state(path):
@@ -157,7 +175,7 @@ def test_a_layer_s_state(path):
         )
         return [steps, *state, nn.GRU(4).with_state(steps, state[1])[0]]
 
-    check_batches(sequence_model(connect), [batch_of(9, 3), batch_of(1, 4)], path)
+    check_both_ways(sequence_model(connect), [batch_of(9, 3), batch_of(1, 4)], path)
 
 
 def test_uniform_and_bernoulli_noise(path):
@@ -165,8 +183,9 @@ def test_uniform_and_bernoulli_noise(path):
     drawn = [F.random_uniform_like(x), F.random_bernoulli_like(x, 0.2), F.stochastic_depth(x, 0.5)]
     nn.onnx.export(nn.Model(x, drawn), path)
     found = onnxruntime_session(path).run(None, {"input": np.ones((200, 300), np.float32)})
+    found += nn.onnx.load(path).forward(np.ones((200, 300))).values()
     moments = [(noise.mean(), noise.std()) for noise in found]
-    np.testing.assert_allclose(moments, [(0.5, 12**-0.5), (0.2, 0.4), (1, 0)], atol=0.01)
+    np.testing.assert_allclose(moments, [(0.5, 12**-0.5), (0.2, 0.4), (1, 0)] * 2, atol=0.01)
 
 
 def test_noise_is_standard_normal_and_of_the_batch_s_shape(path):

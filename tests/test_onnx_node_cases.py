@@ -25,7 +25,7 @@ from .onnx_files import run_file
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 FEWEST_RIGHT = 1150
-RANDOM = ("Dropout", "RandomNormalLike")
+RANDOM = ("Bernoulli", "Dropout", "RandomNormalLike", "RandomUniformLike")
 
 
 @functools.cache
@@ -37,7 +37,7 @@ def all_cases():
         case
         for case in cases
         # A model drops values only while it trains, and with random numbers of its own.
-        if "training_dropout" not in case.name and case.data_sets[0][0]
+        if not re.search("training_dropout|bernoulli", case.name) and case.data_sets[0][0]
         if all(isinstance(a, np.ndarray | np.generic) for side in case.data_sets[0] for a in side)
         if case.data_sets[0][0][0].dtype.kind in "biuf"
     ]
@@ -102,6 +102,8 @@ def lone_nodes(path):
     ones = np.linspace(-2, 2, 12, dtype=np.float32).reshape(2, 2, 3)
     for text in (
         "y = RandomNormalLike(x)",
+        "y = RandomUniformLike(x)",
+        "y = Bernoulli(x)",
         "y = Cast<to=7>(x)",
         "y = CastLike(x, n)",
         "y = GRU<hidden_size=1, linear_before_reset=1>(x, w, r)",

@@ -167,14 +167,13 @@ def test_directions_lengths_and_both_results(operator, direction, rest, rng, pat
         ("GRU", "linear_before_reset=0", "", "linear_before_reset=0"),
         ("LSTM", 'activations=["Relu", "Tanh", "Tanh"]', "", "other activations"),
         ("LSTM", "clip=1.0", "", "clip"),
-        ("LSTM", "layout=0", ", b, , h0", "initial state other than zeros"),
         ("LSTM", "layout=0", ", b, , , , p", "peepholes"),
         ("LSTM", 'direction="bidirectional"', "", "do not suit"),
         ("LSTM", "layout=0", ", p", "do not match"),
     ],
 )
 def test_other_recurrences_are_refused(operator, settings, rest, message, path):
-    recurrent_file(path, operator, settings, rest, h0=(1, 2, 4), p=(1, 12))
+    recurrent_file(path, operator, settings, rest, p=(1, 12))
     with pytest.raises(ValueError, match=message):
         nn.onnx.load(path)
 

@@ -18,7 +18,8 @@ INT64 = np.dtype(np.int64)
 CASTS = ("Cast", "CastLike")
 _TYPE_FROM_INPUT = {"CastLike": 1, "OneHot": 2, "Where": 1}  # the others have the first's
 _GIVING_INT64 = ("ArgMax", "ArgMin", "Shape", "Size")
-_GIVING_ANY_TYPE = ("Cast", "Constant", "ConstantOfShape", "RandomNormalLike")
+_GIVING_NOISE = ("Bernoulli", "RandomNormalLike", "RandomUniformLike")
+_GIVING_ANY_TYPE = ("Cast", "Constant", "ConstantOfShape", *_GIVING_NOISE)
 _OVERFLOWING = {
     *("Abs", "Add", "CumSum", "Mul", "Neg", "Pow", "PRelu", "Shrink", "Sub"),
     *("ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"),
@@ -69,10 +70,13 @@ def checked(node: Node, results: list[Value], evaluate: Any) -> list[Value]:
     if is_constant(y):
         return results
     kind = _result_type(node)
-    node.context.integer_types |= dict.fromkeys(node.outputs, kind)
+    node.context.integer_types |= dict.fromkeys(
+        node.outputs[: 1 if node.operator == "TopK" else None], kind
+    )
     may_overflow = node.operator in _OVERFLOWING or (
         node.operator in CASTS and dtype_of(node.inputs[0]).kind != "b"
     )
+    may_overflow |= node.operator.startswith("Scatter") and node.get("reduction") == "add"
     if not (isinstance(y, Tensor) and may_overflow and kind != INT):
         return results
     if not (tests := _wildness(node, y, kind, evaluate)):

@@ -95,7 +95,7 @@ def _trunc_divide(a: Array, b: Array) -> Any:
 
 _SAME_IN_NUMPY = """
     abs add ceil cos divide equal exp floor greater greater_equal less less_equal log logical_and
-    logical_not logical_or maximum minimum multiply negative not_equal sin sqrt subtract where
+    logical_not logical_or maximum minimum multiply negative not_equal round sin sqrt subtract where
 """
 _OF_EACH_VALUE: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},

@@ -127,16 +127,32 @@ def dropout(
     return layers.Dropout(round(given, 6), name=node.name())(x)
 
 
-def random_normal_like(node: Node, x: Tensor) -> Tensor:
+def _check_noise(node: Node) -> None:
     node.ignore("seed")
     kind = node.get("dtype", onnx.TensorProto.FLOAT)
     require(DTYPES.get(kind) is FLOAT, f"with the dtype {type_name(kind)}")
+
+
+def random_normal_like(node: Node, x: Tensor) -> Tensor:
+    _check_noise(node)
     return rescaled(node, F.random_normal_like(x), node.get("scale", 1), node.get("mean", 0))
+
+
+def random_uniform_like(node: Node, x: Tensor) -> Tensor:
+    _check_noise(node)
+    low, high = node.get("low", 0), node.get("high", 1)
+    return rescaled(node, F.random_uniform_like(x), high - low, low)
+
+
+def bernoulli(node: Node, x: Tensor) -> Tensor:
+    _check_noise(node)
+    return F.random_bernoulli_like(x, x)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(NAMES, activation),
     **dict.fromkeys(("Softmax", "LogSoftmax"), softmax),
+    "Bernoulli": bernoulli,
     "Celu": celu,
     "Clip": clip,
     "Dropout": dropout,
@@ -146,6 +162,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Mish": lambda node, x: x * F.tanh(F.softplus(x)),
     "PRelu": prelu,
     "RandomNormalLike": random_normal_like,
+    "RandomUniformLike": random_uniform_like,
     "Selu": selu,
     "Shrink": shrink,
     "Softsign": lambda node, x: x / (abs(x) + 1),

@@ -35,6 +35,8 @@ def _noted(node: Node, y: Tensor, x: Tensor, scale: float, shift: float) -> Tens
     if (scale, shift) == (1, 0):
         return x
     chain = _chain(node, x)
+    if (chain.scale * scale, chain.shift, shift, chain.erf) == (1, 0, 0, False) and scale == 0.5:
+        return chain.base  # a GELU that was doubled, since its half comes last
     node.notes[y] = chain._replace(scale=chain.scale * scale, shift=chain.shift * scale + shift)
     return y
 

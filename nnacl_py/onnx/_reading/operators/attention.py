@@ -58,10 +58,20 @@ def attention(node: Node, x: Tensor, *inputs: Value) -> list[Tensor]:
     stages = [(q * scale) @ _for_each_head(keys, heads).mT]
     cap = node.get("softcap", 0)
     stages.append(scores := F.tanh(stages[0] / cap) * cap if cap > 0 else stages[0])
+    # Without a cap, what the masks do to zeros is a bias for the fused operation.
+    is_fused = mask is not None and not (cap > 0 or node.is_read(3))
+    is_fused = is_fused and None not in (*q.shape[1::2], *values.shape[1::2], keys.shape[3])
+    if is_fused:
+        scores = F.broadcast_to(0.0, scores.sizes[2:])
     if node.get("is_causal"):
         earlier = 0 if past_k is None else F.size(past_k, 2)
         places = F.arange(earlier, earlier + F.size(q, 2))[:, None]
         scores = _masked(scores, F.arange(F.size(keys, 2)) <= places)
+    stage = node.choice("qk_matmul_output_mode", 0, 1, 2, 3)
+    if is_fused and mask is not None:
+        operands = (F.permute_dims(part, SWAP_HEADS) for part in (q, keys, values))
+        y = F.attention(*operands, scale=scale, bias=_masked(scores, mask))
+        return [_joined_heads(F.permute_dims(y, SWAP_HEADS), x), keys, values]
     if mask is not None:
         stages.append(scores := _masked(scores, mask))
         sees_any = F.max(scores, -1, keepdims=True) > -math.inf
@@ -69,7 +79,7 @@ def attention(node: Node, x: Tensor, *inputs: Value) -> list[Tensor]:
     else:
         stages += [scores, F.softmax(scores)]
     y = _joined_heads(stages[-1] @ _for_each_head(values, heads), x)
-    return [y, keys, values, stages[node.choice("qk_matmul_output_mode", 0, 1, 2, 3)]]
+    return [y, keys, values, stages[stage]]
 
 
 def rotary(node: Node, x: Tensor, cos: Value, sin: Value, places: Value = None) -> Tensor:

@@ -19,18 +19,13 @@ from .arithmetic import activation_of
 
 FUNCTIONS = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Exp", "Floor", "Log", "Sqrt")},
+    **{"Cos": "cos", "Round": "round", "Sin": "sin"},
     **{"Equal": "equal", "Greater": "greater", "GreaterOrEqual": "greater_equal"},
     **{"Less": "less", "LessOrEqual": "less_equal", "Neg": "negative"},
     **{"And": "logical_and", "Not": "logical_not", "Or": "logical_or", "Xor": "not_equal"},
 }
 OF_SEVERAL = {"Max": "maximum", "Mean": "add", "Min": "minimum", "Sum": "add"}
 SOFTPLUS_IS_LINEAR = 20  # from here on, to float32's precision
-PI_IN_PARTS = (
-    3.140625,
-    9.67502593994140625e-4,
-    1.509957990978376e-7,
-)  # short, so multiples are exact
-SINE_TERMS = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 
 
 def converted(x: Value, dtype: np.dtype[Any]) -> Value:
@@ -91,14 +86,6 @@ def sign(node: Node, x: Value) -> Value:
     )
 
 
-def rounded(node: Node, x: Value) -> Value:
-    """Halves go to the even neighbour."""
-    x = as_tensor(x)
-    below = F.floor(x)
-    is_odd = F.not_equal(F.floor(below / 2) * 2, below)
-    return F.where((x - below > 0.5) | (F.equal(x - below, 0.5) & is_odd), below + 1, below)
-
-
 def is_infinite(node: Node, x: Value) -> Value:
     ends = {math.inf: node.get("detect_positive", 1), -math.inf: node.get("detect_negative", 1)}
     tests = [node.do("equal", x, end if wanted else math.nan) for end, wanted in ends.items()]
@@ -115,21 +102,6 @@ def where(node: Node, condition: Value, a: Value, b: Value) -> Value:
         if x is a and is_high:  # PyTorch's softplus
             return b
     return node.do("where", *node.operands())
-
-
-def sine(node: Node, x: Value) -> Value:
-    """No kernel has Sin or Cos, so they are a series in the distance to the nearest zero."""
-    if is_constant(x):
-        return node.do(node.operator.lower(), x)
-    x, offset = as_tensor(x), 0.5 * (node.operator == "Cos")
-    turns = F.floor(x / math.pi + (0.5 + offset))
-    for part in PI_IN_PARTS:
-        x = x - (turns - offset) * part
-    x = F.clip(x, -2, 2)  # where floats are too coarse to tell
-    square, series = x * x, SINE_TERMS[-1]
-    for term in SINE_TERMS[-2::-1]:
-        series = series * square + term
-    return series * x * (1 - 2 * (turns - 2 * F.floor(turns / 2)))
 
 
 def _of_tensor(function: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -151,7 +123,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Atanh": _of_tensor(lambda x: F.log((1 + x) / (1 - x)) / 2),
     "Cast": cast,
     "CastLike": cast_like,
-    "Cos": sine,
     "Cosh": _of_tensor(lambda x: (F.exp(x) + F.exp(-x)) / 2),
     "Identity": lambda node, x: x,
     "IsInf": is_infinite,
@@ -159,9 +130,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Mod": modulo,
     "Pow": power,
     "Reciprocal": lambda node, x: node.do("divide", 1, x),
-    "Round": rounded,
     "Sign": sign,
-    "Sin": sine,
     "Sinh": _of_tensor(lambda x: F.tanh(x) * (F.exp(x) + F.exp(-x)) / 2),
     "Where": where,
 }

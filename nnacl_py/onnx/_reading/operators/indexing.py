@@ -8,11 +8,11 @@ import numpy as np
 
 from .... import functional as F
 from ...._graph.sizes import Dim, differ, is_fixed, volume
-from ...._graph.tensor import Tensor
+from ...._graph.tensor import BOOL, Tensor
 from ...._lowering.padding import padded
-from ...._lowering.values import along, axis_in, call_behind, part, require
+from ...._lowering.values import along, are_same, axis_in, call_behind, part, require
 from ..node import Node
-from ..values import Value, as_tensor, constant, is_constant, numbers, sizes_of
+from ..values import Value, as_tensor, constant, dtype_of, is_constant, numbers, sizes_of
 from .constants import counting
 
 NO_END = 2**31 - 1  # exporters write this, or more, for a slice that runs to the end
@@ -70,50 +70,65 @@ def gather(node: Node, x: Value, indices: Value) -> Value:
     return node.do("take", x, indices, axis)
 
 
-def _picked(node: Node, x: Value, places: list[Value]) -> Value:
-    """``x[*places]``, whose indices broadcast together."""
+def _flattened(node: Node, x: Value, places: list[Value]) -> tuple[Value, Value]:
+    """Gives rows and indices into them for ``x[*places]``, whose indices broadcast together."""
     do, sizes, flat = node.do, sizes_of(x), np.zeros((), np.int64)
     for place, size in zip(places, sizes):
         # By way of a lookup, which counts negative indices from the end and refuses wild ones.
         flat = do("add", do("multiply", flat, size), do("take", counting(node, size), place, 0))
-    rows = do("reshape", x, (volume(sizes[: len(places)]), *sizes[len(places) :]))
-    return do("take", rows, flat, 0)
+    return do("reshape", x, (volume(sizes[: len(places)]), *sizes[len(places) :])), flat
 
 
 def _grid(node: Node, sizes: tuple[Dim, ...], axis: int) -> Value:
     return node.do("reshape", counting(node, sizes[axis]), along(axis, len(sizes), sizes[axis]))
 
 
+def _other_axes(x: Value, axis: int) -> tuple[Dim, ...]:
+    return (*sizes_of(x)[:axis], *sizes_of(x)[axis + 1 :])
+
+
 def gather_elements(node: Node, x: Value, indices: Value) -> Value:
     node.works_along(x, axis := node.axis(x, 0))
     sizes = sizes_of(indices)
-    return _picked(
-        node, x, [indices if a == axis else _grid(node, sizes, a) for a in range(x.ndim)]
-    )
+    if isinstance(x, Tensor) and are_same(_other_axes(x, axis), _other_axes(indices, axis)):
+        return node.do("take_along_axis", x, indices, axis)
+    places = [indices if a == axis else _grid(node, sizes, a) for a in range(x.ndim)]
+    return node.do("take", *_flattened(node, x, places), 0)
 
 
-def gather_nd(node: Node, x: Value, indices: Value) -> Value:
-    sizes, depth, shared = sizes_of(indices)[:-1], indices.shape[-1], node.get("batch_dims", 0)
+def _by_coordinates(node: Node, x: Value, indices: Value, shared: int) -> tuple[Value, Value]:
+    sizes, depth = sizes_of(indices)[:-1], indices.shape[-1]
     if not 0 <= shared < shared + depth <= x.ndim:
         raise ValueError(f"its indices have {depth} columns for {x.ndim} axes")
     node.works_along(x, *range(shared, shared + depth))
     columns = [node.do("take", indices, np.array(i), len(sizes)) for i in range(depth)]
-    return _picked(node, x, [*(_grid(node, sizes, axis) for axis in range(shared)), *columns])
+    return _flattened(node, x, [*(_grid(node, sizes, axis) for axis in range(shared)), *columns])
+
+
+def gather_nd(node: Node, x: Value, indices: Value) -> Value:
+    return node.do("take", *_by_coordinates(node, x, indices, node.get("batch_dims", 0)), 0)
+
+
+def _scatter(node: Node, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    adds = node.choice("reduction", "none", "add") == "add"
+    require(not (adds and dtype_of(x) == BOOL), "adding booleans")
+    return node.do("scatter_add" if adds else "scatter", x, indices, updates, axis)
 
 
 def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Value:
-    """Compares each index with each place along the axis. Of several for one, the last wins."""
-    node.choice("reduction", "none")
     node.works_along(x, axis := node.axis(x, 0))
-    x, indices = as_tensor(x), as_tensor(indices)
-    size, count = x.sizes[axis], indices.sizes[axis]
-    others = [(*t.sizes[:axis], *t.sizes[axis + 1 :]) for t in (x, indices)]
+    others = _other_axes(x, axis), _other_axes(indices, axis)
     require(not differ(*others), "into a part of the other axes")
-    places = F.expand_dims(F.take(F.arange(size), indices, 0), axis)
-    hits = F.equal(places, F.reshape(F.arange(size), along(axis, places.ndim)))
-    turns = F.reshape(F.arange(count), along(axis + 1, places.ndim))
-    last = F.max(F.where(hits, turns, -1), axis + 1)
-    return F.where(last < 0, x, gather_elements(node, node.operand(2), last))
+    return _scatter(node, x, indices, node.operand(2), axis)
+
+
+def scatter_nd(node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    rows, flat = _by_coordinates(node, x, indices, 0)
+    count, do = volume(sizes_of(flat)), node.do
+    updates = do("reshape", node.operand(2), (count, *sizes_of(rows)[1:]))
+    return do(
+        "reshape", _scatter(node, rows, do("reshape", flat, [count]), updates, 0), sizes_of(x)
+    )
 
 
 def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
@@ -158,6 +173,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "OneHot": one_hot,
     "Pad": pad,
     "ScatterElements": scatter_elements,
+    "ScatterND": scatter_nd,
     "Slice": sliced,
     "Split": split,
     "Trilu": triangle,

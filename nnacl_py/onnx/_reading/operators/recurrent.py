@@ -1,6 +1,6 @@
 """LSTM and GRU. Files have the steps first, and our layers the batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from .... import layers
 from ...._base.arrays import Array
 from ...._graph.tensor import Tensor
 from ...._lowering.values import permuted, pinned, require
-from ....layers._recurrent import REVERSE
+from ....layers._recurrent import REVERSE, WEIGHTS
 from ..._gates import our_columns
 from ..node import Node
 from ..values import Value, as_tensor, constant, is_constant
@@ -29,7 +29,7 @@ def _is_zeros(state: Value | None) -> bool:
     return state is None or not np.any(state)
 
 
-def _check_is_usual(node: Node, directions: int, states: list[Value], peepholes: Value) -> None:
+def _check_is_usual(node: Node, directions: int, peepholes: Value) -> None:
     usual = USUAL_ACTIVATIONS[node.operator] * directions
     given = [name.lower() for name in node.get("activations", usual)]
     require(given == usual, "with other activations")
@@ -39,23 +39,22 @@ def _check_is_usual(node: Node, directions: int, states: list[Value], peepholes:
     require(
         node.operator == "LSTM" or node.get("linear_before_reset"), "with linear_before_reset=0"
     )
-    require(all(map(_is_zeros, states)), "from an initial state other than zeros")
     require(peepholes is None or (is_constant(peepholes) and not peepholes.any()), "with peepholes")
-    require(not node.is_read(2), "giving its last cell state")
 
 
-def _parameters(operator: str, w: Array, r: Array, bias: Array | None) -> dict[str, Array]:
+def _parameters(operator: str, w: Value, r: Value, bias: Value | None) -> dict[str, Value]:
     columns = np.argsort(our_columns(operator, r.shape[-1]))
     width = len(columns)
-    biases = (len(w), 2 * width) if bias is None else bias.shape
-    if not (w.shape[:-1] == r.shape[:-1] == (len(w), width) and biases == (len(w), 2 * width)):
+    count = w.shape[0]
+    biases = (count, 2 * width) if bias is None else bias.shape
+    if not (w.shape[:-1] == r.shape[:-1] == (count, width) and biases == (count, 2 * width)):
         raise ValueError(f"its weights of {w.shape}, {r.shape} and {biases} do not match")
     arrays = {"weight_ih": w, "weight_hh": r}
     arrays |= {} if bias is None else {"bias_ih": bias[:, :width], "bias_hh": bias[:, width:]}
     return {
-        name + direction: array[index, columns].T
+        name + direction: array[index][columns].T
         for name, array in arrays.items()
-        for index, direction in enumerate(("", REVERSE)[: len(w)])
+        for index, direction in enumerate(("", REVERSE)[:count])
     }
 
 
@@ -87,41 +86,84 @@ def _final_states(steps: Tensor, mask: Tensor | None) -> Tensor:
     return F.concat([last, steps[:, 0, 1:]], 1) if steps.shape[2] == 2 else last
 
 
-def recurrent(
-    node: Node,
-    x: Tensor,
-    w: Value,
-    r: Value,
-    bias: Value | None = None,
-    lengths: Value | None = None,
-    hidden: Value | None = None,
-    memory: Value | None = None,
-    peepholes: Value | None = None,
-) -> list[Tensor | None]:
+def _in_the_batch(x: Tensor, state: Value | None, sizes: Sequence[int], steps_first: bool) -> Any:
+    """Gives a part of the initial state as ``(batch, directions, units)``."""
+    if _is_zeros(state):
+        return F.broadcast_to(0.0, (F.size(x, 0), *sizes))
+    state = as_tensor(state)
+    return F.broadcast_to(
+        permuted(state, (1, 0, 2)) if steps_first else state, (F.size(x, 0), *sizes)
+    )
+
+
+def _by_functions(
+    node: Node, x: Tensor, mask: Any, weights: dict[str, Value], states: list[Tensor]
+) -> list[Tensor]:
+    """Gives the steps and the final state's parts, each with the directions side by side."""
+    results = []
+    for index, direction in enumerate(("", REVERSE)[: states[0].shape[1]]):
+        own, first = (
+            [weights.get(name + direction) for name in WEIGHTS],
+            [s[:, index] for s in states],
+        )
+        settings = {"mask": mask, "reverse": bool(direction)}
+        if node.operator == "LSTM":
+            steps, final = F.lstm(x, *own, state=first, **settings)
+            results.append([steps, *final])
+        else:
+            results.append([*F.gru(x, *own, state=first[0], **settings)])
+    return [F.concat(parts, -1) for parts in zip(*results)]
+
+
+def _by_layer(node: Node, layer: Any, x: Tensor, mask: Any, states: list[Tensor]) -> list[Any]:
+    """Gives the same, but no steps if the layer has none."""
+    first = [F.reshape(s, (None, s.shape[1] * s.shape[2])) for s in states]
+    y, final = layer.with_state(x, first if node.operator == "LSTM" else first[0], mask)
+    return [y if layer.return_sequences else None, *(final if node.operator == "LSTM" else [final])]
+
+
+def recurrent(node: Node, x: Tensor, w: Value, r: Value, *optional: Value) -> list[Tensor | None]:
+    bias, lengths, _, _, peepholes = [*optional, *[None] * (5 - len(optional))]
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
     directions, steps_first = 1 + (direction == "bidirectional"), node.choice("layout", 0, 1) == 0
-    _check_is_usual(node, directions, [hidden, memory], peepholes)
-    w, r = constant(w), constant(r)
-    if not (x.ndim == w.ndim == r.ndim == 3 and len(w) == directions):
+    _check_is_usual(node, directions, peepholes)
+    given = [w, r, bias]
+    is_computed = any(isinstance(array, Tensor) for array in given) or any(
+        trained.is_computed for trained in map(node.trained, (1, 2, 3)) if trained
+    )
+    if is_computed:
+        given = [None if a is None else as_tensor(node.weight(i)) for i, a in enumerate(given, 1)]
+        require(all(a is None or None not in a.shape for a in given), "with weights of a free size")
+    else:
+        node.do.spend(constant(w).size + constant(r).size)
+    if not (x.ndim == w.ndim == r.ndim == 3 and w.shape[0] == directions):
         raise ValueError(f"its weights of {w.shape} do not suit a {direction} pass over {x.shape}")
-    node.choice("hidden_size", r.shape[-1])
-    node.do.spend(w.size + r.size)
-    weights = _parameters(node.operator, w, r, None if bias is None else constant(bias))
+    sizes = directions, node.choice("hidden_size", r.shape[-1])
+    weights = _parameters(node.operator, *given)
     x, mask = pinned(permuted(x, (1, 0, 2)) if steps_first else x, w.shape[-1]), None
     node.works_along(x, *((0, 1, 2) if is_constant(lengths) else (1, 2)))
     node.steps_along(x, 1)
     if lengths is not None:
         mask = F.arange(F.size(x, 1)) < F.reshape(as_tensor(lengths), (F.size(x, 0), 1))
-    layer = _layer(node, x, weights, r.shape[-1], directions)
-    inputs = [t[:, ::-1] if direction == "reverse" else t for t in (x, mask) if t is not None]
-    y = layer(*inputs)
-    y = F.reshape(y, (*y.sizes[:-1], directions, layer.units))
-    if not layer.return_sequences:
-        return [None, permuted(y, (1, 0, 2)) if steps_first else y]
-    steps, final = (y[:, ::-1], y[:, -1]) if direction == "reverse" else (y, _final_states(y, mask))
-    if steps_first:
-        return [permuted(steps, (1, 2, 0, 3)), permuted(final, (1, 0, 2))]
-    return [steps, final]
+    if direction == "reverse":
+        x, mask = x[:, ::-1], None if mask is None else mask[:, ::-1]
+    initial = [node.operand(index) for index in (5, 6)[: 1 + (node.operator == "LSTM")]]
+    is_plain = all(map(_is_zeros, initial)) and not (is_computed or node.is_read(2))
+    states = [] if is_plain else [_in_the_batch(x, s, sizes, steps_first) for s in initial]
+    layer: Any = None if is_computed else _layer(node, x, weights, sizes[1], directions)
+    results: list[Any]
+    if is_computed:
+        results = _by_functions(node, x, mask, weights, states)
+    elif not is_plain:
+        results = _by_layer(node, layer, x, mask, states)
+    else:
+        results = [layer(x, mask)] if layer.return_sequences else [None, layer(x, mask)]
+    steps, *finals = (y and F.reshape(y, (*y.sizes[:-1], *sizes)) for y in results)
+    finals = finals or [steps[:, -1] if direction == "reverse" else _final_states(steps, mask)]
+    steps = steps and (steps[:, ::-1] if direction == "reverse" else steps)
+    if not steps_first:
+        return [steps, *finals]
+    return [steps and permuted(steps, (1, 2, 0, 3)), *(permuted(y, (1, 0, 2)) for y in finals)]
 
 
 OPERATORS: dict[str, Callable[..., Any]] = dict.fromkeys(("GRU", "LSTM"), recurrent)

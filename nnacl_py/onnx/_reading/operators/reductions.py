@@ -7,9 +7,9 @@ from typing import Any
 from .... import functional as F
 from ...._graph.tensor import FLOAT
 from ...._lowering.statistics import log_sum_exp
-from ...._lowering.values import along, axis_in, moved, part, require
+from ...._lowering.values import axis_in, part, require
 from ..node import Node
-from ..values import Value, as_tensor, constant, dtype_of, is_constant, sizes_of
+from ..values import Value, as_tensor, constant, dtype_of, is_constant, numbers, sizes_of
 from .elementwise import converted
 
 Axes = tuple[int, ...]
@@ -72,22 +72,30 @@ def reduce(node: Node, x: Value, given: Value | None = None) -> Value:
 
 def place_of_extreme(node: Node, x: Value) -> Value:
     x, axis = as_tensor(x), node.axis(x, 0)
-    extreme = (F.max if node.operator == "ArgMax" else F.min)(x, axis, keepdims=True)
-    size = F.size(x, axis)
-    places = F.reshape(F.arange(size), along(axis, x.ndim, size))
-    pick, otherwise = (F.max, 0) if node.get("select_last_index") else (F.min, size - 1)
-    y = pick(F.where(F.equal(x, extreme), places, otherwise), axis, keepdims=True)
+    first = F.argmax if node.operator == "ArgMax" else F.argmin
+    if node.get("select_last_index"):
+        y = F.size(x, axis) - 1 - first(x[part(axis, None, None, -1)], axis, keepdims=True)
+    else:
+        y = first(x, axis, keepdims=True)
     return _without(node, y, (axis,))
+
+
+def top_k(node: Node, x: Value, k: Value) -> list[Value]:
+    node.ignore("sorted")  # any order will do without it
+    node.works_along(x, axis := node.axis(x, -1))
+    (count,) = numbers(k, "k")
+    return [*F.top_k(as_tensor(x), count, axis, largest=node.choice("largest", 1, 0))]
 
 
 def cumulative_sum(node: Node, x: Value, given: Value) -> Value:
     node.works_along(x, axis := axis_in(constant(given, "an axis").item(), x.ndim))
-    x = moved(as_tensor(x), axis, -1)
-    places = F.arange(size := F.size(x, -1))
-    ahead = F.reshape(places, (size, 1)) - places
-    counts = (-ahead if node.get("reverse") else ahead) >= node.choice("exclusive", 0, 1)
-    rows = F.reshape(x, (*x.sizes[:-1], 1, size))
-    return moved(F.sum(F.where(counts, rows, 0), -1), -1, axis)
+    x, reverse = as_tensor(x), bool(node.get("reverse"))
+    if node.choice("exclusive", 0, 1):
+        widths = [(0, 0)] * x.ndim
+        widths[axis] = (0, 1) if reverse else (1, 0)
+        shifted = F.pad(x, widths)[part(axis, 1, None) if reverse else part(axis, None, -1)]
+        x = F.reshape(shifted, x.sizes)
+    return F.cumulative_sum(x, axis, reverse=reverse)
 
 
 def global_average(node: Node, x: Value) -> Value:
@@ -99,4 +107,5 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("ArgMax", "ArgMin"), place_of_extreme),
     "CumSum": cumulative_sum,
     "GlobalAveragePool": global_average,
+    "TopK": top_k,
 }

@@ -6,7 +6,6 @@ from typing import Any
 
 from .... import functional as F
 from .... import layers
-from ...._base.arrays import Array
 from ...._graph.sizes import is_fixed
 from ...._graph.tensor import Tensor
 from ...._lowering.values import permuted, pinned, require
@@ -14,7 +13,6 @@ from ...._lowering.windows import as_images, convolution_layer, like, pair
 from ...._operations.window import window_axes
 from ..node import Node
 from ..values import Value, as_tensor, constant
-from . import taps
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -51,26 +49,27 @@ def _settings(node: Node) -> dict[str, Any]:
     }
 
 
-def _kernel(node: Node, w: Value) -> Array:
+def _kernel(node: Node, w: Value) -> Value:
     """Returns the weight in our layout."""
-    w = constant(w)
+    require(None not in w.shape, "with weights of a free size")
     node.choice("kernel_shape", list(w.shape[2:]))
-    return (w if w.ndim == 4 else w[:, :, None]).transpose(2, 3, 1, 0)
+    w = w if w.ndim == 4 else w[:, :, None]
+    return permuted(w, (2, 3, 1, 0)) if isinstance(w, Tensor) else constant(w).transpose(2, 3, 1, 0)
 
 
-def _convolved(node: Node, images: Tensor, w: Array, make_layer: Callable[..., Any]) -> Tensor:
-    """By a layer that owns as many of the node's weights as it can."""
-    has_bias = bool(node.input_name(2)) and node.suits_layer(1, 2)
-    if node.suits_layer(1):
+def _convolved(
+    node: Node, images: Tensor, w: Value, make_layer: Any, function: Callable[..., Tensor]
+) -> Tensor:
+    """By a layer, if there is one, that owns as many of the node's weights as it can."""
+    has_bias = make_layer and node.input_name(2) and node.suits_layer(1, 2)
+    if make_layer and node.suits_layer(1):
         weights = {"weight": (node.input_name(1), w)}
         if has_bias:
             weights["bias"] = node.input_name(2), node.inputs[2]
-        layer = make_layer(use_bias=has_bias, name=node.name())
+        layer = make_layer(use_bias=bool(has_bias), name=node.name())
         y = node.equipped(layer, images, **weights)(images)
     else:
-        kernel = as_tensor(node.weight(1))
-        kernel = permuted(kernel if kernel.ndim == 4 else kernel[:, :, None], (2, 3, 1, 0))
-        y = taps.as_layer_does(make_layer(), images, kernel)
+        y = function(images, _kernel(node, as_tensor(node.weight(1))))
     return y if has_bias or not node.input_name(2) else node.do("add", y, node.weight(2))
 
 
@@ -82,7 +81,8 @@ def conv(node: Node, x: Tensor, w: Value, bias: Value | None = None) -> Tensor:
     make_layer = functools.partial(
         convolution_layer, images.shape[-1], filters, groups, kernel_size=kernel, **settings
     )
-    return like(_convolved(node, images, w, make_layer), x)
+    function = functools.partial(F.conv2d, groups=groups, **settings)
+    return like(_convolved(node, images, w, make_layer, function), x)
 
 
 def _transposed_padding(
@@ -109,13 +109,14 @@ def _transposed_padding(
 
 def conv_transpose(node: Node, x: Tensor, w: Value, bias: Value | None = None) -> Tensor:
     images, w, settings = _as_images(node, x), _kernel(node, w), _settings(node)
-    node.choice("group", 1)
-    *kernel, filters, depth = w.shape
+    (*kernel, filters, depth), groups = w.shape, node.get("group", 1)
     padding, extra = _transposed_padding(node, images, kernel, settings)
-    make_layer = functools.partial(
-        layers.Conv2DTranspose, filters, kernel, padding=padding, output_padding=extra, **settings
+    settings |= {"padding": padding, "output_padding": extra}
+    make_layer = groups == 1 and functools.partial(
+        layers.Conv2DTranspose, filters, kernel, **settings
     )
-    return like(_convolved(node, pinned(images, depth), w, make_layer), x)
+    function = functools.partial(F.conv2d_transpose, groups=groups, **settings)
+    return like(_convolved(node, pinned(images, depth), w, make_layer, function), x)
 
 
 def pool(node: Node, x: Tensor) -> Tensor:
