@@ -60,13 +60,3 @@ def arange(call: Call, *ends_and_type: Any) -> Tensor:
 @rule("eye", "eye.m")
 def eye(call: Call, *shape_and_type: Any) -> Tensor:
     return F.equal(F.arange(call.sizes[0])[:, None], F.arange(call.sizes[1]))
-
-
-@rule("randn", "randn_like")
-def randn(call: Call, *shape_and_type: Any) -> Tensor:
-    return F.random_normal_like(F.broadcast_to(0.0, call.sizes))
-
-
-@rule("normal.default")
-def normal(call: Call, x: Tensor, mean: float, deviation: float) -> Tensor:
-    return randn(call) * deviation + mean

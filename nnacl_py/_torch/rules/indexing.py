@@ -25,13 +25,35 @@ def embedding(
     require(not by_frequency, "with scale_grad_by_freq")
     require(not sparse, "with sparse gradients")
     layer = layers.Embedding(*weight.shape, padding_idx=None if padding < 0 else padding)
-    return call.shaped(call.apply(layer, ids if ids.ndim else F.reshape(ids, (1,)), weight=weight))
+    return call.shaped(call.apply(layer, with_an_axis(ids), weight=weight))
+
+
+def with_an_axis(x: Tensor) -> Tensor:
+    return x if x.ndim else F.reshape(x, (1,))
+
+
+def leading_part(x: Tensor, like: Tensor, axis: int | None = None) -> tuple[slice, ...]:
+    """Returns the key that cuts x to the sizes of ``like``, on all axes but this one."""
+    return tuple(
+        slice(None) if own == axis or size == x.sizes[own] else slice(size)
+        for own, size in enumerate(like.sizes)
+    )
+
+
+def cut(x: Tensor, key: tuple[slice, ...]) -> Tensor:
+    return x if all(part.stop is None for part in key) else x[key]
 
 
 @rule("index_select")
 def index_select(call: Call, x: Tensor, dim: int, indices: Tensor) -> Tensor:
-    indices = indices if indices.ndim else F.reshape(indices, (1,))
-    return call.shaped(F.take(x if x.ndim else F.reshape(x, (1,)), indices, axis_of(dim, x)))
+    return call.shaped(F.take(with_an_axis(x), with_an_axis(indices), axis_of(dim, x)))
+
+
+@rule("gather")
+def gather(call: Call, x: Tensor, dim: int, indices: Tensor, sparse: bool) -> Tensor:
+    require(not sparse, "with sparse gradients")
+    x, indices, axis = with_an_axis(x), with_an_axis(indices), axis_of(dim, x)
+    return call.shaped(F.take_along_axis(cut(x, leading_part(x, indices, axis)), indices, axis))
 
 
 def integer_indices(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -47,22 +69,34 @@ def integer_indices(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
     return found
 
 
+class AdvancedIndex:
+    """Makes NumPy's advanced indexing a lookup of ``places`` along one ``axis`` of ``joined``."""
+
+    def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
+        given = {axis: i for axis, i in enumerate(integer_indices(indices)) if i is not None}
+        axes = list(given)
+        self.axis = at = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+        others = [axis for axis in range(x.ndim) if axis not in axes]
+        self._order = (*others[:at], *axes, *others[at:])
+        self.joined, self.places = permuted(x, self._order), given[axes[0]]
+        self._sizes = sizes = self.joined.sizes
+        if axes[1:]:
+            # By way of lookups, which count negative indices from the end and refuse wild ones.
+            first, *rest = (F.take(F.arange(x.sizes[a]), given[a], 0) for a in axes)
+            for axis, place in zip(axes[1:], rest):
+                self.places = first = first * x.sizes[axis] + place
+            end = at + len(axes)
+            self.joined = F.reshape(self.joined, (*sizes[:at], volume(sizes[at:end]), *sizes[end:]))
+
+    def parted(self, y: Tensor) -> Tensor:
+        """Gives what is like ``joined`` the axes of x again."""
+        return permuted(F.reshape(y, self._sizes), np.argsort(self._order).tolist())
+
+
 @rule("index", "_unsafe_index")
 def index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    """Follows NumPy's advanced indexing."""
-    places = {axis: i for axis, i in enumerate(integer_indices(indices)) if i is not None}
-    axes = list(places)
-    if len(axes) == 1:
-        return F.take(x, places[axes[0]], axes[0])
-    flat: Any = 0
-    for axis, place in places.items():
-        # By way of a lookup, which counts negative indices from the end and refuses wild ones.
-        flat = flat * x.sizes[axis] + F.take(F.arange(x.sizes[axis]), place, 0)
-    at = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
-    others = [axis for axis in range(x.ndim) if axis not in axes]
-    x = permuted(x, (*others[:at], *axes, *others[at:]))
-    joined = (*x.sizes[:at], volume(x.sizes[at : at + len(axes)]), *x.sizes[at + len(axes) :])
-    return F.take(F.reshape(x, joined), flat, at)
+    found = AdvancedIndex(x, indices)
+    return F.take(found.joined, found.places, found.axis)
 
 
 @rule("one_hot")
