@@ -196,11 +196,17 @@ def branches(self, x):
     return h * self.weight if h.sum() > 0 else h - self.weight
 
 
+def masks_twice(self, x):
+    seen = torch.ones(3, 4, dtype=torch.bool).tril()
+    return self.linear(x.where(seen, 1)).where(seen, self.weight)
+
+
 def checkpointed(self, x):
     return torch.utils.checkpoint.checkpoint(self.linear, x, use_reentrant=False) * self.weight
 
 
 UNUSUAL = {
+    masks_twice: [],
     writes_its_input: [],
     writes_under_no_grad: [],
     writes_a_view_in_pytorch: ["lgamma_"],
@@ -211,7 +217,7 @@ UNUSUAL = {
     lambda self, x: self.linear(x.data) * self.weight + x: ["autograd"],
     lambda self, x: torch.vmap(self.linear)(x) * self.weight: ["a whole graph"],
     lambda self, x: (x * self.weight).double().sum(): ["float64", "float64"],
-    lambda self, x: (x.relu() * self.weight.sign(), x, x[0]): [],
+    lambda self, x: (x.round() * self.weight.sign(), x, x[0]): [],
 }
 
 

@@ -9,6 +9,9 @@ from .torch_zoo import ZOO, loss
 
 pytestmark = pytest.mark.slow
 STEPS = 5
+# transformers installs hooks in the one's first call, and sets requires_grad in the other.
+CUT_BY_DYNAMO = ("segformer", "wav2vec2")
+COMPUTING = {"linear", "matmul", "convolution", "layer_norm", "batch_norm", "gelu", "add", "cat"}
 
 
 @pytest.fixture(autouse=True)
@@ -30,8 +33,16 @@ def test_five_steps(name):
             optimizer.step()
         assert_close(losses[1], losses[0])
         assert_same_state(ours, eager, 1e-3)
-    assert [line for line in nn.torch_report(ours) if "dynamo" not in line] == []
-    assert name.startswith("lstm") or nn.torch_report(ours) == []
+    lines = nn.torch_report(ours)
+    if name.startswith("lstm"):
+        assert "dynamo skips recurrent layers" in lines[-1]
+    elif name in CUT_BY_DYNAMO:
+        assert all("dynamo" in line for line in lines)
+        with torch.profiler.profile() as profile:
+            ours(*case.batch())
+        assert COMPUTING.isdisjoint(event.name.removeprefix("aten::") for event in profile.events())
+    else:
+        assert lines == []
 
 
 def test_a_dcgan_with_its_two_optimizers():

@@ -65,7 +65,8 @@ class Cell:
     def tensor(self) -> Tensor:
         if not self.is_constant():
             return self.latest
-        self._tensor = self._tensor or tensor_of(self.latest)
+        if self._tensor is None:
+            self._tensor = tensor_of(self.latest)
         return self._tensor
 
     def writable_constant(self) -> torch.Tensor | None:
