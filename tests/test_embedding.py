@@ -17,6 +17,7 @@ from .commands import nnacl, refusal  # noqa: F401
 from .pretrained_folders import change_json, write_json
 from .support import assert_close, import_peer
 from .test_command_line_text import write_bert, write_llama
+from .test_resuming import assert_resumes, stopped  # noqa: F401
 from .tokenizer_files import WORDS, write_json_lines
 
 # ruff: noqa: F811
@@ -94,6 +95,7 @@ def test_a_bad_row_is_named(change, message, files, nnacl):
     assert f"pairs.jsonl, line 2: {message}" in refusal(nnacl, TRAIN)
 
 
+@pytest.mark.slow
 def test_from_a_file_to_vectors(files, nnacl):
     trained = nnacl(f"{TRAIN} --max-length 12 --output finder --plot run.png")
     before = float(trained.err.split("before training, the test recall is ")[1].split()[0])
@@ -118,6 +120,22 @@ def test_from_a_file_to_vectors(files, nnacl):
     (vectors,) = onnxruntime.InferenceSession("finder.onnx").run(None, x)
     assert_close(vectors, predictor.model.predict(x))
     assert nn.from_pretrained("finder", "features").output_shape == (None, 32)
+
+
+@pytest.mark.slow
+def test_a_stopped_run_resumes_to_the_same_bits(files, nnacl, stopped):
+    moments = ["before the first step", "within a step"]
+    assert_resumes(nnacl, stopped, f"{TRAIN} --epochs 2 --patience 3", moments)
+    nnacl(f"{TRAIN} --epochs 1 --checkpoint kept")
+    assert "resuming after step 9" in nnacl(f"{TRAIN} --epochs 2 --checkpoint kept --resume").err
+
+
+def test_training_gives_up_a_test_pair_that_it_has_reversed(files, nnacl):
+    Path("parts").mkdir()
+    write_json_lines(Path("parts/train.jsonl"), PAIRS[:5])
+    reverse = {"anchor": PAIRS[0]["positive"], "positive": PAIRS[0]["anchor"]}
+    write_json_lines(Path("parts/test.jsonl"), [reverse, PAIRS[1]])
+    assert "3 training rows and 2 test rows" in nnacl(f"{TRAIN} --data parts --epochs 0").err
 
 
 def test_vectors_that_are_all_alike_find_nothing(files, nnacl):

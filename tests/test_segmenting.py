@@ -16,6 +16,7 @@ from nnacl_py._tasks.options import Options
 
 from .commands import nnacl, refusal  # noqa: F401
 from .support import assert_close
+from .test_resuming import assert_resumes, stopped  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -64,6 +65,7 @@ def colour_model(**metadata):
     return model
 
 
+@pytest.mark.slow
 def test_from_folders_to_masks(nnacl):
     labels = write_data(count=20)
     Path("data/classes.txt").write_text("ground\nblue\nred\n")
@@ -190,3 +192,10 @@ def test_a_trained_model_gets_a_head_for_other_classes(nnacl):
     nnacl("train --data data --model net.safetensors --epochs 1 --output two.safetensors")
     assert nn.Predictor("two.safetensors").classes == ["0", "255"]
     assert "masks need --model unet" in refusal(nnacl, "train --data data --model cnn")
+
+
+@pytest.mark.slow
+def test_a_stopped_run_resumes_to_the_same_bits(nnacl, stopped):
+    write_data()
+    command = "train --data data --augment --batch-size 2 --epochs 2"
+    assert_resumes(nnacl, stopped, command, ["within a step"])

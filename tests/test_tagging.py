@@ -17,6 +17,7 @@ from nnacl_py.data._texts import read_part
 from .commands import nnacl, refusal  # noqa: F401
 from .support import assert_close, import_peer
 from .test_command_line_text import write_bert, write_llama
+from .test_resuming import assert_resumes, stopped  # noqa: F401
 from .tokenizer_files import read_tokenizer, write_json_lines, write_wordpiece
 
 # ruff: noqa: F811
@@ -112,6 +113,7 @@ def test_each_word_is_answered_by_one_window(longest, tmp_path, rng):
         assert np.array_equal(window.ids[window.places], words.ids[words.firsts[window.words]])
 
 
+@pytest.mark.slow
 def test_from_a_file_to_entities(files, nnacl):
     trained = nnacl(f"{TRAIN} --max-length 9 --output tagger --plot run.png")
     assert trained.out == "test f1 1.0000\n" and "long rows go in windows" in trained.err
@@ -143,6 +145,11 @@ def test_the_score_counts_whole_entities(files, nnacl):
     Path("new.conll").write_text("the O\nfilm B-thing\nwas B-NEW\nvery O\ngood B-VIEW\n")
     scored = nnacl("evaluate --model tagger --data new.conll --trained-rows")
     assert scored.out.endswith("test f1 0.4000\n") and "no tags for NEW" in scored.err
+
+
+@pytest.mark.slow
+def test_a_stopped_run_resumes_to_the_same_bits(files, nnacl, stopped):
+    assert_resumes(nnacl, stopped, f"{TRAIN} --epochs 2 --max-length 9", ["within a step"])
 
 
 def test_a_language_model_cannot_tag(files, nnacl):

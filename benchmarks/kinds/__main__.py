@@ -12,7 +12,7 @@ from ..report import table
 from ..transformer.cases import MINILM
 from . import made_data, peer
 
-RUNS = {"tag": (MINILM.source, 3), "embed": (MINILM.source, 2), "segment": ("unet", 6)}
+RUNS = {"tag": (MINILM.source, 2), "embed": (MINILM.source, 2), "segment": ("unet", 6)}
 
 
 def scores(kind: str, seed: int) -> list[str]:

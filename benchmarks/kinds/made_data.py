@@ -53,7 +53,7 @@ def tag(folder: Path) -> None:
             length, kind = next((item for item in found if item[1]), (1, None))
             tags += [f"B-{kind}", *[f"I-{kind}"] * (length - 1)] if kind else ["O"]
         rows += [{"tokens": words, "tags": tags}] * (set(tags) != {"O"})
-    _write_parts(folder, rows, 1200, 1000)
+    _write_parts(folder, rows, 800, 800)
 
 
 def embed(folder: Path) -> None:

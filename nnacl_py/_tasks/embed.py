@@ -21,7 +21,7 @@ from .._training.contrastive import in_batch_negatives
 from .._training.graph_loss import GraphLoss
 from .._training.progress import say
 from ..data._dataset import Dataset, TestSet
-from ..data._matches import COLUMNS, match_rows
+from ..data._matches import COLUMNS, match_rows, without_reversed
 from ..data._rows.record import Choices
 from ..data._splits import split
 from ..data._text_parts import TextParts
@@ -109,6 +109,7 @@ class Embed(Kind):
         refuse(options, COLUMN_FLAGS, FIXED_COLUMNS)
         parts, how = setup.parts, setup.splitting
         train, held_out = match_rows(parts.training), parts.held_out(match_rows, how.validates)
+        train = without_reversed(train, held_out, parts.notes)
         dataset = split(Dataset(train, *held_out, notes=parts.notes), how)
         if options.batch_size == 1 and not any(row[2:] for row in train.x):
             raise ValueError("--batch-size must be above 1: a row's negatives are the other rows")

@@ -38,6 +38,10 @@ def _texts(record: Record, columns: Sequence[str]) -> list[str]:
     return texts
 
 
+def _pair(texts: Sequence[str]) -> tuple[str, ...]:
+    return spelling(texts[0]), spelling(texts[1])
+
+
 def match_rows(part: TextPart) -> Rows:
     """Rows with one anchor count as copies, and so does a pair with its reverse."""
     if part.documents:
@@ -47,9 +51,20 @@ def match_rows(part: TextPart) -> Rows:
         )
     columns = columns_of(part, COLUMNS) or COLUMNS[0]
     matches = [_texts(record, columns) for record in part.records]
-    pairs = [(spelling(anchor), spelling(positive)) for anchor, positive, *_ in matches]
+    pairs = list(map(_pair, matches))
     firsts: dict[str, str] = {}
     for anchor, positive in sorted(set(pairs).intersection(pair[::-1] for pair in pairs)):
         firsts.setdefault(anchor, firsts.get(positive, anchor))
     keys = text_keys(firsts.get(anchor, anchor) for anchor, _ in pairs)
     return Rows(part.name, matches, np.zeros(len(keys), np.int64), keys)
+
+
+def without_reversed(train: Rows, held_out: Sequence[Rows | None], notes: list[str]) -> Rows:
+    """Leaves out the pairs that another part has the other way round, which their keys miss."""
+    taken = {_pair(row)[::-1] for rows in held_out if rows for row in rows.x}
+    is_kept = np.array([_pair(row) not in taken for row in train.x])
+    if not is_kept.any():
+        raise ValueError(f"all the pairs of {train.name} are held out too, the other way round")
+    if not is_kept.all():
+        notes.append(f"{(~is_kept).sum()} rows of {train.name} are left out, as reversed test rows")
+    return train.taking(is_kept)

@@ -58,6 +58,8 @@ def _built_in(setup: Setup, x: Any, scaling: Scaling, row: checks.Shape, outputs
     """Rows of measurements, unlike flat pictures, are standardised within the model."""
     options, source = setup.options, setup.weights_model
     name = "mlp" if isinstance(options.model, DefaultName) and len(row) == 1 else options.model
+    if name == "unet":
+        raise ValueError("--model unet labels pixels, so it needs --data with images/ and masks/")
     scales = source and meaning_of(source).feature_scales
     is_new = name == "mlp" and len(row) == 1 and not (setup.weights or options.normalize)
     if is_new and scaling.white == 1 and np.abs(x).max() > SCALED_PEAK:
