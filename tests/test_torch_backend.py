@@ -370,3 +370,23 @@ def test_each_compiled_object_has_its_own_report():
     assert "lgamma" in nn.torch_report(outer)[0]
     with pytest.raises(TypeError, match=r"must come from torch\.compile"):
         nn.torch_report(outer[0])
+
+
+@slow
+def test_attention_that_is_spelt_out_and_norms_after_convolutions_are_fused(monkeypatch):
+    from nnacl_py._compiler import lent_plan
+
+    from .torch_zoo import GPTBlock
+
+    kinds, step_of = set(), lent_plan.step_of
+
+    def spy(node, graph):
+        kinds.add(type(node.op).__name__)
+        return step_of(node, graph)
+
+    monkeypatch.setattr(lent_plan, "step_of", spy)
+    assert_alike(GPTBlock(16, 2, 6), once(3, 6, 16))
+    assert "Attend" in kinds and "Softmax" not in kinds
+    kinds.clear()
+    assert_alike(network(), once(3, 3, 4, 4))
+    assert "Normalize" in kinds and kinds.isdisjoint(["Activate", "Moments"])

@@ -53,6 +53,8 @@ def _is(x: Tensor, kind: type) -> bool:
 
 
 def _number(x: Tensor) -> float | None:
+    while _is(x, Reshape):
+        x = x.node["x"]
     return float(x.array.item()) if isinstance(x, Constant) and x.array.size == 1 else None
 
 
