@@ -1,5 +1,7 @@
+import gc
 import os
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -41,29 +43,53 @@ def runnable_isas():
     return found
 
 
-@pytest.fixture(params=runnable_isas())
+RUNNABLE_ISAS = runnable_isas()
+# Under the sanitizers the portable kernels are slow, and the C tests cover them.
+AFFORDABLE_ISAS = [
+    name
+    for name in RUNNABLE_ISAS
+    if name != "portable" or name == DEFAULT_ISA or "ASAN_OPTIONS" not in os.environ
+]
+IN_TURN = "in turn"
+
+
+@pytest.fixture(params=RUNNABLE_ISAS)
 def isa(request):
-    _core.cap_isa(request.param)
-    yield request.param
+    if (name := request.param) == IN_TURN:
+        name = AFFORDABLE_ISAS[zlib.crc32(request.node.name.encode()) % len(AFFORDABLE_ISAS)]
+        print("instruction set:", name)
+    _core.cap_isa(name)
+    yield name
     _core.cap_isa(DEFAULT_ISA)
 
 
-# For a test of what lies above the kernels, in a file whose others run on each instruction set.
-one_isa = pytest.mark.parametrize("isa", [DEFAULT_ISA], indirect=True)
+def _on_isas(names):
+    return pytest.mark.parametrize("isa", names, indirect=True)
+
+
+# These marks spare a test that uses `isa` from running on each. The first is for what lies above
+# the kernels. The second is for many cases of the same kernels, each of which gets one set.
+one_isa = _on_isas([DEFAULT_ISA])
+isas_in_turn = _on_isas([IN_TURN] if EFFORT == 1 else RUNNABLE_ISAS)
+slow_on_other_isas = _on_isas(
+    [pytest.param(n, marks=[pytest.mark.slow] * (n != DEFAULT_ISA)) for n in RUNNABLE_ISAS]
+)
 
 
 def on_each_isa(function):
     """Returns its result on each instruction set, for a test whose reference costs the most."""
-    names, results = runnable_isas(), {}
-    if "ASAN_OPTIONS" in os.environ and names[1:]:
-        names.remove("portable")  # slow there, and the C tests cover it
+    results = {}
     try:
-        for name in names:
+        for name in AFFORDABLE_ISAS:
             _core.cap_isa(name)
             results[name] = function()
     finally:
         _core.cap_isa(DEFAULT_ISA)
     return results
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of PyTorch, and thousands of tests
 
 
 @pytest.fixture(autouse=True)

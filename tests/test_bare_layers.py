@@ -13,7 +13,7 @@ import nnacl_py as nn
 from nnacl_py import ElementwiseActivationType as Type
 from nnacl_py import ops
 
-from .conftest import one_isa
+from .conftest import isas_in_turn, one_isa
 from .layer_cases import case_model, each_case
 from .numpy_reference import finite_differences
 from .support import Scale, assert_close, run_bare, uses
@@ -58,6 +58,7 @@ def test_a_chain_of_bare_layers_gives_the_models_results(case, rng):
 
 
 @each_case
+@isas_in_turn
 def test_gradients_against_finite_differences(case, rng):
     model, x = case_model(case, rng, batch=3)
     dy = rng.standard_normal(model.forward(x, training=True).shape)

@@ -239,7 +239,10 @@ def test_fine_tuning_a_frozen_backbone(train, tmp_path, capsys):
         ("--size 2", "does not fit"),
     ],
 )
-def test_a_mistake_is_one_line(arguments, message):
-    result = python(None, "-m", "nnacl_py", "train", *arguments.split(), check=False)
-    assert result.returncode in (1, 2) and result.stdout == ""
-    assert message in result.stderr and result.stderr.count("\n") == 1
+def test_a_mistake_is_one_line(arguments, message, capfd, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    with pytest.raises(SystemExit) as ending:
+        sys.exit(main(["train", *arguments.split()]))
+    out, err = capfd.readouterr()
+    assert ending.value.code in (1, 2) and out == ""
+    assert message in err and err.count("\n") == 1

@@ -11,15 +11,16 @@ import nnacl_py as nn
 from nnacl_py._pretrained.families import FAMILIES
 
 from .pretrained_folders import LLAMA_3_ROTARY, batch, change_tensors, disturb, write_folder
-from .support import assert_close, assert_same_arrays
+from .support import assert_close, assert_same_arrays, slow
 
 CHANGES = {
     "llama": {"head_dim": 16, "rope_parameters": LLAMA_3_ROTARY},
     **{kind: {} for kind in ("qwen3", "mistral", "smollm3", "gemma3_text", "modernbert", "mpnet")},
 }
+QUICK = ("llama", "gemma3_text", "modernbert")
 
 
-@pytest.mark.parametrize("kind", CHANGES)
+@pytest.mark.parametrize("kind", [kind if kind in QUICK else slow(kind) for kind in CHANGES])
 def test_adapters_on_small_weights_learn_and_are_saved(kind, tmp_path):
     folder, x = write_folder(tmp_path / "given", kind, **CHANGES[kind]), batch(kind)
     task = "generate" if FAMILIES[kind].generate else "classify"

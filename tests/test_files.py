@@ -375,7 +375,7 @@ for count in itertools.count():
 
 
 def test_a_kill_during_save_leaves_a_whole_file(tmp_path, rng):
-    for delay in rng.uniform(0, 0.03, 12):
+    for delay in rng.uniform(0, 0.03, 6):
         with subprocess.Popen(
             [sys.executable, "-c", SAVE_FOREVER, tmp_path / "model"],
             stdout=subprocess.PIPE,

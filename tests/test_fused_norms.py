@@ -5,6 +5,7 @@ import pytest
 
 import nnacl_py as nn
 
+from .conftest import isas_in_turn
 from .layer_cases import randomized
 from .support import assert_close, assert_same_arrays, run_bare
 
@@ -50,6 +51,7 @@ def test_winograd_with_norms_on_both_sides(shape, widths, kernel, rng):
 
 @pytest.mark.parametrize("place", [0, 1, 777_777, -1])
 @pytest.mark.parametrize("fused", [False, True])
+@isas_in_turn
 def test_an_outlier_anywhere_leaves_the_variance_right(place, fused):
     x = np.zeros((64, 224, 224, 2), np.float32)
     x.reshape(-1, 2)[place] = 1000.3

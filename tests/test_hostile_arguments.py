@@ -12,7 +12,7 @@ import nnacl_py as nn
 from nnacl_py import ops, primitives
 from nnacl_py._model.restoring import BUILTIN
 
-from .conftest import EFFORT
+from .conftest import EFFORT, isas_in_turn, one_isa
 from .layer_cases import CASES, case_model
 from .support import python, small_data, small_model, uses
 
@@ -143,6 +143,7 @@ def test_functions():
 
 
 @pytest.mark.parametrize("kind", BUILTIN.values(), ids=lambda kind: kind.__name__)
+@isas_in_turn
 def test_layer_settings_and_bindings(kind, rng):
     layers = (layer for case in CASES for layer in case_model(case, rng)[0].layers)
     embeds = kind is nn.Embedding
@@ -209,6 +210,7 @@ def test_models_and_trainers(tmp_path, monkeypatch):
     assert np.isfinite(trainer.step(x, y))
 
 
+@one_isa
 def test_calls_in_any_order():
     model, choose, outcomes = small_model(), random.Random(0), Counter()
     trainer, (x, y) = nn.Trainer(model, accumulate=2), small_data(5)

@@ -5,6 +5,7 @@ import pytest
 
 import nnacl_py as nn
 
+from .conftest import isas_in_turn, slow_on_other_isas
 from .layer_cases import case_model, each_case, randomized
 from .support import assert_close, compiled_calls
 from .torch_reference import Twin, tensor
@@ -27,6 +28,7 @@ def check_against_twin(model, x, rng):
 
 @each_case
 @pytest.mark.parametrize("frozen", [False, True])
+@isas_in_turn
 def test_outputs_and_gradients(case, frozen, rng):
     model, x = case_model(case, rng)
     for layer in model.layers:
@@ -47,6 +49,7 @@ CHANNELWISE = {
 
 
 @pytest.mark.parametrize("name", CHANNELWISE)
+@slow_on_other_isas
 def test_every_channel_tail_and_large_inputs(name, rng):
     for shape in [
         *((3, 5, 5, channels) for channels in range(2, 35)),
@@ -105,6 +108,7 @@ JOINT = {
 @pytest.mark.parametrize("layer", JOINT)
 @pytest.mark.parametrize("shape", [(2, 5, 4, 6), (3, 31, 29, 70), (2, 1, 900, 50)], ids=str)
 @pytest.mark.usefixtures("fused_at_any_size")
+@isas_in_turn
 def test_a_convolution_that_does_the_work_of_the_norms_around_it(layer, shape, rng):
     layers = [nn.BatchNorm(activation="relu6"), JOINT[layer](), nn.BatchNorm(activation="relu")]
     model = randomized(nn.Sequential(layers, shape[1:]), rng)
@@ -117,6 +121,7 @@ def test_a_convolution_that_does_the_work_of_the_norms_around_it(layer, shape, r
 @pytest.mark.parametrize("activation", ["hswish", "silu", "gelu", "elu", "leaky_relu"])
 @pytest.mark.parametrize("norm", [nn.BatchNorm, lambda: nn.GroupNorm(3)], ids=["batch", "group"])
 @pytest.mark.parametrize("shape", [(3, 41, 30, 21), (2, 3, 3, 1500)], ids=str)
+@isas_in_turn
 def test_a_norm_that_applies_its_activation(activation, norm, shape, rng):
     model = randomized(nn.Sequential([norm(), nn.Activation(activation)], shape[1:]), rng)
     with compiled_calls() as calls:
@@ -141,6 +146,7 @@ POOLED = {
 @pytest.mark.parametrize("name", POOLED)
 @pytest.mark.parametrize("activation", [None, "relu6"])
 @pytest.mark.usefixtures("fused_at_any_size")
+@isas_in_turn
 def test_a_convolution_that_does_the_work_of_its_max_pool(name, activation, rng):
     shape, filters, kernel, window, size = POOLED[name]
     layers = [nn.Conv2D(filters, kernel, activation=activation, **window), nn.MaxPool2D(size)]

@@ -4,6 +4,7 @@ from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
 
+from .conftest import slow_on_other_isas
 from .numpy_reference import finite_differences
 from .support import assert_close, assert_same_arrays, run_bare, small_data, small_model
 
@@ -44,6 +45,7 @@ def definitions(rng, shape, reduction):
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
+@slow_on_other_isas
 def test_values_and_gradients_at_every_tail(reduction, rng):
     for shape in [*((3, classes) for classes in range(2, 35)), (20, 3, 10)]:
         p = 3 * rng.standard_normal(shape, np.float32).astype(float)

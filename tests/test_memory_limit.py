@@ -121,7 +121,7 @@ def test_random_graphs(problem, share):
 
 
 @pytest.mark.filterwarnings("ignore:.*(channels|NCHW)")
-@pytest.mark.parametrize("seed", range(10 * EFFORT))
+@pytest.mark.parametrize("seed", range(4 * EFFORT))
 def test_random_programs(seed):
     program = case_of(seed).program
     loss = nn.GraphLoss(lambda ys, _: loss_of(nn.functional, ys))

@@ -8,6 +8,7 @@ import safetensors.numpy
 
 import nnacl_py as nn
 
+from .conftest import isas_in_turn
 from .support import assert_close, assert_same_arrays, import_peer, small_data, small_model
 from .torch_reference import Twin, tensor, torch
 
@@ -112,6 +113,7 @@ OPTIMIZERS = [
 
 @pytest.mark.parametrize(("name", "settings"), OPTIMIZERS, ids=str)
 @pytest.mark.parametrize("clip_norm", [None, 0.3])
+@isas_in_turn
 def test_optimizers_follow_for_twenty_steps(name, settings, clip_norm, isa):
     model = nn.Sequential(
         [layer for layer in small_model().layers if not isinstance(layer, nn.Dropout)], (6, 6, 2)

@@ -271,6 +271,7 @@ def test_one_error_lists_every_unsupported_operator(tmp_path):
         nn.onnx.load(tmp_path / "model.onnx")
 
 
+@pytest.mark.slow
 def test_missing_external_data_is_a_clear_error(tmp_path):
     exported("mlp", "dynamo, external data", tmp_path / "model.onnx")
     (tmp_path / "model.onnx.data").unlink()

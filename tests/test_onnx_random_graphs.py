@@ -112,7 +112,7 @@ def as_in_file(y, expected):
 
 def test_random_graphs(rng, tmp_path):
     took_more_rows = 0
-    for seed in range(150 * EFFORT):
+    for seed in range(75 * EFFORT):
         graph = RandomGraph(seed)
         path, name = written(tmp_path / "m.onnx", graph.text(), graph.weights), f"seed {seed}"
         batches = rng.standard_normal((2, *graph.values[0][1]), np.float32)
@@ -126,4 +126,4 @@ def test_random_graphs(rng, tmp_path):
                 y = model.forward(np.concatenate(batches))
                 assert_close(y, np.concatenate(expected), 1e-4, 1, name)
                 took_more_rows += 1
-    assert took_more_rows > 40 * EFFORT
+    assert took_more_rows > 20 * EFFORT

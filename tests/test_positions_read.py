@@ -9,7 +9,7 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._compiler import passes
 
-from .support import assert_close, compiled_calls
+from .support import assert_close, compiled_calls, slow
 from .test_padding import WIDTH, body, results
 
 
@@ -64,7 +64,7 @@ def check_against_all_positions(ending, causal=False):
 
 
 @pytest.mark.parametrize("name", ENDINGS)
-@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("causal", [slow(False), True])
 def test_results_gradients_and_dropout_masks_stay(name, causal):
     check_against_all_positions(ENDINGS[name][0], causal)
 

@@ -13,6 +13,7 @@ import threadpoolctl
 
 import nnacl_py as nn
 
+from .conftest import one_isa
 from .support import Scale, assert_same_arrays, needs_plain_build, python
 
 PRELUDE = """
@@ -38,6 +39,7 @@ def test_the_thread_count_may_change_between_steps(isa):
     assert_same_arrays(trained([1, 8, 2, 3, 64, 1, 5, 2]), trained())
 
 
+@one_isa
 def test_python_threads_each_train_a_model(isa):
     with ThreadPoolExecutor(4) as threads:
         for state in threads.map(lambda _: trained(), range(4)):
@@ -51,6 +53,7 @@ def test_two_threads_on_one_model_take_turns():
     assert_same_arrays(trainer.model.state_dict(), trained())
 
 
+@one_isa
 def test_fork_after_training(isa):
     script = """
 trainer.step(x, y)
@@ -129,6 +132,7 @@ def in_child(check):
 """
 
 
+@pytest.mark.slow
 def test_a_fork_while_threads_train_sees_whole_steps():
     """Each step also calls a second model, whose lock the fork must not take too early."""
     script = """

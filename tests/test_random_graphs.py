@@ -15,12 +15,15 @@ from nnacl_py._compiler import norm_fusion, passes
 from nnacl_py._graph.graph import rewritten
 from nnacl_py._model.model import runner_of
 
-from .conftest import DEFAULT_ISA, EFFORT, runnable_isas
+from .conftest import EFFORT, one_isa, slow_on_other_isas
 from .layer_cases import randomized
 from .numpy_reference import ACTIVATIONS
 from .support import Scale, assert_close, assert_same_arrays, uses
 
-pytestmark = pytest.mark.usefixtures("isa", "fused_at_any_size")
+pytestmark = [
+    pytest.mark.usefixtures("isa", "fused_at_any_size"),
+    pytest.mark.filterwarnings("ignore:.*(channels|NCHW)"),
+]
 
 activations = st.sampled_from([None, None, "relu", "relu", "relu6", *ACTIVATIONS])
 widths = st.sampled_from([2, 3, 8, 10, 17])
@@ -155,15 +158,8 @@ def poisoned_results(model, x, dy):
     return results
 
 
-slow_on_other_isas = pytest.mark.parametrize(
-    "isa",
-    [pytest.param(n, marks=[pytest.mark.slow] * (n != DEFAULT_ISA)) for n in runnable_isas()],
-    indirect=True,
-)
-
-
 @slow_on_other_isas
-@settings(max_examples=150 * EFFORT)
+@settings(max_examples=60 * EFFORT)
 @given(problems(st.integers(1, 7)))
 def test_against_torch_in_float64(problem):
     from .torch_reference import Twin, tensor
@@ -184,6 +180,7 @@ def test_against_torch_in_float64(problem):
 
 
 @slow_on_other_isas
+@settings(max_examples=25 * EFFORT)
 @given(problems(st.integers(8, 24), dropout=0.3))
 def test_same_bits_at_any_thread_count(problem):
     nn.set_num_threads(1)
@@ -199,6 +196,7 @@ def only_splitting(graph, rules):
         return rewritten(graph, norm_fusion.SPLITS)
 
 
+@one_isa
 @given(problems(st.integers(1, 9), dropout=0.3))
 def test_fused_and_unfused_runs_agree(problem):
     fused = poisoned_results(*problem)

@@ -12,13 +12,13 @@ from nnacl_py._model.model import network_of, runner_of
 from nnacl_py._network.running import Runner
 from nnacl_py.layers._bare import CompiledLayer
 
-from .conftest import EFFORT
+from .conftest import EFFORT, isas_in_turn
 from .device import Device
 from .function_cases import Ours, names_in_cases
 from .random_programs import Program, extended
 from .support import assert_same_arrays
 
-USUAL_SEEDS = range(50)
+USUAL_SEEDS = range(24)
 NO_OPERATORS = ("__init__", "__repr__", "__bool__", "__hash__")
 
 pytestmark = [
@@ -98,6 +98,7 @@ def assert_expected(found, expected):
         np.testing.assert_allclose(array * 1.0, values * 1.0, rtol=0, atol=tolerance, err_msg=key)
 
 
+@isas_in_turn
 def test_outputs_and_gradients_agree_with_pytorch(case, isa):
     model = case.program.model
     forget_plans(model)

@@ -11,6 +11,7 @@ import safetensors.numpy
 
 import nnacl_py as nn
 
+from .conftest import isas_in_turn
 from .support import Scale, assert_same_arrays, run_bare, small_data, small_model
 
 X, Y = small_data()
@@ -64,6 +65,7 @@ AIDS = [{}, {"clip_norm": 0.5}, {"accumulate": 2}, {"accumulate": 3, "clip_norm"
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("aids", AIDS)
 @pytest.mark.filterwarnings("ignore:invalid value")
+@isas_in_turn
 def test_a_step_on_a_nan_pixel_changes_nothing(model, optimizer, aids, tmp_path):
     clean, hit = (
         nn.Trainer(model(), optimizer=OPTIMIZERS[optimizer](), schedule=nn.Warmup(9), **aids)
