@@ -39,6 +39,7 @@ def _commands(folder: Path) -> dict[str, str]:
     return {
         "MiniLM classifies glosses: test accuracy": (
             f"{train}/glosses.csv --model {MINILM.source} --epochs 2 --batch-size 32 --lr 2e-4"
+            " --task classify"
         ),
         "SmolLM2 with LoRA learns definitions: test loss": (
             f"{train}/chats.jsonl --model {SMOLLM2.source} --lora 8 --epochs 1"

@@ -91,7 +91,7 @@ def test_rows_without_text_are_left_out_and_counted():
     ("files", "message"),
     [
         ({"t.csv": table(*(n / 7 for n in [*range(347)] * 5))}, "347 different numbers"),
-        ({"t.csv": table(*[*range(18, 80)] * 9)}, "cannot predict a quantity"),
+        ({"t.csv": table(*[*range(18, 80)] * 3)}, "cannot predict a quantity"),
         ({"t.csv": table(*(f"id{n}" for n in range(30)))}, "30 different labels"),
         ({"t.csv": table(-1, 0, 1)}, "may be a class or mean 'no label'"),
         ({"t.csv": table("", "")}, "no row of data has a label"),

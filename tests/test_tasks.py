@@ -74,6 +74,7 @@ def in_onnxruntime(nnacl, model, texts):
         (["a;b", "a", ""] * 9, "labels", "f1"),
         ([0.5, 1, 1.5] * 9, "label", "--task classify or --task regress"),
         ([17 * n for n in range(2, 12)], "label", "--task classify or --task regress"),
+        ([*range(3, 29)] * 4, "label", "--task classify or --task regress"),
         (["a|b", "a"] * 9, "label", "--task classify or --task multilabel"),
         (["a", "b"] * 9, "labels", "has one label; join several"),
     ],

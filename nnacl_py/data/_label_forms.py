@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ._labels import FEW_CLASSES
+from ._labels import FEW_CLASSES, ROWS_FOR_A_CODE
 from ._numbers import is_gap, readings
 
 FEWEST_ROWS = 8  # below which classes may well have a row each
@@ -32,8 +32,11 @@ def are_numbers(cells: Sequence[Any]) -> bool:
 
 
 def may_be_classes(cells: Sequence[Any]) -> bool:
-    has_lists = any(isinstance(cell, list) for cell in cells)
-    return not has_lists and not _are_quantities(_numbers(cells), len(cells))
+    if any(isinstance(cell, list) for cell in cells):
+        return False
+    numbers, rows = _numbers(cells), len(cells)
+    are_codes = rows >= ROWS_FOR_A_CODE * len(numbers) and not any(n % 1 for n in numbers)
+    return are_codes or not _are_quantities(numbers, rows)
 
 
 def may_be_quantities(cells: Sequence[Any]) -> bool:

@@ -20,6 +20,7 @@ WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:\.0*|,00?)?", re.ASCII)
 NUMBER = re.compile(r"[+-]?(\d[\d,.]*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d", re.ASCII)
 FEW_CLASSES, MOST_CLASSES = 20, 1_000_000
+ROWS_FOR_A_CODE = 4  # whole numbers that recur so often may be the codes of classes
 
 
 def label_name(value: str | float) -> str:
@@ -67,11 +68,12 @@ def in_order_of_number(names: list[str]) -> list[str]:
 
 
 def check_are_classes(names: Sequence[str], rows: int, name: str) -> None:
-    """Refuses measurements and identifiers. Many numbers are classes if they count from 0 or 1."""
+    """Refuses measurements and identifiers. Many numbers must count from 0 or 1, or recur."""
     are_numbers = all(map(NUMBER.fullmatch, names))
     if are_numbers and len(names) > FEW_CLASSES:
         numbers = [int(name) if WHOLE_NUMBER.fullmatch(name) else math.inf for name in names]
-        if not (min(numbers) in (0, 1) and max(numbers) < 2 * len(names)):
+        are_codes = max(numbers) < math.inf and rows >= ROWS_FOR_A_CODE * len(names)
+        if not (are_codes or (min(numbers) in (0, 1) and max(numbers) < 2 * len(names))):
             raise ValueError(
                 f"the labels of {name} are {len(names)} different numbers, such as "
                 f"{', '.join(names[:3])}, and a classifier cannot predict a quantity; give "
