@@ -147,7 +147,7 @@ Scores nnacl_scores_of(const Attention *job, const Head *head, Span queries,
 void nnacl_load_bias(const Attention *job, const Head *head, const Scores *block, size_t queries,
                      float *scores) {
   const uint32_t *keys = block->key_places, *places = block->query_places;
-  if (keys[block->keys - 1] - keys[0] < block->keys && places[queries - 1] - places[0] < queries) {
+  if (is_unbroken(block, queries)) {
     job->kernels->attention->rows_to_block(bias_of(job, head, places[0]) + keys[0], job->in.keys,
                                            queries, block->keys, 1, scores);
     return;

@@ -88,6 +88,12 @@ static inline size_t keys_in_reach(const AttentionInputs *in) {
   return in->window ? size_min(in->keys, 2 * in->window + QUERY_BLOCK) : in->keys;
 }
 
+// Whether no padding lies among a block's keys and first `queries`, so its bias is a rectangle.
+static inline bool is_unbroken(const Scores *block, size_t queries) {
+  const uint32_t *keys = block->key_places, *places = block->query_places;
+  return keys[block->keys - 1] - keys[0] < block->keys && places[queries - 1] - places[0] < queries;
+}
+
 // Starts a block of scores with the bias of its first `queries` columns, and zeros in the others.
 void nnacl_load_bias(const Attention *, const Head *, const Scores *, size_t queries,
                      float *scores);

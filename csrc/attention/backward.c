@@ -60,14 +60,24 @@ static Multiplier multiplier_for(const Backward *job, const Head *head, Span que
   return m;
 }
 
+// `spare` has room for a block.
 static void add_to_bias(const Backward *job, const Head *head, const Scores *block, size_t queries,
-                        const float *gradients) {
+                        const float *gradients, float *spare) {
   const AttentionInputs *in = &job->all.in;
   const size_t matrix = (in->bias_by_row ? head->row : 0) * in->heads + head->head;
-  for (size_t query = 0; query < queries; query++) {
+  float ones[QUERY_BLOCK];
+  for (size_t i = 0; i < QUERY_BLOCK; i++) ones[i] = 1;
+  job->all.kernels->attention->block_to_rows(gradients, ones, queries, block->keys, spare,
+                                             KEY_BLOCK);
+  for (size_t query = 0; query < queries; query++, spare += KEY_BLOCK) {
     float *sums = job->dbias + (matrix * in->queries + block->query_places[query]) * in->keys;
-    for (size_t key = 0; key < block->keys; key++)
-      sums[block->key_places[key]] += gradients[key * QUERY_BLOCK + query];
+    if (is_unbroken(block, 1)) {
+      sums += block->key_places[0];
+      job->all.kernels->gemm->add_chunks(spare, 1, 0, &(Epilogue){NULL, sums, NO_CLAMP}, sums,
+                                         block->keys);
+    } else {
+      for (size_t key = 0; key < block->keys; key++) sums[block->key_places[key]] += spare[key];
+    }
   }
 }
 
@@ -119,9 +129,9 @@ static void attend_back(const Backward *job, const Head *head, Span queries, Spa
     nnacl_multiply_blocks(&m, v, dy, gradients, QUERY_BLOCK, keys.count, value_size, block.queries,
                           false);
     kernels->weigh_grad(&block, scores, gradients, largest, log_totals, dots);
-    if (job->dbias) add_to_bias(job, head, &block, queries.count, gradients);
     add_to_keys(&m, &job->dv, scores, workspace + job->dy_copy.rows_at, keys, queries.count,
                 workspace);
+    if (job->dbias) add_to_bias(job, head, &block, queries.count, gradients, scores);
     add_to_keys(&m, &job->dk, gradients, workspace + job->q_copy.rows_at, keys, queries.count,
                 workspace);
     if (job->dq) {

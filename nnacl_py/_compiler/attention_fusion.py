@@ -266,6 +266,8 @@ def _fuse(last: Node, graph: Graph) -> Substitutes | None:
     widths = (q.sizes[-1], v.sizes[-1])
     if not is_fixed(widths) or 0 in widths or (terms := _settled_terms(match)) is None:
         return None
+    if is_fixed(k.sizes[-1:]) and k.sizes[-1] <= widths[0]:
+        return None  # the weights are no larger than q, and cheaper to keep than to compute again
     stacks = [(k, first.result), (q, first.result), (v, last["a"]), (y, last["a"])]
     if any(differ(x.sizes[:-2], like.sizes[:-2]) for x, like in stacks):
         return None
