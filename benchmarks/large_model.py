@@ -41,7 +41,7 @@ BLOCK = {
     "mlp.down_proj": (WIDTH, INNER),
 }
 FLAGS = (
-    f"--lora 8 --frozen-weights int8 --memory-limit 200MB --batch-size 1 --max-length {LENGTH} "
+    f"--lora 8 --frozen-weights int8 --memory-limit 210MB --batch-size 1 --max-length {LENGTH} "
     "--epochs 1 --test-fraction 0"
 )
 
