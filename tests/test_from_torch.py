@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._compiler.passes import before_gradients
+from nnacl_py._graph.graph import Graph
 from nnacl_py._model.model import runner_of
 
 from .device import Device
@@ -440,3 +442,45 @@ def test_the_manuals_example():
 def test_pytorch_is_loaded_only_by_the_call():
     source = "import sys, nnacl_py as nn; nn.from_torch; assert 'torch' not in sys.modules"
     assert python(source).returncode == 0
+
+
+@slow
+def test_a_dcgan_with_its_two_optimizers():
+    cases = ZOO["dcgan_generator"](), ZOO["dcgan_discriminator"]()
+    modules, models = [c.module for c in cases], [nn.from_torch(c.module, c.batch()) for c in cases]
+    (forger, judge), optimizers = models, [torch.optim.SGD(m.parameters(), 0.01) for m in modules]
+
+    def learn(index, expected, model, gradients):
+        optimizers[index].zero_grad()
+        expected.backward()
+        optimizers[index].step()
+        for name, gradient in gradients.items():
+            model.params[name][...] -= 0.01 * gradient
+
+    def judged(images, target):
+        """The gradients of the mean squared error: for the images, and for the judge's weights."""
+        scores = judge.forward(images, training=True)
+        dx = judge.backward(2 * (scores - target) / scores.size, input_grad=True)
+        return dx, copy.deepcopy(dict(judge.grads))
+
+    def error(images, target):
+        return (modules[1](images) - target).square().mean()
+
+    for step in range(5):
+        (noise,), (real,) = (case.batch(4, step) for case in cases)
+        theirs, ours = modules[0](noise), forger.forward(noise.numpy(), training=True)
+        (_, a), (_, b) = judged(real.numpy(), 1), judged(ours, 0)
+        learn(1, error(real, 1) + error(theirs.detach(), 0), judge, {k: a[k] + b[k] for k in a})
+        forger.backward(judged(ours, 1)[0])
+        learn(0, error(theirs, 1), forger, forger.grads)
+        for model, module in zip(models, modules):
+            assert_same_state(model, module)
+
+
+@slow
+def test_attention_that_is_spelt_out_becomes_one_operation():
+    case = ZOO["gpt"]()
+    runner = runner_of(nn.from_torch(case.module, case.batch()))
+    _, ys = runner.operations((2,), training=True)
+    kinds = [type(node.op).__name__ for node in Graph(before_gradients(ys)).nodes]
+    assert (kinds.count("Attend"), kinds.count("Softmax")) == (2, 0)

@@ -41,6 +41,9 @@ def _fullest(views: Sequence[View]) -> View:
 
 def _broadcast(function: Callable[..., Tensor], operands: Sequence[Any]) -> View:
     """A function of each value, in the order of its fullest operand."""
+    if any(isinstance(x, View) and x.rank for x in operands):
+        # One without axes broadcasts as it is, and the compiler then knows it for a number.
+        operands = [x.arranged() if isinstance(x, View) and not x.rank else x for x in operands]
     views = [x for x in operands if isinstance(x, View)]
     arrays = [x for x in operands if isinstance(x, np.ndarray) and x.ndim]
     if len(views) == 1 and not arrays:

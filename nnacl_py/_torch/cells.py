@@ -72,8 +72,8 @@ class Cell:
     def writable_constant(self) -> torch.Tensor | None:
         """Returns a constant for PyTorch itself to write, unless the write would miss its root."""
         root = self.root
-        # A copy, as the first contents may be the module's own buffer.
-        root.hold(root.latest if root.writes else root.latest.clone(), root.writes + 1)
+        # A copy, as the contents may be the module's own buffer.
+        root.hold(root.latest.clone(), root.writes + 1)
         return self.contents() if share_memory(self.contents(), root.latest) else None
 
     def write(self, new: Tensor) -> None:

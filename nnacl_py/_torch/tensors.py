@@ -32,17 +32,18 @@ def tensor_of(constant: torch.Tensor) -> Tensor:
         bits = array.view(np.int32) if array.dtype == FLOAT else array
         if (bits == bits.take([0], axis)).all():
             array = array.take([0], axis)
+    array = array.reshape(()) if array.size == 1 else array
     return expanded(F.asarray(array), tuple(constant.shape))
 
 
 def unexpanded(x: Any) -> Any:
-    """Returns what a tensor was broadcast from, with as many axes. Anything else stays."""
+    """Returns what a tensor was broadcast from, with as many axes or none. Anything else stays."""
     source = x
     while given := call_behind(source, "broadcast_to"):
         source = given["x"]
     if not isinstance(source, Tensor):  # a number that was broadcast
         source = x if source is x else F.asarray(source)
-    if isinstance(x, Tensor) and source.ndim < x.ndim:
+    if isinstance(x, Tensor) and 0 < source.ndim < x.ndim:
         return F.reshape(source, (1,) * (x.ndim - source.ndim) + source.sizes)
     return source
 
@@ -51,9 +52,6 @@ def constant_of(x: Any) -> Array | None:
     """Returns the values of a constant, in an array that broadcasts to it, and else None."""
     while given := call_behind(x, "broadcast_to"):
         x = given["x"]
-    if given := call_behind(x, "reshape"):
-        values = constant_of(given["x"])
-        return values.reshape(()) if values is not None and values.size == 1 else None
     if given := call_behind(x, "asarray"):
         x = given["obj"]
     return np.asarray(x) if isinstance(x, (np.ndarray, bool, int, float)) else None
