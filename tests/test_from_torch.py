@@ -78,7 +78,7 @@ def small_cnn():
 def write_to_a_slice(m, y):
     before, row = y * 2, y[:, 1]
     y[:, :2, ::2] = m.first(before)[:, 2:, :3]
-    y.transpose(1, 2)[:, 0].mul_(3)
+    y.transpose(1, 2)[:, 0].mul_(3).add_(1)
     return before, row + 0, y
 
 
@@ -111,6 +111,14 @@ def fill_zeros(m, y):
 def write_after_a_dropout_that_is_off(m, y):
     TF.dropout(y, 0.5, training=False).mul_(2)
     return y.clone().unsqueeze_(1).transpose_(2, 3) + y.mT[:, None]
+
+
+def recurrent_cells(m, y):
+    state = last = None
+    for step in y.unbind(1):
+        state = m.lstm(step, state)
+        last = m.gru(state[0], last)
+    return m.both(last, y[:, 0])
 
 
 # Gradients
@@ -182,6 +190,9 @@ CASES = {
     ),
     "weight norm": lambda: after_linear(
         lambda m, y: m.conv(y), conv=T.utils.parametrizations.weight_norm(T.Conv1d(4, 2, 3))
+    ),
+    "cells": lambda: after_linear(
+        recurrent_cells, lstm=T.LSTMCell(6, 5), gru=T.GRUCell(5, 3), both=T.Bilinear(3, 6, 2)
     ),
     "gru": lambda: after_linear(
         lambda m, y: m.gru(y, y[None, :, 0].repeat(4, 1, 1))[1].transpose(0, 1),
@@ -334,7 +345,7 @@ def test_other_free_axes(tmp_path):
     model = nn.from_torch(case.module, (case.batch()[0][:, :5],), ({1: Dim("length", max=12)},))
     batches = [[case.batch(rows)[0][:, :length]] for rows, length in ((1, 12), (4, 1), (2, 7))]
     assert_learns_alike(reloaded(model, tmp_path), case.module, batches, loss)
-    with pytest.raises(ValueError, match=r"the traced sizes need s\d+ <= 12"):
+    with pytest.raises(ValueError, match=r"the traced sizes need inputs\[0\].shape\[1\] <= 12"):
         model.predict(np.zeros((2, 13), int))
 
 
@@ -484,3 +495,40 @@ def test_attention_that_is_spelt_out_becomes_one_operation():
     _, ys = runner.operations((2,), training=True)
     kinds = [type(node.op).__name__ for node in Graph(before_gradients(ys)).nodes]
     assert (kinds.count("Attend"), kinds.count("Softmax")) == (2, 0)
+
+
+@slow
+def test_stochastic_depth_is_only_in_training(tmp_path):
+    def forward(m, y):
+        branch = m.other(y)
+        if m.training:
+            branch = branch * y.new_empty(y.shape[0], 1, 1).bernoulli_(0.75).div_(0.75)
+        return m.first(y + branch)
+
+    module = after_linear(forward, other=T.Linear(6, 6))
+    model = nn.from_torch(module, (x := torch.randn(1, 4, 6).repeat(400, 1, 1),))
+    assert functions_in(model).count("in_training") == 1
+    skipped = module.first(module.first(x)).detach().numpy()
+    is_skipped = np.abs(model.forward(x.numpy(), training=True) - skipped).max((1, 2)) < 1e-5
+    assert is_skipped.mean() == pytest.approx(0.25, abs=0.07)
+    assert_same_outputs(model.predict(x.numpy()), module.eval()(x))
+    assert_same_in_onnx(model, [x], tmp_path)
+    assert b"Random" not in (tmp_path / "model.onnx").read_bytes()
+
+
+@slow
+def test_memory_limits_precisions_and_checkpoints(tmp_path):
+    case = ZOO["convnext"]()
+    model, x, y = (
+        nn.from_torch(case.module, case.batch()),
+        case.batch(32)[0].numpy(),
+        np.arange(32) % 10,
+    )
+    options = {}, {"memory_limit": 2_000_000}, {"precision": "int16"}, {"precision": "bfloat16"}
+    trainers = [nn.Trainer(copy.deepcopy(model), **each) for each in options]
+    plain, limited, *rounded = ([trainer.step(x, y) for _ in range(3)] for trainer in trainers)
+    assert limited == plain and rounded == [pytest.approx(plain, 0.01)] * 2
+    trainers[0].save(tmp_path / "checkpoint.safetensors")
+    resumed = nn.Trainer.load(tmp_path / "checkpoint.safetensors")
+    assert_same_arrays(resumed.model.torch_weights(), trainers[0].model.torch_weights())
+    assert list(resumed.model.torch_weights()) == list(case.module.state_dict())

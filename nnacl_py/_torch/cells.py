@@ -42,21 +42,21 @@ class Cell:
         base: "Cell | None" = None,
         remake: Callable[[], Contents] | None = None,
     ) -> None:
-        self.latest, self._base, self._remake = contents, base, remake
+        self.latest, self.base, self.remake = contents, base, remake
         self._tensor: Tensor | None = None
         self.writes: int = base.root.writes if base else 0  # to the root, that the contents show
         self.may_need_gradient = False
 
     @property
     def root(self) -> "Cell":
-        return self._base.root if self._base else self
+        return self.base.root if self.base else self
 
     def hold(self, contents: Contents, writes: int) -> None:
         self.latest, self._tensor, self.writes = contents, None, writes
 
     def contents(self) -> Contents:
-        if self._remake and self.writes != self.root.writes:
-            self.hold(self._remake(), self.root.writes)
+        if self.remake and self.writes != self.root.writes:
+            self.hold(self.remake(), self.root.writes)
         return self.latest
 
     def is_constant(self) -> bool:
@@ -78,10 +78,11 @@ class Cell:
 
     def write(self, new: Tensor) -> None:
         root, cell, whole = self.root, self, new
-        if root.is_constant() and self._base:
+        if root.is_constant() and self.base:
             root.hold(root.tensor(), root.writes + 1)  # so that its views are calls to undo
-        while cell._base:
-            whole, cell = _put_back(cell._base.tensor(), cell.tensor(), whole), cell._base
+        while cell.base and cell.remake:
+            # Made again, since what an earlier write has left in a view is no call on its base.
+            whole, cell = _put_back(cell.base.tensor(), cell.remake(), whole), cell.base
         root.hold(whole, root.writes + 1)
         self.hold(new, root.writes)
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from operator import getitem
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 from torch.fx.node import map_aggregate
 
 from .. import functional as F
 from .._graph.sizes import BATCH, Size, differ, is_fixed
-from .._graph.tensor import FLOAT, INT, Tensor
+from .._graph.tensor import BOOL, FLOAT, INT, Tensor
 from .._lowering.checks import RangeCheck, has_wrapped, is_beyond_int32
 from .._lowering.values import require
 from .._lowering.weights import LayerToCall
@@ -23,6 +24,10 @@ from .tensors import dtype_of
 
 JOINING = ("cat", "concat", "concatenate")
 OVERFLOWING = ("add", "sub", "rsub", "mul", "pow", "square", "sum", "cumsum")
+KEEPING_SMALL = (
+    *("arange", "asarray", "add", "subtract", "reshape", "getitem", "permute_dims", "broadcast_to"),
+)
+SMALL = 1 << 15
 
 
 class Int64Check(RangeCheck):
@@ -71,6 +76,15 @@ def _conformed(y: Contents, example: torch.Tensor, symbols: Symbols) -> Contents
     return F.reshape(y, sizes) if knows_more else y
 
 
+def _is_small(x: Any, depth: int = 8) -> bool:
+    """Tells whether integers are sums of places and small numbers, and so far from overflowing."""
+    if not isinstance(x, Tensor):
+        return not isinstance(x, (int, np.ndarray)) or bool(np.all(np.abs(x) < SMALL))
+    if not (depth and x.node and getattr(x.node.op, "name", "") in KEEPING_SMALL):
+        return x.dtype == BOOL
+    return all(_is_small(n, depth - 1) for n in leaves_of(x.node.op.given(x.node.inputs)))
+
+
 def _range_checked(call: Call, rule: Rule, arguments: Sequence[Any], y: Any) -> Any:
     """We hold int64 as int32, so a value that needs more is an error when the graph runs."""
     if call.example.dtype != torch.int64 or not isinstance(y, Tensor):
@@ -79,6 +93,8 @@ def _range_checked(call: Call, rule: Rule, arguments: Sequence[Any], y: Any) -> 
     if call.name in ("to", "_to_copy", "type_as") and tensors[0].dtype == FLOAT:
         return LayerToCall(Int64Check())(x=y, is_wild=is_beyond_int32(tensors[0]))
     if call.name not in OVERFLOWING or all(x.dtype != INT for x in tensors):
+        return y
+    if call.name in ("add", "sub", "rsub") and all(map(_is_small, arguments)):
         return y
     floats = [F.astype(x, FLOAT) if isinstance(x, Tensor) else x for x in arguments]
     return LayerToCall(Int64Check())(x=y, is_wild=has_wrapped(y, rule(call, *floats)))

@@ -2,8 +2,10 @@
 
 import contextlib
 import inspect
+import io
 import pickle
 import random
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -111,7 +113,10 @@ def exported(
     try:
         with _in_mode(module, training), torch.enable_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*_flat_weights")  # of every recurrent module
-            program = torch.export.export(module, inputs, dynamic_shapes=shapes)
+            # Before an error, PyTorch prints the whole graph so far.
+            with contextlib.redirect_stderr(printed := io.StringIO()):
+                program = torch.export.export(module, inputs, dynamic_shapes=shapes)
+        sys.stderr.write(printed.getvalue())
     except Exception as error:
         mode, cause = "training" if training else "eval", str(error).strip().partition("\n\n")[0]
         raise ValueError(

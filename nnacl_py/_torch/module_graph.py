@@ -1,5 +1,6 @@
 """A module's exported program as our graph, whose inputs are the module's inputs and weights."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -51,9 +52,9 @@ def _is_about_strides(condition: Any, place: str) -> bool:
     return is_unequal and (1 in condition.args or "contiguous" in place.rpartition(" in ")[2])
 
 
-def _conditions(program: Any, symbols: Symbols, batch: torch.SymInt) -> dict[str, Dim]:
+def _conditions(program: Any, symbols: Symbols, inputs: Sequence[Any]) -> dict[str, Dim]:
     """Returns all that tracing has assumed of the free sizes."""
-    assumed, environment = [], batch.node.shape_env
+    assumed, environment = [], inputs[0].shape[0].node.shape_env
     for size, bounds in program.range_constraints.items():
         assumed += [size >= bounds.lower] if bounds.lower > LEAST_TRACED_SIZE else []
         assumed += [size <= bounds.upper] if bounds.upper.is_Integer else []
@@ -65,7 +66,13 @@ def _conditions(program: Any, symbols: Symbols, batch: torch.SymInt) -> dict[str
         shortfalls = {f"the traced sizes need {c}": symbols.shortfall(c) for c in assumed}
     except UnsupportedError as error:
         raise ValueError(f"its graph holds only {error}; make that axis fixed") from None
-    return {name: n for name, n in (symbols.conditions | shortfalls).items() if not is_fixed([n])}
+    axes = [(i, axis, size) for i, x in enumerate(inputs) for axis, size in enumerate(x.shape)]
+    names = {str(size): f"inputs[{i}].shape[{axis}]" for i, axis, size in reversed(axes)}
+    return {
+        re.sub(r"\bs\d+\b", lambda symbol: names.get(symbol[0], symbol[0]), text): shortfall
+        for text, shortfall in (symbols.conditions | shortfalls).items()
+        if not is_fixed([shortfall])
+    }
 
 
 class ModuleReader:
@@ -134,8 +141,8 @@ class ModuleReader:
             raise ValueError("it must give a tensor, or a tuple or dict of them")
         given = tree_unflatten(result.outputs, program.call_spec.out_spec)
         is_named = type(given) is dict and all(isinstance(y, Tensor) for y in given.values())
-        batch = placeholders[-1].meta["val"].shape[0]
-        conditions = _conditions(program, result.symbols, batch)
+        examples = [node.meta["val"] for node in placeholders[-len(self._inputs) :]]
+        conditions = _conditions(program, result.symbols, examples)
         return ModuleGraph(
             outputs, list(map(str, given)) if is_named else None, counts, constants, conditions
         )

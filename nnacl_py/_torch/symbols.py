@@ -76,8 +76,8 @@ class Symbols:
             if symbol.is_Symbol and factor.is_Integer and offset.is_Integer:
                 root = self._known.setdefault(symbol, (size - int(offset)) // int(factor))
                 if (expected := root * int(factor) + int(offset)) is not size:
-                    name = f"input size {len(self.conditions) + 1} must be {expression}"
-                    self.conditions[name] = _distance(size, expected)
+                    name = f"each axis that was traced as {expression} must be that"
+                    self.conditions[name] = self.conditions.get(name, 0) + _distance(size, expected)
             self._known.setdefault(expression, size)
 
     def count_free(self) -> int:

@@ -6,7 +6,7 @@ from ... import functional as F
 from ... import layers
 from ..._graph.tensor import FLOAT, Tensor
 from ..._lowering.values import along, moved, part
-from ..calls import Call, axis_of, rule
+from ..calls import Call, Refused, axis_of, rule
 from .elementwise import Function, as_type, of_each_value, scaled
 
 SOFTPLUS_IS_LINEAR = 20  # from here on, to float32's precision
@@ -50,6 +50,11 @@ _FUNCTIONS: dict[str, Function] = {
 }
 for _names, _function in _FUNCTIONS.items():
     of_each_value(_names, _function)
+
+
+@rule("log_sigmoid_forward")
+def log_sigmoid_forward(call: Call, x: Tensor) -> list[Any]:
+    return [-F.softplus(-x), Refused("giving its buffer")]
 
 
 @rule("prelu")

@@ -8,6 +8,7 @@ from ... import layers
 from ..._graph.tensor import FLOAT, Tensor
 from ..._lowering import einsum
 from ..._lowering.values import UnsupportedError, expanded, pinned, require
+from ..._lowering.weights import affine
 from ..calls import Call, rule
 from .elementwise import scaled
 
@@ -38,6 +39,11 @@ def added_product(
 ) -> Tensor:
     y = scaled(matmul(call, a, b), alpha)
     return expanded(y if beta == 0 else y + scaled(addend, beta), call.sizes)
+
+
+@rule("bilinear")
+def bilinear(call: Call, a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return affine(einsum.einsum("...i,oij,...j->...o", [a, weight, b]), None, bias)
 
 
 @rule("einsum")
