@@ -8,7 +8,15 @@ import pytest
 
 import nnacl_py as nn
 
-from .compiled_twins import Function, assert_alike, assert_close, compiled, torch, twins
+from .compiled_twins import (
+    Function,
+    assert_alike,
+    assert_close,
+    assert_same_state,
+    compiled,
+    torch,
+    twins,
+)
 
 F, slow = torch.nn.functional, pytest.mark.slow
 
@@ -390,3 +398,21 @@ def test_attention_that_is_spelt_out_and_norms_after_convolutions_are_fused(monk
     kinds.clear()
     assert_alike(network(), once(3, 3, 4, 4))
     assert "Normalize" in kinds and kinds.isdisjoint(["Activate", "Moments"])
+
+
+@slow
+def test_distributed_data_parallel_cuts_the_graph_at_its_buckets():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    eager, copy = twins(torch.nn.Sequential(*[torch.nn.Linear(600, 600) for _ in range(3)]))
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    try:
+        ours = compiled(torch.nn.parallel.DistributedDataParallel(copy._orig_mod, bucket_cap_mb=1))
+        for rows in 2, 3:
+            x = torch.randn(rows, 600)
+            for side in ours, eager:
+                side(x).square().sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert_same_state(ours, eager)
+    assert nn.torch_report(ours) == []

@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import fx
 
-from ..._lowering.values import UnsupportedError
-from ..importing import UnsupportedGraphError
+from ..importing import REFUSING, UnsupportedGraphError
 from . import report
 from .arenas import ARENAS
 from .cutting import Cut, Run, runs
@@ -44,13 +43,13 @@ def _stretch(cut: Cut) -> Stretch | Reasons:
         return Stretch(planner, cut.module, f"the operations from {_place(members[0])} on")
     except Untraceable as error:
         refused: dict[Any, str] = {error.node: error.reason}
-    except UnsupportedError as error:
-        refused = {None: f"there is no support for a tensor {error}"}
     except UnsupportedGraphError as error:
         refused = {
             node.meta.get(ORIGIN): f"there is no support for {what}"
             for node, what in error.refusals.items()
         }
+    except REFUSING as error:
+        refused = {None: f"its graph cannot be compiled: {error}"}
     blamed = {_maker(node): why for node, why in refused.items() if node in members}
     return blamed or dict.fromkeys(map(_maker, members), next(iter(refused.values())))
 

@@ -18,7 +18,7 @@ from ..._lowering.transposes import with_transposes_held_back
 from ..._operations.lending import Lent, deliver
 from ..._operations.shaping import permute
 from ..cells import Cell
-from ..importing import imported
+from ..importing import REFUSING, imported
 from ..symbols import Symbols
 from ..tensors import DTYPES
 from .layouts import Declined, Layout
@@ -138,7 +138,7 @@ class Planner:
                 del self._fitted[next(iter(self._fitted))]
             try:
                 self._fitted[free] = self._fit(free)
-            except (ValueError, IndexError) as error:
+            except REFUSING as error:
                 self._fitted[free] = str(error)
         if isinstance(found := self._fitted[free], str):
             raise Declined(found)

@@ -15,6 +15,7 @@ from .sizes import Formulas, as_tensor, example
 
 # A stretch runs in one mode, so these end it.
 MODE_CHANGES = (internals.SET_GRAD_ENABLED, _enter_autocast, _exit_autocast)
+_PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor)  # data-parallel training passes fakes
 # Tracing another library's function would lose any gradient rule of its own.
 _TRACEABLE = ("torch", "_operator", "math", "builtins", "einops")
 _AUTOGRAD_METHODS = ("retain_grad", "register_hook", "backward", "grad", "_get_data_attr")
@@ -76,7 +77,7 @@ def why_none_runs_here(graph: fx.Graph, formulas: Formulas, inputs: list[Any]) -
     if torch.is_autocast_enabled("cpu"):
         return "autocast is on, and only float32 runs here"
     for x in inputs:
-        if isinstance(x, torch.Tensor) and type(x) not in (torch.Tensor, torch.nn.Parameter):
+        if isinstance(x, torch.Tensor) and type(x) not in _PLAIN:
             return f"an input is a {type(x).__name__}"
     for node in graph.nodes:
         if name_of(node) in _CHANGES_OF_KIND:
