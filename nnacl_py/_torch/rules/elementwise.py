@@ -8,6 +8,7 @@ from ... import functional as F
 from ..._graph.tensor import BOOL, FLOAT, INT, Tensor
 from ..._lowering.values import expanded, require
 from ..calls import Call, rule
+from ..rms_norms import rms_norm_in
 from ..tensors import is_filled_with, unexpanded
 
 Function = Callable[..., Any]
@@ -131,7 +132,7 @@ _FUNCTIONS: dict[str, Function] = {
     "add": lambda a, b, alpha: F.add(a, scaled(b, alpha)),
     "sub subtract": lambda a, b, alpha: F.subtract(a, scaled(b, alpha)),
     "rsub": lambda a, b, alpha: F.subtract(b, scaled(a, alpha)),
-    "mul multiply": F.multiply,
+    "mul multiply": lambda a, b: rms_norm_in(a, b) or F.multiply(a, b),
     "div divide true_divide div.Tensor_mode div.Scalar_mode": _divided,
     "floor_divide": lambda a, b: _divided(a, b, "floor"),
     "remainder": _remainder,
