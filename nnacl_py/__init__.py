@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._base import accelerate_backends as _accelerate_backends
 from ._base import runtime as _runtime
 from ._base.runtime import get_num_threads, isa, set_num_threads
 from ._base.version import __version__
@@ -207,3 +208,4 @@ def __dir__() -> list[str]:
 
 _runtime.check_environment()
 _runtime.register_with_threadpoolctl()
+_accelerate_backends.register_with_accelerate()

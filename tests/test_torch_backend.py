@@ -7,6 +7,7 @@ import weakref
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._compiler import lent_plan
 
 from .compiled_twins import (
     Function,
@@ -17,6 +18,8 @@ from .compiled_twins import (
     torch,
     twins,
 )
+from .support import import_peer, python
+from .torch_zoo import GPTBlock
 
 F, slow = torch.nn.functional, pytest.mark.slow
 
@@ -380,12 +383,9 @@ def test_each_compiled_object_has_its_own_report():
         nn.torch_report(outer[0])
 
 
-@slow
-def test_attention_that_is_spelt_out_and_norms_after_convolutions_are_fused(monkeypatch):
-    from nnacl_py._compiler import lent_plan
-
-    from .torch_zoo import GPTBlock
-
+@pytest.fixture
+def kinds(monkeypatch):
+    """A set that fills with the kinds of operation that are compiled."""
     kinds, step_of = set(), lent_plan.step_of
 
     def spy(node, graph):
@@ -393,6 +393,11 @@ def test_attention_that_is_spelt_out_and_norms_after_convolutions_are_fused(monk
         return step_of(node, graph)
 
     monkeypatch.setattr(lent_plan, "step_of", spy)
+    return kinds
+
+
+@slow
+def test_attention_that_is_spelt_out_and_norms_after_convolutions_are_fused(kinds):
     assert_alike(GPTBlock(16, 2, 6), once(3, 6, 16))
     assert "Attend" in kinds and "Softmax" not in kinds
     kinds.clear()
@@ -402,12 +407,15 @@ def test_attention_that_is_spelt_out_and_norms_after_convolutions_are_fused(monk
 
 @slow
 def test_distributed_data_parallel_cuts_the_graph_at_its_buckets():
+    from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     eager, copy = twins(torch.nn.Sequential(*[torch.nn.Linear(600, 600) for _ in range(3)]))
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
     try:
-        ours = compiled(torch.nn.parallel.DistributedDataParallel(copy._orig_mod, bucket_cap_mb=1))
+        parallel = torch.nn.parallel.DistributedDataParallel(copy._orig_mod, bucket_cap_mb=1)
+        parallel.register_comm_hook(None, noop_hook)
+        ours = compiled(parallel)
         for rows in 2, 3:
             x = torch.randn(rows, 600)
             for side in ours, eager:
@@ -416,3 +424,25 @@ def test_distributed_data_parallel_cuts_the_graph_at_its_buckets():
         torch.distributed.destroy_process_group()
     assert_same_state(ours, eager)
     assert nn.torch_report(ours) == []
+
+
+@slow
+def test_an_rms_norm_that_is_spelt_out_is_one_operation(kinds):
+    def forward(self, x):
+        h = self.linear(x)
+        return self.weight * (h * torch.rsqrt(h.float().pow(2).mean(-1, keepdim=True) + 1e-2))
+
+    def along_the_rows(self, x):
+        return self.weight * (x * torch.rsqrt(x.pow(2).mean(0, keepdim=True) + 1e-2))
+
+    assert_alike(Function(forward), once())
+    assert "LayerNormalize" in kinds and "Binary" not in kinds
+    assert_alike(Function(along_the_rows), once(4, 4))
+
+
+@slow
+@pytest.mark.parametrize("modules", ["nnacl_py, accelerate", "accelerate, nnacl_py"])
+def test_accelerate_takes_the_name_in_either_order_of_imports(modules):
+    import_peer("accelerate")
+    settings = "accelerate.utils.TorchDynamoPlugin('nnacl').to_kwargs()"
+    assert python(f"import {modules}; print({settings}['backend'])").stdout == "nnacl\n"

@@ -88,6 +88,5 @@ def test_whisper_lowers_its_loss_on_spoken_phrases(tmp_path):
         (loss := module(**batch).loss).backward()
         optimizer.step()
         losses.append(loss.item())
-    print(losses)
     assert losses[0] == pytest.approx(expected, 1e-3) and losses[-1] < losses[0] / 2
     assert nn.torch_report(module) == []
