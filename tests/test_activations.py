@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nnacl_py import ops
 
+from .conftest import isas_in_turn
 from .numpy_reference import ACTIVATIONS
 from .support import assert_close
 
@@ -78,6 +79,7 @@ def test_saturation():
 @pytest.mark.parametrize(
     "target", [slice(0, 67), slice(70, 137), slice(1, 68), slice(69, 136), slice(133, None, -2)]
 )
+@isas_in_turn
 def test_out_may_overlap_the_inputs(name, target, rng):
     memory = rng.standard_normal(140).astype(np.float32)
     dy, x, out = memory[:67], memory[70:137], memory[target]

@@ -99,5 +99,6 @@ def test_ranks_on_different_instruction_sets_keep_equal_weights(tmp_path):
     assert mpi(1, *arguments, *portable).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_example():
     assert float(mpi(2, "examples/data_parallel.py").stdout.split()[-1]) > 0.95

@@ -27,10 +27,12 @@ def test_small_examples(example):
     assert accuracy(example) > 0.9
 
 
+@pytest.mark.slow
 def test_the_siamese_network_tells_pairs_of_unseen_digits_apart():
     assert accuracy("siamese") > 0.93
 
 
+@pytest.mark.slow
 def test_the_variational_autoencoder_rebuilds_unseen_digits():
     assert accuracy("variational_autoencoder") > 0.75
 

@@ -154,6 +154,7 @@ def test_evaluating_stays_within_the_limit(rng):
     assert scores == pytest.approx(nn.Trainer(model).evaluate(x, y, batch_size=2000))
 
 
+@pytest.mark.slow
 def test_a_step_that_no_machine_could_hold_is_planned_all_the_same():
     model = nn.Sequential([nn.Dense(64, activation="tanh") for _ in range(200)], (64,))
     assert "repeats" in model.summary(4_000_000, show=False, memory_limit=1e11)

@@ -156,6 +156,7 @@ def tracing():
     tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_predicting_with_resnet50_takes_under_400_megabytes(tracing):
     """The first batch is enough: it is the largest."""
 

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 import nnacl_py as nn
 
-from .conftest import isas_in_turn
+from .conftest import isas_in_turn, slow_on_other_isas
 from .support import assert_close, assert_same_arrays, import_peer, small_data, small_model
 from .torch_reference import Twin, tensor, torch
 
@@ -82,6 +82,7 @@ def reference(request):
     return model, x, y, predicted, logits, in_our_layout(single), in_our_layout(double)
 
 
+@slow_on_other_isas
 def test_outputs_and_all_gradients(reference, isa):
     model, x, y, predicted, logits, single, double = reference
     model = copy.deepcopy(model)

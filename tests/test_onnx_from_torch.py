@@ -192,7 +192,7 @@ def channels_last(x):
 
 def marked(name, exporter):
     """The newer exporter takes seconds for any network, and each takes as long for the ResNet."""
-    is_slow = name == "resnet" or (EXPORTERS[exporter]["dynamo"] and name != "mobile net")
+    is_slow = name == "resnet" or EXPORTERS[exporter]["dynamo"]
     return pytest.param(name, exporter, marks=[pytest.mark.slow] * is_slow)
 
 

@@ -11,7 +11,7 @@ from nnacl_py import functional as F
 from nnacl_py._model.model import network_of
 
 from .onnx_files import loaded_as_written, moves_values, run_file, written
-from .support import assert_close, assert_same_arrays, import_peer
+from .support import assert_close, assert_same_arrays, import_peer, slow
 from .test_onnx_export import check_batches
 from .test_onnx_export_graphs import images
 
@@ -62,7 +62,7 @@ def test_a_recurrent_layer_that_is_called_twice_comes_back_as_one(rng, path):
     assert list(again.params) == list(model.params)
 
 
-@pytest.mark.parametrize("length", [None, 9])
+@pytest.mark.parametrize("length", [None, slow(9)])
 def test_windows_along_signals(length, rng, path):
     x, outputs = nn.Input((length, 2)), []
     for size, stride, padding in itertools.product((2, 3), (1, 2), ("same", 0, (1, 0))):

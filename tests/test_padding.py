@@ -10,7 +10,7 @@ from nnacl_py import functional as F
 from nnacl_py._compiler import passes
 from nnacl_py._model.model import runner_of
 
-from .support import assert_close, assert_same_arrays, compiled_calls
+from .support import assert_close, assert_same_arrays, compiled_calls, slow
 
 WIDTH = 12
 
@@ -70,7 +70,7 @@ def check_against_whole_rows(make):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("masking", MASKS)
-@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("causal", [False, slow(True)])
 def test_results_and_dropout_masks_stay(ending, masking, causal):
     packed = check_against_whole_rows(lambda: model_of(ENDINGS[ending], MASKS[masking], causal))
     assert packed[0]

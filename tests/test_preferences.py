@@ -40,6 +40,7 @@ def new_trainer(model, beta=0.1, **settings):
     ("vocabulary", "tied", "frozen_head"),
     [(40, False, False), (2100, True, False), (2100, False, False), (2100, False, True)],
 )
+@pytest.mark.slow
 def test_loss_and_gradients_agree_with_torch(vocabulary, tied, frozen_head, tmp_path):
     torch, transformers = import_peer("torch"), import_peer("transformers")
     folder = tmp_path / "base"

@@ -197,6 +197,7 @@ def only_splitting(graph, rules):
 
 
 @one_isa
+@settings(max_examples=30 * EFFORT)
 @given(problems(st.integers(1, 9), dropout=0.3))
 def test_fused_and_unfused_runs_agree(problem):
     fused = poisoned_results(*problem)

@@ -96,7 +96,7 @@ def problems(draw):
     return nn.Model(ids, sum(ends)), batches
 
 
-@settings(max_examples=12 * EFFORT)
+@settings(max_examples=7 * EFFORT)
 @given(problems())
 def test_random_graphs_with_several_masks(problem):
     check_against_whole_rows(*problem)

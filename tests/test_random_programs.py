@@ -175,6 +175,7 @@ def names_used_by(program):
     return F.used | {name for name in nn.layers.__all__ if getattr(nn.layers, name) in kinds}
 
 
+@pytest.mark.slow
 def test_the_programs_leave_nothing_out():
     """What the usual seeds happen to miss is checked in the next program that has it."""
     missing = {*nn.layers.__all__, *nn.functional.__all__, *OPERATORS}

@@ -360,5 +360,6 @@ def test_bad_groups(groups, message):
         nn.SGD(0.1, groups=groups)
 
 
+@pytest.mark.slow
 def test_the_recipe_on_two_ranks_matches_one_process_and_resumes_exactly(tmp_path):
     assert mpi(2, "-m", "tests.mpi_recipe", tmp_path).returncode == 0

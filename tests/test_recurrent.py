@@ -7,6 +7,7 @@ import pytest
 import nnacl_py as nn
 from nnacl_py import functional as F
 
+from .conftest import isas_in_turn
 from .support import assert_close, assert_same_arrays, compiled_calls, run_bare
 from .torch_reference import recurrent, tensor, torch
 
@@ -50,6 +51,7 @@ def check_against_torch(layer, shape, mask, rng):
 @pytest.mark.parametrize("sequences", [False, True])
 @pytest.mark.parametrize("bidirectional", [False, True])
 @pytest.mark.usefixtures("isa")
+@isas_in_turn
 def test_agrees_with_torch_under_any_mask(kind, sequences, bidirectional, rng):
     rows = ["0000000", "1111000", "1111111", "0000011", "0101100", "0000000", "1000000"]
     for mask in (None, np.array([[step == "1" for step in row] for row in rows])):

@@ -78,6 +78,7 @@ def test_a_linked_file_is_not_written_through(folder, tmp_path):
     assert shared.read_bytes() == OLD["a"] and shown(folder) == OWN | NEW
 
 
+@pytest.mark.slow
 def test_without_links_old_and_new_files_never_mix(folder, monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.EPERM, "FAT has no links")

@@ -10,6 +10,7 @@ import nnacl_py as nn
 from nnacl_py import functional as F
 from nnacl_py._model.model import runner_of
 
+from .conftest import isas_in_turn
 from .support import assert_close, assert_same_arrays, compiled_calls, run_bare
 from .torch_functions import Theirs, torch, widened
 
@@ -40,6 +41,7 @@ SHAPES = [
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("masked", [False, True])
+@isas_in_turn
 def test_attention_agrees_with_pytorch_at_any_thread_count(shape, causal, masked, isa, rng):
     queries, keys, heads, kv_heads, size, value_size = shape
     shapes = [(heads, size), (kv_heads, size), (kv_heads, value_size)]

@@ -10,6 +10,7 @@ import pytest
 
 import nnacl_py as nn
 
+from .conftest import one_isa
 from .support import Scale, assert_close, assert_same_arrays, small_data, small_model
 
 X, Y = small_data()
@@ -35,6 +36,7 @@ def plain_model():
     return nn.Sequential([nn.Flatten(), nn.Dense(8, activation="tanh"), nn.Dense(3)], (6, 6, 2))
 
 
+@one_isa
 def test_fit_learns_the_digits(isa):
     (x, y), (x_test, y_test) = nn.data.load_digits()
     trainer = nn.Trainer(nn.models.cnn((8, 8, 1), 10), nn.SoftmaxCrossEntropy(), nn.Adam(3e-3))
