@@ -1,5 +1,7 @@
+import copy
 import gc
 import os
+import pickle
 import re
 import signal
 import sys
@@ -295,3 +297,33 @@ def test_divergence_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(nn.DivergenceError, match="is not finite at step 5"):
         trainer.fit(X, Y, batch_size=40, checkpoint=path, **QUIET)
     assert path.read_bytes() == good
+
+
+class OwnModel(nn.Sequential):
+    def __init__(self):
+        self.network = self.lock = self.origin = "mine"
+        super().__init__([nn.Flatten(), nn.Dense(3)], (6, 6, 2))
+
+
+class OwnTrainer(nn.Trainer):
+    def __init__(self):
+        self.model = OwnModel()
+        self.position = self.objective = self.seed = "mine"
+        super().__init__(self.model, accumulate=2)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))])
+def test_subclasses_may_name_their_attributes_as_the_inner_objects_do(clone):
+    trainer, (x, y) = OwnTrainer(), small_data()
+    trainer.step(x, y)
+    twin = clone(trainer)
+    assert twin.fit(x, y, **QUIET) == trainer.fit(x, y, **QUIET)
+    assert {twin.position, twin.objective, twin.seed, twin.model.network, twin.model.lock} == {
+        "mine"
+    }
+
+
+def test_a_shallow_copy_shares_the_model_but_has_its_own_settings():
+    twin = copy.copy(trainer := nn.Trainer(small_model()))
+    twin.clip_norm = 1
+    assert twin.model is trainer.model and trainer.clip_norm is None

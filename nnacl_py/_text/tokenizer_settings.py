@@ -87,7 +87,7 @@ class TokenizerSettings:
             raise ValueError(f"{key} in {CONFIG} is not implemented")
 
     def _bare(self, name: str) -> Steps:
-        """What stands for ``tokenizer.json`` where there is only BERT's ``vocab.txt``."""
+        """Returns what stands for ``tokenizer.json`` where there is only BERT's ``vocab.txt``."""
         if name and CLASSES.get(name) is not BERT:
             raise ValueError(f"its tokenizer_class, {name}Tokenizer, needs a tokenizer.json")
         lines = self._files["vocab.txt"].removesuffix("\n").split("\n")
@@ -96,7 +96,7 @@ class TokenizerSettings:
         return {"version": "1.0", "post_processor": None, "model": model}
 
     def _special_tokens(self, given: Mapping[str, Any]) -> tuple[dict[str, Token], list[Token]]:
-        """Those with roles, such as ``eos_token``, and the others."""
+        """Returns the tokens with roles, such as ``eos_token``, and the others."""
         extra = given.get("extra_special_tokens") or given.get("additional_special_tokens") or []
         roles: dict[str, Any] = dict.fromkeys(ROLES)  # first, since new ids go by this order
         roles |= {key: value for key, value in given.items() if key.endswith("_token")}

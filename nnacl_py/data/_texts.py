@@ -29,7 +29,7 @@ class Columns(NamedTuple):
 
 
 class Document(NamedTuple):
-    """A file of plain text."""
+    """Is a file of plain text."""
 
     path: str
     subfolder: str | None  # of the part's folder
@@ -37,7 +37,7 @@ class Document(NamedTuple):
 
 
 class TextPart(NamedTuple):
-    """What the files of one part hold: records, or else documents."""
+    """Holds what the files of one part hold: records, or else documents."""
 
     name: str
     records: list[Record]

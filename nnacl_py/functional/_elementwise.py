@@ -273,7 +273,7 @@ def _activation(name: str) -> Any:
         return activate(tensor(x, FLOAT), name)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"As :func:`nnacl_py.ops.{name}`."
+    function.__doc__ = f"Computes what :func:`nnacl_py.ops.{name}` does."
     return recorded(function)
 
 
