@@ -74,7 +74,8 @@ def tag(folder: Path, epochs: int) -> float:
 
 
 def embed(folder: Path, epochs: int) -> float:
-    from sentence_transformers import SentenceTransformer, losses
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import losses
 
     (train, test), model = _parts(folder), SentenceTransformer(MINILM.source)
     loss, sides = losses.MultipleNegativesRankingLoss(model.train()), ("anchor", "positive")
@@ -89,7 +90,7 @@ def embed(folder: Path, epochs: int) -> float:
 
 def segment(folder: Path, epochs: int) -> float:
     def read(name: str) -> Any:
-        return torch.tensor(np.stack([Image.open(p) for p in sorted((folder / name).iterdir())]))
+        return torch.tensor(np.array([Image.open(p) for p in sorted((folder / name).iterdir())]))
 
     (modules, forward), x, y = (
         torch_unet(3, len(GARMENTS)),

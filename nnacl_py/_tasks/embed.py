@@ -121,7 +121,8 @@ class Embed(Kind):
         embedder = _embedder(model, Options(setup.source))
         sets = {role: embedder.examples(rows.x) for role, rows in dataset.parts.items()}
         # A loss can be saved once it has been given a batch.
-        trainer.evaluate(*(part[np.arange(1)] for part in sets["training"]))
+        x, y = sets["training"]
+        trainer.evaluate(x[np.arange(1)], y[np.arange(1)])
         notes = [*dataset.notes, dataset.sizes(), embedder.cut_note()]
         return job_on(dataset, trainer, sets, notes)
 

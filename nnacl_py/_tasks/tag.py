@@ -85,14 +85,14 @@ class _Answerer:
         spelt = {label: self.classes[place] for label, place in places.items()}
         true, found, right = Counter[str](), Counter[str](), Counter[str]()
         for own, tags in zip(given, self.tagger.tags(sentences)):
-            expected = {(spelt.get(label, label), *span) for label, *span in own}
+            expected = {e._replace(label=spelt.get(e.label, e.label)) for e in own}
             answered = set(entities_in(tags))
             for counts, entities in (
                 (true, expected),
                 (found, answered),
                 (right, answered & expected),
             ):
-                counts.update(entity[0] for entity in entities)
+                counts.update(entity.label for entity in entities)
         labels, rows = sorted(true | found), [("Entity", "Precision", "Recall", "F1", "Count")]
         scores = [2 * right[label] / (true[label] + found[label]) for label in labels]
         for label, f1 in zip(labels, scores):

@@ -78,13 +78,14 @@ class _Perceptron:
 
     def _held_out(self: Any, X: Any, y: Array, weights: Any) -> tuple[list[Any], list[Any]]:
         """Returns the training part and the validation part, each as features, y and weights."""
-        parts = train_test_split(
+        parts: list[Any] = train_test_split(
             *([X, y] if weights is None else [X, y, weights]),
             random_state=self._random_state,
             test_size=self.validation_fraction,
             stratify=y if is_classifier(self) and self.n_outputs_ == 1 else None,
         )
-        training, validation = [*parts[::2], None][:3], [*parts[1::2], None][:3]
+        parts += [None, None] * (weights is None)
+        training, validation = parts[::2], parts[1::2]
         if len(validation[1]) < 2:
             raise ValueError(
                 "The validation set is too small. Increase 'validation_fraction' "

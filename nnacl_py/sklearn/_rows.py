@@ -18,10 +18,10 @@ class Rows:
 
     def __init__(self, x: Any, y: Array, weights: Array | None) -> None:
         with np.errstate(over="ignore"):
-            self.x = (
+            self.x: Any = (
                 sparse.csr_array(x, dtype=np.float32)
                 if sparse.issparse(x)
-                else np.require(x, np.float32, "CAE")
+                else np.require(x, np.float32, ["C", "A"])
             )
             self.y = np.ascontiguousarray(y, np.float32)
         self.weights = np.ones(len(y)) if weights is None else weights.astype(float)

@@ -47,7 +47,7 @@ def _scored(segmenter: Segmenter, test: MaskTargets) -> Result:
     ]
     shown = np.unique(np.linspace(0, len(test) - 1, PHOTOS_SHOWN).astype(int))
     photos = Photos([test.photos[row] for row in shown], squeezed(segmenter.size))
-    masks = {"True": test[shown], "Predicted": list(segmenter.masks(photos.paths))}
+    masks = {"True": list(test[shown]), "Predicted": list(segmenter.masks(photos.paths))}
     details = [
         *Table(rows, 1).as_text().splitlines(),
         f"pixel accuracy {right.sum() / true.sum():.4f}",
