@@ -40,7 +40,7 @@ def check_savable(names: Sequence[str]) -> None:
 
 
 def own_classes(config: Mapping[str, Any], checkpoint: Checkpoint, task: str) -> list[str] | None:
-    """Those of the checkpoint's head, if it has one for this task."""
+    """Returns the classes of the checkpoint's head, if it has one for this task."""
     head = next((name for name in CLASSIFIERS if name in checkpoint), None)
     kind = str(config.get("architectures"))
     if head is None or "ForMultiple" in kind or ("ForToken" in kind) != (task == "tag"):

@@ -17,7 +17,7 @@ TOTALS = ("total", "totals", "sum", "grand total")
 
 
 class Items(Protocol):
-    """What the rows hold beside their labels: texts, photos, or numbers and categories."""
+    """Is what the rows hold beside their labels: texts, photos, or numbers and categories."""
 
     def records(self, part: TextPart, notes: list[str]) -> list[Record]:
         """Gives those that have an item."""

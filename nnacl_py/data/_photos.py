@@ -57,7 +57,7 @@ class Photos:
         }
 
     def subset(self, rows: Array) -> "Photos":
-        """It shares this one's cache, and so its limit."""
+        """Returns these rows, which share this one's cache, and so its limit."""
         part = object.__new__(type(self))  # copy.copy() would start an empty cache
         vars(part).update(vars(self), paths=[self.paths[row] for row in rows])
         return part

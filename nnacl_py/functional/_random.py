@@ -37,7 +37,7 @@ def random_bernoulli_like(x: Any, p: Any) -> Tensor:
 
 @recorded
 def stochastic_depth(x: Any, rate: float) -> Tensor:
-    """In training, zeroes each whole row with probability ``rate`` and scales up the rest."""
+    """Zeroes each whole row with probability ``rate`` in training, and scales up the rest."""
     x, kept = tensor(x, FLOAT), 1 - checks.finite("rate", rate, 0, 1)
     if kept == 1 or not _site().training:
         return x
