@@ -24,7 +24,7 @@ def _both_passes(length: int, window: int | None) -> Callable[[], None]:
 
     def work() -> None:
         model.forward(xs, training=True)
-        model.backward(dy)
+        model.backward(dy, input_grad=True)
 
     work()
     return work
