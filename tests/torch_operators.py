@@ -26,12 +26,8 @@ from nnacl_py._operations.shaping import Store
 from nnacl_py._torch.importing import UnsupportedGraphError, imported
 
 DTYPES = (torch.float32, torch.int64, torch.bool)
-# PyTorch leaves open what is in an empty tensor, and which of equal integers comes first.
-OPEN_TO_CHOICE = {
-    (name, dtype) for name in ("empty", "empty_like", "new_empty") for dtype in DTYPES
-}
-OPEN_TO_CHOICE |= {("topk", torch.int64)}
-PATIENCE = 3  # samples that are refused at the start, after which an operator is given up
+PATIENCE = 3  # samples that lack a rule at the start, after which an operator is given up
+NOT_RUN = ("refused", "without a rule", "untraced")
 
 
 def _stored(x):
@@ -85,7 +81,7 @@ def _agrees(found, expected):
 
 
 def verdict(op, sample):
-    """Gives "right", "refused", "untraced" if PyTorch cannot trace or run it, or what is wrong."""
+    """Gives "right", what is wrong, or why it did not run; "untraced" if PyTorch itself fails."""
     leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
     tensors = [x for x in leaves if torch.is_tensor(x)]
 
@@ -101,8 +97,9 @@ def verdict(op, sample):
         return "untraced"
     try:
         found = imported(module)
-    except UnsupportedGraphError:
-        return "refused"
+    except UnsupportedGraphError as error:
+        lacks_rule = any(" " not in reason for reason in error.refusals.values())
+        return "without a rule" if lacks_rule else "refused"
     try:
         expected, dys = _their_results(function, tensors)
     except (RuntimeError, NotImplementedError):
@@ -125,17 +122,19 @@ def verdict(op, sample):
 
 def verdicts(op, dtype, most=None):
     """Yields each sample with its verdict: all of them, or a seeded choice of ``most``."""
-    if dtype not in op.supported_dtypes("cpu") or (op.name, dtype) in OPEN_TO_CHOICE:
+    # PyTorch leaves open what is in an empty tensor, and which of equal integers comes first.
+    is_open = "empty" in op.name or (op.name == "topk" and not dtype.is_floating_point)
+    if is_open or dtype not in op.supported_dtypes("cpu"):
         return
     has_gradient = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     samples = list(op.sample_inputs("cpu", dtype, requires_grad=has_gradient))
     random.Random(0).shuffle(samples)
-    has_run = False
+    has_rule = False
     for index, sample in enumerate(samples[:most]):
-        if index >= PATIENCE and not has_run:
+        if index >= PATIENCE and not has_rule:
             return
         yield sample, (found := verdict(op, sample))
-        has_run |= found not in ("refused", "untraced")
+        has_rule |= found not in NOT_RUN[1:]
 
 
 def survey(ops, most):
@@ -144,7 +143,7 @@ def survey(ops, most):
     for op in ops:
         for dtype, limit in most.items():
             for sample, found in verdicts(op, dtype, limit):
-                is_wrong = found not in ("right", "refused", "untraced")
+                is_wrong = found not in ("right", *NOT_RUN)
                 counts["wrong" if is_wrong else found] += 1
                 wrong += [f"{op.formatted_name} {dtype} {found}: {sample.summary()}"] * is_wrong
     return counts, wrong
