@@ -56,6 +56,16 @@ def test_picking_and_putting_serve_any_size():
         assert_close(model.backward(dy.numpy(), input_grad=True), x.grad.numpy())
 
 
+def test_a_tensor_without_values_keeps_its_shape():
+    model = converted(lambda x: (x, x[0, :3, :2].repeat(0, 2)))
+    assert model.predict(np.ones((2, 5, 4)))[1].shape == (0, 4)
+
+
+def test_a_bound_of_nan_gives_nan():
+    model = converted(lambda x: x.clamp(min=x.flip(-1)))
+    assert np.isnan(model.predict(np.full((1, 5, 4), [np.nan, 1, 1, 1]))[..., ::3]).all()
+
+
 def test_noise_has_pytorchs_distributions():
     def drawn(x):
         kept = x.new_empty(x.shape).bernoulli_(0.8)

@@ -83,7 +83,10 @@ def _agrees(found, expected):
 def verdict(op, sample):
     """Gives "right", what is wrong, or why it did not run; "untraced" if PyTorch itself fails."""
     leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
-    tensors = [x for x in leaves if torch.is_tensor(x)]
+    # As leaves of their own, since some samples are views that autograd does not follow.
+    tensors = [
+        x.detach().clone().requires_grad_(x.requires_grad) for x in leaves if torch.is_tensor(x)
+    ]
 
     def function(*given):
         given = iter(given)

@@ -165,6 +165,8 @@ class View:
     def reshaped(self, sizes: Sizes) -> "View":
         if are_same(sizes, self.sizes):
             return self
+        if any(size == 0 for size in sizes):  # any sizes may stand beside a 0, so none pair up
+            return View.of(F.reshape(self.arranged(), sizes))
         if self.unjoined:
             return self.unjoined[0].reshaped(sizes)
         x, natural = self.unshuffled(), tuple(range(len(sizes)))

@@ -70,7 +70,7 @@ def _divided(a: Any, b: Any, rounding: str | None = None) -> Tensor:
     # PyTorch floors by way of an exact remainder, so that 1 // 0.1 is 9.
     is_exact = isinstance(b, (int, float)) and abs(math.frexp(b)[0]) == 0.5
     require(rounding == "trunc" or is_exact, "of floats")
-    return (_truncated if rounding == "trunc" else F.floor)(F.divide(a, b))
+    return (_truncated if rounding == "trunc" else F.floor)(F.stop_gradient(F.divide(a, b)))
 
 
 def _power(base: Any, exponent: Any) -> Tensor:
@@ -124,8 +124,11 @@ def _clamped(x: Tensor, low: Any, high: Any) -> Tensor:
     if isinstance(low, (int, float)) and isinstance(high, (int, float)) and low <= high:
         return F.clip(x, low, high)
     require(not any(isinstance(n, float) and math.isnan(n) for n in (low, high)), "to NaN")
-    x = x if low is None else F.clip(x, min=low)
-    return x if high is None else F.clip(x, max=high)
+    for side, bound in (("min", low), ("max", high)):
+        x = x if bound is None else F.clip(x, **{side: bound})
+        if isinstance(bound, Tensor) and bound.dtype == FLOAT:  # a bound of NaN gives NaN
+            x = F.where(F.equal(bound, bound), x, math.nan)
+    return x
 
 
 _FUNCTIONS: dict[str, Function] = {
