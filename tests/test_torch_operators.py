@@ -66,6 +66,11 @@ def test_a_bound_of_nan_gives_nan():
     assert np.isnan(model.predict(np.full((1, 5, 4), [np.nan, 1, 1, 1]))[..., ::3]).all()
 
 
+def test_an_operator_that_tracing_would_change_is_refused():
+    with pytest.raises(ValueError, match="multilabel_margin_loss"):
+        converted(lambda x: torch.nn.MultiLabelMarginLoss()(x[:, 0], -(x[:, 1] > 0).long()) * x)
+
+
 def test_noise_has_pytorchs_distributions():
     def drawn(x):
         kept = x.new_empty(x.shape).bernoulli_(0.8)

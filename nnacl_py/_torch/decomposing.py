@@ -19,6 +19,8 @@ _FAITHFUL = """
     im2col lerp mse_loss mv nan_to_num nll_loss_forward nll_loss2d_forward pixel_shuffle
     pixel_unshuffle smooth_l1_loss softshrink
 """
+# Tracing swaps in a definition of this that counts the labels after a -1, as the kernel does not.
+_UNFAITHFUL = ("multilabel_margin_loss",)
 
 
 @functools.cache
@@ -34,6 +36,7 @@ def decomposed(node: fx.Node) -> fx.GraphModule:
     """Returns a graph that does what the node does, with a placeholder for each node it reads."""
     operator, sources = node.target, node.all_input_nodes
     require(_is_composite(operator) or operator in _decompositions(), "")
+    require(operator.overloadpacket.__name__ not in _UNFAITHFUL, "")
 
     def call(*values: Any) -> Any:
         arguments, keywords = fx.map_arg((node.args, node.kwargs), dict(zip(sources, values)).get)
