@@ -20,7 +20,7 @@ Wrap = Callable[[Any], Any]
 NETWORKS = {
     case.network: case for case in cases.STEPS if case.network in ("resnet20", "mobilenet_v2")
 }
-ROUND_SECONDS = 0.6
+TURNS_PER_ROUND, TURN_SECONDS = 2, 0.3  # short turns, as the speed of a shared machine drifts
 
 
 def _learner(module: Any) -> Callable[[Any], float]:
@@ -79,7 +79,8 @@ def _network_step(name: str, wrap: Wrap) -> Work:
 
 
 def _in_turns(sides: Sequence[Work], rounds: int) -> list[float]:
-    times = [[median_seconds(work, ROUND_SECONDS) for work in sides] for _ in range(rounds)]
+    turns = range(rounds * TURNS_PER_ROUND)
+    times = [[median_seconds(work, TURN_SECONDS) for work in sides] for _ in turns]
     return [*map(statistics.median, zip(*times))]
 
 

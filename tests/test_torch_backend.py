@@ -410,7 +410,10 @@ def test_distributed_data_parallel_cuts_the_graph_at_its_buckets():
     from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    eager, copy = twins(torch.nn.Sequential(*[torch.nn.Linear(600, 600) for _ in range(3)]))
+    wide = torch.nn.Sequential(*[torch.nn.Linear(600, 600) for _ in range(3)])
+    eager, copy = twins(
+        Function(lambda self, x: self.linear(self.wide(x)[:, :4]) * self.weight, wide=wide)
+    )
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
     try:
         parallel = torch.nn.parallel.DistributedDataParallel(copy._orig_mod, bucket_cap_mb=1)

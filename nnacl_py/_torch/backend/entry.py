@@ -94,6 +94,15 @@ def _joined(module: fx.GraphModule, stretches: Mapping[Cut, Stretch]) -> fx.Grap
     return fx.GraphModule(module, graph)
 
 
+def _after_the_graph(module: fx.GraphModule) -> list[str]:
+    """Names what dynamo could not capture. Nothing lies between data-parallel training's parts."""
+    ending = getattr(module, "compile_subgraph_reason", None)
+    if ending is None or not ending.graph_break or ending.reason.startswith("DDPOptimizer"):
+        return []
+    at = "".join(f" at {frame.filename}:{frame.lineno}" for frame in ending.user_stack[-1:])
+    return [f"the code{at}: dynamo ends its graph: {ending.reason.splitlines()[0]}"]
+
+
 class Backend:
     def __call__(
         self, module: fx.GraphModule, inputs: list[Any], **settings: Any
@@ -101,10 +110,7 @@ class Backend:
         """The modes of ``torch.compile`` tune inductor alone, and change nothing here."""
         if settings.get("options"):
             raise ValueError(f'the back end "nnacl" has no options, but got {settings["options"]}')
-        graph, lines = module.graph, []
-        if (ending := getattr(module, "compile_subgraph_reason", None)) and ending.graph_break:
-            at = "".join(f" at {f.filename}:{f.lineno}" for f in ending.user_stack[-1:])
-            lines.append(f"the code{at}: dynamo ends its graph: {ending.reason.splitlines()[0]}")
+        graph, lines = module.graph, _after_the_graph(module)
         formulas = Formulas(graph)
         if reason := why_none_runs_here(graph, formulas, inputs):
             lines.append(f"a whole graph: {reason}")

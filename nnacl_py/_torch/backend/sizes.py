@@ -27,6 +27,15 @@ def symbols_of(value: Any) -> set[Any]:
     return value.node.expr.free_symbols if isinstance(value, SYMBOLIC) else set()
 
 
+def _is_number(node: fx.Node) -> bool:
+    """Tells whether a node does nothing but give a number or a shape."""
+    if isinstance(example(node), (*SYMBOLIC, torch.Size)):
+        return node.op != "placeholder" or bool(node.users)
+    is_arithmetic = getattr(node.target, "__module__", None) == "_operator"
+    is_pure = is_arithmetic or node.target in ("size", "stride", "numel", "dim")
+    return is_pure and isinstance(example(node), (int, float))
+
+
 def _replace(node: fx.Node, new: Any, users: list[fx.Node]) -> None:
     for user in users:
         user.args, user.kwargs = fx.map_arg(
@@ -46,8 +55,7 @@ class Formulas:
         self.nodes = set(self.symbols.values())  # which any graph may have a copy of
         for node in list(graph.nodes):
             value = example(node)
-            is_number = isinstance(value, (*SYMBOLIC, torch.Size, int, float))
-            if node in self.nodes or not is_number or not node.users:
+            if node in self.nodes or not _is_number(node):
                 continue
             if self.knows(value):
                 self._rewrite(node, value)
