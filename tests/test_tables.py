@@ -107,6 +107,9 @@ def test_a_table_is_learnt_and_answers_alike_everywhere(nnacl):
     session = onnxruntime.InferenceSession("m.onnx")
     assert_close(session.run(None, {session.get_inputs()[0].name: x})[0][:, 0], expected)
     assert_close(values(nnacl("predict --model m.onnx new.csv")), expected)
+    homes(60, seed=1).to_csv("more.csv", index=False)
+    further = nnacl("train --data more.csv --model m.onnx --epochs 1").out
+    assert float(further.removeprefix("test rmse ")) < 0.2 * homes().label.std()
     nnacl("export --model m.safetensors m.nnacl")
     device = Device(Path("m.nnacl"))
     assert_close(np.ravel(device.predict(x)), expected)

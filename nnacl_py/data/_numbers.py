@@ -62,8 +62,11 @@ def cells_of(records: Iterable[Record], column: str) -> list[Any]:
 
 def _shown_marks(cells: Iterable[Any]) -> set[str]:
     """Gives the marks that some cell must have: 1,5 shows a comma, and 1,500 nothing."""
-    texts = {cell for cell in cells if isinstance(cell, str) and ("," in cell or "." in cell)}
-    return {next(iter(found)) for found in map(readings, texts) if len(found) == 1}
+    texts, shown = [cell for cell in cells if isinstance(cell, str)], set[str]()
+    for sign in ".,":  # the first telling cell with each sign stands for the others
+        found = (readings(text) for text in texts if sign in text)
+        shown.update(next((marks for marks in found if len(marks) == 1), ()))
+    return shown
 
 
 class Notation(NamedTuple):

@@ -12,7 +12,7 @@ from ._numbers import Notation
 from ._photo_sets import photo_keys
 from ._photos import Photos
 from ._rows.record import Record
-from ._texts import TextPart
+from ._texts import WEIGHTS, TextPart, checked_for_unread
 
 PHOTO_COLUMNS = ("image", "file_name", "filename", "file", "path", "image_path", "photo")
 ROWS_TRIED = 100
@@ -42,7 +42,8 @@ class ListedPhotos:
                 f"the model takes photos, but {part.name} has no column 'image' with their files"
             )
         self._column = column
-        return kept(part.records, [not r.is_blank(column) for r in part.records], "photo", notes)
+        records = list(checked_for_unread(part.records, [column], WEIGHTS))
+        return kept(records, [not record.is_blank(column) for record in records], "photo", notes)
 
     def notation(self, records: Sequence[Record]) -> Notation:
         return self._notation

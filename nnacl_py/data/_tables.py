@@ -49,8 +49,9 @@ def _why_useless(name: str, cells: Sequence[Any], holds_numbers: bool) -> str | 
     if all(map(is_gap, cells)):
         return "as it is empty"
     if holds_numbers:
-        counting = [list(map(str, range(first, first + len(cells)))) for first in (0, 1)]
-        is_counting = len(cells) >= FEW_CLASSES and list(map(_category, cells)) in counting
+        first = 1 if _category(cells[0]) == "1" else 0
+        in_turn = (_category(cell) == str(number) for number, cell in enumerate(cells, first))
+        is_counting = len(cells) >= FEW_CLASSES and all(in_turn)
         return "as it counts the rows" if is_counting else None
     filled = list(filter(None, map(_category, cells)))
     is_distinct = len(filled) >= FEW_CLASSES and len(set(filled)) > len(filled) / 2

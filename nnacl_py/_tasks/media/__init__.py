@@ -18,4 +18,7 @@ def of_model(model: Model) -> type[Medium]:
 def for_training(setup: Setup) -> type[Medium]:
     if setup.earlier is not None:
         return of_model(setup.earlier)
-    return Tables if setup.has_rows and not photo_column(setup.parts.training) else Pixels
+    if not setup.has_rows:
+        return Pixels
+    is_meant = setup.options.categories or setup.options.ignore_columns
+    return Tables if is_meant or not photo_column(setup.parts.training) else Pixels

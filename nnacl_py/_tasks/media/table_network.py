@@ -28,7 +28,7 @@ def _numbers(x: Tensor, columns: Sequence[Column]) -> list[Tensor]:
     mean = np.array([column.mean for column in columns], np.float32)
     factor = np.array([column.std and 1 / column.std for column in columns], np.float32)
     is_gap = F.not_equal(x, x)
-    parts = [F.where(is_gap, 0, (x - mean) * factor)]
+    parts = [(F.where(is_gap, mean, x) - mean) * factor]
     if marked := [place for place, column in enumerate(columns) if column.has_gaps]:
         parts.append(_taken(F.astype(is_gap, "float32"), marked))
     return parts
