@@ -260,17 +260,26 @@ def test_these_kinds_resume_to_the_same_bits(flags, nnacl, stopped):
 
 
 @pytest.mark.slow
+def test_a_decoders_head_has_no_bias_and_still_gives_the_labels_units(nnacl):
+    write_llama(Path("base"))
+    write_table("t.csv", STARS)
+    trained = nnacl(
+        "train --model base --data t.csv --task regress --lr 0.004 --epochs 20 --output m"
+    )
+    assert score_of(trained, "rmse") < 200
+    theirs = import_peer("transformers").AutoModelForSequenceClassification.from_pretrained("m")
+    ids = import_peer("torch").tensor([[7, 9, 8]])
+    ours = nn.Predictor("m").model.predict({"input_ids": ids.numpy()})
+    assert_close(ours, theirs(ids).logits.detach().numpy(), 1e-4)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("base", "rows", "flags"),
-    [
-        (write_bert, STARS, "--task regress"),
-        (write_bert, STARS, "--task regress --lora 2"),
-        (write_llama, STARS, "--task regress"),
-        (write_bert, TAGS, "--task multilabel"),
-    ],
+    ("rows", "flags"),
+    [(STARS, "--task regress"), (STARS, "--task regress --lora 2"), (TAGS, "--task multilabel")],
 )
-def test_transformers_gives_the_same_answers(base, rows, flags, nnacl):
-    base(Path("base"))
+def test_transformers_gives_the_same_answers(rows, flags, nnacl):
+    write_bert(Path("base"))
     write_table("t.csv", rows)
     nnacl(f"train --model base --data t.csv --epochs 1 --output m {flags}")
     predictor = nn.Predictor("m")
