@@ -11,6 +11,8 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
 from readme_jobs import COLOURS, OPINIONS, WORDS, nnacl, write_data
 
 ENCODER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -71,6 +73,38 @@ def pairs_for_a_reranker() -> None:
     assert [row["label"] for row in found] == ["1", "0"]
 
 
+def names_in_a_text() -> None:
+    opinions = [opinion.replace(" ", " O\n") for own in OPINIONS.values() for opinion in own]
+    write("things.conll", *(f"The O\n{w} B-THING\n{o} O\n" for w in WORDS for o in opinions))
+    assert (
+        trained(f"--data things.conll --model {ENCODER} --batch-size 4 --output tagger", "f1") > 0.9
+    )
+    (found,) = answers('--model tagger --text "The  mug fell apart"')
+    assert (found["label"], found["start"], found["end"]) == ("THING", "5", "8")
+
+
+def vectors_for_search() -> None:
+    rows = (f"The {w} {o},{WORDS[w]}" for w in WORDS for own in OPINIONS.values() for o in own)
+    write("matches.csv", "anchor,positive", *rows)
+    flags = f"--data matches.csv --model {ENCODER} --batch-size 8 --output finder"
+    assert trained(flags, "recall") > 0.8
+    answers('--model finder --text "My mug" --text "a cup" --text "a mesh" --output vectors.npy')
+    query, right, wrong = np.load("vectors.npy")
+    assert query @ right > query @ wrong
+
+
+def masks_for_photos() -> None:
+    rng, colours = np.random.default_rng(0), np.array([*COLOURS.values()], "u1")
+    for number in range(20):
+        mask = rng.integers(2, size=(3, 4), dtype="u1").repeat(4, 0).repeat(4, 1)
+        for name, pixels in (("images", colours[mask]), ("masks", mask)):
+            os.makedirs(f"tiles/{name}", exist_ok=True)
+            Image.fromarray(pixels).save(f"tiles/{name}/{number}.png")
+    assert trained("--data tiles --epochs 30 --output tiles.onnx", "iou") > 0.9
+    answers("--model tiles.onnx tiles/images/19.png --output found")
+    assert np.mean(np.array(Image.open("found/19.png")) == mask) > 0.95
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
@@ -79,3 +113,6 @@ if __name__ == "__main__":
         a_number_from_photos()
         labels_from_text()
         pairs_for_a_reranker()
+        names_in_a_text()
+        vectors_for_search()
+        masks_for_photos()
