@@ -72,7 +72,9 @@ def pytorch(table: pd.DataFrame, train: Any, y: Any, task: str, seed: int, folde
     from torch import nn
 
     torch.manual_seed(seed)
-    pixels = np.stack([Image.open(folder / name).convert("RGB") for name in table.image])
+    pixels = np.stack(
+        [np.asarray(Image.open(folder / name).convert("RGB")) for name in table.image]
+    )
     x = torch.tensor(pixels).permute(0, 3, 1, 2) / 255
     model = nn.Sequential(
         *(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
