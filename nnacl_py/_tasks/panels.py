@@ -33,7 +33,7 @@ def overlays(photos: Array, masks: Mapping[str, Sequence[Array]], classes: Seque
         from matplotlib import colormaps
         from matplotlib.patches import Patch
 
-        palette = np.array(colormaps["tab20"].colors)
+        palette = colormaps["tab20"](np.arange(20))[:, :3]
         palette = np.resize(np.concatenate([palette[::2], palette[1::2]]), (len(classes), 3))
         grid = figure.subplots(len(photos), 1 + len(masks), squeeze=False)
         for number, (row, photo) in enumerate(zip(grid, photos)):

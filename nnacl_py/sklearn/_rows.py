@@ -27,7 +27,7 @@ class Rows:
         self.weights = np.ones(len(y)) if weights is None else weights.astype(float)
         self._gathering: tuple[Array, Array, _core.Program] | None = None
         self.longest = 0  # the most features of a row, if they are looked up one by one
-        if sparse.issparse(x):
+        if not isinstance(self.x, np.ndarray):
             longest = max(int(np.diff(self.x.indptr).max()), 1)
             self.longest = longest if longest * LOOKUP_COST < x.shape[1] else 0
 
