@@ -22,12 +22,16 @@ INLINE vec whole_weights(const char *p, size_t width) {
   return (vec)((uvec)v << 16);
 }
 
-INLINE vec load_weights(const char *p, size_t width, size_t n) {
-  if (width == sizeof(float)) return vec_load_n((const float *)p, n);
-  if (n == LANES) return whole_weights(p, width);
+// Inlined for each stream, this would be a fifth of the products' code.
+NOINLINE vec last_weights(const char *p, size_t width, size_t n) {
   uint16_t padded[LANES] = {0};
   memcpy(padded, p, n * width);
   return whole_weights((const char *)padded, width);
+}
+
+INLINE vec load_weights(const char *p, size_t width, size_t n) {
+  if (width == sizeof(float)) return vec_load_n((const float *)p, n);
+  return n == LANES ? whole_weights(p, width) : last_weights(p, width, n);
 }
 
 // The distance to the weights that are asked for ahead. A task that has only some of the columns
