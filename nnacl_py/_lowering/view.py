@@ -58,7 +58,7 @@ def _factored(old: Sizes, new: Sizes) -> list[list[Dim]] | None:
                 pending.append(rest[0])
             else:
                 return None
-            size = quotient((size,), own[-1:])[0]
+            size = quotient((size,), (own[-1],))[0]
     return factors if sum(map(len, factors)) <= checks.MAX_RANK else None
 
 

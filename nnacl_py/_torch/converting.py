@@ -80,7 +80,7 @@ def _inputs_of(programs: Sequence[Any], count: int) -> list[Tensor]:
     sides = [
         [n.meta["val"] for n in p.graph.find_nodes(op="placeholder")[-count:]] for p in programs
     ]
-    inputs = []
+    inputs: list[Tensor] = []
     for a, b in zip(*sides):
         fixed = [
             [int(n) for n in pair if isinstance(n, int) or n.node.expr.is_number]

@@ -184,7 +184,7 @@ class _Walk:
         results, statistics = found
         if statistics:
             self._note_statistics(node, statistics)
-            self.effects.append(results[0])
+            self.effects += [y for y in results if isinstance(y, Tensor)]
         # An operator that gives its argument itself, as contiguous() may, leaves the gradient on.
         first = arguments[0].contents() if arguments and isinstance(arguments[0], Cell) else None
         keeps = _is_view(node, node.meta["val"]) and results[0] is first
@@ -291,9 +291,9 @@ def imported(module: fx.GraphModule, arguments: Sequence[Any] | None = None) -> 
             walk.refuse(output, error)
     written = {index: cell.contents() for index, cell in cells.items() if cell.writes}
     if walk.refusals:
-        error = UnsupportedGraphError(walk.refusals)
-        error.written += written
-        raise error
+        refusal = UnsupportedGraphError(walk.refusals)
+        refusal.written += written
+        raise refusal
     return Imported(inputs, outputs, written, list(walk.statistics), walk.effects, walk.symbols)
 
 

@@ -6,7 +6,6 @@ right for any pairing that keeps both orders, so the pairing only decides how sm
 
 import difflib
 import hashlib
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -32,13 +31,13 @@ class _Signatures:
     """Numbers calls, so that two get one number if they do the same to inputs of the same types."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
+        self._numbers: dict[Any, int] = {}
         self._of_sizes: dict[int, int] = {}
 
-    def _number(self, key: Hashable) -> int:
+    def _number(self, key: Any) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
-    def _key(self, value: Any) -> Hashable:
+    def _key(self, value: Any) -> Any:
         if isinstance(value, Size):
             if id(value) not in self._of_sizes:
                 origin = (
@@ -108,8 +107,8 @@ def merged(training: Graph, evaluating: Graph) -> list[Tensor]:
 
     first, second, signature = _Copy(training), _Copy(evaluating), _Signatures()
     calls = [node for node in training.nodes if not _is_dropout(node)]
-    numbers = [[*map(signature, nodes)] for nodes in (calls, evaluating.nodes)]
-    for i, j, count in difflib.SequenceMatcher(None, *numbers, False).get_matching_blocks():
+    a, b = [[*map(signature, nodes)] for nodes in (calls, evaluating.nodes)]
+    for i, j, count in difflib.SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks():
         for own, other in zip(calls[i : i + count], evaluating.nodes[j : j + count]):
             first.copy_up_to(own)
             second.copy_up_to(other)
@@ -120,4 +119,4 @@ def merged(training: Graph, evaluating: Graph) -> list[Tensor]:
     first.copy_up_to(None)
     second.copy_up_to(None)
     pairs = zip(training.outputs, evaluating.outputs, strict=True)
-    return [either(first.tensors[a], second.tensors[b]) for a, b in pairs]
+    return [either(first.tensors[x], second.tensors[y]) for x, y in pairs]

@@ -147,7 +147,8 @@ class Owners:
         self, called: Any, x: Tensor, weights: dict[str, Tensor], is_training: bool
     ) -> None:
         """Its statistics need the layer. A frozen one learns neither those nor its weights."""
-        mean, variance = statistics = [weights[key] for key in STATISTICS]
+        statistics = [weights[key] for key in STATISTICS]
+        mean = statistics[0]
         if mean not in self._weights:
             return
         name = self._weights[mean].name.rpartition(".")[0] or "the module"
@@ -161,20 +162,22 @@ class Owners:
             layer.trainable = called.trainable
             self._own(layer, x, weights if owns else {key: weights[key] for key in STATISTICS})
             return
-        is_alike = layer and all(self.places.get(w, [layer])[0] is layer for w in (mean, variance))
-        is_alike = is_alike and variance in self.places and layer.eps == called.eps
-        if is_alike and layer.affine:
-            is_alike = all(
-                self.places.get(weights.get(key)) == (layer, key) for key in layer.params
-            )
-        if is_alike and is_training:
-            is_alike = (layer.trainable, layer.momentum) == (called.trainable, called.momentum)
-        if not is_alike:
+        if layer is None or not self._stands_for(layer, called, weights, is_training):
             raise ValueError(f"the running statistics of {name} serve batch norms that differ")
+
+    def _stands_for(
+        self, layer: Any, called: Any, weights: Mapping[str, Tensor], is_training: bool
+    ) -> bool:
+        """Tells whether a batch norm that was made for an earlier call can serve this one."""
+        keys = (*layer.params, *layer.state)
+        if not all(k in weights and self.places.get(weights[k]) == (layer, k) for k in keys):
+            return False
+        settings = ("eps", "trainable", "momentum") if is_training else ("eps",)
+        return all(getattr(layer, name) == getattr(called, name) for name in settings)
 
     def _read(self, x: Tensor) -> Tensor:
         """Returns a weight as a tensor, in PyTorch's layout."""
-        layer, key = self.places.get(x, (None, None))
+        layer, key = self.places.get(x, (None, ""))
         if layer is None or key in layer.state:
             return x  # which no node is left to read
         y = layer.weight(key)
@@ -201,7 +204,7 @@ class Owners:
         return replayed(graph, [*inputs, *map(self._read, graph.inputs[len(inputs) :])], call)
 
 
-def _kind(layer: Any, weights: Mapping[str, Tensor]) -> Hashable:
+def _kind(layer: Any, weights: Mapping[str, Tensor]) -> Any:
     return type(layer), repr(layer.get_config()), tuple(weights.items())
 
 

@@ -33,12 +33,12 @@ def _least(*terms: Dim) -> Dim:
 _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     **{"Add": _sum, "Mul": lambda *factors: volume(factors), "Min": _least},
     "Max": lambda *terms: functools.reduce(larger, terms),
-    "ToFloat": lambda n: n * 1.0,
+    "ToFloat": functools.partial(operator.mul, 1.0),
     **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
     **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
     **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), operator.truediv),
     **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), _power),
-    "OpaqueUnaryFn_sqrt": lambda n: n**0.5,
+    "OpaqueUnaryFn_sqrt": functools.partial(_power, exponent=0.5),
 }
 # Each gives 0 where the condition holds, and else more.
 _SHORTFALLS: dict[str, Callable[..., Dim]] = {
@@ -74,7 +74,7 @@ class Symbols:
             offset, multiple = expression.as_coeff_Add()
             factor, symbol = multiple.as_coeff_Mul()
             if symbol.is_Symbol and factor.is_Integer and offset.is_Integer:
-                root = self._known.setdefault(symbol, (size - int(offset)) // int(factor))
+                root: Dim = self._known.setdefault(symbol, (size - int(offset)) // int(factor))
                 if (expected := root * int(factor) + int(offset)) is not size:
                     name = f"each axis that was traced as {expression} must be that"
                     self.conditions[name] = self.conditions.get(name, 0) + _distance(size, expected)

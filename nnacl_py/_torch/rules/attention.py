@@ -55,7 +55,7 @@ def _conditions(mask: Tensor) -> list[Tensor]:
 def _is_causal(condition: Tensor, scores: Sizes) -> bool:
     if (values := constant_of(condition)) is None or not is_fixed(scores[2:]):
         return False
-    return bool((values == np.tri(*scores[2:], dtype=bool)).all())
+    return bool((values == np.tri(scores[2], scores[3])).all())
 
 
 def _mask_settings(mask: Tensor, scores: Sizes) -> dict[str, Any]:

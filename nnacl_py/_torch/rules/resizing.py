@@ -43,7 +43,7 @@ def interpolate(call: Call, x: Tensor, size: Any, *others: Any) -> Tensor:
         for a, b, scale in zip(before, after, scales)
     )
     if is_by_ratio and mode in ("nearest", "bilinear") and "_aa" not in call.name:
-        how = {"interpolation": mode, "align_corners": bool(corners)}
+        how: dict[str, Any] = {"interpolation": mode, "align_corners": bool(corners)}
         return on_images(x, rank, lambda images: F.resize(images, pair(after, 1), **how))
     require(is_fixed((*before, *after)), "of a free size")
     for axis, sizes in enumerate(zip(before, after, scales), 2):
