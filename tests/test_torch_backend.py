@@ -250,6 +250,19 @@ def test_outputs_share_memory_as_in_eager_mode_and_may_be_written():
 
 
 @slow
+def test_what_eager_mode_does_not_save_may_be_overwritten():
+    def use(module):
+        x = torch.randn(1, 3, 4)
+        y = module(x)
+        x += 1
+        y *= 3
+        y.square().sum().backward()
+        return y
+
+    assert_alike(Function(lambda self, x: F.max_pool1d(self.linear(x.clone()).relu(), 2)), use)
+
+
+@slow
 def test_inputs_that_share_memory_and_are_written():
     def use(module):
         x = torch.randn(3, 4)

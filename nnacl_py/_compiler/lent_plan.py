@@ -47,6 +47,10 @@ def _clearing(x: Tensor) -> Call:
     )
 
 
+def _delivers(step: Step) -> bool:
+    return step.node is not None and isinstance(step.node.op, Deliver)
+
+
 class LentPlan:
     """Runs `forward` and `backward` for the given roots.
 
@@ -66,9 +70,12 @@ class LentPlan:
         first = [step_of(node, graph) for node in graph.nodes if node in early]
         second = [step_of(node, graph) for node in graph.nodes if node not in early]
         saved = [t for step in second for t in step.tensors if t.node in early]
-        # These marks keep what is saved out of the gradients' slots, which do not exist yet.
-        marks = [Step(None, [], graph.outputs[: len(forward)]), Step(None, [], saved)]
-        self._placement = Placement([*first, *marks, *second], (), trace)
+        # The mark keeps what is saved in the arena. The caller may overwrite a result's slot, and
+        # the gradients' slots do not exist yet.
+        work = [step for step in first if not _delivers(step)]
+        first = [*work, *filter(_delivers, first)]
+        steps = [*work, Step(None, [], saved), *first[len(work) :], *second]
+        self._placement = Placement(steps, graph.outputs[: len(forward)], trace)
         self.frame = _core.Frame()
         self.forward = self._program(self._bound(first, ()))
         self._second = self._bound(second, seeds)
@@ -83,7 +90,7 @@ class LentPlan:
         return [Call(name, {k: resolve(v) for k, v in given.items()}) for name, given in calls]
 
     def _bound(self, steps: Sequence[Step], seeds: Collection[Lent]) -> list[_Bound]:
-        origins: dict[Tensor, frozenset[int]] = {t: frozenset([t.array.index]) for t in seeds}
+        origins: dict[Tensor, frozenset[int]] = {t: frozenset([t.slot]) for t in seeds}
         numbers: dict[Tensor, int] = {}
         bound = []
         for node, calls, tensors in steps:
@@ -96,7 +103,7 @@ class LentPlan:
                 origins[tensor], numbers[tensor] = sources, len(numbers)
                 zeros = [] if node.op.is_view else [_clearing(tensor)]
                 clearings[numbers[tensor]] = self._resolved(zeros)
-            slot = node.op.array.index if isinstance(node.op, Deliver) else None
+            slot = node.op.slot if isinstance(node.op, Deliver) else None
             if self._placement.is_in_place(node):
                 calls = []
             reads = [numbers[t] for t in inputs if t in numbers]

@@ -11,15 +11,17 @@ class Lent(Tensor):
     """Stands for the values in a slot. Unlike those of a `Stored` tensor, no pass can read them."""
 
     def __init__(self, kind: Type, slot: int) -> None:
-        self.type, self.array = kind, _core.Slot(slot)
+        self.type, self.slot, self.array = kind, slot, _core.Slot(slot)
 
 
 class Deliver(Store):
     """Leaves x in a slot, which may have another size in each run."""
+
+    slot: int
 
     def calls(self, node: Node) -> list[Call]:
         return [strided_copy((volume(node["x"].sizes),), node["x"], node["y"])]
 
 
 def deliver(x: Tensor, slot: int) -> Tensor:
-    return Deliver(_core.Slot(slot))(x=x)
+    return Deliver(_core.Slot(slot), slot)(x=x)

@@ -30,16 +30,13 @@ class Stretch:
         self.__name__ = "nnacl_stretch"
 
     def __call__(self, free: tuple[int, ...], *tensors: torch.Tensor) -> Sequence[torch.Tensor]:
-        written, operands = self.planner.written, list(tensors)
         try:
             self._check(tensors)
-            for index in written:  # the backward pass may need the values from before
-                operands[index] = tensors[index].clone()
-            results = NnaclPasses.apply(self, free, *operands)
+            results = NnaclPasses.apply(self, free, *tensors)
         except Declined as reason:
             why = str(reason)
         else:
-            for index, value in zip(written, results[self._outputs :]):
+            for index, value in zip(self.planner.written, results[self._outputs :]):
                 with torch.set_grad_enabled(
                     torch.is_grad_enabled() and index in self.planner.rewired
                 ):
@@ -81,6 +78,14 @@ class Stretch:
             finally:
                 plan.frame.unsettle()
 
+    def _to_save(self, slot: int, x: torch.Tensor) -> torch.Tensor:
+        """Autograd objects if a parameter changes before the backward pass, as in eager mode.
+
+        Any other input is copied, since we may need one that eager mode lets the caller overwrite.
+        """
+        is_steady = isinstance(x, torch.nn.Parameter) and slot not in self.planner.written
+        return x if is_steady else x.clone()
+
     def forward(
         self, ctx: Any, free: tuple[int, ...], tensors: Sequence[torch.Tensor]
     ) -> tuple[torch.Tensor, ...]:
@@ -107,10 +112,8 @@ class Stretch:
         ctx.mark_non_differentiable(
             *(y for slot, y in zip(planner.results, outputs) if not planner.reach[slot])
         )
-        # Autograd frees these in time, and objects if one has been written meanwhile.
-        ctx.slots = [slot for slot in plan.backward_slots if slot < len(layouts)]
-        given = [*tensors, *results]
-        ctx.save_for_backward(arena, *(given[slot] for slot in ctx.slots))
+        ctx.slots = [slot for slot in plan.backward_slots if slot < len(tensors)]
+        ctx.save_for_backward(arena, *(self._to_save(slot, tensors[slot]) for slot in ctx.slots))
         ctx.stretch, ctx.fitted, ctx.seed = self, fitted._replace(fitting=fitting), seed
         return outputs
 
@@ -129,7 +132,8 @@ class Stretch:
             for slot, dy in zip(planner.results, gradients)
             if dy is not None and planner.reach[slot]
         }
-        reached, needed = set().union(*map(planner.reach.get, given)), ctx.needs_input_grad[2:]
+        reached = {index for slot in given for index in planner.reach[slot]}
+        needed = ctx.needs_input_grad[2:]
         found = {i: layouts[i].empty(fitted.shapes[i]) for i in reached if needed[i]}
         lenders = {slot: layouts[slot].memory(x) for slot, x in zip(ctx.slots, saved)}
         lenders |= {of(slot): layouts[slot].memory(dy) for slot, dy in given.items()}
