@@ -411,7 +411,7 @@ def kinds(monkeypatch):
 
 @slow
 def test_attention_that_is_spelt_out_and_norms_after_convolutions_are_fused(kinds):
-    assert_alike(GPTBlock(16, 2, 6), once(3, 6, 16))
+    assert_alike(GPTBlock(16, 2, 12), once(3, 12, 16))
     assert "Attend" in kinds and "Softmax" not in kinds
     kinds.clear()
     assert_alike(network(), once(3, 3, 4, 4))
