@@ -3,13 +3,16 @@
     ENVIRONMENT/bin/python .ci/readme_jobs.py
 
 That environment needs nnacl_py with the extras that the README installs, and the hub's models.
+It must not have PyTorch. llama.cpp checks the GGUF file, if its programs are on PATH.
 """
 
 import fcntl
 import filecmp
+import importlib.util
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +22,8 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from nnacl_py._text.tokenizer import Tokenizer
 
 SCRIPT = Path(sys.executable).with_name("nnacl")
 NNACL = [str(SCRIPT)] if SCRIPT.exists() else [sys.executable, "-m", "nnacl_py"]
@@ -32,6 +37,7 @@ CHATS = (
     "train --data chats.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct --lora 8 "
     "--epochs 4 --batch-size 2"
 )
+QUESTION, LIST = "Define: ladle", "Steps in 12345:\n\n1. Stir\n\n2. Serve"
 COLOURS = {"blue": (30, 30, 200), "red": (200, 30, 30)}
 OPINIONS = {
     "praise": ("works well", "is lovely", "fits perfectly", "was a joy"),
@@ -68,10 +74,14 @@ def write_data() -> None:
             )
 
 
-def nnacl(command: str) -> subprocess.CompletedProcess[str]:
-    result = subprocess.run([*NNACL, *shlex.split(command)], capture_output=True, text=True)
-    assert result.returncode == 0, f"nnacl {command}\n{result.stderr}"
+def run(command: str, typed: str = "") -> subprocess.CompletedProcess[str]:
+    result = subprocess.run(shlex.split(command), input=typed, capture_output=True, text=True)
+    assert result.returncode == 0, f"{command}\n{result.stderr}"
     return result
+
+
+def nnacl(command: str, typed: str = "") -> subprocess.CompletedProcess[str]:
+    return run(f"{shlex.join(NNACL)} {command}", typed)
 
 
 def stop_after_the_first_epoch(command: str) -> None:
@@ -118,7 +128,31 @@ def labels(command: str) -> list[str]:
     return [line.split(",")[1] for line in nnacl(command).stdout.splitlines()[1:]]
 
 
+def compare_with_llama_cpp(answer: str) -> None:
+    nnacl("export --model tuned exact.gguf --type f32")
+    ids = run(f"llama-tokenize -m exact.gguf --ids -p '{LIST}'").stdout
+    files = {path.name: path.read_text() for path in Path("tuned").glob("*.json")}
+    assert json.loads(ids) == Tokenizer(files, "tuned").encode([LIST])[0].tolist()
+    greedy = "--jinja --single-turn --no-display-prompt --temp 0 -n 100 -c 256 -ctk f32 -ctv f32"
+    theirs = run(f"llama-completion -m exact.gguf {greedy} -p '{QUESTION}'").stdout
+    assert theirs.strip() == f"{answer.strip()} [end of text]", theirs
+
+
+def language_model() -> None:
+    train(CHATS, "tuned")
+    answer = nnacl(f"generate --model tuned '{QUESTION}'").stdout
+    chat = nnacl("chat --model tuned --max-new-tokens 100", f"{QUESTION}\nDefine: mug\n").stdout
+    assert answer.strip() and chat.startswith(answer) and chat.removeprefix(answer).strip(), chat
+    nnacl("export --model tuned tuned.gguf")
+    assert Path("tuned.gguf").stat().st_size < 150e6 and Path("Modelfile").exists()
+    if shutil.which("llama-completion"):
+        compare_with_llama_cpp(answer)
+    else:
+        print("llama.cpp is not on PATH, so the GGUF file was not run")
+
+
 def main() -> None:
+    assert importlib.util.find_spec("torch") is None
     write_data()
     train(PHOTOS, "pets.safetensors")
     assert Path("run.png").exists()
@@ -129,10 +163,7 @@ def main() -> None:
     train(TEXT, "sorter")
     assert labels('predict --model sorter --text "It arrived in pieces"') == ["complaint"]
 
-    train(CHATS, "tuned")
-    assert nnacl('generate --model tuned "Define: ladle" --max-new-tokens 8').stdout.strip()
-    nnacl("export --model tuned tuned.gguf")
-    assert Path("tuned.gguf").stat().st_size < 150e6 and Path("Modelfile").exists()
+    language_model()
 
 
 if __name__ == "__main__":
