@@ -24,4 +24,4 @@ class Deliver(Store):
 
 
 def deliver(x: Tensor, slot: int) -> Tensor:
-    return Deliver(_core.Slot(slot), slot)(x=x)
+    return Deliver(_core.Slot(slot), slot)(x=x)  # type: ignore[arg-type]

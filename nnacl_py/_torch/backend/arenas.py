@@ -26,8 +26,8 @@ class Arenas:
         """Returns a tensor of bytes, which hooks that round saved floats leave alone."""
         with self._lock:
             while self._returned:
-                self._idle.append(block := self._returned.popleft())
-                self._in_use -= block.size
+                self._idle.append(self._returned.popleft())
+                self._in_use -= self._idle[-1].size
             block = self._idle_block(floats)
             if block is None:
                 block = self._new_block(floats)
