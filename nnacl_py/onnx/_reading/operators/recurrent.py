@@ -123,7 +123,8 @@ def _by_layer(node: Node, layer: Any, x: Tensor, mask: Any, states: list[Tensor]
 
 
 def recurrent(node: Node, x: Tensor, w: Value, r: Value, *optional: Value) -> list[Tensor | None]:
-    bias, lengths, _, _, peepholes = [*optional, *[None] * (5 - len(optional))]
+    padded: list[Any] = [*optional, *[None] * (5 - len(optional))]
+    bias, lengths, _, _, peepholes = padded
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
     directions, steps_first = 1 + (direction == "bidirectional"), node.choice("layout", 0, 1) == 0
     _check_is_usual(node, directions, peepholes)
