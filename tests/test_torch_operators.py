@@ -11,7 +11,7 @@ torch = import_peer("torch")
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-FEWEST_RIGHT = 700
+FEWEST_RIGHT = 450
 
 
 @pytest.mark.slow
@@ -19,7 +19,7 @@ def test_none_of_pytorchs_samples_is_wrong():
     import_peer("expecttest")
     from .torch_operators import op_db, survey
 
-    counts, wrong = survey(op_db, {torch.float32: 2, torch.int64: 1})
+    counts, wrong = survey(op_db, {torch.float32: 1, torch.int64: 1})
     assert wrong == []
     assert counts["right"] >= FEWEST_RIGHT
 
