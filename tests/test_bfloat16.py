@@ -123,7 +123,7 @@ def test_a_transformer_stays_near_float32_at_any_thread_count(way, rng):
 
 
 def test_the_precision_is_checked():
-    with pytest.raises(ValueError, match="one of float32, bfloat16, int16, auto, not 'half'"):
+    with pytest.raises(ValueError, match="one of float32, bfloat16, int16, int8, auto, not 'half'"):
         nn.Trainer(nn.models.mlp((4,), 3), precision="half")
 
 
