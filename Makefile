@@ -98,7 +98,7 @@ $(VENV)/has-extension: $(BUILD)/libnnacl.a $(CYTHON) setup.py $(VENV)/has-build
 # Rewritten only when it would differ, so that objects follow a change of compiler or flags.
 $(BUILD)/command: always
 	@mkdir -p $(@D)
-	@echo '$(CC) $(C_FLAGS) $(ISAS)' | cmp -s - $@ || echo '$(CC) $(C_FLAGS) $(ISAS)' > $@
+	@line='$(CC) $(C_FLAGS) $(ISAS)'; [ "$$line" = "$$(cat $@ 2>/dev/null)" ] || echo "$$line" > $@
 
 $(BUILD)/%.o: %.c $(BUILD)/command
 	@mkdir -p $(@D)

@@ -65,7 +65,7 @@ void nnacl_add_entropy(Call *call, EntropySum *sum, size_t rows, const float *lo
   nnacl_parallel(call, (Job){entropy_rows, &job, rows, 150 + 2 * sum->entropy.classes, 0});
   if (!running(call)) return;
   for (size_t row = 0; row < rows; row++) sum->sum += job.terms[row];
-  if (sum->terms) memcpy(sum->terms, job.terms, rows * sizeof(float));
+  for (size_t row = 0; sum->terms && row < rows; row++) sum->terms[row] = job.terms[row];
   for (size_t row = 0; sum->correct && row < rows; row++) *sum->correct += job.hits[row];
   *sum->value = (float)(sum->sum * sum->scale);
 }
