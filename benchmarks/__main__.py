@@ -143,7 +143,7 @@ def main() -> None:
             results[name] = measure()
             title = name.replace("-", " ").capitalize()
             print(f"\n### {title}\n\n{show(results[name])}", flush=True)
-    (args.out / "results.json").write_text(json.dumps(results, indent=1))
+            (args.out / "results.json").write_text(json.dumps(results, indent=1))
     if "steps" in results:
         report.draw_chart(results, args.out / "chart.png")
 

@@ -1,5 +1,6 @@
 """Times and peak memory beside the peer's, and the table of them."""
 
+import functools
 import importlib
 import statistics
 from collections.abc import Callable
@@ -40,15 +41,17 @@ def _growth_with_length(threads: int) -> float:
 
 def _timed(duel: Duel, peak: Callable[[], float], case: Workload) -> dict[str, Any]:
     """Each round also times the FMA peak, and our step in the narrower precisions."""
-    works = {name: ours.step(case.with_settings(precision=name), None)[0] for name in NARROW}
     peaks, seconds = list[float](), {name: list[float]() for name in NARROW}
-    for work in works.values():
-        work()
+
+    @functools.cache  # not before the peer has made its model, which may write the checkpoint
+    def step(precision: str) -> Callable[[], Any]:
+        (work := ours.step(case.with_settings(precision=precision), None)[0])()
+        return work
 
     def between() -> None:
         peaks.append(peak())
-        for name, work in works.items():
-            seconds[name].append(median_seconds(work, ROUND_SECONDS))
+        for name in NARROW:
+            seconds[name].append(median_seconds(step(name), ROUND_SECONDS))
 
     times = duel("transformer.step", case, ROUND_SECONDS, between)
     share = case.flops / times["ours"] / 1e9 / statistics.median(peaks)
