@@ -18,8 +18,8 @@ from .transformer.measuring import peak_megabytes
 
 RESNET20_LIMIT = 48_000_000
 SMALL_SETTINGS: list[dict[str, Any]] = [
-    {"weights": "bfloat16", "memory_limit": 160_000_000},
-    {"weights": "int8", "memory_limit": 160_000_000},
+    {"weights": "bfloat16", "memory_limit": 165_000_000},
+    {"weights": "int8", "memory_limit": 165_000_000},
 ]
 
 

@@ -43,12 +43,14 @@ class Workload(NamedTuple):
 
     @property
     def flops(self) -> int:
-        """Of the products that real tokens need. Causal attention needs half of its own."""
+        """Counts the products that real tokens need. Causal attention needs half of its own, and
+        the last layer of a classifier of text only the keys and values of all but one token."""
         layers, width, dense_weights, vocabulary = self.sizes
-        generates = self.task == "generate"
+        generates, reads_one = self.task == "generate", self.task == "classify" and vocabulary > 0
         weights = layers * dense_weights + generates * vocabulary * width
-        attention = 12 * layers * width * (self.lengths**2).sum() // (1 + generates)
-        return int((4 if self.lora else 6) * weights * self.lengths.sum() + attention)
+        unread = reads_one * (dense_weights - 2 * width**2) * (self.lengths - 1).sum()
+        attention = 12 * (layers - reads_one) * width * (self.lengths**2).sum() // (1 + generates)
+        return int((4 if self.lora else 6) * (weights * self.lengths.sum() - unread) + attention)
 
     def inputs(self) -> tuple[Any, Any]:
         rng = np.random.default_rng(0)
