@@ -1,20 +1,27 @@
 """What a model with LoRA's adapters knows of them. They are ordinary layers of its graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base import checks
-from .._base.arrays import Array
+from .._base.arrays import Array, checksum
 from .._graph.tensor import Tensor
+from .._network.naming import Layers
 from .._network.network import Network
 from ..layers import Dense, TrainableFunction
-from ..layers._base import LayerCall, parameters_of
+from ..layers._base import LayerCall, can_learn, parameters_of
+from ..layers._inside import stored_arrays_of
+from ..layers._storage import storage_of
 
 MAX_RANK = 4096
 # Each follows an adapted layer's name. The first two are PEFT's.
 DOWN, UP, DROPOUT, ACTIVATION = ".lora_A", ".lora_B", ".lora_dropout", ".lora_activation"
+
+
+def _checksum_of(layer: TrainableFunction) -> int:
+    return checksum(array for _, array in sorted(stored_arrays_of(layer).items()))
 
 
 class Adapters(NamedTuple):
@@ -25,6 +32,7 @@ class Adapters(NamedTuple):
     layers: tuple[str, ...] = ()  # the dense layers that have one
     replaced: tuple[str, ...] = ()  # the layers whose weights are not the base model's
     frozen: tuple[str, ...] = ()  # the layers that the base model had frozen
+    checksums: tuple[tuple[str, int], ...] = ()  # of the layers that came with the base's weights
 
     @classmethod
     def checked(cls, rank: Any, alpha: Any, dropout: Any, stabilized: Any = False) -> "Adapters":
@@ -39,7 +47,8 @@ class Adapters(NamedTuple):
     def restored(cls, entry: Mapping[str, Any], network: Network) -> "Adapters":
         names: dict[str, Any] = {key: tuple(entry[key]) for key in ("layers", "replaced", "frozen")}
         adapters = cls.checked(*[entry[key] for key in cls._fields[:4]])._replace(**names)
-        if not {*adapters.replaced, *adapters.frozen} <= set(network.layers):
+        checksums = dict(entry.get("checksums", ()))
+        if not {*adapters.replaced, *adapters.frozen, *checksums} <= set(network.layers):
             raise ValueError("its adapters name a layer that it lacks")
         for name in adapters.layers:
             parts = [network.layers[name + end] for end in ("", DOWN, UP)]
@@ -47,7 +56,29 @@ class Adapters(NamedTuple):
             fits = shapes == [(rows, adapters.rank), (adapters.rank, columns)]
             if not (fits and all(isinstance(part, Dense) for part in parts)):
                 raise ValueError(f"its adapter does not suit {name}")
-        return adapters
+        if "checksums" in entry:
+            return adapters._replace(checksums=tuple(checksums.items()))
+        # An earlier release's file: its frozen layers are taken to have the base's weights.
+        layers = {n: layer for n, layer in network.layers.items() if n not in adapters.own_layers}
+        own = [n for n, layer in layers.items() if layer.trainable or n in adapters.replaced]
+        return adapters.over(layers, own)
+
+    def over(self, layers: Layers, replaced: Sequence[str]) -> "Adapters":
+        """Notes the weights that the base gave these layers, so that any change to them shows.
+
+        Those held in fewer bits cannot be trained, and are spared the time.
+        """
+        checksums = tuple(
+            (name, _checksum_of(layer))
+            for name, layer in layers.items()
+            if can_learn(layer) and name not in replaced and not storage_of(parameters_of(layer))
+        )
+        return self._replace(replaced=tuple(replaced), checksums=checksums)
+
+    def changed_layers(self, network: Network) -> set[str]:
+        """Returns the layers whose weights are no longer the base's, by training or otherwise."""
+        layers = network.layers
+        return {*self.replaced, *(n for n, was in self.checksums if _checksum_of(layers[n]) != was)}
 
     @property
     def scale(self) -> float:

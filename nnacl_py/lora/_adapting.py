@@ -151,7 +151,7 @@ def adapted(
 
     tuned = rebuilt(model, twins, with_adapter, seed)
     frozen = tuple(name for name, layer in layers.items() if not layer.trainable)
-    provenance_of(tuned).adapters = adapters._replace(replaced=tuple(replaced), frozen=frozen)
+    provenance_of(tuned).adapters = adapters.over(twins, replaced)._replace(frozen=frozen)
     return tuned
 
 

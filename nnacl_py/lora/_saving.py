@@ -44,14 +44,14 @@ TASK_TYPES = {
 
 
 def _whole_modules(tuned: Model, adapters: Adapters) -> list[str]:
-    """Returns what is saved beside the adapters: the head, and any layer that was thawed."""
-    left_out = adapters.own_layers
+    """Returns what is saved beside the adapters: the head, and any thawed or changed layer."""
+    left_out, changed = adapters.own_layers, adapters.changed_layers(network_of(tuned))
     # PEFT saves a classifier of several layers as one, and then adapts none of them.
     as_one = not any(name.startswith("classifier.") for name in adapters.layers)
     names = [
         "classifier" if as_one and name.startswith("classifier.") else name
         for name, layer in network_of(tuned).layers.items()
-        if layer.trainable or has_copied_weights(layer) or name in adapters.replaced
+        if layer.trainable or has_copied_weights(layer) or name in changed
         if can_learn(layer) and name not in left_out
     ]
     return list(dict.fromkeys(names))
