@@ -21,7 +21,7 @@ INLINE vec gelu_tanh_gate(vec x) {
 }
 
 // The sine of x plus `shift` half turns. It works in doubles, so that cos 0 is 1 and the zeros stay
-// sharp far from the origin. It is not inlined, since four loops call it five times each.
+// sharp far from the origin. It is not inlined, since four loops call it.
 NOINLINE vec shifted_sine(vec x, double shift) {
   const double rounder = 0x1.8p52;
   const ivec is_far = vec_abs(x) > 0x1p24f;
@@ -164,8 +164,11 @@ INLINE void activate_vectors(const size_t vectors, const ActivationKind kind, co
 
 INLINE void activate_all(const ActivationKind kind, const bool gradient, Activation f,
                          const float *dy, const float *x, float *result, size_t length) {
+  // Calls and divisions do not overlap, so unrolling them would only add code.
+  const bool overlaps = kind != ACTIVATION_SIN && kind != ACTIVATION_COS &&
+                        kind != ACTIVATION_SQRT && !(gradient && kind == ACTIVATION_LOG);
   size_t at = 0;
-  for (; at + VECTORS_AT_ONCE * LANES <= length; at += VECTORS_AT_ONCE * LANES)
+  for (; overlaps && at + VECTORS_AT_ONCE * LANES <= length; at += VECTORS_AT_ONCE * LANES)
     activate_vectors(VECTORS_AT_ONCE, kind, gradient, f, dy, x, result, at, LANES);
   // One loop for whole vectors and the tail: EACH_VECTOR would add a copy of each function.
   for (; at < length; at += LANES)

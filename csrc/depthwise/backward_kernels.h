@@ -62,14 +62,19 @@ INLINE void depthwise_backward_strip(const bool normed, const size_t taps_h, con
   vec_store_n(sums + p->sums_apart, vec_load_n(sums + p->sums_apart, n) + moment, n);
 }
 
-#define DEFINE_BACKWARD(H, W)                                                         \
-  NOINLINE void depthwise_backward_##H##W(const DepthwiseBackward *pixels) {          \
-    const DepthwiseBackward p = *pixels;                                              \
-    if (p.norm) {                                                                     \
-      EACH_VECTOR(c, n, p.channels, depthwise_backward_strip(true, H, W, &p, c, n));  \
-    } else {                                                                          \
-      EACH_VECTOR(c, n, p.channels, depthwise_backward_strip(false, H, W, &p, c, n)); \
-    }                                                                                 \
+INLINE void depthwise_backward_strips(const size_t taps_h, const size_t taps_w,
+                                      const DepthwiseBackward p) {
+  const size_t tail = p.channels % LANES, whole = p.channels - tail;
+  for (size_t c = 0; p.norm && c < whole; c += LANES)
+    depthwise_backward_strip(true, taps_h, taps_w, &p, c, LANES);
+  for (size_t c = 0; !p.norm && c < whole; c += LANES)
+    depthwise_backward_strip(false, taps_h, taps_w, &p, c, LANES);
+  if (tail) depthwise_backward_strip(p.norm, taps_h, taps_w, &p, whole, tail);
+}
+
+#define DEFINE_BACKWARD(H, W)                                           \
+  NOINLINE void depthwise_backward_##H##W(const DepthwiseBackward *p) { \
+    depthwise_backward_strips(H, W, *p);                                \
   }
 #define EACH_RECTANGLE(X) \
   X(1, 1)                 \

@@ -71,14 +71,23 @@ INLINE void depthwise_tile(const bool triple, const size_t pixels, const size_t 
   store_tile(pixels, vectors, sums, run, pixel, channel, n, plain);
 }
 
+// The channels from `first` on, a vector at a time. All sizes of kernel share this code.
+NOINLINE void depthwise_rest(size_t pixels, const DepthwiseRun *run, size_t pixel, size_t first,
+                             bool plain) {
+  UNROLL for (size_t count = 1; count <= DEPTHWISE_PIXELS; count++) {
+    if (pixels != count) continue;
+    EACH_VECTOR(c, n, run->channels - first,
+                depthwise_tile(false, count, 1, run, pixel, first + c, n, plain));
+  }
+}
+
 INLINE void depthwise_pixels(const bool triple, const size_t pixels, const size_t vectors,
                              const DepthwiseRun *run, size_t pixel, bool plain) {
   size_t c = 0;
   for (; c + vectors * LANES <= run->channels; c += vectors * LANES) {
     depthwise_tile(triple, pixels, vectors, run, pixel, c, LANES, plain);
   }
-  EACH_VECTOR(rest, n, run->channels - c,
-              depthwise_tile(false, pixels, 1, run, pixel, c + rest, n, plain));
+  if (c < run->channels) depthwise_rest(pixels, run, pixel, c, plain);
 }
 
 // Where the pixels lie a whole number of taps apart, one load serves a tap of several pixels.

@@ -22,16 +22,16 @@ INLINE vec whole_weights(const char *p, size_t width) {
   return (vec)((uvec)v << 16);
 }
 
-// Inlined for each stream, this would be a fifth of the products' code.
-NOINLINE vec last_weights(const char *p, size_t width, size_t n) {
+INLINE vec load_weights(const char *p, size_t width) {
+  return width == sizeof(float) ? vec_load((const float *)p) : whole_weights(p, width);
+}
+
+// Tails have one copy of their code for all the widths and streams, since they are rare.
+INLINE vec last_weights(const char *p, size_t width, size_t n) {
+  if (width == sizeof(float)) return vec_load_tail((const float *)p, n);
   uint16_t padded[LANES] = {0};
   memcpy(padded, p, n * width);
   return whole_weights((const char *)padded, width);
-}
-
-INLINE vec load_weights(const char *p, size_t width, size_t n) {
-  if (width == sizeof(float)) return vec_load_n((const float *)p, n);
-  return n == LANES ? whole_weights(p, width) : last_weights(p, width, n);
 }
 
 // The distance to the weights that are asked for ahead. A task that has only some of the columns
@@ -43,6 +43,20 @@ INLINE size_t bytes_ahead(const FewRows *p, size_t length, size_t width) {
 
 INLINE void ask_ahead(const char *p, size_t bytes) {
   __builtin_prefetch((const void *)((uintptr_t)p + bytes));
+}
+
+NOINLINE void add_last_columns(const FewRows *p, const char *b, size_t b_apart,
+                               float factors[][STREAMS], size_t steps, bool starts, size_t rows) {
+  const size_t n = p->columns % LANES, i = p->columns - n;
+  vec weights[STREAMS];
+  for (size_t k = 0; k < steps; k++)
+    weights[k] = last_weights(b + k * b_apart + i * p->width, p->width, n);
+  for (size_t row = 0; row < rows; row++) {
+    float *sums = p->sums + row * p->sums_apart + i;
+    vec sum = starts ? vec_zero() : vec_load_tail(sums, n);
+    for (size_t k = 0; k < steps; k++) sum = vec_fma(vec_splat(factors[row][k]), weights[k], sum);
+    vec_store_tail(sums, sum, n);
+  }
 }
 
 // Adds the products of `steps` steps of the depth, which lie `gap` steps apart.
@@ -57,22 +71,24 @@ INLINE void add_steps(const FewRows *p, size_t first, size_t steps, size_t gap, 
       factors[row][k] = p->a[row * p->a_apart + first + k * gap];
     }
   }
-  EACH_VECTOR(i, n, p->columns, {
+  const size_t columns = p->columns;
+  for (size_t i = 0; i + LANES <= columns; i += LANES) {
     vec weights[STREAMS];
     if (i * width % LINE_BYTES == 0) {
       UNROLL for (size_t k = 0; k < steps; k++) ask_ahead(b + k * b_apart + i * width, ahead);
     }
     UNROLL for (size_t k = 0; k < steps; k++) {
-      weights[k] = load_weights(b + k * b_apart + i * width, width, n);
+      weights[k] = load_weights(b + k * b_apart + i * width, width);
     }
     for (size_t row = 0; row < rows; row++) {
-      vec sum = starts ? vec_zero() : vec_load_n(sums + row * sums_apart + i, n);
+      vec sum = starts ? vec_zero() : vec_load(sums + row * sums_apart + i);
       UNROLL for (size_t k = 0; k < steps; k++) {
         sum = vec_fma(vec_splat(factors[row][k]), weights[k], sum);
       }
-      vec_store_n(sums + row * sums_apart + i, sum, n);
+      vec_store(sums + row * sums_apart + i, sum);
     }
-  });
+  }
+  if (columns % LANES) add_last_columns(p, b, b_apart, factors, steps, starts, rows);
 }
 
 // A chunk has its share of every stream, so that the next one reads on from where it stopped.
@@ -85,6 +101,13 @@ INLINE void plain_product(const FewRows *p, size_t rows, size_t width) {
     add_steps(p, step, 1, 0, step == 0, rows, width, ahead);
 }
 
+// The product of a row and a column, from the sums over their whole vectors.
+NOINLINE float finish_dot(const FewRows *p, const float *a, const char *b, vec sums) {
+  const size_t n = p->depth % LANES, i = p->depth - n;
+  if (n) sums = vec_fma(vec_load_tail(a + i, n), last_weights(b + i * p->width, p->width, n), sums);
+  return vec_sum(sums);
+}
+
 // Computes `columns` results in each of one or two rows. The columns lie `gap` apart.
 INLINE void dot(const FewRows *p, size_t row, size_t rows, size_t column, size_t columns,
                 size_t gap, size_t width) {
@@ -92,22 +115,23 @@ INLINE void dot(const FewRows *p, size_t row, size_t rows, size_t column, size_t
   const float *a = p->a + row * p->a_apart;
   const size_t b_apart = gap * p->b_apart;
   vec sums[2][STREAMS] = {0};
-  EACH_VECTOR(i, n, p->depth, {
+  for (size_t i = 0, depth = p->depth; i + LANES <= depth; i += LANES) {
     if (i * width % LINE_BYTES == 0) {
       UNROLL for (size_t j = 0; j < columns; j++) {
         ask_ahead(b + j * b_apart + i * width, PREFETCH_BYTES);
       }
     }
     UNROLL for (size_t j = 0; j < columns; j++) {
-      const vec weights = load_weights(b + j * b_apart + i * width, width, n);
+      const vec weights = load_weights(b + j * b_apart + i * width, width);
       UNROLL for (size_t r = 0; r < rows; r++) {
-        sums[r][j] = vec_fma(vec_load_n(a + r * p->a_apart + i, n), weights, sums[r][j]);
+        sums[r][j] = vec_fma(vec_load(a + r * p->a_apart + i), weights, sums[r][j]);
       }
     }
-  });
+  }
   UNROLL for (size_t r = 0; r < rows; r++) {
     UNROLL for (size_t j = 0; j < columns; j++) {
-      p->sums[(row + r) * p->sums_apart + column + j * gap] = vec_sum(sums[r][j]);
+      p->sums[(row + r) * p->sums_apart + column + j * gap] =
+          finish_dot(p, a + r * p->a_apart, b + j * b_apart, sums[r][j]);
     }
   }
 }

@@ -42,6 +42,9 @@ INLINE vec combine_vectors(const Combiner c, vec result, const float *x, size_t 
   return result;
 }
 
+// One copy serves all the reductions.
+NOINLINE void transpose_parts(vec parts[LANES]) { vec_transpose(parts); }
+
 // Each sample is one run of values. It shrinks to a vector, and a transposition then lets a
 // vector's worth of samples finish together.
 INLINE void reduce_runs(const Combiner c, const Reduction r) {
@@ -57,7 +60,7 @@ INLINE void reduce_runs(const Combiner c, const Reduction r) {
       parts[i] = combine_vectors(c, part, x, whole, LANES, LANES);
     }
     for (size_t i = count; i < LANES; i++) parts[i] = neutral(c);
-    vec_transpose(parts);
+    transpose_parts(parts);
     // As a tree, in which part i has the branches 2i + 1 and 2i + 2.
     UNROLL for (size_t i = LANES - 1; i > 0; i--) {
       parts[(i - 1) / 2] = combine(c, parts[(i - 1) / 2], parts[i]);

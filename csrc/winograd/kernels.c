@@ -105,7 +105,8 @@ INLINE void tiles_to_points(const size_t points, const size_t size, const bool t
   const Tiles tiles = *squares;
   for (size_t t = 0; t < tiles.count; t++) {
     const float *x = tiles.data + tiles.corners[t];
-    EACH_VECTOR(c, n, tiles.channels,
+    // Taps come packed, in whole vectors.
+    EACH_VECTOR(c, n, taps ? tiles.channels / LANES * LANES : tiles.channels,
                 tile_to_points(points, size, taps, x + c, tiles.row, tiles.pixel, n,
                                v.data + t * v.tile + channel_offset(&v, c), v.plane));
   }
@@ -150,9 +151,14 @@ INLINE void tiles_from_points(const size_t points, const size_t size, const bool
   const TileResults to = *results;
   for (size_t t = 0; t < to.count; t++) {
     const TilePlace place = taps ? (TilePlace){to.places[t].corner, size, size} : to.places[t];
-    EACH_VECTOR(c, n, to.channels,
-                tile_from_points(points, size, taps, m.data + t * m.tile + channel_offset(&m, c),
-                                 m.plane, &to, place, c, n));
+#define FROM_POINTS                                                                               \
+  tile_from_points(points, size, taps, m.data + t * m.tile + channel_offset(&m, c), m.plane, &to, \
+                   place, c, n)
+    if (taps) {  // they are few, so their tail needs no code of its own
+      for (size_t c = 0, n; (n = size_min(LANES, to.channels - c)); c += n) FROM_POINTS;
+    } else {
+      EACH_VECTOR(c, n, to.channels, FROM_POINTS);
+    }
   }
 }
 
