@@ -1,4 +1,7 @@
-"""Checks that includes in csrc/ go down the floors, as import-linter does for the Python."""
+"""Checks that includes in csrc/ go down the floors, as import-linter does for the Python.
+
+Also checks that only csrc/system/ knows which system it is on.
+"""
 
 import re
 import sys
@@ -15,7 +18,7 @@ FLOORS = [
     "activation+norm",
     "copy index optimizer pooling random resize",
     "net",
-    "base+isa+simd",
+    "base+isa+simd+system",
     "include",
 ]
 PLACES = {
@@ -24,6 +27,18 @@ PLACES = {
     for group in floor.split()
     for folder in group.split("+")
 }
+
+# The headers that every system's compiler has, and the CPUs' own.
+HEADERS = r"std\w+|ctype|float|limits|math|strings?|arm_neon|cpuid|immintrin"
+OF_A_SYSTEM = re.compile(
+    rf"#\s*include <(?!(?:{HEADERS})\.h>).*>"
+    r"|\b_+(?:WIN\d\d|MSC_VER|MINGW|CYGWIN|APPLE|MACH|linux|unix|ANDROID|GLIBC|\w+BSD|GNU_SOURCE)\w*"
+)
+
+
+def systems_in(path: Path) -> list[str]:
+    found = [] if path.parts[1] == "system" else OF_A_SYSTEM.findall(path.read_text())
+    return [f"{path} has {words}, which belongs in csrc/system/" for words in found]
 
 
 def faults_of(path: Path) -> list[str]:
@@ -37,7 +52,6 @@ def faults_of(path: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    faults = [
-        fault for path in sorted(Path("csrc").glob("*/**/*.[ch]")) for fault in faults_of(path)
-    ]
+    paths = sorted(Path("csrc").glob("*/**/*.[ch]"))
+    faults = [fault for path in paths for fault in faults_of(path) + systems_in(path)]
     sys.exit("\n".join(faults) or None)

@@ -46,9 +46,8 @@ def peak_gauge(threads: int, folder: Path) -> Callable[[], float]:
         f"-DISA={nn.isa()}",
     ]
     program = folder / "peak"
-    subprocess.run(
-        [os.environ.get("CC", "cc"), *flags, ROOT / "benchmarks/peak.c", "-o", program], check=True
-    )
+    sources = [ROOT / "benchmarks/peak.c", ROOT / "csrc/system/posix.c"]
+    subprocess.run([os.environ.get("CC", "cc"), *flags, *sources, "-o", program], check=True)
     return lambda: float(subprocess.check_output([program, str(threads), "0.1"]))
 
 

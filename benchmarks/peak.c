@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "simd/vector.h"
+#include "system/system.h"
 
 enum { CHAINS = 6 * TILE_VECTORS, ROUNDS = 100000 };
 
@@ -14,14 +14,14 @@ static void *measure(void *rate) {
   volatile float opaque = 0.5f;
   vec sums[CHAINS], factor = vec_splat(opaque);
   UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = vec_splat(opaque);
-  double start = clock_seconds(), flops = 0;
-  for (; clock_seconds() - start < seconds; flops += 2.0 * LANES * CHAINS * ROUNDS) {
+  double start = nnacl_clock_seconds(), flops = 0;
+  for (; nnacl_clock_seconds() - start < seconds; flops += 2.0 * LANES * CHAINS * ROUNDS) {
     for (int round = 0; round < ROUNDS; round++) {
       PRAGMA(GCC unroll 24)
       for (int i = 0; i < CHAINS; i++) sums[i] = vec_fma(factor, factor, sums[i]);
     }
   }
-  *(double *)rate = flops / (clock_seconds() - start);
+  *(double *)rate = flops / (nnacl_clock_seconds() - start);
   PRAGMA(GCC unroll 24) for (int i = 0; i < CHAINS; i++) opaque = sums[i][0];
   return NULL;
 }

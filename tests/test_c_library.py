@@ -84,13 +84,13 @@ def test_a_step_allocates_nothing(prefix, tmp_path):
     (counting := tmp_path / "counting.c").write_text(
         "#include <stdio.h>\n"
         + "".join(
-            f"void *__real_{name}(size_t, size_t);\n"
-            f'void *__wrap_{name}(size_t a, size_t b) {{ fputs("\\n", stdout); '
-            f"return __real_{name}(a, b); }}\n"
-            for name in ("malloc", "calloc", "aligned_alloc")
+            f"void *__real_{name}(size_t, size_t, size_t);\n"
+            f'void *__wrap_{name}(size_t a, size_t b, size_t c) {{ fputs("\\n", stdout); '
+            f"return __real_{name}(a, b, c); }}\n"
+            for name in ("malloc", "calloc", "posix_memalign")
         )
     )
-    wraps = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc"
+    wraps = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign"
     sources = ["benchmarks/replay.c", counting, prefix / "lib/libnnacl.a", f"-I{prefix}/include"]
     output(CC, *sources, wraps, "-lm", "-pthread", "-o", program := tmp_path / "replay")
     for name in ("resnet20", "llama"):

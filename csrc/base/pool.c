@@ -8,21 +8,16 @@
 // grows no faster than its threads.
 #include "base/pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/float_mode.h"
 #include "base/team.h"
 #include "nnacl.h"
+#include "system/system.h"
 
 enum {
-  CACHE_LINE = 64,
   GRAINS_PER_THREAD = 16,
   PAUSES_PER_YIELD = 64,
   FINISHED_SHARES = 8,  // in a row, after which a worker looks for no more
@@ -42,8 +37,7 @@ typedef struct {
 typedef struct {
   alignas(CACHE_LINE) atomic_bool inside;
   alignas(CACHE_LINE) atomic_bool asleep;
-  pthread_mutex_t mutex;
-  pthread_cond_t wake;
+  Thread *thread;
   float *workspace;
   size_t capacity;
 } Worker;
@@ -69,7 +63,7 @@ static bool relax(unsigned spins) {
   __asm__ volatile("isb");
 #endif
   if (spins % PAUSES_PER_YIELD != 0) return false;
-  sched_yield();
+  nnacl_yield();
   return true;
 }
 
@@ -96,15 +90,13 @@ static bool invites(Announcement announcement, size_t thread, Announcement lates
 
 static Announcement await_job(size_t thread, Announcement latest) {
   Worker *self = &pool.workers[thread];
-  const double deadline = clock_seconds() + SPIN_SECONDS;
+  const double deadline = nnacl_clock_seconds() + SPIN_SECONDS;
   Announcement job;
   for (unsigned spins = 1; !invites(job = pool.announcement, thread, latest); spins++) {
-    if (!relax(spins) || clock_seconds() < deadline) continue;
-    pthread_mutex_lock(&self->mutex);
+    if (!relax(spins) || nnacl_clock_seconds() < deadline) continue;
     self->asleep = true;
-    if (!invites(pool.announcement, thread, latest)) pthread_cond_wait(&self->wake, &self->mutex);
+    if (!invites(pool.announcement, thread, latest)) nnacl_sleep(self->thread);
     self->asleep = false;
-    pthread_mutex_unlock(&self->mutex);
     // It may be too late for the job that woke it, but the next is near.
     return latest;
   }
@@ -116,25 +108,21 @@ static void wake_followers(size_t thread, size_t threads) {
   const size_t first = thread * WOKEN_BY_EACH + 1;
   for (size_t i = first; i < size_min(first + WOKEN_BY_EACH, threads); i++) {
     Worker *worker = &pool.workers[i];
-    if (!worker->asleep || !atomic_exchange(&worker->asleep, false)) continue;
-    pthread_mutex_lock(&worker->mutex);
-    pthread_mutex_unlock(&worker->mutex);
-    pthread_cond_signal(&worker->wake);
+    if (worker->asleep && atomic_exchange(&worker->asleep, false)) nnacl_wake(worker->thread);
   }
 }
 
 // A worker that cannot get its workspace leaves the job to the others.
 static bool reserve_workspace(Worker *self, size_t floats) {
   if (floats > self->capacity) {
-    free(self->workspace);
-    self->workspace =
-        aligned_alloc(CACHE_LINE, (floats * sizeof(float) / CACHE_LINE + 1) * CACHE_LINE);
+    nnacl_free_lines(self->workspace);
+    self->workspace = nnacl_allocate_lines(divide_up(floats, CACHE_LINE / sizeof(float)));
     self->capacity = self->workspace ? floats : 0;
   }
   return floats <= self->capacity;
 }
 
-static void *worker_main(void *argument) {
+static void worker_main(void *argument) {
   Worker *self = argument;
   const size_t thread = (size_t)(self - pool.workers);
   swap_float_mode(KERNEL_FLOAT_MODE);
@@ -150,7 +138,6 @@ static void *worker_main(void *argument) {
     }
     atomic_store_explicit(&self->inside, false, memory_order_release);
   }
-  return NULL;
 }
 
 static void forget_workers(void) {
@@ -159,29 +146,26 @@ static void forget_workers(void) {
   pool.busy = false;
 }
 
-static void watch_for_fork(void) { pthread_atfork(NULL, NULL, forget_workers); }
-static pthread_once_t watching = PTHREAD_ONCE_INIT;
+// Before the pool is taken, or a child could find it busy for ever. Two threads may both ask.
+static void watch_for_fork(void) {
+  static atomic_bool is_watching;
+  if (is_watching) return;
+  nnacl_after_fork(forget_workers);
+  is_watching = true;
+}
 
-static bool start_worker(Worker *worker) {
-  *worker = (Worker){.mutex = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
-  // Signals belong to the host program's threads.
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread;
-  bool started = pthread_create(&thread, NULL, worker_main, worker) == 0;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (started) pthread_detach(thread);
-  return started;
+static bool start_worker(size_t thread) {
+  Worker *worker = &pool.workers[thread];
+  *worker = (Worker){0};
+  return nnacl_start_thread(&worker->thread, thread, worker_main, worker);
 }
 
 static void start_workers(size_t threads) {
-  while (pool.started + 1 < threads && start_worker(&pool.workers[pool.started + 1]))
-    pool.started++;
+  while (pool.started + 1 < threads && start_worker(pool.started + 1)) pool.started++;
 }
 
 bool nnacl_pool_start(size_t floats) {
-  pthread_once(&watching, watch_for_fork);
+  watch_for_fork();
   for (unsigned spins = 1; atomic_exchange(&pool.busy, true); spins++) relax(spins);
   start_workers((size_t)nnacl_get_num_threads());
   bool has_room = true;
@@ -240,7 +224,7 @@ static void run_on_team(const Team *team, const Job *job, Dealing dealing, float
 
 void nnacl_pool_run(const Job *job, float *workspace) {
   Dealing dealing = nnacl_dealing(job);
-  if (dealing.threads > 1) pthread_once(&watching, watch_for_fork);
+  if (dealing.threads > 1) watch_for_fork();
   // While another thread's job has the pool, this one runs inline.
   if (dealing.threads == 1 || atomic_exchange(&pool.busy, true)) {
     job->run(job->context, 0, job->items, workspace);

@@ -1,6 +1,6 @@
 #include "base/task_log.h"
 
-#include "base/clock.h"
+#include "system/system.h"
 
 static struct {
   Stretch *stretches;
@@ -10,7 +10,7 @@ static struct {
 } task_log;
 
 static void end_stretch(size_t thread) {
-  const double now = clock_seconds();
+  const double now = nnacl_clock_seconds();
   if (task_log.count < task_log.capacity)
     task_log.stretches[task_log.count] =
         (Stretch){task_log.operation, thread, now - task_log.since};
@@ -21,7 +21,7 @@ static void end_stretch(size_t thread) {
 void nnacl_start_task_log(Stretch *stretches, size_t capacity) {
   task_log.stretches = stretches, task_log.capacity = capacity;
   task_log.count = 0, task_log.operation = NULL;
-  task_log.since = clock_seconds();
+  task_log.since = nnacl_clock_seconds();
 }
 
 size_t nnacl_stop_task_log(void) {

@@ -3,11 +3,11 @@
 
 #include <stdatomic.h>
 
-#include "isa/arm.h"
 #include "isa/x86.h"
 #include "matmul/bfloat16_kernels.h"
 #include "matmul/int16_kernels.h"
 #include "matmul/int8_kernels.h"
+#include "system/system.h"
 
 enum { KNOWN = 1, ZEN = 2, BFLOAT16_512 = 4, VNNI_512 = 8, VNNI_256 = 16, SDOT = 32, I8MM = 64 };
 
@@ -18,8 +18,9 @@ static bool cpu_has(unsigned feature) {
     features = KNOWN | ZEN * x86_is_zen3_or_later() | BFLOAT16_512 * x86_has_bfloat16() |
                VNNI_512 * x86_has_avx512_vnni() | VNNI_256 * x86_has_avx_vnni();
   }
-#elif defined(__aarch64__)
-  if (!features) features = KNOWN | SDOT * arm_has_sdot() | I8MM * arm_has_i8mm();
+#else
+  if (!features)
+    features = KNOWN | SDOT * nnacl_arm_features().sdot | I8MM * nnacl_arm_features().i8mm;
 #endif
   return features & feature;
 }

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/float_mode.h"
 #include "base/task_log.h"
 #include "net/operations.h"
+#include "system/system.h"
 
 const Operation *nnacl_find_operation(const char *name) {
 #define MATCH_OPERATION(operation) \
@@ -35,14 +35,14 @@ Outcome nnacl_run_program(const Instruction *program, size_t count, void *scratc
   FloatMode mode = swap_float_mode(KERNEL_FLOAT_MODE);
   size_t i = 0;
   for (; i < count; i++) {
-    double start = seconds ? clock_seconds() : 0;
+    double start = seconds ? nnacl_clock_seconds() : 0;
     call.used = 0;
     const Operation *operation = program[i].operation;
     nnacl_log_operation(operation->name);
     operation->run(&call, program[i].args);
     if (call.status != NNACL_OK || i + 1 == count || program[i + 1].operation != operation)
       nnacl_clear_backlog(&call);
-    if (seconds) seconds[i] = clock_seconds() - start;
+    if (seconds) seconds[i] = nnacl_clock_seconds() - start;
     if (call.status != NNACL_OK) break;
   }
   nnacl_log_operation(NULL);

@@ -2,10 +2,9 @@
 // docs/file-format.md describes the file, and nnacl_py/_training/exporting/ writes it.
 #pragma once
 
-#include <sys/stat.h>
-
 #include "runtime/step.h"
 #include "runtime/targets.h"
+#include "system/files.h"
 
 enum { MOST_FREE_SIZES = 32, MOST_VARIANTS = 1024 };
 
@@ -63,8 +62,7 @@ enum { TRAINER_PROGRAMS = 7 };
 struct NnaclModel {
   const uint8_t *file;
   size_t file_bytes;
-  bool is_mapped;
-  struct stat mapped_file;
+  MappedFile mapping;  // it has no data if the bytes are the user's, or have been copied
   struct Allocation *allocations;
   NnaclMemory memory;
 
@@ -86,9 +84,6 @@ struct NnaclModel {
 };
 
 int nnacl_damaged_file(void);
-
-// Lets the pages of a mapped file leave the memory of the process, until they are read again.
-void nnacl_forget_pages(const NnaclModel *model);
 
 // Reads the list of a program's arrays into `arrays`, which has room for `room`, and then its code.
 bool nnacl_read_program(Reader *reader, const NnaclModel *model, Array *arrays, size_t room,

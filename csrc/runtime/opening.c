@@ -1,16 +1,12 @@
 // Reads a file's program into a model. The file is untrusted: every number in it is checked, and
 // what the lists take in memory is in proportion to their bytes.
-#include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "runtime/model.h"
+#include "system/system.h"
 
-enum { CACHE_LINE = 64, LENGTH_BYTES = 8, LARGE_BLOCK_BYTES = 4096 };
+enum { LENGTH_BYTES = 8, LARGE_BLOCK_BYTES = 4096 };
 static const uint64_t MOST_BYTES = (uint64_t)1 << 40;  // of the arrays, or of the working memory
 static const double LARGEST_COUNT = 0x1p53;
 
@@ -28,15 +24,6 @@ typedef struct {
 
 int nnacl_damaged_file(void) { return nnacl_fail(NNACL_BAD_FILE, "its program is damaged"); }
 
-// Large tensors are walked with wide strides, which small pages make slow. NumPy asks for the same.
-static void prefer_huge_pages(char *start UNUSED, size_t bytes UNUSED) {
-#ifdef MADV_HUGEPAGE
-  const size_t huge = 2 << 20, before = -(uintptr_t)start % huge;
-  if (bytes >= before + huge)
-    madvise(start + before, (bytes - before) / huge * huge, MADV_HUGEPAGE);
-#endif
-}
-
 // Zeros on a cache line, which last until the model is closed. NULL once the reader has failed.
 static void *allocate(Opening *o, size_t count, size_t item_bytes) {
   const size_t bytes = size_mul(count, item_bytes), whole = size_add(bytes, 2 * CACHE_LINE);
@@ -48,7 +35,7 @@ static void *allocate(Opening *o, size_t count, size_t item_bytes) {
   o->model->allocations = allocation;
   o->model->memory.all += whole;
   char *start = (char *)(allocation + 1);
-  prefer_huge_pages(start, bytes);
+  nnacl_prefer_huge_pages(start, bytes);
   return start + -(uintptr_t)start % CACHE_LINE;
 }
 
@@ -316,7 +303,7 @@ static int load(NnaclModel *model, Needs needs) {
   model->trainer.progress = (Progress){(uint64_t)saved->steps, (uint64_t)saved->updates,
                                        (uint64_t)saved->pending_steps, saved->pending_rows};
   model->trainer.lr = saved->lr;
-  nnacl_forget_pages(model);
+  nnacl_forget_file_pages(&model->mapping);
   return NNACL_OK;
 }
 
@@ -336,28 +323,28 @@ static int read_model(NnaclModel *model, bool loads) {
   return loads ? load(model, needs) : NNACL_OK;
 }
 
-void nnacl_forget_pages(const NnaclModel *model) {
-  if (model->is_mapped) madvise((void *)model->file, model->file_bytes, MADV_DONTNEED);
+// A mapping that would keep saves from replacing the file gives way to a copy.
+static int copy_file(NnaclModel *model) {
+  Opening opening = {.model = model};
+  void *copy = allocate(&opening, model->file_bytes, 1);
+  if (!copy) return nnacl_fail(NNACL_NO_MEMORY, "there is not enough memory");
+  model->file = memcpy(copy, model->file, model->file_bytes);
+  nnacl_unmap_file(&model->mapping);
+  model->mapping.data = NULL;
+  return NNACL_OK;
 }
 
-static int map_file(NnaclModel *model, const char *path) {
-  const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a pipe must not block
-  if (file < 0) return nnacl_fail(NNACL_IO_ERROR, "%s", strerror(errno));
-  struct stat facts;
-  int status = NNACL_OK;
-  if (fstat(file, &facts) != 0 || !S_ISREG(facts.st_mode) || (uint64_t)facts.st_size > SIZE_LIMIT) {
-    status = nnacl_fail(NNACL_IO_ERROR, "it is not a regular file");
-  } else if (facts.st_size > 0) {
-    const void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-    if (data == MAP_FAILED) status = nnacl_fail(NNACL_IO_ERROR, "%s", strerror(errno));
-    if (data != MAP_FAILED)
-      *model = (NnaclModel){.file = data,
-                            .file_bytes = (size_t)facts.st_size,
-                            .is_mapped = true,
-                            .mapped_file = facts};
+static int read_file(NnaclModel *model, const char *path, bool loads) {
+  TRY(nnacl_map_file(path, &model->mapping));
+  model->file = model->mapping.data, model->file_bytes = model->mapping.bytes;
+  if (model->mapping.blocks_replacing && loads) TRY(copy_file(model));
+  TRY(read_model(model, loads));
+  if (model->mapping.blocks_replacing && !loads) {
+    const NnaclMemory beside = model->memory;
+    model->memory =
+        (NnaclMemory){beside.training + model->file_bytes, beside.all + model->file_bytes, 0};
   }
-  close(file);
-  return status;
+  return NNACL_OK;
 }
 
 // From `path` or, if that is NULL, from the bytes.
@@ -368,8 +355,7 @@ static int opened(const char *path, const void *data, size_t bytes, bool loads,
   NnaclModel *model = malloc(sizeof *model);
   if (!model) return nnacl_fail(NNACL_NO_MEMORY, "there is not enough memory");
   *model = (NnaclModel){.file = data, .file_bytes = bytes};
-  int status = path ? map_file(model, path) : NNACL_OK;
-  if (status == NNACL_OK) status = read_model(model, loads);
+  const int status = path ? read_file(model, path, loads) : read_model(model, loads);
   if (status == NNACL_OK) return *result = model, NNACL_OK;
   nnacl_close(model);
   return nnacl_blame(status, "cannot open", path ? path : "the model");
@@ -397,7 +383,7 @@ void nnacl_close(NnaclModel *model) {
     next = model->allocations->next;
     free(model->allocations);
   }
-  if (model->is_mapped) munmap((void *)model->file, model->file_bytes);
+  nnacl_unmap_file(&model->mapping);
   free(model->host.scratch);
   free(model);
 }

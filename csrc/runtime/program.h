@@ -12,7 +12,7 @@
 //   a region          1 + twice an array's index, or 2 + twice a place's; its offset; its length
 #pragma once
 
-#include "runtime/error.h"
+#include "base/error.h"
 #include "runtime/operations.h"
 #include "runtime/sizes.h"
 

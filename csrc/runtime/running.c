@@ -1,8 +1,8 @@
 // Runs a program: its kernels, and between them the counts of real tokens and the host's calls.
 #include <ctype.h>
 
-#include "base/clock.h"
 #include "runtime/program.h"
+#include "system/system.h"
 
 static void explain_choice(const char *words, int choice) {
   for (; choice > 0; words++) choice -= *words == ' ';
@@ -115,9 +115,9 @@ int nnacl_run(Program *program, Host *host, double *seconds) {
     if (outcome.status == NNACL_OK) return NNACL_OK;
     const size_t at = next + outcome.instruction;
     if (outcome.status != CALL_STOPPED) return failure(program, at, outcome);
-    const double start = seconds ? clock_seconds() : 0;
+    const double start = seconds ? nnacl_clock_seconds() : 0;
     TRY(take_over(program, host, &program->instructions[at]));
-    if (seconds) seconds[at] += clock_seconds() - start;
+    if (seconds) seconds[at] += nnacl_clock_seconds() - start;
     next = at + 1;
   }
 }

@@ -8,9 +8,9 @@
 
 #include "base/pool.h"
 #include "base/team.h"
-#include "base/thread_count.h"
 #include "harness.h"
 #include "nnacl.h"
+#include "system/linux.h"
 
 enum { MOST_ITEMS = 300, WORKSPACE = 64 };
 
