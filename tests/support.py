@@ -19,6 +19,8 @@ ROOT = Path(__file__).parent.parent
 SANITIZED = "ASAN_OPTIONS" in os.environ
 
 needs_plain_build = pytest.mark.skipif(SANITIZED, reason="the sanitizer needs the address space")
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="it needs fork, links, modes or make")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc or Linux's limits")
 
 
 def slow(*values):
@@ -54,7 +56,8 @@ def python(script, *arguments, environment=None, launcher=(), check=True, timeou
         env=os.environ | (environment or {}),
         cwd=ROOT,
         capture_output=True,
-        text=True,
+        encoding="utf-8",
+        errors="backslashreplace",
         timeout=timeout,
     )
     assert result.returncode == 0 or not check, result.stdout + result.stderr

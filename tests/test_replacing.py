@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import nnacl_py as nn
-from nnacl_py._files.folders import replace_files, replacing_in
+from nnacl_py._base import system
+from nnacl_py._files.folders import make_whole, replace_files, replacing_in
 
 from .faults import each_fault, fails, is_killed, litter, no_waiting_for_the_disk, shown  # noqa: F401
 from .pretrained_folders import disturb, write_folder
+from .support import assert_same_arrays, needs_posix
 
 each_strike = pytest.mark.parametrize("strike", [fails, is_killed])
 OWN = {"notes.txt": b"mine", "inner/own.txt": b"also mine"}
@@ -22,6 +24,10 @@ NEW = {"a": b"new a", "inner/b": b"new b", "fresh/d": b"new d"}
 
 def write(folder, files):
     replace_files(str(folder), {name: [content] for name, content in files.items()}, OLD | NEW)
+
+
+def names_only(error, folder):
+    return error.filename.startswith(str(folder)) and ".nnacl_py" not in str(error)
 
 
 @pytest.fixture
@@ -34,9 +40,10 @@ def folder(tmp_path):
 def test_a_folder_is_old_or_new_and_the_next_save_tidies_it(strike, folder):
     seen = []
     for error in each_fault(strike, folder, lambda: write(folder, NEW)):
+        make_whole(str(folder))  # which has nothing to do where there are links
         seen.append(shown(folder))
         assert seen[-1] in ([OWN | OLD] if error else [OWN | OLD, OWN | NEW])
-        assert error is None or (str(folder) in str(error) and ".nnacl_py" not in str(error))
+        assert error is None or names_only(error, folder)
         write(folder, NEW)
         assert shown(folder) == OWN | NEW
         assert not any(path.is_symlink() for path in folder.glob("[!.]*"))
@@ -60,15 +67,17 @@ def test_what_a_killed_save_has_written_goes_with_the_next(folder):
 def test_the_folder_and_its_rights_stay(folder, monkeypatch):
     monkeypatch.chdir(folder)
     (folder / "a").chmod(0o640)
+    mode = (folder / "a").stat().st_mode
     write(".", NEW)
     assert shown(folder) == OWN | NEW and os.path.samefile(".", folder)
-    assert (folder / "a").stat().st_mode & 0o777 == 0o640
+    assert (folder / "a").stat().st_mode == mode
     (folder / "inner/b").chmod(0o444)
     with pytest.raises(PermissionError, match="inner/b"):
         write(folder, OLD)
     assert shown(folder) == OWN | NEW and not litter(folder)
 
 
+@needs_posix
 def test_a_linked_file_is_not_written_through(folder, tmp_path):
     """The hub's cache links to files that other models share."""
     shutil.move(folder / "a", shared := tmp_path / "shared")
@@ -78,16 +87,44 @@ def test_a_linked_file_is_not_written_through(folder, tmp_path):
     assert shared.read_bytes() == OLD["a"] and shown(folder) == OWN | NEW
 
 
-@pytest.mark.slow
-def test_without_links_old_and_new_files_never_mix(folder, monkeypatch):
+@each_strike
+def test_without_links_old_and_new_files_never_mix_and_none_is_lost(strike, folder, monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.EPERM, "FAT has no links")
 
     monkeypatch.setattr(os, "symlink", refuse)
-    for _ in each_fault(is_killed, folder, lambda: write(folder, NEW)):
+    for error in each_fault(strike, folder, lambda: write(folder, NEW)):
         found = shown(folder).items()
         assert OWN.items() <= found and any(found <= (OWN | kind).items() for kind in (OLD, NEW))
+        assert error is None or shown(folder) == OWN | OLD
+        make_whole(str(folder))
+        assert shown(folder) in (OWN | OLD, OWN | NEW)
     assert shown(folder) == OWN | NEW
+
+
+def test_opening_a_model_fetches_what_a_killed_save_has_moved_away(tmp_path, monkeypatch):
+    monkeypatch.setattr(system, "HAS_LINKS", False)
+    model = classifier(write_folder(tmp_path / "base", "bert"), 0)
+    model.save_pretrained(folder := tmp_path / "folder")
+    whole = shown(folder)
+    for _ in each_fault(is_killed, folder, lambda: model.save_pretrained(folder)):
+        if shown(folder) != whole:
+            break
+    assert shown(folder) != whole
+    assert_same_arrays(nn.from_pretrained(folder, "classify").state_dict(), model.state_dict())
+    assert shown(folder) == whole and not litter(folder)
+
+
+@needs_posix
+@pytest.mark.parametrize("link", [".nnacl_py-0.stage/new", "inner"])
+def test_a_stage_from_an_archive_reaches_no_other_folder(link, folder, tmp_path):
+    (stage := tmp_path / "unpacked/.nnacl_py-0.stage").mkdir(parents=True)
+    (stage / "new is current").mkdir()
+    (stage.parent / link).symlink_to(folder)
+    if link == "inner":
+        write(stage / "new/inner", {"planted": b""})
+    make_whole(str(stage.parent))
+    assert shown(folder) == OWN | OLD
 
 
 @pytest.mark.parametrize("name", ["folder", "absent"])
@@ -143,6 +180,7 @@ def test_each_writer_leaves_the_old_or_the_new(name, strike, tmp_path):
     write_old(path)
     assert (old := shown(folder)) != new
     for error in each_fault(strike, folder, lambda: write_new(path)):
+        make_whole(str(path))
         assert shown(folder) in ([old] if error else [old, new])
-        assert error is None or (str(folder) in str(error) and ".nnacl_py" not in str(error))
+        assert error is None or names_only(error, folder)
     assert shown(folder) == new and not litter(folder)

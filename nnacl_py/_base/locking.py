@@ -1,10 +1,11 @@
 """A model's lock. Threads take turns, and a fork waits until no model is halfway through a call."""
 
 import _thread
-import os
 import threading
 import time
 import weakref
+
+from . import system
 
 # A custom layer may itself be waiting for the thread that forks.
 FORK_PATIENCE_SECONDS = 60.0
@@ -96,7 +97,7 @@ class _Fork:
 
 
 _fork = _Fork()
-os.register_at_fork(
+system.register_at_fork(
     before=_fork.prepare,
     after_in_parent=_fork.finish_in_parent,
     after_in_child=_fork.finish_in_child,

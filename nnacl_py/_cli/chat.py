@@ -6,17 +6,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._base import system
 from .._text.chat_template import Message
 from .._training.progress import say
 from ..data._rows.record import checked_text
+from .terminal import read_stdin_as_utf8
 from .writer import Writer
 
 CLEAR = "/clear"
 
 
 def _lines() -> Iterator[str]:
+    read_stdin_as_utf8()
     if is_typed := sys.stdin.isatty():
-        say(f"{CLEAR} starts a new chat, and Ctrl-D ends")
+        say(f"{CLEAR} starts a new chat, and {system.END_OF_INPUT} ends")
     while True:
         if is_typed:
             print("> ", end="", file=sys.stderr, flush=True)

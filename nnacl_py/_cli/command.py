@@ -1,7 +1,6 @@
 """Runs a command, under the rule that a user's mistake is one line."""
 
 import os
-import signal
 import warnings
 from collections.abc import Sequence
 
@@ -22,6 +21,7 @@ from .train import train
 COMMANDS = {
     command.__name__: command for command in (train, predict, evaluate, export, generate, chat)
 }
+CLOSED_PIPE_STATUS = 141  # as a shell reports death by SIGPIPE
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
@@ -45,7 +45,7 @@ def _run(arguments: Sequence[str] | None) -> int:
         return 0
     try:
         check_numbers(args)
-        with warnings.catch_warnings(), plain_stdout():
+        with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             COMMANDS[args.command](args)
     except KeyboardInterrupt as stop:
@@ -60,14 +60,15 @@ def _run(arguments: Sequence[str] | None) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        try:
-            with stopping_in_order():
-                return _run(arguments)
-        finally:
-            print(end="", flush=True)
+        with plain_stdout():
+            try:
+                with stopping_in_order():
+                    return _run(arguments)
+            finally:
+                print(end="", flush=True)
     except BrokenPipeError:
         # The reader has gone. Python flushes both streams at exit, and would complain again.
         nowhere = os.open(os.devnull, os.O_WRONLY)
         for descriptor in (1, 2):
             os.dup2(nowhere, descriptor)
-        return 128 + signal.SIGPIPE
+        return CLOSED_PIPE_STATUS

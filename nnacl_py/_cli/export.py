@@ -1,8 +1,8 @@
 """``export``."""
 
-import os
 from argparse import Namespace
 
+from .._base.system import path_key
 from .._files.formats import GGUF, suffix_of
 from .._predicting.opening import is_onnx, open_model
 from .._tasks import media
@@ -21,7 +21,7 @@ def export(args: Namespace) -> None:
         )
     if not is_gguf:
         refuse(args, ("type",), "is for a .gguf file")
-    if os.path.realpath(args.file) == os.path.realpath(args.model):
+    if path_key(args.file) == path_key(args.model):
         raise ValueError(f"{args.file} would replace --model; give it another name")
     if is_for_device:
         say(*export_for_device(args))

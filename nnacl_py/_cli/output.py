@@ -2,16 +2,16 @@
 
 import os
 import re
-import shlex
 import time
 from argparse import Namespace
 from pathlib import Path
 
 from .. import gguf, lora, onnx
+from .._base import system
 from .._base.extras import needs_extra
 from .._files import formats
 from .._files.earlier_runs import PREVIOUS, keep_previous, keep_previous_files
-from .._files.folders import STAGE_PREFIX, files_under, replacing_in
+from .._files.folders import STAGE_PREFIX, files_under, make_whole, replacing_in
 from .._files.formats import GGUF, ONNX, SAFETENSORS
 from .._files.replacing import check_replaceable
 from .._model.model import Model
@@ -25,11 +25,12 @@ from .._tasks.options import DefaultName, flag
 
 INNER_NAME = "nnacl_py-model"  # stands for a folder that can have nothing beside it
 ADAPTER_FOLDER = "adapter"
+LEFT_BY_DESKTOPS = (".DS_Store", "desktop.ini", "Thumbs.db")  # in any folder that they have shown
 
 
 def check_distinct(args: Namespace, written: tuple[str, ...], read: tuple[str, ...]) -> None:
     """No file that is written may be another of the command's."""
-    paths = {name: os.path.realpath(p) for name in (*written, *read) if (p := vars(args)[name])}
+    paths = {name: system.path_key(p) for name in (*written, *read) if (p := vars(args)[name])}
     for name in written:
         if same := [other for other in paths if other != name and paths[other] == paths.get(name)]:
             raise ValueError(f"{flag(name)} would replace {flag(same[0])}; give it another name")
@@ -56,10 +57,10 @@ def fresh_output(model: Model, args: Namespace) -> str:
 def beside(output: str, suffix: str) -> str:
     """Name a file that goes with the output. Outside a mounted folder it might be lost."""
     real = os.path.realpath(output)
-    is_locked_in = os.path.ismount(real) or not os.access(os.path.dirname(real), os.W_OK)
+    is_locked_in = os.path.ismount(real) or not system.may_write(os.path.dirname(real))
     if os.path.isdir(real) and is_locked_in:
         return os.path.join(output, INNER_NAME + suffix)
-    output = output.rstrip(os.sep)
+    output = output.rstrip(os.sep + "/")
     return (real if os.path.basename(output) in (os.curdir, os.pardir) else output) + suffix
 
 
@@ -77,18 +78,19 @@ def _earlier_files(model: Model, folder: str) -> list[str]:
     assert origin is not None
     names = [CONFIG, WEIGHTS, SETTINGS_FILE, *COMPANIONS]
     names += earlier_files(Path(folder), origin)
-    names += [os.path.join(ADAPTER_FOLDER, name) for name in ADAPTER_FILES]
+    names += [f"{ADAPTER_FOLDER}/{name}" for name in ADAPTER_FILES]
     return [name for name in names if os.path.isfile(os.path.join(folder, name))]
 
 
 def _is_empty(folder: str, checkpoint: str | None) -> bool:
     """Pass over checkpoints, and what a killed save leaves: its stage, and links to nothing."""
     own = (STAGE_PREFIX, INNER_NAME, *([os.path.relpath(checkpoint, folder)] if checkpoint else []))
-    files = filter(Path.is_file, Path(folder).rglob("*"))
+    files = (p for p in Path(folder).rglob("*") if p.is_file() and p.name not in LEFT_BY_DESKTOPS)
     return all(os.path.relpath(path, folder).startswith(own) for path in files)
 
 
 def _check_folder(model: Model, path: str, checkpoint: str | None) -> None:
+    make_whole(path)
     is_ours = os.path.isfile(os.path.join(path, SETTINGS_FILE))
     if not (is_ours or (os.path.isdir(path) and _is_empty(path, checkpoint))):
         raise ValueError(f"--output {path} exists, and train did not write it; name a new folder")
@@ -113,7 +115,7 @@ def check_output(model: Model, path: str, checkpoint: str | None = None) -> None
         check_output(model, path + SAFETENSORS)
     if _is_folder(model, path) and os.path.exists(path):
         _check_folder(model, path, checkpoint)
-    elif not _is_folder(model, path) and (path.endswith(os.sep) or os.path.isdir(path)):
+    elif not _is_folder(model, path) and (not os.path.basename(path) or os.path.isdir(path)):
         raise ValueError(f"--output {path} is a folder; for this model, name a {SAFETENSORS} file")
     else:
         check_replaceable(path)
@@ -144,7 +146,7 @@ def _kept_earlier(path: str) -> list[str]:
 def write_gguf(model: Model, path: str, type: str | None = None) -> list[str]:
     notes = [f"saved {path}", *_kept_earlier(path)]
     if modelfile := gguf.export(model, path, type or gguf.USUAL_TYPE):
-        notes.append(f"for Ollama, run: ollama create NAME -f {shlex.quote(modelfile)}")
+        notes.append(f"for Ollama, run: ollama create NAME -f {system.quoted(modelfile)}")
     return notes
 
 

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
+from .._base import system
 from .._predicting.opening import open_model
 from .._tasks.kinds import answerer_of
 from .._tasks.options import Options
@@ -29,6 +30,7 @@ def _print_row(texts: Sequence[str], numbers: Sequence[str] = ()) -> None:
 def predict(args: Namespace) -> None:
     if not (args.inputs or args.text):
         raise ValueError("predict needs files, folders or --text")
+    args.inputs = [path for given in args.inputs for path in system.expanded(given)]
     for path in args.inputs:
         os.stat(path)  # a mistyped name is an error before any result
     _, answerer = answerer_of(open_model(args.model), Options.of(vars(args)))

@@ -5,6 +5,7 @@ import io
 import sys
 from typing import Any
 
+from .._base import system
 from .._base.tables import printable
 
 
@@ -15,16 +16,36 @@ class _PlainText:
         self._kept = "\n\t" if stream.isatty() else "\n\t\r"
 
     def write(self, text: str) -> int:
-        self._stream.write(printable(text, self._kept))
+        with system.writing_to_pipes():
+            self._stream.write(printable(text, self._kept))
         return len(text)
+
+    def flush(self) -> None:
+        with system.writing_to_pipes():
+            self._stream.flush()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
 
+def _reconfigure(stream: object, encoding: str, errors: str) -> None:
+    """A file or a pipe has the same bytes on any system. A screen has its own."""
+    if not isinstance(stream, io.TextIOWrapper):
+        return
+    if stream.isatty():
+        stream.reconfigure(errors=errors)
+    else:
+        stream.reconfigure(encoding=encoding, errors=errors, newline="\n")
+
+
+def read_stdin_as_utf8() -> None:
+    """Notepad and PowerShell may put a byte-order mark first."""
+    with contextlib.suppress(io.UnsupportedOperation):  # a caller of main() has read from it
+        _reconfigure(sys.stdin, "utf-8-sig", "surrogateescape")
+
+
 def plain_stdout() -> contextlib.AbstractContextManager[Any]:
     """Within it, whatever is printed shows its control characters as text."""
-    if isinstance(stream := sys.stdout, io.TextIOWrapper):
-        # A file gets every character, whatever the locale; a screen gets those that it can show.
-        stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        _reconfigure(stream, "utf-8", "backslashreplace")
     return contextlib.redirect_stdout(sys.stdout and _PlainText(sys.stdout))

@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from .._base.arrays import checksum
 from .._base.runtime import get_num_threads, isa
+from .._base.system import path_key
 from .._files.container import opened_file
 from .._model.model import Model
 from .._predicting.opening import is_onnx, is_pretrained, open_model
@@ -67,8 +68,8 @@ def _checked_start(args: Namespace, run: Run, earlier: Earlier | None) -> Model 
     """Open --model, and note it and --weights in the run. A resumed one must have had the same."""
     names, start = {"model", "weights"}, None
     if earlier and earlier.is_whole:  # it needs neither, and may since have replaced either
-        given, own = given_flags(args) if earlier.run else {}, os.path.realpath(earlier.path)
-        names = {name for name in names & set(given) if os.path.realpath(given[name]) != own}
+        given, own = given_flags(args) if earlier.run else {}, path_key(earlier.path)
+        names = {name for name in names & set(given) if path_key(given[name]) != own}
     if "model" in names:
         start = _opened_start(args)
         run.sources["model"] = checksums.of_model(start) if start else checksum([], args.model)

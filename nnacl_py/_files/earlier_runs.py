@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Iterable
 
+from .._base import system
 from .folders import placed, replacing_in
 from .replacing import copy_rights, link_or_copy
 
@@ -32,7 +33,7 @@ def _make_way(previous: str) -> str:
         return f"is kept as {previous}"
     numbered = (f"{previous}.{number}" for number in itertools.count(1))
     older = next(name for name in numbered if not os.path.lexists(name))
-    os.rename(previous, older)
+    system.rename(previous, older)
     return f"is kept as {previous}, and the one before as {older}"
 
 

@@ -6,10 +6,14 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 
+from .._base import system
+
 Pieces = Iterable[bytes | memoryview]
 
 WRITE_BITS = 0o222
 COPY_BYTES = 1 << 20
+# The same in all of a process's saves, so that a checkpoint which is in use has just one spare.
+SPARE_MARK = f"new-{os.urandom(3).hex()}"
 
 
 def _denied(path: str) -> PermissionError:
@@ -17,19 +21,20 @@ def _denied(path: str) -> PermissionError:
 
 
 def check_replaceable(path: str) -> None:
+    system.check_name(path)
     folder = os.path.dirname(os.path.realpath(path))
     if os.path.isdir(path):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if not os.path.isdir(folder):
         raise FileNotFoundError(errno.ENOENT, "No such folder", folder)
-    if not os.access(folder, os.W_OK, effective_ids=True):
+    if not system.may_write(folder):
         raise _denied(folder)
     if not os.path.exists(path):
         return
     if not os.path.isfile(path):
         raise OSError(f"{path} is not a regular file")
     # Root may write to anything, but a file was made read-only so that it would be kept.
-    if not (os.stat(path).st_mode & WRITE_BITS and os.access(path, os.W_OK, effective_ids=True)):
+    if not (os.stat(path).st_mode & WRITE_BITS and system.may_write(path)):
         raise _denied(path)
 
 
@@ -40,19 +45,23 @@ def copy_rights(source: str, target: str) -> None:
         shutil.copystat(source, target)  # the mode and access control lists
         os.utime(target, ns=(times.st_atime_ns, times.st_mtime_ns))
     with contextlib.suppress(OSError):
-        status = os.stat(source)
-        os.chown(target, -1, status.st_gid)
-        os.chown(target, status.st_uid, -1)
+        system.copy_owners(source, target)
 
 
-def sync_folder(folder: str) -> None:
-    """Make its renames outlast a power cut, where the file system can."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def spared(error: OSError, content: str, path: str) -> OSError:
+    """Give the error of a save to ``path``. If that is only in use, keep the content beside it.
+
+    This is often a script's last line, where an error alone would cost the whole run.
+    """
+    stem, suffix = os.path.splitext(os.path.realpath(path))
+    if system.is_in_use(error):
+        with contextlib.suppress(OSError):
+            system.replace(content, spare := f"{stem}.{SPARE_MARK}{suffix}")
+            return PermissionError(
+                f"{path} is open in a program, or may not be replaced. "
+                f"So that nothing is lost, it was saved as {spare}"
+            )
+    return error
 
 
 @contextlib.contextmanager
@@ -80,12 +89,15 @@ def replace_file(path: str, pieces: Pieces) -> None:
                 copy_rights(target, temporary)
                 file.writelines(pieces)
                 file.flush()
-                os.fsync(file.fileno())
-            os.replace(temporary, target)
+                system.sync_file(file.fileno())
+            try:
+                system.replace(temporary, target)
+            except OSError as error:
+                raise spared(error, temporary, path) from None
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-    sync_folder(folder)
+    system.sync_folder(folder)
 
 
 def link_or_copy(source: str, target: str) -> None:

@@ -11,6 +11,7 @@ from .._base.arrays import Array
 from .._base.batches import batch_ranges
 from .._base.checks import Pair
 from .._base.framing import Framing
+from .._base.system import path_key
 from .._files.replacing import replace_file
 from ..data._image_folder import images_under
 from ..data._images import upright_size
@@ -30,14 +31,16 @@ def squeezed(size: Pair) -> Framing:
 def mask_paths(inputs: Sequence[str], folder: str) -> dict[str, str]:
     """Maps each mask's file to its photo's. None may exist: it might be a mask drawn by hand."""
     photos: dict[str, str] = {}
+    owners: dict[str, str] = {}
     for given in inputs:
         base = given if (is_folder := os.path.isdir(given)) else os.path.dirname(given) or os.curdir
         if not (found := list(images_under(given)) if is_folder else [given]):
             raise ValueError(f"{given} has no images")
         for photo in found:
             path = os.path.join(folder, f"{os.path.splitext(os.path.relpath(photo, base))[0]}.png")
-            if photos.setdefault(path, photo) != photo:
-                raise ValueError(f"{photos[path]} and {photo} would both get the mask {path}")
+            if (owner := owners.setdefault(path_key(path), photo)) != photo:
+                raise ValueError(f"{owner} and {photo} would both get the mask {path}")
+            photos[path] = photo
     if taken := list(filter(os.path.lexists, photos)):
         raise ValueError(f"these exist, so name another --output: {checks.listing(taken, 3)}")
     return photos

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._files.container import PathLike
+from .._files.folders import make_whole
 from .._files.json_files import read_bytes, read_json
 from .._files.shards import listed_shards
 from .._provenance.meaning_files import SETTINGS_FILE
@@ -34,6 +35,7 @@ def local_folder(source: PathLike, files: Sequence[str] = SMALL_FILES) -> Path:
     if not isinstance(source, (str, os.PathLike)):
         raise TypeError(f"source must be a folder or a name on the hub, not {source!r:.80}")
     if os.path.isdir(source):
+        make_whole(os.fspath(source))
         return Path(source)
     if os.path.exists(source):
         raise NotADirectoryError(errno.ENOTDIR, "Give the folder, not a file", os.fspath(source))

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP stop training between steps, so that it can be saved."""
+"""Ctrl-C, SIGTERM and a terminal that goes stop training between steps, so that it can be saved."""
 
 import contextlib
 import os
@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from .._base import system
+
 Handler = Callable[[int, FrameType | None], object]
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, system.HANGUP)
 # Python drops an exception that is raised within a __del__. Nobody repeats a scheduler's signal, so
 # it is noted here and raised again after the next step.
 _terminations: list[int] = []
 
 
 class Terminated(KeyboardInterrupt):
-    """Is to SIGTERM and SIGHUP what KeyboardInterrupt is to SIGINT."""
+    """Is to the other signals what KeyboardInterrupt is to SIGINT."""
 
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
@@ -34,11 +36,6 @@ def _stop_being_handled() -> BaseException | None:
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error
-
-
-def _die_of(number: int) -> None:
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
 
 
 @contextlib.contextmanager
@@ -66,7 +63,7 @@ def stopping_in_order() -> Iterator[None]:
 
     def stop(number: int, frame: FrameType | None) -> None:
         if number != signal.SIGINT and os.getpid() != process:  # a forked worker saves nothing
-            _die_of(number)
+            system.die_of(number)
         if _stop_being_handled() not in (None, earlier_stop):
             return
         if number == signal.SIGINT:
@@ -75,11 +72,13 @@ def stopping_in_order() -> Iterator[None]:
         raise Terminated(number)
 
     with _handling((signal.SIG_DFL, signal.default_int_handler).__contains__, stop) as replaced:
+        hangups = system.signalling_hangups if system.HANGUP in replaced else contextlib.nullcontext
         try:
-            yield
+            with hangups():
+                yield
         except Terminated as termination:
             if termination.number in replaced:
-                _die_of(termination.number)
+                system.die_of(termination.number)
             raise
         finally:
             if replaced:

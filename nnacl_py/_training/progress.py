@@ -6,14 +6,16 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from .._base import system
 from .._base.tables import printable
 
 BAR_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
 def say(*lines: str) -> None:
-    for line in lines:
-        print(printable(line), file=sys.stderr, flush=True)
+    with system.writing_to_pipes():
+        for line in lines:
+            print(printable(line), file=sys.stderr, flush=True)
 
 
 def _listed(metrics: dict[str, float]) -> str:

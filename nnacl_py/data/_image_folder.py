@@ -35,10 +35,11 @@ EXTENSIONS = (
 )
 # Not the end of "2024.01.05", or of a download's "a.jpg?width=100".
 SUFFIX = re.compile(r"\.[a-z][a-z0-9~]{0,9}$", re.IGNORECASE)
+SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 def is_visible(name: str) -> bool:
-    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+    return not name.startswith(".") and name not in SYSTEM_FOLDERS
 
 
 def subfolders(folder: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core
-from .._base import checks
+from .._base import checks, system
 from .._base.arrays import Array, allocate, checksum
 from .._base.batches import dataset
 from .._base.reading import has_one_shape
@@ -35,7 +35,7 @@ def _threads_before_sharing() -> int:
 
 
 def _share_cores(comm: Any) -> None:
-    host, cores = comm.Split_type(mpi().COMM_TYPE_SHARED), os.sched_getaffinity(0)
+    host, cores = comm.Split_type(mpi().COMM_TYPE_SHARED), system.usable_cores()
     sharers = sum(bool(cores & theirs) for theirs in host.allgather(cores))
     host.Free()
     if not os.environ.get("NNACL_NUM_THREADS"):
