@@ -5,33 +5,27 @@ BUILD ?= build
 EMULATOR ?=
 PREFIX ?= /usr/local
 
-# Without contraction only explicit FMAs fuse, so a loop's body and tail give the same bits. Without
-# errno, a square root is one instruction.
-C_FLAGS = -std=gnu11 -ffp-contract=off -fno-math-errno -Wall -Wextra -fPIC -pthread \
-	-Icsrc -Icsrc/include -O2 $(CFLAGS)
-
-# Each kernels.c is compiled once for each instruction set, and csrc/isa/select.c picks at run time.
+include library.mk
+MACHINE := $(shell $(CC) -dumpmachine)
+C_FLAGS = $(COMMON_FLAGS) $(CFLAGS)
 # ISAS=portable makes a small library that is quick to build.
-ISAS_x86_64 = avx512 avx2
-ISAS_aarch64 = neon
-ISAS_arm64 = neon  # Apple's name for it
-ISAS := portable $(ISAS_$(firstword $(subst -, ,$(shell $(CC) -dumpmachine))))
-ISA_FLAGS_avx2 = -mavx2 -mfma
-ISA_FLAGS_avx512 = $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512vl -mavx512bw
+ISAS := portable $(ISAS_$(firstword $(subst -, ,$(MACHINE))))
 
-SOURCES = $(wildcard csrc/*/*.c)
+SOURCES = $(wildcard $(SOURCE_FILES))
 HEADERS = $(wildcard csrc/*/*.h)
-KERNELS = $(filter %kernels.c,$(SOURCES))
+KERNELS = $(filter %$(KERNEL_ENDING),$(SOURCES))
 OBJECTS = $(foreach isa,$(ISAS),$(KERNELS:%.c=$(BUILD)/%.$(isa).o)) \
 	$(patsubst %.c,$(BUILD)/%.o,$(filter-out $(KERNELS),$(SOURCES)))
-TEST_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/c/*.c))
+TEST_OBJECTS = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(TEST_FILES)))
 CYTHON = nnacl_py/_core.pyx $(wildcard nnacl_py/*.pxi)
 RUN = $(VENV)/bin/python
 
 # The installed libraries hide every name that the header lacks.
 PUBLIC = $(BUILD)/public
 VERSION = $(shell cut -d '"' -f 2 nnacl_py/_base/version.py)
-ifneq ($(findstring darwin,$(shell $(CC) -dumpmachine)),)
+ifneq ($(findstring windows,$(MACHINE))$(findstring mingw,$(MACHINE)),)
+LIBRARIES = $(LIBRARIES_windows)
+else ifneq ($(findstring darwin,$(MACHINE)),)
 SHARED = libnnacl.0.dylib
 SHARED_FLAGS = -Wl,-install_name,$(abspath $(PREFIX))/lib/$(SHARED)
 HIDE_OTHERS = sed 's/^/_/' $(PUBLIC)/names > $(PUBLIC)/symbols && nmedit -s $(PUBLIC)/symbols
@@ -62,7 +56,7 @@ install: $(PUBLIC)/libnnacl.a $(PUBLIC)/$(SHARED)
 	ln -sf $(SHARED) "$(DESTDIR)$(PREFIX)/lib/$(subst .0,,$(SHARED))"
 	printf '%s\n' 'prefix=$(abspath $(PREFIX))' 'Name: nnacl' 'Version: $(VERSION)' \
 		'Description: Neural-network training on CPUs' 'Cflags: -I$${prefix}/include' \
-		'Libs: -L$${prefix}/lib -lnnacl' 'Libs.private: -lm -pthread' \
+		'Libs: -L$${prefix}/lib -lnnacl' 'Libs.private: $(LIBRARIES) -pthread' \
 		> "$(DESTDIR)$(PREFIX)/lib/pkgconfig/nnacl.pc"
 
 bench: extension $(VENV)/has-bench
@@ -91,14 +85,14 @@ $(VENV)/has-%: pyproject.toml | $(RUN)
 	$(RUN) -m pip install --quiet --group $*
 	touch $@
 
-$(VENV)/has-extension: $(BUILD)/libnnacl.a $(CYTHON) setup.py $(VENV)/has-build
+$(VENV)/has-extension: $(BUILD)/libnnacl.a $(CYTHON) setup.py tools/c_build.py $(VENV)/has-build
 	$(RUN) -m pip install --quiet --no-build-isolation --editable .
 	touch $@
 
 # Rewritten only when it would differ, so that objects follow a change of compiler or flags.
 $(BUILD)/command: always
 	@mkdir -p $(@D)
-	@line='$(CC) $(C_FLAGS) $(ISAS)'; [ "$$line" = "$$(cat $@ 2>/dev/null)" ] || echo "$$line" > $@
+	@line='$(strip $(CC) $(C_FLAGS) $(ISAS))'; [ "$$line" = "$$(cat $@ 2>/dev/null)" ] || echo "$$line" > $@
 
 $(BUILD)/%.o: %.c $(BUILD)/command
 	@mkdir -p $(@D)
@@ -124,9 +118,9 @@ $(PUBLIC)/libnnacl.a: $(OBJECTS) csrc/include/nnacl.h
 	$(AR) qcs $@ $(PUBLIC)/nnacl.o
 
 $(PUBLIC)/$(SHARED): $(PUBLIC)/libnnacl.a
-	$(CC) $(C_FLAGS) -shared $(SHARED_FLAGS) $(PUBLIC)/nnacl.o $(LDFLAGS) -lm -o $@
+	$(CC) $(C_FLAGS) -shared $(SHARED_FLAGS) $(PUBLIC)/nnacl.o $(LDFLAGS) $(LIBRARIES) -o $@
 
 $(BUILD)/c_tests: $(TEST_OBJECTS) $(BUILD)/libnnacl.a
-	$(CC) $(C_FLAGS) $^ $(LDFLAGS) -lm -o $@
+	$(CC) $(C_FLAGS) $^ $(LDFLAGS) $(LIBRARIES) -o $@
 
 -include $(OBJECTS:.o=.d) $(TEST_OBJECTS:.o=.d)

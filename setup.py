@@ -1,40 +1,69 @@
-import os
-import subprocess
+import re
 import sys
+import sysconfig
+from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-LIBRARY = "build/libnnacl.a"
-# All of it, since the extension also exports the C interface.
-WHOLE_LIBRARY = (
-    [f"-Wl,-force_load,{LIBRARY}"]
-    if sys.platform == "darwin"
-    else ["-Wl,--whole-archive", LIBRARY, "-Wl,--no-whole-archive"]
-)
+sys.path.insert(0, str(Path(__file__).parent))  # pip leaves the checkout off the path
+
+from tools.c_build import CBuild, stamp
+
+# One module serves Python 3.10 and all later ones, but for those without the GIL.
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
+MODULE_FLAGS = ["-g0", "-fwrapv", "-DNDEBUG", "-DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION"]
+MODULE_FLAGS += ["-DPy_LIMITED_API=0x030A0000" if STABLE_ABI else "-DPy_GIL_DISABLED=1"]
+MODULE_FLAGS += ["-Wno-unused-function", "-Wno-unused-parameter"]  # in the code that Cython writes
 
 
 class BuildWithLibrary(build_ext):
-    """The Makefile compiles the C core, for the extension and the C tests alike."""
+    """Builds the extension with the C library's compiler, which on Windows is not Python's own."""
 
-    def run(self) -> None:
-        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "BUILD=build", LIBRARY], check=True)
-        self.extensions[0].depends.append(LIBRARY)
-        super().run()
+    def finalize_options(self) -> None:
+        self.c = CBuild(self.get_finalized_command("build").build_base)
+        super().finalize_options()
+
+    def get_ext_filename(self, fullname: str) -> str:
+        if not STABLE_ABI:
+            return super().get_ext_filename(fullname)
+        return str(Path(*fullname.split("."))) + (".pyd" if self.c.is_for_windows else ".abi3.so")
+
+    def link_flags(self) -> list[str]:
+        if not self.c.is_for_windows:
+            return ["-undefined", "dynamic_lookup"] if self.c.is_for_macos else []
+        # The extension also exports the C interface, and Windows exports only what is listed.
+        header = Path("csrc/include/nnacl.h").read_text(encoding="utf-8")
+        names = re.findall(r"^\w[\w *]*?(\w+)\(", header, re.MULTILINE)
+        exports = stamp(self.c.folder / "extension/exports.def", ["EXPORTS", *names])
+        python = "python3" if STABLE_ABI else f"python{sysconfig.get_config_var('VERSION')}t"
+        return [str(exports), *(f"-L{folder}" for folder in self.library_dirs), f"-l{python}"]
+
+    def build_extension(self, extension: Extension) -> None:
+        flags = MODULE_FLAGS.copy()
+        if self.c.is_for_windows and "64-" in self.c.machine:
+            flags.append("-DMS_WIN64")  # older headers define it only for Visual Studio
+        for folder in (*self.include_dirs, numpy.get_include()):
+            flags += ["-isystem", folder]
+        own_flags = stamp(self.c.folder / "extension/command", flags)
+        core = self.c.compiling(
+            Path(*extension.sources), Path("extension/core.o"), flags, own_flags
+        )
+        target = Path(self.get_ext_fullpath(extension.name))
+        module = self.c.link(f"extension/{target.name}", [core], ["-shared", *self.link_flags()])
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Python would prefer a module that an earlier build has made for its version alone.
+        for folder in (target.parent, Path("nnacl_py")):
+            if STABLE_ABI:
+                (folder / f"_core{sysconfig.get_config_var('EXT_SUFFIX')}").unlink(missing_ok=True)
+        self.copy_file(str(module), str(target))
 
 
-core = Extension(
-    "nnacl_py._core",
-    sources=["nnacl_py/_core.pyx"],
-    include_dirs=["csrc", "csrc/include", numpy.get_include()],
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
-    extra_compile_args=["-O2", "-g0"],
-    extra_link_args=[*WHOLE_LIBRARY, "-lm", "-pthread"],
-)
-
+core = Extension("nnacl_py._core", ["nnacl_py/_core.pyx"])
 setup(
     cmdclass={"build_ext": BuildWithLibrary},
     ext_modules=cythonize([core], build_dir="build/cython"),
+    options={"bdist_wheel": {"py_limited_api": "cp310"}} if STABLE_ABI else {},
 )

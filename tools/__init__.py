@@ -1,0 +1,1 @@
+"""Builds and tests a checkout with Python alone. docs/architecture.md says how."""
