@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._cli.arguments import new_parser
 from nnacl_py.onnx._reading.operators import OPERATORS
 
 from .support import ROOT, python
@@ -105,6 +106,16 @@ def documented_names(text):
 def test_a_word_in_prose_or_an_argument_documents_nothing():
     text = 'The sum of `clip(x, max=1)` and `F.mean`, or `"min"`.\n```python\nabs(x)\n```'
     assert documented_names(text) - {""} == {"clip", "F", "mean"}
+
+
+def test_the_docs_name_every_flag(capsys):
+    manual = "".join(page.read_text() for page in PAGES)
+    for command in ("train", "predict", "evaluate", "export", "generate", "chat"):
+        with pytest.raises(SystemExit):
+            new_parser().parse_args([command, "--help"])
+    flags = set(re.findall(r"\[(--[\w-]+)", capsys.readouterr().out))
+    assert "--lora-alpha" in flags
+    assert sorted(flags - set(re.findall(r"--[\w-]+", manual))) == []
 
 
 def test_the_docs_name_everything():

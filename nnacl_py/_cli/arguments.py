@@ -17,7 +17,7 @@ from ..gguf import TYPES, USUAL_TYPE
 from .generation_flags import add_chat_flags, add_generate_flags
 from .meaning_flags import add_pixel_flags, add_task_flag
 
-SAVED = "what train saved, an .onnx file, a pretrained folder or a name on the hub"
+SAVED = "a saved model or checkpoint, an .onnx file, a Hugging Face folder or a hub name"
 LEAST = {
     **dict.fromkeys(("epochs", "seed"), 0),
     **dict.fromkeys(("accumulate", "validate_every"), 1),
@@ -48,11 +48,11 @@ def _add_text_files(group: Any, *names: str) -> None:
     for name in names:
         usual = PAIR_COLUMN if name == "pair" else name
         group.add_argument(
-            f"--{name}-column", metavar="NAME", help=f"in a table (default: {usual})"
+            f"--{name}-column", metavar="NAME", help=f"the column to read (default: {usual})"
         )
-    help = "the mark in numbers such as 1,500 (default: as the table's other numbers show)"
+    help = "the decimal mark, for numbers such as 1,500 (default: inferred from the table)"
     group.add_argument("--decimal", choices=tuple(MARKS), help=help)
-    help = "of text files without a byte-order mark, such as windows-1252 (default: utf-8)"
+    help = "the encoding of text files without a BOM, such as windows-1252 (default: utf-8)"
     group.add_argument("--encoding", metavar="NAME", help=help)
 
 
@@ -74,7 +74,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add(
         "--task",
         choices=tuple(KINDS),
-        help="what to learn (default: what the model and the data's columns allow)",
+        help="what to learn (default: inferred from the model and the data)",
     )
     add(
         "--weights",
@@ -89,11 +89,11 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         help="a .safetensors, .onnx or .gguf file or, for a pretrained model, a folder "
         "(default: a fresh name in runs/)",
     )
-    add("--plot", metavar="FILE.png", help="draw the curves and the test's results")
+    add("--plot", metavar="FILE.png", help="plot the training curves and the test results")
     add("--log", metavar="FOLDER", help="write each step's loss and all scores for TensorBoard")
     add("--validate-every", metavar="N", type=int, help="also show the scores every N steps")
     add("--checkpoint", metavar="FILE", help="also keep the whole trainer here, after each epoch")
-    add("--resume", action="store_true", help="go on from where the same command was stopped")
+    add("--resume", action="store_true", help="continue where the same command stopped")
 
     add = parser.add_argument_group("recipe").add_argument
     add(
@@ -101,28 +101,28 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=int,
         default=Default(10),
-        help="in all, resumed ones included (default: 10; 3 for transformers, up to 30 for tables)",
+        help="the total, even when resuming (default: 10; 3 for transformers, up to 30 for tables)",
     )
     add("--batch-size", metavar="N", type=int, help="default: 64, or less for a transformer")
-    add("--accumulate", metavar="N", type=int, help="update once in N batches, as if they were one")
+    add("--accumulate", metavar="N", type=int, help="accumulate gradients over N batches")
     add("--lr", metavar="X", type=float, help="default: 0.001, or less for a transformer")
     add("--seed", metavar="N", type=int, default=Default(0), help="default: 0")
     add("--freeze", action="store_true", help="train only the head")
     add("--lora", metavar="RANK", type=int, help="train only low-rank adapters, and the head")
-    add("--lora-alpha", metavar="X", type=float, help="their scale (default: twice the rank)")
+    add("--lora-alpha", metavar="X", type=float, help="LoRA's alpha (default: twice the rank)")
     add(
         "--lora-targets",
         metavar="NAMES",
         type=_names,
-        help="the ends of their layers' names, as q_proj,v_proj (default: all dense but the head)",
+        help="the layers to adapt, as q_proj,v_proj (default: all dense layers but the head)",
     )
     add(
         "--beta",
         metavar="X",
         type=float,
-        help="for preferences: a larger one changes the model less (default: 0.1)",
+        help="DPO's beta: a larger value changes the model less (default: 0.1)",
     )
-    add("--balance", action="store_true", help="let each class weigh the same in the loss")
+    add("--balance", action="store_true", help="weight all classes equally in the loss")
     add(
         "--patience",
         metavar="N",
@@ -140,24 +140,24 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add(
         "--precision",
         choices=PRECISIONS,
-        help="of products (default: auto for a pretrained transformer, else float32)",
+        help="for matrix multiplication (default: auto for a pretrained transformer, else float32)",
     )
     add(
         "--memory-limit",
         metavar="SIZE",
         type=_bytes,
-        help="for a step's activations, such as 200MB; some are then recomputed",
+        help="recompute activations to keep them within this size: bytes, 200MB or 1.5GiB",
     )
     add(
         "--frozen-weights",
         choices=tuple(STORAGES),
-        help="hold a pretrained transformer's large matrices in this form; for --lora or --freeze",
+        help="with --lora or --freeze, store a transformer's large matrices in this type",
     )
 
     images = parser.add_argument_group("images")
-    images.add_argument("--augment", action="store_true", help="shift and flip them at random")
+    images.add_argument("--augment", action="store_true", help="shift and flip images at random")
     add_pixel_flags(images, "the model's own, or for photos 224 or 32")
-    help = "the value in masks that does not count, or none (default: 255, unless it is white)"
+    help = "the mask value or colour to ignore, or none (default: 255, unless it is white)"
     images.add_argument("--ignore-value", metavar="N", help=help)
 
     text = parser.add_argument_group("text and tables")
@@ -166,9 +166,9 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         "--max-length",
         metavar="N",
         type=int,
-        help="cut rows to N tokens (default: the model's limit; for a classifier up to 512)",
+        help="truncate to N tokens (default: the model's limit; for a classifier up to 512)",
     )
-    help = "columns whose numbers are codes, as zip,region"
+    help = "numeric columns to treat as categories, as zip,region"
     text.add_argument("--categories", metavar="NAMES", help=help)
     text.add_argument("--ignore-columns", metavar="NAMES", help="columns not to learn from")
 
@@ -176,14 +176,17 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", metavar="INPUT", nargs="*", help="photos, tables or text files, or their folders")
-    add("--text", metavar="STRING", action="append", help="a text to answer for; may be repeated")
+    add("--text", metavar="STRING", action="append", help="an input text; may be repeated")
     add(
-        "--text-pair", metavar="STRING", action="append", help="the second text of a pair; likewise"
+        "--text-pair",
+        metavar="STRING",
+        action="append",
+        help="a pair's second text; may be repeated",
     )
     help = "an .npy file for vectors, or a folder for masks"
     add("--output", metavar="PATH", dest="answers_path", help=help)
     add("--prompt-name", metavar="NAME", help="an embedding model's prompt, as query or document")
-    add("--precision", choices=PRECISIONS, help="of products (default: float32)")
+    add("--precision", choices=PRECISIONS, help="for matrix multiplication (default: float32)")
     _add_text_files(parser, "text", "pair")
     add_task_flag(parser)
     add_pixel_flags(parser)
@@ -205,7 +208,7 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
         "file", metavar="FILE", help="ends in .onnx, .gguf for llama.cpp, or .nnacl to train from C"
     )
     add("--type", type=str.lower, choices=TYPES, help=f"for .gguf; default: {USUAL_TYPE}")
-    add("--batch-size", metavar="N", type=int, help="for .nnacl: the most rows; default: 16")
+    add("--batch-size", metavar="N", type=int, help="for .nnacl: the largest batch; default: 16")
     add("--max-length", metavar="N", type=int, help="for .nnacl: the largest size of a free axis")
 
 
@@ -216,7 +219,7 @@ def new_parser() -> argparse.ArgumentParser:
     commands.add_parser("info", help="show the version, instruction set and thread count")
     _add_train(commands.add_parser("train", help="train a model on a table, photos or text"))
     for name, add_arguments, help in (
-        ("predict", _add_predict, "answer for photos, texts or rows; prints CSV"),
+        ("predict", _add_predict, "print predictions for photos, texts or rows as CSV"),
         ("evaluate", _add_evaluate, "score a model on data that it has not seen"),
         ("export", _add_export, "write a model as ONNX or GGUF, or for training from C"),
         ("generate", add_generate_flags, "let a language model answer or continue prompts"),

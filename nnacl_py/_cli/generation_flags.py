@@ -13,20 +13,20 @@ def _add_shared(parser: ArgumentParser, usual_length: object) -> None:
     add(
         "--weights",
         choices=("float32", *STORAGES),
-        help="hold a pretrained model's matrices in this form; int8 rounds them, for speed "
+        help="store a pretrained model's matrices in this type; int8 is fastest, but rounds them "
         "(default: as the checkpoint has them)",
     )
     add("--system", metavar="STRING", help="a chat's system message")
     add("--seed", metavar="N", type=int, default=0, help="default: 0")
 
-    add = parser.add_argument_group("these come before generation_config.json").add_argument
+    add = parser.add_argument_group("decoding (these override generation_config.json)").add_argument
     add("--max-new-tokens", metavar="N", type=int, help=f"default: {usual_length}")
-    add("--temperature", metavar="X", type=float, help="default: 0, the likeliest token")
-    add("--top-k", metavar="N", type=int, help="draw among the N likeliest tokens; 0 for all")
-    add("--top-p", metavar="X", type=float, help="among the fewest with X of the probability")
-    add("--min-p", metavar="X", type=float, help="among those X times as likely as the best")
+    add("--temperature", metavar="X", type=float, help="default: 0, which is greedy")
+    add("--top-k", metavar="N", type=int, help="sample from the N likeliest tokens; 0 for all")
+    add("--top-p", metavar="X", type=float, help="sample from the top X of the probability mass")
+    add("--min-p", metavar="X", type=float, help="drop tokens under X times the top probability")
     add("--repetition-penalty", metavar="X", type=float, help="such as 1.1 (default: 1, none)")
-    add("--no-generation-config", action="store_true", help="take only its stop tokens")
+    add("--no-generation-config", action="store_true", help="use only that file's stop tokens")
 
 
 def add_generate_flags(parser: ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def add_generate_flags(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="a prompt in each line, or a table or JSON with the column prompt; prints JSON Lines",
     )
-    add("--encoding", metavar="NAME", help="of that file (default: utf-8)")
+    add("--encoding", metavar="NAME", help="that file's encoding (default: utf-8)")
     add("--batch-size", metavar="N", type=int, help=f"prompts at once (default: {USUAL_BATCH})")
     add("--raw", action="store_true", help="continue the prompt, even if the model can chat")
     _add_shared(parser, USUAL_NEW_TOKENS)

@@ -2,6 +2,13 @@
 
 The weights are then never stored. A query whose keys are all hidden by -inf gives zeros, not NaN,
 and dropout draws as attention does. Whatever else would change a result is left as it is.
+
+The scores may be scaled by numbers, given biases, and masked by ``where`` with -inf. A fill of
+-1e6 or less also counts as a mask, if nothing else is added. Dropout may follow the softmax.
+Attention stays as written if something else reads its weights, or if the number of keys is fixed
+and at most the head size.
+
+This is the first pass, and works on operations, so it serves graphs from every source.
 """
 
 import functools

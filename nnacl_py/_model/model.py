@@ -290,7 +290,9 @@ class Model:
     def backward(self, dy: Any, input_grad: bool = False) -> Any:
         """Overwrite :attr:`grads` for the latest training batch.
 
-        Returns dx only if asked, with None for inputs that are not floats.
+        Returns dx only if asked, with None for inputs that are not floats. With several outputs,
+        any ``dy`` may be None. After two ``forward(training=True)`` calls in a row, only one
+        ``backward`` may follow.
         """
         with self._runner.lock:
             dxs = self._runner.backward(dy, checks.flag("input_grad", input_grad))

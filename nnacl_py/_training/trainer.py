@@ -191,6 +191,9 @@ class Trainer:
         ``callback(epoch, metrics)`` may return True to stop. Ctrl-C takes effect between steps. A
         step whose loss or gradients are not finite raises :class:`DivergenceError`.
 
+        A last batch of one sample joins the batch before it. The end of an epoch completes an
+        unfinished accumulation.
+
         ``checkpoint`` is also written every ten minutes, and on Ctrl-C, SIGTERM or SIGHUP. Another
         run's file of that name is kept as ``<name>.previous``.
 
@@ -230,7 +233,10 @@ class Trainer:
         return self.model.summary(batch_size, show=show, free_size=free_size, memory_limit=limit)
 
     def profile(self, x: Any, y: Any, repeats: int = 10) -> Profile:
-        """Time each layer's part in a step on this batch. Trains a copy, so nothing changes."""
+        """Time each layer's part in a step on this batch. Trains a copy, so nothing changes.
+
+        Fused layers count under the one that does the work.
+        """
         repeats = checks.integer("repeats", repeats)
         copied = copy.deepcopy(self)
         copied.step(x, y)

@@ -66,7 +66,7 @@ class Normalized(View):
     ----------
     x : an array or another data set.
     mean, std : numbers, or one value per channel. Three values turn grey images into RGB.
-    size : also resizes images, by linear interpolation.
+    size : also resizes images, by linear interpolation without antialiasing.
 
     >>> pixels = Normalized(ImageFolder("photos", 224), IMAGENET_MEAN, IMAGENET_STD)
     """

@@ -58,13 +58,14 @@ def attention(
     Parameters
     ----------
     q, k, v : each ``(batch, length, heads, size)``. If k and v have fewer heads, neighbouring
-        heads of q share one.
+        heads of q share one. v may have another size than q and k.
     mask : ``(batch, length of k)``, true at real tokens. A query that sees no key gives zeros.
     causal : query i sees the keys up to i.
     dropout : of the weights, in training.
     scale : by default ``1 / sqrt(size)``.
     window : query i sees key j only if ``abs(i - j) < window``. The time follows the window.
     bias : broadcasts to ``(batch, heads, length of q, length of k)``, and gets its gradient.
+        A bias of ``-inf`` hides a key.
     """
     q, k, v = _heads("q", q), _heads("k", k), _heads("v", v)
     (batch, _, heads, size), site = q.sizes, current_site()

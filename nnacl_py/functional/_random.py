@@ -27,7 +27,10 @@ def random_uniform_like(x: Any) -> Tensor:
 
 @recorded
 def random_bernoulli_like(x: Any, p: Any) -> Tensor:
-    """Draws floats of x's shape that are 1 with probability p and else 0, outside training too."""
+    """Draws floats of x's shape that are 1 with probability p and else 0, outside training too.
+
+    p may be a tensor.
+    """
     drawn = random_uniform_like(x)
     p = tensor(checks.finite("p", p, 0, 1) if isinstance(p, (int, float)) else p, FLOAT, "p")
     if differ(broadcast_shapes(drawn.sizes, p.sizes), drawn.sizes):

@@ -50,7 +50,10 @@ def min(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 @recorded
 def cumulative_sum(x: Any, axis: int | None = None, *, reverse: bool = False) -> Tensor:
-    """Gives the running sums along an axis, from its start or, with ``reverse``, from its end."""
+    """Gives the running sums along an axis, from its start or, with ``reverse``, from its end.
+
+    ``axis`` may be omitted only for a vector.
+    """
     if (x := tensor(x, INT)).ndim != 1 and axis is None:
         raise ValueError(f"axis must be given for the shape {x.sizes}")
     return summing.CumulativeSum(axis_of(axis or 0, x.ndim), checks.flag("reverse", reverse))(x=x)

@@ -16,7 +16,8 @@ def resize(
     """Resizes NHWC images to an integer or ``(height, width)``, as PyTorch's ``interpolate`` does.
 
     ``interpolation`` is ``"nearest"`` or ``"bilinear"``; neither smooths an image that shrinks.
-    With ``align_corners``, bilinear resizing keeps the corner pixels' values.
+    With ``align_corners``, bilinear resizing keeps the corner pixels' values. The height and the
+    width may be dynamic sizes, from :func:`size`.
     """
     extents = size if checks.is_sequence(size) else (size, size)
     if len(extents) != 2:

@@ -35,7 +35,11 @@ def _spread_to(sizes: Sizes, name: str, x: Tensor) -> Tensor:
 
 @recorded
 def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Tensor:
-    """Picks along an axis, with indices for each place on the other axes, which broadcast."""
+    """Picks along an axis, with indices for each place on the other axes, which broadcast.
+
+    The indices have x's rank. Negative ones count from the end, and one that is out of range is an
+    error when the model runs.
+    """
     x = tensor(x)
     indices = _of_same_rank(indices, x, axis := axis_of(axis, x.ndim))
     sizes = broadcast_shapes(with_size(x.sizes, axis, 1), indices.sizes)
@@ -54,6 +58,7 @@ def scatter(x: Any, indices: Any, values: Any, axis: int = 0) -> Tensor:
     """Gives a copy of x with the values at these indices along an axis. The last one for each wins.
 
     The indices are a vector, or have x's rank. They and the values broadcast to x's other axes.
+    As in PyTorch, all values for a repeated index get the gradient.
     """
     x, values = operands(BOOL, x=x, values=values)
     return _scattered(x, values, indices, axis, adds=False)

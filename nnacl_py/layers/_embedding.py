@@ -30,7 +30,8 @@ class _Table(Declared):
 class Embedding(BuiltinLayer):
     """Gives each integer id its row of the weight, which is ``(vocabulary, width)``.
 
-    The row ``padding_idx`` starts as zeros, and gets no gradient from being looked up.
+    The row ``padding_idx`` starts as zeros, and gets no gradient from being looked up. An id that
+    is negative or out of range is a ``ValueError``.
 
     >>> tokens = Embedding(1000, 64)
     >>> x = tokens(Input((None,), dtype="int32"))

@@ -34,7 +34,7 @@ class BatchNorm(Normalization):
     Outside training, and when frozen, it uses ``state["running_mean"]`` and
     ``state["running_var"]``. ``momentum`` is the newest batch's weight in them, as in PyTorch.
     A batch that would make them NaN or infinite leaves them as they are. With ``affine=False`` it
-    has no ``weight`` or ``bias``.
+    has no ``weight`` or ``bias``. Training needs at least two values per channel.
     """
 
     def __init__(

@@ -111,8 +111,12 @@ class LSTM(Recurrent):
     Call it as ``layer(x, mask=None)``, or :meth:`with_state`. The state starts at zero and stays as
     it is over masked steps, where the results are zeros.
 
-    The parameters are ``weight_ih``, of ``(features, 4 * units)``, ``weight_hh``, ``bias_ih`` and
-    ``bias_hh``; their gates are input, forget, candidate and output.
+    The parameters are ``weight_ih`` of ``(features, 4 * units)``, ``weight_hh`` of
+    ``(units, 4 * units)``, and ``bias_ih`` and ``bias_hh`` of ``(4 * units,)``. Along the last
+    axis, the gates are input, forget, candidate and output. Besides the results, training stores
+    6 floats per unit and step.
+
+    Without a model, bind it to ``[x, mask]``, with a mask of float32 or int32.
 
     Parameters
     ----------
@@ -142,9 +146,12 @@ class GRU(Recurrent):
     Call it as ``layer(x, mask=None)``, or :meth:`with_state`. The state starts at zero and stays as
     it is over masked steps, where the results are zeros.
 
-    The parameters are ``weight_ih``, of ``(features, 3 * units)``, ``weight_hh``, ``bias_ih`` and
-    ``bias_hh``; their gates are reset, update and candidate. The reset gate acts after the state's
-    product and its bias.
+    The parameters are ``weight_ih`` of ``(features, 3 * units)``, ``weight_hh`` of
+    ``(units, 3 * units)``, and ``bias_ih`` and ``bias_hh`` of ``(3 * units,)``. Along the last
+    axis, the gates are reset, update and candidate. The reset gate acts after the state's product
+    and its bias. Besides the results, training stores 5 floats per unit and step.
+
+    Without a model, bind it to ``[x, mask]``, with a mask of float32 or int32.
 
     Parameters
     ----------
