@@ -1,4 +1,7 @@
-"""Gives products the frozen weights in the kernel's own layout, where that pays."""
+"""Gives products the frozen weights in the kernel's own layout, where that pays.
+
+Trained weights change in every step, so they are packed inside each call instead.
+"""
 
 from .._graph.graph import Graph
 from .._graph.sizes import volume

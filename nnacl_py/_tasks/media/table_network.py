@@ -1,4 +1,7 @@
-"""The network for a table. Its graph does the scaling, so ONNX and C need only the codes."""
+"""The network for a table. Its graph does the scaling, so ONNX and C need only the codes.
+
+The scaling, gaps and one-hot rows are constants, so unfreezing a layer cannot train them.
+"""
 
 import math
 from collections.abc import Sequence

@@ -2,6 +2,8 @@
 
 One compilation serves all sizes for which its assumptions hold, and one that fails rules out all
 sizes that lead to the same error. So the largest sizes left are compiled until none is left.
+
+No weights are packed, so that frozen ones can stay in the mapped file.
 """
 
 import contextlib
