@@ -48,7 +48,8 @@ def _bert(folder):
 def _llama(folder):
     def batch(rng, rows, length):
         x = _padded(model, rng, rows, length)
-        return x, np.where(x["attention_mask"], rng.integers(0, VOCABULARY, (rows, length)), -100)
+        counts = x["attention_mask"] & (np.arange(length) >= rng.integers(0, length, (rows, 1)))
+        return x, np.where(counts, rng.integers(0, VOCABULARY, (rows, length)), -100)
 
     base = nn.from_pretrained(write_folder(folder / "llama", "llama"), "generate", weights="int8")
     model = nn.lora.add(base, rank=2, dropout=0.1)

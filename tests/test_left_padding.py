@@ -39,5 +39,5 @@ def test_a_classifier_still_skips_what_it_does_not_read(name, tmp_path, monkeypa
         return sum(layer.flops for layer in profile.layers)
 
     with_the_pass = flops()
-    monkeypatch.setattr(passes, name, lambda graph: graph)
+    monkeypatch.setattr(passes, name, lambda graph, *_: graph)
     assert with_the_pass < 0.9 * flops()

@@ -60,7 +60,7 @@ def results(model):
 def check_against_whole_rows(make):
     with compiled_calls() as calls:
         found = results(make())
-    with mock.patch.object(passes, "without_padding", lambda graph: graph):
+    with mock.patch.object(passes, "without_padding", lambda graph, _: graph):
         expected = results(make())
     for ours, whole in zip(found, expected):
         for key in whole:

@@ -43,7 +43,7 @@ def check_against_whole_rows(model, batches):
     with compiled_calls() as calls:
         copy.deepcopy(model).forward(batches[0], training=True)
     found = results(model, batches)
-    with mock.patch.object(passes, "without_padding", lambda graph: graph):
+    with mock.patch.object(passes, "without_padding", lambda graph, _: graph):
         expected = results(model, batches)
     for key, whole in expected.items():
         assert_close(found[key], whole, 1e-4, floor=1, name=str(key))

@@ -8,7 +8,7 @@ from . import compact_fusion, epilogues, heads, joining, norm_fusion, pool_fusio
 from .attention_fusion import with_attention_fused
 from .packing import with_packed_weights
 from .padding import without_padding
-from .positions import only_positions_read
+from .positions import labels_served, only_positions_read
 from .precision import POINTWISE_CONVOLUTIONS, in_precision
 
 
@@ -20,7 +20,8 @@ def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> l
     graph = with_attention_fused(Graph(outputs))
     if precision == "bfloat16":
         graph = rewritten(graph, POINTWISE_CONVOLUTIONS)
-    graph = rewritten(without_padding(only_positions_read(graph)), epilogues.ALL | heads.RULES)
+    graph = only_positions_read(graph)
+    graph = rewritten(without_padding(graph, labels_served(graph)), epilogues.ALL | heads.RULES)
     return rewritten(graph, pool_fusion.FORWARD).outputs
 
 

@@ -1,6 +1,8 @@
-"""Computes only the position that is read, as a classifier reads one of its last layer's.
+"""Computes only the positions that are read: a classifier's one, or those that count in a loss.
 
-A slice such as ``x[:, 0]`` moves up through all that works token by token and serves it alone.
+A slice such as ``x[:, 0]`` moves up through all that works token by token and serves it alone. So
+does a loss's choice of rows. Only the labels settle their number, so they are packed as real tokens
+are, by the pass that leaves out padding.
 """
 
 from .._graph.graph import Graph
@@ -11,8 +13,10 @@ from .._operations.activation import Activate
 from .._operations.attention import Attend, Rotate
 from .._operations.elementwise import ZERO, Select, select
 from .._operations.gathering import LookUp
+from .._operations.loss import CrossEntropy
 from .._operations.product import Product
 from .._operations.random import Drop, DropPacked
+from .._operations.rows import LayerNormalize
 from .._operations.shaping import (
     Fill,
     Range,
@@ -25,7 +29,7 @@ from .._operations.shaping import (
 )
 from .padding import keeps_its_axes, masked_inputs, tokenwise_inputs
 
-# The position may be padding, for which zeros stand in. These could make NaN of them.
+# Zeros stand in for padding, and for rows that do not count. These could make NaN of them.
 PARTIAL_FUNCTIONS = ("divide", "power", "log", "sqrt")
 
 
@@ -37,22 +41,29 @@ def _takes_one_position(node: Node) -> bool:
     return is_same_shape(taken, (0, 1, batch, 1)) and not is_same_shape((length,), (1,))
 
 
+def _ignores_positions(node: Node) -> bool:
+    is_entropy = isinstance(node.op, CrossEntropy) and "labels" in node.inputs
+    return is_entropy and node.op.ignores and node["labels"].ndim == 2
+
+
 def _narrowed_inputs(node: Node, read: Node) -> list[str]:
-    """Returns the inputs of which the node needs one position, if no more is read of it."""
-    op = node.op
+    """Returns the inputs of which the node needs the same positions as ``read`` does of it."""
+    op, is_loss = node.op, isinstance(read.op, CrossEntropy)
+    tokens = read["labels" if is_loss else "x"].sizes[:2]
+    if isinstance(op, Select) and is_loss:
+        return [] if differ(node.result.sizes[:2], tokens) else ["a"]
     if isinstance(op, Select) and node.result is read["x"]:
         is_masking = masked_inputs(node).get("a") is not None and not node["b"].ndim
         return ["condition", "a"] if is_masking else []
     if isinstance(op, Attend):  # a lone query takes itself for the first, in masks and in dropout
-        return ["q"] if is_same_shape((read.op.ranges[1].start,), (0,)) else []
+        return ["q"] if not is_loss and is_same_shape((read.op.ranges[1].start,), (0,)) else []
     kind = getattr(op.function if isinstance(op, Activate) else op, "kind", None)
-    if isinstance(op, (Rotate, LookUp)) or kind in PARTIAL_FUNCTIONS:
-        return []
-    return tokenwise_inputs(node, read["x"].sizes[:2])
+    is_partial = kind in PARTIAL_FUNCTIONS or (isinstance(op, LayerNormalize) and not op.eps)
+    return [] if is_partial or isinstance(op, (Rotate, LookUp)) else tokenwise_inputs(node, tokens)
 
 
 def _narrowed_nodes(graph: Graph) -> dict[Node, list[Node]]:
-    """Maps each slice to the nodes that serve it alone, from the last one back."""
+    """Maps each slice or loss to the nodes that serve it alone, from the last one back."""
     narrowed: dict[Node, list[Node]] = {}
     reads: dict[Tensor, list[Node | None]] = {tensor: [None] for tensor in graph.outputs}
     for node in reversed(graph.nodes):
@@ -60,6 +71,8 @@ def _narrowed_nodes(graph: Graph) -> dict[Node, list[Node]]:
         names = []
         if _takes_one_position(node):
             read, names, narrowed[node] = node, ["x"], []
+        elif _ignores_positions(node):
+            read, names, narrowed[node] = node, ["prediction"], []
         elif read and all(o is read for o in others) and (names := _narrowed_inputs(node, read)):
             narrowed[read].append(node)
         for name, tensor in node.inputs.items():
@@ -119,6 +132,18 @@ def only_positions_read(graph: Graph) -> Graph:
     substitutes = {
         read.result: _one_position(read, nodes)
         for read, nodes in _narrowed_nodes(graph).items()
-        if any(isinstance(node.op, Product) for node in nodes)
+        if isinstance(read.op, Slice) and any(isinstance(node.op, Product) for node in nodes)
     }
     return graph.substituted(substitutes) if substitutes else graph
+
+
+def labels_served(graph: Graph) -> dict[Node, Tensor]:
+    """Maps each loss that ignores some positions, and all that serves it alone, to its labels."""
+    if not any(map(_ignores_positions, graph.nodes)):
+        return {}
+    return {
+        node: read["labels"]
+        for read, nodes in _narrowed_nodes(graph).items()
+        if isinstance(read.op, CrossEntropy)
+        for node in (read, *nodes)
+    }

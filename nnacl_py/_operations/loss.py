@@ -28,7 +28,8 @@ def _times_rows(gradient: Tensor, dy: Tensor) -> Tensor:
 
 
 def _kernel_settings(op: Op, kind: type[Op]) -> dict[str, Any]:
-    return {name: getattr(op, name) for name in kind.setting_names if name != "by_row"}
+    names = [name for name in kind.setting_names if name not in ("by_row", "ignores")]
+    return {name: getattr(op, name) for name in names}
 
 
 class _Loss(Op):
@@ -44,6 +45,7 @@ class _Loss(Op):
 class CrossEntropy(_Loss):
     smoothing: float
     by_row: bool = False
+    ignores: bool = False  # whether a label may be negative, so that its row does not count
     kernel = "cross_entropy"
 
     def types(self, node: Node) -> dict[str, Type]:

@@ -28,13 +28,22 @@ class FindReal(Op):
 class Tokens:
     """Packs and unpacks the real tokens of a mask.
 
-    Tensors of ``(batch, length, ...)`` pack into ``(1, count, ...)``.
+    Tensors of ``(batch, length, ...)`` pack into ``(1, count, ...)``. With ``among``, only those
+    of its tokens are real that the mask lets through as well.
     """
 
-    def __init__(self, mask: Tensor) -> None:
-        self.mask, self.sizes = mask, mask.sizes
+    def __init__(self, mask: Tensor, among: "Tokens | None" = None) -> None:
+        self.sizes, self.among = mask.sizes, among
         self.count: Any = counted(volume(mask.sizes))
-        self.places = sliced(FindReal(self.count)(mask=mask), [Range(0, self.count)])
+        found = FindReal(self.count)(mask=among.pack(mask) if among else mask)
+        self._found = sliced(found, [Range(0, self.count)])
+        self.places: Tensor = self._found
+        if among:
+            self.places = Take(0)(x=among.places, indices=self._found)
+
+    def pack_further(self, x: Tensor) -> Tensor:
+        """Packs a tensor that ``among`` has packed already."""
+        return Take(1)(x=x, indices=self._found)
 
     def pack(self, x: Tensor) -> Tensor:
         rows = reshape(x, (1, volume(self.sizes), *x.sizes[2:]))

@@ -218,7 +218,7 @@ class SoftmaxCrossEntropy(_Loss):
 
     def kernel_value(self, prediction: Tensor, target: Tensor, *numbers: Tensor) -> Tensor:
         scale = 1.0 if numbers else self._scale(volume(prediction.sizes[:-1]))
-        return CrossEntropy(scale, self.label_smoothing)(
+        return CrossEntropy(scale, self.label_smoothing, ignores=self.ignore_index is not None)(
             prediction=prediction,
             divisor=numbers[0] if numbers else None,
             class_weights=self.class_weights and constant(self.class_weights),

@@ -66,7 +66,8 @@ def _token_losses(output: Tensor) -> tuple[Tensor, Tensor]:
     """Returns each token's loss, and the input that takes their labels."""
     labels = Tensor.of(Type(output.sizes[:-1], INT))
     logits = logits_of(output) if ending_of(output) else output
-    return CrossEntropy(1.0, 0.0, True)(prediction=logits, labels=labels), labels
+    op = CrossEntropy(1.0, 0.0, by_row=True, ignores=True)
+    return op(prediction=logits, labels=labels), labels
 
 
 def _record_token_losses(model: Model, free: Sequence[Size]) -> dict[str, Section]:
