@@ -1,5 +1,5 @@
 PYTHON ?= python3
-VENV ?= .venv
+export VENV ?= .venv
 BUILD ?= build
 # Runs the C tests of a cross build, for example qemu-aarch64.
 EMULATOR ?=
@@ -38,11 +38,8 @@ endif
 
 .PHONY: demo test test-c lib install extension bench lint clean always
 
-demo: extension
-	$(RUN) -m nnacl_py train
-
-test: test-c extension $(VENV)/has-test
-	$(RUN) -m pytest -n auto --maxprocesses 4
+demo test:
+	$(PYTHON) -m tools.$@
 
 test-c: $(BUILD)/c_tests
 	$(EMULATOR) $(BUILD)/c_tests
@@ -59,7 +56,8 @@ install: $(PUBLIC)/libnnacl.a $(PUBLIC)/$(SHARED)
 		'Libs: -L$${prefix}/lib -lnnacl' 'Libs.private: $(LIBRARIES) -pthread' \
 		> "$(DESTDIR)$(PREFIX)/lib/pkgconfig/nnacl.pc"
 
-bench: extension $(VENV)/has-bench
+bench:
+	$(PYTHON) -m tools.environment extension bench
 	$(RUN) -m benchmarks $(ARGS)
 
 lint: $(VENV)/has-lint
@@ -72,22 +70,14 @@ lint: $(VENV)/has-lint
 	$(VENV)/bin/clang-format --dry-run -Werror $(SOURCES) $(HEADERS) $(wildcard tests/c/* examples/*.c examples/c/*.c benchmarks/*.c)
 
 clean:
-	rm -rf $(BUILD) $(VENV) nnacl_py/*.so *.egg-info
+	rm -rf $(BUILD) $(VENV) nnacl_py/*.so nnacl_py/*.pyd *.egg-info
 
-extension: $(VENV)/has-extension
+extension:
+	$(PYTHON) -m tools.environment extension
 
-# Groups of development tools, from pyproject.toml. pip installs them from 25.1 on.
-$(RUN):
-	$(PYTHON) -m venv $(VENV)
-	$(RUN) -m pip install --quiet "pip>=25.1"
-
-$(VENV)/has-%: pyproject.toml | $(RUN)
-	$(RUN) -m pip install --quiet --group $*
-	touch $@
-
-$(VENV)/has-extension: $(BUILD)/libnnacl.a $(CYTHON) setup.py tools/c_build.py $(VENV)/has-build
-	$(RUN) -m pip install --quiet --no-build-isolation --editable .
-	touch $@
+# A group of development tools, from pyproject.toml.
+$(VENV)/has-%: pyproject.toml
+	$(PYTHON) -m tools.environment $*
 
 # Rewritten only when it would differ, so that objects follow a change of compiler or flags.
 $(BUILD)/command: always
