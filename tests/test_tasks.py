@@ -70,6 +70,11 @@ def in_onnxruntime(nnacl, model, texts):
         ([1, 2, 3, 4, 5] * 8, "label", "accuracy"),
         (list(range(30)) * 3, "label", "accuracy"),
         (list(range(18, 48)) * 3, "label", "rmse"),
+        ([-1, *range(30)] * 3, "label", "accuracy"),
+        ([-1, *range(100, 120)] * 3, "label", "accuracy"),
+        ([-1, *range(18, 48)] * 3, "label", "rmse"),
+        ([-1, ""] * 30 + [*range(3, 29)] * 3, "label", "rmse"),
+        ([f"1.2.{n}" for n in range(30)] * 3, "label", "accuracy"),
         ([n / 7 for n in range(40)], "label", "rmse"),
         (["a;b", "a", ""] * 9, "labels", "f1"),
         ([0.5, 1, 1.5] * 9, "label", "--task classify or --task regress"),
@@ -85,6 +90,17 @@ def test_the_labels_settle_the_kind_only_where_one_fits(labels, name, expected, 
         assert expected in refusal(nnacl, "train --data t.csv")
     else:
         assert nnacl("train --data t.csv --epochs 0").out.startswith(f"test {expected} ")
+
+
+def test_a_regression_is_not_scored_on_a_part_that_has_only_minus_one(nnacl):
+    def rows(split, labels):
+        return [(n / 50, f"{label},{split}") for n, label in enumerate(labels)]
+
+    train = rows("train", [n / 7 for n in range(40)]) + rows("val", [2.5, 3.5] * 4)
+    write_table("t.csv", train, "x,label,split")
+    expected = nnacl("train --data t.csv --epochs 0").out
+    write_table("t.csv", train + rows("test", [-1.0] * 9), "x,label,split")
+    assert nnacl("train --data t.csv --epochs 0").out == expected
 
 
 def test_a_model_settles_what_the_labels_leave_open(nnacl):

@@ -12,15 +12,14 @@ import numpy as np
 from .._base import checks
 from .._base.arrays import Array
 from .._base.spelling import matched, spelling
+from ._label_forms import check_are_classes
 from ._numbers import Notation
 from ._rows.record import Record
 
 NO_LABEL = "-1"  # as published data sets mark a row that nobody has labelled
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:\.0*|,00?)?", re.ASCII)
-NUMBER = re.compile(r"[+-]?(\d[\d,.]*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d", re.ASCII)
-FEW_CLASSES, MOST_CLASSES = 20, 1_000_000
-ROWS_FOR_A_CODE = 4  # whole numbers that recur so often may be the codes of classes
+MOST_CLASSES = 1_000_000
 
 
 def label_name(value: str | float) -> str:
@@ -65,25 +64,6 @@ def class_names(labels: Sequence[str], letters_differ: bool = False) -> list[str
 
 def in_order_of_number(names: list[str]) -> list[str]:
     return sorted(names, key=int) if all(map(WHOLE_NUMBER.fullmatch, names)) else names
-
-
-def check_are_classes(names: Sequence[str], rows: int, name: str) -> None:
-    """Refuses measurements and identifiers. Many numbers must count from 0 or 1, or recur."""
-    are_numbers = all(map(NUMBER.fullmatch, names))
-    if are_numbers and len(names) > FEW_CLASSES:
-        numbers = [int(name) if WHOLE_NUMBER.fullmatch(name) else math.inf for name in names]
-        are_codes = max(numbers) < math.inf and rows >= ROWS_FOR_A_CODE * len(names)
-        if not (are_codes or (min(numbers) in (0, 1) and max(numbers) < 2 * len(names))):
-            raise ValueError(
-                f"the labels of {name} are {len(names)} different numbers, such as "
-                f"{', '.join(names[:3])}, and a classifier cannot predict a quantity; give "
-                "--task regress or, if they are classes, put a letter before each"
-            )
-    if rows >= FEW_CLASSES and len(names) > rows / 2:
-        raise ValueError(
-            f"the {rows} rows of {name} have {len(names)} different labels, too many to be "
-            "classes; --label-column names another column"
-        )
 
 
 def numbered(labels: Sequence[str], names: Sequence[str], name: str, notes: list[str]) -> Array:

@@ -15,11 +15,11 @@ from .._base import checks
 from .._base.arrays import Array, real_array
 from ._dataset import Dataset, Rows, TestSet
 from ._fingerprint import array_keys
+from ._label_forms import check_are_classes
 from ._labels import (
     NO_LABEL,
     Labelling,
     are_labels,
-    check_are_classes,
     class_names,
     is_one_hot,
     numbered,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._base.arrays import Array
+from ._label_forms import FEWEST_ROWS
 from ._numbers import LARGEST, Notation
 from ._rows.record import Record
 
@@ -20,7 +21,10 @@ class Quantities:
         name: str,
         notation: Notation,
     ) -> list[float | None]:
-        return [None if np.isnan(value) else value for value in notation.numbers(records, column)]
+        values = notation.numbers(records, column)
+        if len(values) >= FEWEST_ROWS and (values == -1).all():  # as in GLUE's test parts
+            return [None] * len(values)
+        return [None if np.isnan(value) else value for value in values]
 
     def of_array(self, key: str, y: Array, known: Sequence[str] | None) -> Array:
         if y.dtype.kind not in "biuf" or y.shape not in ((y.size,), (y.size, 1)):

@@ -14,7 +14,8 @@ from .._base.columns import Column
 from .._base.spelling import spelling
 from ._dataset import Rows
 from ._fingerprint import keys_of
-from ._labels import FEW_CLASSES, label_name
+from ._label_forms import FEW_CLASSES
+from ._labels import label_name
 from ._numbers import Notation, cells_of, is_gap, readings
 from ._rows.header import ABSENT, AGAIN
 from ._rows.record import Record, checked_text, field_key
