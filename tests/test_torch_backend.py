@@ -456,9 +456,18 @@ def test_an_rms_norm_that_is_spelt_out_is_one_operation(kinds):
     assert_alike(Function(along_the_rows), once(4, 4))
 
 
+OUR_HOOKS = "[finder for finder in sys.meta_path if 'accelerate' in repr(finder)]"
+
+
 @slow
 @pytest.mark.parametrize("modules", ["nnacl_py, accelerate", "accelerate, nnacl_py"])
 def test_accelerate_takes_the_name_in_either_order_of_imports(modules):
     import_peer("accelerate")
     settings = "accelerate.utils.TorchDynamoPlugin('nnacl').to_kwargs()"
-    assert python(f"import {modules}; print({settings}['backend'])").stdout == "nnacl\n"
+    script = f"import sys, {modules}; print({settings}['backend'], {OUR_HOOKS})"
+    assert python(script).stdout == "nnacl []\n"
+
+
+def test_imports_are_not_hooked_where_accelerate_is_absent():
+    absent = "import importlib.util as u, sys; u.find_spec = lambda name: None"
+    assert python(f"{absent}; import nnacl_py; print({OUR_HOOKS})").stdout == "[]\n"

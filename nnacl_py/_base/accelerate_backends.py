@@ -5,6 +5,7 @@ one. Only a name that was an error changes its meaning, and nothing is imported 
 """
 
 import importlib.machinery
+import importlib.util
 import sys
 from types import ModuleType
 from typing import Any
@@ -23,10 +24,12 @@ class _Loader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
         _add_name(module)
+        # A new list, since another thread may be going through the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
 
 
 class _Finder:
-    """Waits for the module, for a program that imports us first."""
+    """Waits for the module, for a program that imports us first. Then it is removed."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _MODULE else None
@@ -39,5 +42,5 @@ class _Finder:
 def register_with_accelerate() -> None:
     if _MODULE in sys.modules:
         _add_name(sys.modules[_MODULE])
-    else:
+    elif "accelerate" in sys.modules or importlib.util.find_spec("accelerate"):
         sys.meta_path.insert(0, _Finder())
