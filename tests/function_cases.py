@@ -72,7 +72,7 @@ def bags(F, x, i, m):
         *[F.embedding(table, ids, padding_idx=1), F.embedding_bag(table, ids)],
         *[F.embedding_bag(table, ids[:, :2], mode=k, padding_idx=1) for k in ("mean", "max")],
         F.embedding_bag(table, ids, mode="sum", weights=x[..., 0]),
-        F.embedding_bag(table, flat, offsets, padding_idx=-2),
+        *[F.embedding_bag(table, flat, offsets, mode=k, padding_idx=-2) for k in ("mean", "max")],
         F.embedding_bag(table, flat, offsets, mode="sum", weights=F.reshape(x[..., 1], (-1,))),
     ]
 

@@ -135,7 +135,7 @@ W = np.ones((2, 8))
         (lambda: F.scatter(X, X, X), "indices must hold integers"),
         (lambda: F.assign(X, IDS, 0), "must be a vector"),
         (lambda: F.embedding_bag(TABLE, IDS, weights=IDS), "weights need mode='sum'"),
-        (lambda: F.embedding_bag(TABLE, IDS[0], [0], mode="max"), "without offsets"),
+        (lambda: F.embedding_bag(TABLE, IDS[0], [0], mode="min"), "mode must be"),
         (lambda: F.conv1d(X, np.ones((2, 3, 1))), r"weight must be \(2, 4, 1\)"),
         (lambda: F.conv1d(X, X), "weight must have a fixed shape"),
         (lambda: F.conv2d(X[:, None], np.ones((1, 1, 4, 2)), [1]), "bias must have the shape"),

@@ -1,7 +1,6 @@
 """Rows of a table by their ids, singly or in bags."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from .._base import checks
@@ -12,8 +11,9 @@ from . import _reductions
 from ._elementwise import astype, maximum, not_equal, where
 from ._indexing import checked_indices
 from ._operands import tensor
+from ._ranking import top_k_indices
 from ._recording import recorded
-from ._scattering import scatter_add
+from ._scattering import scatter, scatter_add, take_along_axis
 from ._shaping import arange, broadcast_to, concat, reshape
 
 MODES = ("mean", "sum", "max")
@@ -44,13 +44,23 @@ def _below(limit: Dim, numbers: Tensor) -> Tensor:
     return LookUp(0, None)(x=arange(limit), indices=numbers)
 
 
-def _adder_by_offsets(offsets: Any, count: Dim) -> Callable[[Tensor], Tensor]:
+def _bags_of(offsets: Any, count: Dim) -> tuple[Tensor, Dim]:
+    """Gives the bag of each of ``count`` ids, and the number of bags."""
     if (offsets := checked_indices(offsets, count + 1, "offsets")).ndim != 1:
         raise ValueError(f"offsets must be a vector, not of the shape {offsets.sizes}")
     lengths = _below(count + 1, concat([offsets, reshape(count, 1)])[1:] - offsets)
     ends = _reductions.cumulative_sum(lengths) + _below(1, offsets[:1])
     bags = _reductions.cumulative_sum(scatter_add(broadcast_to(0, [count + 1]), ends, 1))[:count]
-    return lambda x: scatter_add(broadcast_to(0.0, (*offsets.sizes, x.sizes[1])), bags, x)
+    return bags, offsets.sizes[0]
+
+
+def _maxima(rows: Tensor, bags: Tensor, bag_count: Dim) -> Tensor:
+    """Sorts each column, so that the last place to be written for a bag is its first maximum's."""
+    count, width = rows.sizes
+    rising = top_k_indices(rows, count, 0)[::-1]
+    owners = take_along_axis(bags[:, None], rising, 0)
+    places = scatter(broadcast_to(count, (bag_count, width)), owners, rising)
+    return take_along_axis(concat([rows, broadcast_to(0.0, (1, width))], 0), places, 0)
 
 
 @recorded
@@ -70,13 +80,13 @@ def embedding_bag(
     table : ``(vocabulary, width)``.
     ids : ``(bags, length)``, or with ``offsets`` a vector of all the bags' ids.
     offsets : where each bag starts. They rise from 0, or the model raises when it runs.
-    mode : ``"mean"``, ``"sum"`` or, without offsets, ``"max"``.
+    mode : ``"mean"``, ``"sum"`` or ``"max"``.
     weights : a factor for each id, with ``"sum"``.
     padding_idx : an id that does not count.
     """
     table, ids = tensor(table, FLOAT, "table"), tensor(ids, name="ids")
-    if not isinstance(mode, str) or mode not in MODES[: 3 if offsets is None else 2]:
-        raise ValueError(f"mode must be 'mean', 'sum' or, without offsets, 'max', not {mode!r}")
+    if not isinstance(mode, str) or mode not in MODES:
+        raise ValueError(f"mode must be 'mean', 'sum' or 'max', not {mode!r}")
     if ids.ndim != (2 if offsets is None else 1):
         raise ValueError(f"ids must be (bags, length), or a vector with offsets, not {ids.sizes}")
     rows = embedding(table, ids)
@@ -89,12 +99,15 @@ def embedding_bag(
     counts = counts[..., None]
     if padding_idx is not None:
         rows = where(counts, rows, -math.inf if mode == "max" else 0)
-    added = (
-        (lambda x: _reductions.sum(x, 1))
-        if offsets is None
-        else _adder_by_offsets(offsets, ids.sizes[0])
-    )
+    bags, bag_count = (None, 0) if offsets is None else _bags_of(offsets, ids.sizes[0])
+
+    def added(x: Tensor) -> Tensor:
+        if bags is None:
+            return _reductions.sum(x, 1)
+        return scatter_add(broadcast_to(0.0, (bag_count, x.sizes[1])), bags, x)
+
     members = added(astype(counts, FLOAT))
     if mode == "max":
-        return where(members > 0, _reductions.max(rows, 1), 0)
+        maxima = _reductions.max(rows, 1) if bags is None else _maxima(rows, bags, bag_count)
+        return where(members > 0, maxima, 0)
     return added(rows) if mode == "sum" else added(rows) / maximum(members, 1)

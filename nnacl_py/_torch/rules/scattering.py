@@ -115,14 +115,13 @@ def embedding_bag(
 ) -> list[Any]:
     require(not by_frequency, "with scale_grad_by_freq")
     require(not sparse, "with sparse gradients")
-    if has_end:  # that offset starts one more bag, of the ids that PyTorch leaves out
-        require(mode != BAG_MODES.index("max"), "with include_last_offset and mode max")
     settings: dict[str, Any] = {"mode": BAG_MODES[mode], "padding_idx": padding}
     if (rows := _bags_of_one_length(ids, offsets)) is not None:
         weights = None if weights is None else F.reshape(weights, rows.sizes)
         y = F.embedding_bag(table, rows, weights=weights, **settings)
     else:
         y = F.embedding_bag(table, ids, offsets, weights=weights, **settings)
+    # A last offset starts one more bag, of the ids that PyTorch leaves out.
     return [call.shaped(y[:-1] if has_end else y), *[Refused("giving its bookkeeping")] * 3]
 
 
