@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.arrays import Array
-from ._rows.record import Record, field_key
+from ._rows.record import Record, StoredNumber, field_key
 
 MARKS = {"point": ".", "comma": ","}
 GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–", "—", "\\n", "."}
@@ -39,6 +39,8 @@ def is_gap(cell: Any) -> bool:
 
 def readings(cell: Any) -> dict[str, float]:
     """Gives a cell's value under each decimal mark with which it is a number."""
+    if isinstance(cell, StoredNumber):
+        return dict.fromkeys(".,", float(cell))
     if not isinstance(cell, str):
         is_number = not isinstance(cell, bool) and hasattr(cell, "__float__")
         return dict.fromkeys(".,", float(str(cell))) if is_number else {}

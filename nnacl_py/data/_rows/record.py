@@ -14,6 +14,10 @@ NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 Choices = Sequence[Sequence[str]]
 
 
+class StoredNumber(str):
+    """Is the text of a cell that its file holds as a number, so that 1.234 is no thousand."""
+
+
 class Record(NamedTuple):
     """Is a table's row or a JSON object."""
 

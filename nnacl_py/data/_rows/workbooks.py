@@ -1,23 +1,26 @@
 """Excel's and LibreOffice's workbooks."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from ..._base import checks
 from ..._base.extras import needs_extra
 from .header import MOST_ROWS_ABOVE_HEADER, Row, find_header, records_under, required_header
-from .record import Choices, Record
+from .record import Choices, Record, StoredNumber
 
 
 def _shown(cell: Any) -> str:
     """A workbook stores every number as a float."""
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    return StoredNumber(str(cell).removesuffix(".0")) if isinstance(cell, float) else str(cell)
 
 
 def _visible_sheets(path: str) -> dict[str, list[Row]]:
     with needs_extra("excel", "python-calamine"):
         import python_calamine as calamine
-    with open(path, "rb") as file:
+    with open(path, "rb") as file, warnings.catch_warnings():
+        # It asks for an argument that its releases for Python 3.10 lack. Either default serves.
+        warnings.filterwarnings("ignore", ".*load_merged_cells", DeprecationWarning)
         try:
             book = calamine.load_workbook(file)
             sheets = {
