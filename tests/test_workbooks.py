@@ -49,5 +49,5 @@ def test_a_stored_number_is_the_same_under_either_decimal_mark(name, notation):
 def test_a_file_that_is_cut_short_is_refused(name, tmp_path):
     content = (Path(__file__).parent / "data" / name).read_bytes()
     (path := tmp_path / name).write_bytes(content[: len(content) // 2])
-    with pytest.raises(ValueError, match="cannot read .* as a workbook"):
+    with pytest.raises(ValueError, match=r"cannot read .* as a workbook"):
         records_in(path)
