@@ -12,11 +12,16 @@ sys.path.insert(0, str(Path(__file__).parent))  # pip leaves the checkout off th
 
 from tools.c_build import CBuild, stamp
 
-# One module serves Python 3.10 and all later ones, but for those without the GIL.
-STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
-MODULE_FLAGS = ["-g0", "-fwrapv", "-DNDEBUG", "-DNPY_NO_DEPRECATED_API=NPY_1_22_API_VERSION"]
-MODULE_FLAGS += ["-DPy_LIMITED_API=0x030A0000" if STABLE_ABI else "-DPy_GIL_DISABLED=1"]
-MODULE_FLAGS += ["-Wno-unused-function", "-Wno-unused-parameter"]  # in the code that Cython writes
+HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
+# One module serves CPython 3.10 and all later ones, but for the free-threaded.
+STABLE_ABI = HAS_GIL and sys.implementation.name == "cpython"
+MODULE_FLAGS = [
+    *("-g0", "-fwrapv", "-DNDEBUG"),
+    *("-Wno-unused-function", "-Wno-unused-parameter"),  # in the code that Cython writes
+    *(f"-DNPY_{name}=NPY_1_22_API_VERSION" for name in ("NO_DEPRECATED_API", "TARGET_VERSION")),
+    *(["-DPy_LIMITED_API=0x030A0000"] if STABLE_ABI else []),
+    *([] if HAS_GIL else ["-DPy_GIL_DISABLED=1"]),  # Windows's headers do not say
+]
 
 
 class BuildWithLibrary(build_ext):
@@ -25,6 +30,13 @@ class BuildWithLibrary(build_ext):
     def finalize_options(self) -> None:
         self.c = CBuild(self.get_finalized_command("build").build_base)
         super().finalize_options()
+
+    def run(self) -> None:
+        super().run()
+        if STABLE_ABI:  # Python would prefer what an earlier build has made for its version alone
+            earlier = f"nnacl_py/_core{sysconfig.get_config_var('EXT_SUFFIX')}"
+            for folder in (self.build_lib, ".") if self.inplace else (self.build_lib,):
+                Path(folder, earlier).unlink(missing_ok=True)
 
     def get_ext_filename(self, fullname: str) -> str:
         if not STABLE_ABI:
@@ -54,10 +66,6 @@ class BuildWithLibrary(build_ext):
         target = Path(self.get_ext_fullpath(extension.name))
         module = self.c.link(f"extension/{target.name}", [core], ["-shared", *self.link_flags()])
         target.parent.mkdir(parents=True, exist_ok=True)
-        # Python would prefer a module that an earlier build has made for its version alone.
-        for folder in (target.parent, Path("nnacl_py")):
-            if STABLE_ABI:
-                (folder / f"_core{sysconfig.get_config_var('EXT_SUFFIX')}").unlink(missing_ok=True)
         self.copy_file(str(module), str(target))
 
 

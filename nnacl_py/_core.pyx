@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
+# cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False, binding=False
 """The one extension module: arrays in, status codes out as exceptions."""
 
 cimport numpy as cnp
@@ -100,9 +100,11 @@ cdef fill_port(cnp.ndarray port, array):
     cdef size_t length = cnp.PyArray_SIZE(port)
     if source == NULL or destination == NULL or staggered(source, destination, length):
         port[...] = array
-        return
-    with nogil:
+    elif length <= BRIEF:
         nnacl_copy_now(source, destination, length)
+    else:
+        with nogil:
+            nnacl_copy_now(source, destination, length)
 
 
 def fill(ports, arrays):

@@ -1,5 +1,16 @@
 # The public activations' way to their kernels, without a program.
 
+from cpython.object cimport PyObject
+
+cdef extern from "Python.h":
+    enum:
+        METH_FASTCALL
+    ctypedef struct PyMethodDef:
+        const char *ml_name
+        void *ml_meth
+        int ml_flags
+    object PyCFunction_New(PyMethodDef *definition, object first_argument)
+
 cdef extern from "activation/activation.h" nogil:
     enum:
         ACTIVATION_CLAMP
@@ -8,6 +19,9 @@ cdef extern from "activation/activation.h" nogil:
         float alpha, beta
     void nnacl_activate_now(
         Activation f, const float *dy, const float *x, float *result, size_t length)
+
+cdef enum:
+    BRIEF = 4096  # a pass over so many elements is over before another thread could use the GIL
 
 
 cdef float *plain_data(array, cnp.ndarray like):
@@ -48,7 +62,7 @@ cdef object activate(int kind, alpha, bint gradient, dy, x, out):
             or staggered(x_data, result, length) or staggered(dy_data, result, length)):
         return None
     cdef Activation f = Activation(kind, alpha, 0)
-    if length <= 4096:  # over before another thread could use the GIL
+    if length <= BRIEF:
         nnacl_activate_now(f, dy_data, x_data, result, length)
     else:
         with nogil:
@@ -56,17 +70,19 @@ cdef object activate(int kind, alpha, bint gradient, dy, x, out):
     return out
 
 
+cdef object call_activation(general, PyObject **given, Py_ssize_t count):
+    """Takes (kind, alpha, x, out), or for a gradient (kind, alpha, dy, x, out)."""
+    if not 4 <= count <= 5:
+        raise TypeError(f"an activation takes 4 or 5 arguments, not {count}")
+    result = activate(<object>given[0], <object>given[1], count == 5, <object>given[2],
+                      <object>given[count - 2], <object>given[count - 1])
+    return general(*[<object>given[i] for i in range(count)]) if result is None else result
+
+
+# On the stable ABI, a `def` gets its arguments in a new tuple, which adds a fifth to a small call.
+cdef PyMethodDef ACTIVATION = PyMethodDef("activation", <void *>call_activation, METH_FASTCALL)
+
+
 def fast_activation(general):
     """A decorator: plain arguments go straight to the kernel, with no Python frame."""
-    def forward(int kind, alpha, x, out, /):
-        result = activate(kind, alpha, False, None, x, out)
-        return general(kind, alpha, x, out) if result is None else result
-    return forward
-
-
-def fast_gradient(general):
-    """The same, for an activation's gradient."""
-    def gradient(int kind, alpha, dy, x, out, /):
-        result = activate(kind, alpha, True, dy, x, out)
-        return general(kind, alpha, dy, x, out) if result is None else result
-    return gradient
+    return PyCFunction_New(&ACTIVATION, general)

@@ -236,7 +236,7 @@ cdef class Program:
         return self.c.scratch_bytes
 
     cdef int execute(self, double *seconds) except -1:
-        cdef Run run = Run()
+        cdef Run run = Run.__new__(Run)
         cdef int status
         self.bind()
         with nogil:

@@ -140,7 +140,7 @@ cdef class TargetRule:
 
         It returns None, and fills nothing, unless x and y are arrays that fit and pass.
         """
-        if not (2 <= len(ports) <= 3 and type(x) is type(y) is np.ndarray):
+        if not (2 <= len(ports) <= 3 and cnp.PyArray_CheckExact(x) and cnp.PyArray_CheckExact(y)):
             return None
         cdef cnp.ndarray x_port = ports[0], y_port = ports[1]
         if not (type_bit(x_port) == FLOAT32 and is_real(x) and cnp.PyArray_SAMESHAPE(x, x_port)):
@@ -153,8 +153,11 @@ cdef class TargetRule:
             return None
         cdef void *copy = cnp.PyArray_DATA(y_port)
         fill_port(x_port, x)
-        with nogil:
+        if targets.count <= BRIEF:
             nnacl_copy_targets(&self.c, targets, copy)
+        else:
+            with nogil:
+                nnacl_copy_targets(&self.c, targets, copy)
         cdef double terms = nnacl_target_terms(&self.c, copy, targets.count)
         if len(ports) == 3:
             (<float *>memory(ports[2], FLOAT32, sizeof(float)))[0] = <float>terms
@@ -216,7 +219,7 @@ cdef class Driver:
         """
         cdef Trainer trainer = self.starting_at(position, lr, lr_factor)
         cdef const float *value = <float *>memory(loss, FLOAT32, sizeof(float))
-        cdef Run run = Run()
+        cdef Run run = Run.__new__(Run)
         cdef int status
         (<Program?>gradients).bind()
         with nogil:
@@ -230,7 +233,7 @@ cdef class Driver:
     def update(self, position, double lr, double lr_factor):
         """From the pending steps or, if there are none, from the gradients as they stand."""
         cdef Trainer trainer = self.starting_at(position, lr, lr_factor)
-        cdef Run run = Run()
+        cdef Run run = Run.__new__(Run)
         cdef int status
         with nogil:
             status = nnacl_update(&trainer, &run.c.host)
@@ -240,7 +243,7 @@ cdef class Driver:
     def update_if_finite(self, double lr):
         """From the gradients as they stand. Returns whether they were."""
         cdef Trainer trainer = self.starting_at(None, lr, 1)
-        cdef Run run = Run()
+        cdef Run run = Run.__new__(Run)
         cdef int status
         with nogil:
             status = nnacl_take_step(&trainer, &run.c.host, NULL, NULL, 1)

@@ -92,7 +92,7 @@ def _forward(kind: int, alpha: Any, x: Any, out: Array | None) -> Array:
     return _run("activation", _function(kind, alpha, x), "y", x.shape, out, x=x)
 
 
-@_core.fast_gradient
+@_core.fast_activation
 def _gradient(kind: int, alpha: Any, dy: Any, x: Any, out: Array | None) -> Array:
     x = float_array("y" if kind in (_SIGMOID, _TANH) else "x", x)
     dy = float_array("dy", dy)

@@ -15,7 +15,7 @@ from .._base.reading import reading_for
 from .._compiler.plan import Execution
 from .._compiler.precision import checked_precision
 from .._files.container import PathLike
-from .._model.model import Model, lock_of, network_of, ports_of, runner_of
+from .._model.model import Model, network_of, ports_of, runner_of
 from . import run_warnings
 from .fit_record import Record
 from .gradients import GradientPrograms
@@ -102,8 +102,9 @@ class Stepper:
         return self.position.steps
 
     def step(self, x: Any, y: Any) -> float:
-        with lock_of(self.model):
-            objective, flags = self.objective, network_of(self.model).trainable_flags()
+        runner = runner_of(self.model)
+        with runner.lock:
+            objective, flags = self.objective, runner.network.trainable_flags()
             filled = objective.refilled_plan(x, y, (flags, (self.precision, self.memory_limit)))
             if filled is None:
                 batch = self.checked_batch(x, y)
@@ -175,22 +176,20 @@ class Stepper:
 
     def driver(self, flags: tuple[bool, ...]) -> _core.Driver:
         """Returns the driver for the present settings. ``flags`` say which layers are trained."""
-        optimizer, network = self.optimizer, network_of(self.model)
+        optimizer, runner = self.optimizer, runner_of(self.model)
+        network = runner.network
         accumulating = self.accumulate > 1 or self.position.pending_steps > 0
         if optimizer.overrides_step:
             self._kept_driver = None
             gradients, update = self._gradient_programs(flags, accumulating), _core.Program()
             update.add_call(lambda: optimizer.scaled_step(self.model, self.latest.lr_factor))
             # It may fail after the sums have changed.
-            backup = Backup([*runner_of(self.model).backup.arrays, *self.sums.values()])
+            backup = Backup([*runner.backup.arrays, *self.sums.values()])
             return self._new_driver(gradients, backup, update)
         key = flags, accumulating, optimizer.update_program(network.weighted, flags, network.layers)
         if self._kept_driver is None or self._kept_driver[0] != key:
             gradients = self._gradient_programs(flags, accumulating)
-            self._kept_driver = (
-                key,
-                self._new_driver(gradients, runner_of(self.model).backup, key[2]),
-            )
+            self._kept_driver = key, self._new_driver(gradients, runner.backup, key[2])
         return self._kept_driver[1]
 
     def _new_driver(
