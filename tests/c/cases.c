@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/size.h"
+
 typedef struct {
   const char *line, *at;
   Letters letters;
@@ -63,9 +65,7 @@ static int read_choice(Reader *reader, const char *words) {
   return (int)random_size(0, (size_t)count - 1);
 }
 
-static size_t element_bytes(Element element) {
-  return element == FLOAT64 || element == INT64 ? 8 : 4;
-}
+size_t element_bytes(Element element) { return element == FLOAT64 || element == INT64 ? 8 : 4; }
 
 double element_at(const Buffer *buffer, Element element, size_t index) {
   if (element == FLOAT32) return ((const float *)buffer->data)[index];
@@ -114,8 +114,13 @@ static Role read_buffer(Reader *reader, const Field *field, Placement placement,
   const size_t bytes = element_bytes(role.element);
   if (bytes > sizeof(float) && placement == UNALIGNED) placement = AT_START;
   buffer->data = guarded_bytes(buffer->length * bytes, placement);
-  for (size_t i = 0; filled && i < buffer->length; i++)
+  // A constant is copied in doubling runs, since emulators are slow to convert numbers.
+  const size_t drawn = values == 1 ? size_min(1, buffer->length) : buffer->length;
+  for (size_t i = 0; filled && i < drawn; i++)
     set_element(buffer, role.element, i, low + (double)random_size(0, values - 1));
+  for (size_t done = drawn; done < buffer->length; done *= 2)
+    memcpy((char *)buffer->data + done * bytes, buffer->data,
+           size_min(done, buffer->length - done) * bytes);
   return role;
 }
 

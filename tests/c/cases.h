@@ -45,4 +45,5 @@ Case copy_case(const Case *original);
 // NULL unless that field is a buffer that is present.
 Buffer *case_buffer(const Case *c, size_t field);
 
+size_t element_bytes(Element element);
 double element_at(const Buffer *buffer, Element element, size_t index);

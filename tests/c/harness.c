@@ -14,10 +14,15 @@
 
 static _Atomic int failures;
 static uint64_t random_state;
-static struct {
+
+// Mapping memory would be most of the tests' time, so all but the largest mappings are used again.
+enum { MOST_BUFFERS = 64, MOST_KEPT_PAGES = 256 };
+typedef struct {
   char *start;
   size_t bytes;
-} mappings[64];
+} Mapping;
+// By the buffer's number since the last release, and then its pages. The largest go under 0 pages.
+static Mapping mappings[MOST_BUFFERS][MOST_KEPT_PAGES + 1];
 static size_t mapped;
 
 void check_that(bool holds, const char *text, const char *file, int line) {
@@ -33,10 +38,14 @@ void *guarded_bytes(size_t bytes, Placement placement) {
   // QEMU's masked loads fault on the lanes that are masked off; real CPUs' do not.
   size_t slack = getenv("MASKED_LOADS_FAULT") ? 32 : 0;
   size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = round_up(bytes + slack + 64, page);
-  char *start = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED || mprotect(start + page, inner, PROT_READ | PROT_WRITE) != 0) abort();
-  mappings[mapped].start = start;
-  mappings[mapped++].bytes = inner + 2 * page;
+  if (mapped == MOST_BUFFERS) abort();
+  Mapping *mapping = &mappings[mapped++][inner / page <= MOST_KEPT_PAGES ? inner / page : 0];
+  char *start = mapping->start;
+  if (!start) {
+    start = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED || mprotect(start + page, inner, PROT_READ | PROT_WRITE) != 0) abort();
+    *mapping = (Mapping){start, inner + 2 * page};
+  }
   memset(start + page, 0xff, inner);
   return start + page +
          (placement == AT_END     ? inner - bytes - slack
@@ -55,7 +64,11 @@ float *guarded_integers(size_t count, Placement placement) {
 }
 
 void release_guarded(void) {
-  for (; mapped > 0; mapped--) munmap(mappings[mapped - 1].start, mappings[mapped - 1].bytes);
+  for (; mapped > 0; mapped--) {
+    Mapping *large = &mappings[mapped - 1][0];
+    if (large->start) munmap(large->start, large->bytes);
+    large->start = NULL;
+  }
 }
 
 int main(void) {

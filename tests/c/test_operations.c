@@ -1,5 +1,7 @@
 // Every operation of a program, with its buffers and scratch against guard pages. Values are
 // compared with the portable kernels' on one thread; the Python tests hold those to float64.
+#include <stdlib.h>
+
 #include "cases.h"
 #include "net/operations.h"
 
@@ -280,7 +282,9 @@ enum { CASE_COUNT = sizeof CASES / sizeof *CASES };
 
 #define CHECK_CASE(condition, text) check_that(condition, text, __FILE__, __LINE__)
 
-static bool agree(const Buffer *found, const Buffer *expected, Role role) {
+static bool agree(const Buffer *found, const Buffer *expected, Role role, bool is_written) {
+  if (!is_written)
+    return memcmp(found->data, expected->data, found->length * element_bytes(role.element)) == 0;
   const double tolerance = role.element == FLOAT32 ? 2e-3 : role.element == FLOAT64 ? 1e-12 : 0;
   double largest = 0;
   for (size_t i = 0; role.rounded && i < expected->length; i++)
@@ -320,7 +324,8 @@ static void check_case(const char *text, Letters letters, Placement placement) {
   for (size_t i = 0; i < tested.instruction.operation->field_count; i++) {
     Buffer *buffer = case_buffer(&tested, i);
     if (!buffer) continue;
-    CHECK_CASE(agree(buffer, case_buffer(&portable, i), tested.roles[i]), text);
+    const bool is_written = tested.instruction.operation->fields[i].written;
+    CHECK_CASE(agree(buffer, case_buffer(&portable, i), tested.roles[i], is_written), text);
     CHECK_CASE(buffer->length == 0 || refuses_length(&tested, buffer, buffer->length - 1), text);
     CHECK_CASE(tested.roles[i].loose || refuses_length(&tested, buffer, buffer->length + 1), text);
   }
@@ -332,12 +337,17 @@ static void check_all(size_t rows, size_t columns, Placement placement) {
   for (size_t i = 0; i < CASE_COUNT; i++) check_case(CASES[i], letters, placement);
 }
 
+// SECOND_CPU is for an emulator that looks for instructions which its CPU lacks, in kernels that
+// another run tests in full. Each width then gets one placement.
 void test_operations_stay_in_bounds(void) {
+  const bool is_second = getenv("SECOND_CPU");
   for (size_t columns = 1; columns <= 35; columns++) {
-    for (Placement placement = 0; placement < PLACEMENTS; placement++)
-      check_all(random_size(1, 9), columns, placement);
+    for (Placement placement = 0; placement < PLACEMENTS; placement++) {
+      if (!is_second || placement == columns % PLACEMENTS)
+        check_all(random_size(1, 9), columns, placement);
+    }
   }
-  check_all(700, 69, AT_END);
+  check_all(is_second ? 100 : 700, 69, AT_END);
 }
 
 static bool has_case(const char *name_and_space) {
