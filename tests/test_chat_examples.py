@@ -318,6 +318,19 @@ def test_histories_and_calls_in_other_layouts(tmp_path):
     assert rows_of(tmp_path, row | {"tools": json.dumps(TOOLS)}) == expected
 
 
+def test_arguments_that_are_json_already_are_not_quoted_again(tmp_path):
+    arguments = json.dumps(CALL["function"]["arguments"])  # with an escape for its ø
+    call = CALL | {"function": {"name": "look", "arguments": arguments}}
+    row = {"messages": [*USING_TOOLS[:1], USING_TOOLS[1] | {"tool_calls": [call]}]}
+    expected = rows_of(write_style(tmp_path, "chatml"), {"messages": USING_TOOLS[:2]})
+    assert rows_of(tmp_path, row) == expected
+
+    joined = "'look ' + turn.tool_calls[0].function.arguments"
+    template = template_of("chatml").replace("turn.tool_calls | tojson", f"({joined})")
+    (text,) = in_brackets(write_style(tmp_path, "chatml", chat_template=template), row)
+    assert f"<call>look {arguments}</call>" in text
+
+
 def test_a_named_column_is_read_whatever_else_a_row_has(tmp_path):
     row, expected = {"chosen": MESSAGES, "rejected": MESSAGES[:2]}, {"messages": MESSAGES}
     assert rows_of(write_characters(tmp_path), row, column="Chosen") == rows_of(tmp_path, expected)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.arrays import Array
-from .chat_template import ChatTemplate, Message, reasoning_of
+from .chat_template import ChatTemplate, Message, reasoning_of, unquoted
 from .layouts import Conversation
 from .tokenizer import Tokenizer
 
@@ -60,7 +60,7 @@ def _dropped_part(message: Message, text: str) -> str | None:
     if "".join(str(reasoning_of(message) or "").split()) not in text:
         return "reasoning"
     calls = [call.get("function", call) for call in message.get("tool_calls", ())]
-    words = _words([[call.get("name"), call.get("arguments")] for call in calls])
+    words = _words([[call.get("name"), unquoted(call.get("arguments"))] for call in calls])
     if not all(word in text for word in words):
         return "tool_calls"
     return None if "".join(message.get("content", "").split()) in text else "content"

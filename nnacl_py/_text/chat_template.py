@@ -21,6 +21,22 @@ GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 MARK = "\ud800"  # which no text holds
 
 
+class JsonText(str):
+    """Is an object that is already written as JSON, as OpenAI's files give a call's arguments.
+
+    Some templates print it. Others apply ``tojson``, which must not make a quoted string of it.
+    """
+
+
+def unquoted(value: Any) -> Any:
+    """Returns the value with an object in place of each :class:`JsonText`."""
+    if isinstance(value, dict):
+        return {key: unquoted(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(unquoted, value))
+    return json.loads(value) if isinstance(value, JsonText) else value
+
+
 def templates_of(tokenizer: Tokenizer) -> dict[str, str]:
     """Returns a model's templates by their names.
 
@@ -60,7 +76,7 @@ def _to_json(
 ) -> str:
     """Jinja's own filter escapes for HTML, and sorts keys."""
     options: dict[str, Any] = {"indent": indent, "separators": separators, "sort_keys": sort_keys}
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(unquoted(value), ensure_ascii=ensure_ascii, **options)
 
 
 class ChatTemplate:

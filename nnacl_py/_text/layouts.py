@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._base import checks
 from ..data._rows.record import Record, checked_text, field_key
-from .chat_template import Message
+from .chat_template import JsonText, Message
 
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
 PAIR_COLUMNS = (
@@ -116,6 +116,15 @@ def _content(name: str, value: Any) -> str:
     return "".join(checked_text(name, part.get("text")) for part in parts)
 
 
+def _with_arguments_marked(call: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(call.get("function"), dict):
+        return call | {"function": _with_arguments_marked(call["function"])}
+    with contextlib.suppress(ValueError, TypeError, RecursionError):
+        if isinstance(json.loads(arguments := call.get("arguments", "")), dict):
+            return call | {"arguments": JsonText(arguments)}
+    return call
+
+
 def _message(number: int, given: Mapping[str, Any]) -> tuple[Message, bool]:
     """Returns the message as templates take it, and whether it is an answer to be learnt."""
     name, renamed = f"message {number}", {"from": "role", "value": "content"}
@@ -132,8 +141,9 @@ def _message(number: int, given: Mapping[str, Any]) -> tuple[Message, bool]:
         calls = _objects(f"the value of {name}", [called] if isinstance(called, dict) else called)
         message["tool_calls"] = [{"type": "function", "function": call} for call in calls]
     if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = calls = _objects(f"the tool_calls of {name}", calls)
+        calls = _objects(f"the tool_calls of {name}", calls)
         _objects(f"the functions that {name} calls", [call.get("function", call) for call in calls])
+        message["tool_calls"] = list(map(_with_arguments_marked, calls))
         message.setdefault("content", "")
     message["content"] = _content(f"the content of {name}", message.get("content"))
 
