@@ -80,18 +80,9 @@ class Block(Layer):
         return x + self.layer_scale2(self.mlp["fc2"](self.mlp["fc1"](self.norm2(x))))
 
 
-class Dinov2(Layer):
+class Dinov2(vit.Body):
     def __init__(self, config: Config, name: str = "dinov2") -> None:
-        super().__init__(name=name)
-        self.embeddings = Embeddings(config)
-        self.encoder = {"layer": [Block(config) for _ in range(config.num_hidden_layers)]}
-        self.layernorm = LayerNorm(eps=config.layer_norm_eps)
-
-    def call(self, pixels: Any) -> Any:
-        x = self.embeddings(pixels)
-        for block in self.encoder["layer"]:
-            x = block(x)
-        return self.layernorm(x)
+        super().__init__(config, name, Embeddings, Block)
 
 
 def classify(config: Config, classes: int, pixels: Any) -> Any:

@@ -94,11 +94,11 @@ class Block(Layer):
         return x + self.output["dropout"](self.output["dense"](inner))
 
 
-class ViT(Layer):
-    def __init__(self, config: Config, name: str = "vit") -> None:
+class Body(Layer):
+    def __init__(self, config: Config, name: str, embeddings: Any, block: Any) -> None:
         super().__init__(name=name)
-        self.embeddings = Embeddings(config)
-        self.encoder = {"layer": [Block(config) for _ in range(config.num_hidden_layers)]}
+        self.embeddings = embeddings(config)
+        self.encoder = {"layer": [block(config) for _ in range(config.num_hidden_layers)]}
         self.layernorm = LayerNorm(eps=config.layer_norm_eps)
 
     def call(self, pixels: Any) -> Any:
@@ -106,6 +106,11 @@ class ViT(Layer):
         for block in self.encoder["layer"]:
             x = block(x)
         return self.layernorm(x)
+
+
+class ViT(Body):
+    def __init__(self, config: Config, name: str = "vit") -> None:
+        super().__init__(config, name, Embeddings, Block)
 
 
 def classify(config: Config, classes: int, pixels: Any) -> Any:
