@@ -1,6 +1,7 @@
 """What the commands make of labels, and of folders of text and photos."""
 
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,10 @@ from nnacl_py.data._labelled_rows import LabelledRows
 from nnacl_py.data._labelled_texts import LabelledTexts
 from nnacl_py.data._labels import CLASSES
 from nnacl_py.data._language_texts import documents_of, language_dataset
+from nnacl_py.data._npz import read_npz
 from nnacl_py.data._numbers import Notation
+from nnacl_py.data._quantities import Quantities
+from nnacl_py.data._rows.record import Record
 from nnacl_py.data._sources import read_dataset
 from nnacl_py.data._text_parts import TextParts
 from nnacl_py.data._texts import Columns
@@ -61,6 +65,11 @@ def labelled(files, validates=False):
         (["1.000e+00", "\uff11", "0E+00", "1e3"], ["1", "1", "0", "1e3"]),
         (["a", "", "b", " ", "-1"], ["a", "b"]),
         (["0", "1", "0", "1", "-1.0"], ["0", "1", "0", "1"]),
+        (["0", "NA", "1", "nan", "#N/A"], ["0", "1"]),
+        (["-1", "NA", "1"], ["-1", "1"]),
+        (["TRUE", "NA", "FALSE"], ["TRUE", "FALSE"]),
+        (["EU", "NA"], ["EU", "NA"]),
+        (["1", "none"], ["1", "none"]),
         (["-1", "1"], ["-1", "1"]),
         (["-2", "-1", "0"], ["-2", "-1", "0"]),
         (["0.5", "1", "1.5"], ["0.5", "1", "1.5"]),
@@ -72,6 +81,18 @@ def test_labels_become_classes(labels, expected):
     assert [dataset.class_name(label) for label in dataset.train.labels] == expected
     if gaps := len(labels) - len(expected):
         assert dataset.notes[0].startswith(f"{gaps} rows have no label")
+
+
+def test_a_databases_decimals_are_labels():
+    records = [Record("row", {"label": Decimal(label)}) for label in ("1.00", "0")]
+    assert CLASSES.of_records(records, "label", None, "t.parquet", Notation()) == ["1", "0"]
+
+
+def test_an_npz_may_withhold_the_quantities_of_its_test_part():
+    x = np.arange(18.0)[:, None]
+    np.savez("t.npz", x_train=x[:9], y_train=x[:9] - 1, x_test=x[9:], y_test=np.full(9, -1))
+    dataset = read_npz("t.npz", False, Quantities())
+    assert dataset.test is None and len(dataset.train) == 9
 
 
 def test_a_spreadsheets_total_is_no_class():

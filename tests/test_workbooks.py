@@ -7,6 +7,7 @@ and dates, a formula, two equal rows and a hidden sheet.
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 
 from nnacl_py.data._numbers import Notation
@@ -51,3 +52,14 @@ def test_a_file_that_is_cut_short_is_refused(name, tmp_path):
     (path := tmp_path / name).write_bytes(content[: len(content) // 2])
     with pytest.raises(ValueError, match=r"cannot read .* as a workbook"):
         records_in(path)
+
+
+def test_a_cell_that_is_merged_over_rows_holds_for_each(tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (["text", "label"], ["in words"], ["a", "x"], ["b"], [], ["c", "y"], ["d"]):
+        sheet.append(row)
+    for cells in ("B1:B2", "B3:B5", "D6:D9"):  # the first is a title, and the last is empty
+        sheet.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    labels = [record.fields["label"] for record in records_in(tmp_path / "t.xlsx")]
+    assert labels == ["", "x", "x", "y", ""]

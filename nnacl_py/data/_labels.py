@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,16 +14,18 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.spelling import matched, spelling
 from ._label_forms import check_are_classes
-from ._numbers import Notation
+from ._numbers import Notation, readings
 from ._rows.record import Record
 
 NO_LABEL = "-1"  # as published data sets mark a row that nobody has labelled
+# As R, Excel, pandas and databases write a missing number. Beside names, "NA" may be a class.
+MISSING_NUMBERS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:\.0*|,00?)?", re.ASCII)
 WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d", re.ASCII)
 MOST_CLASSES = 1_000_000
 
 
-def label_name(value: str | float) -> str:
+def label_name(value: str | float | Decimal) -> str:
     """A column of whole numbers turns into floats on its way through many programs."""
     name = value.strip() if isinstance(value, str) else str(value).lower()
     digits = unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")
@@ -44,11 +47,19 @@ def _is_minus_one_a_class(labels: Sequence[str], name: str) -> bool:
     return others == {1} or min(others, default=0) < 0
 
 
+def _missing_numbers(labels: Sequence[str], known: Sequence[str] | None) -> set[str]:
+    """Gives the labels such as NA, where all the classes are numbers or truth values."""
+    missing = {label for label in set(labels) if label.casefold() in MISSING_NUMBERS}
+    classes = set(labels) - missing - {""} if known is None else known
+    are_values = (name.casefold() in ("true", "false") or readings(name) for name in classes)
+    return missing if missing and all(are_values) else set()
+
+
 def are_labels(labels: Sequence[str], known: Sequence[str] | None, name: str) -> list[bool]:
     """Tells which rows have a class. ``known`` are the classes, where they are settled."""
-    gaps = {""}
+    gaps = {"", *_missing_numbers(labels, known)}
     if NO_LABEL in labels:
-        filled = list(filter(None, labels))
+        filled = [label for label in labels if label not in gaps]
         if not (NO_LABEL in known if known is not None else _is_minus_one_a_class(filled, name)):
             gaps.add(NO_LABEL)
     return [label not in gaps for label in labels]
@@ -86,7 +97,7 @@ def _label(record: Record, column: str) -> str:
         return ""
     if (value := record.value(column)) in (math.inf, -math.inf):
         raise ValueError(f"{record.place}: its {column} is infinite")
-    return label_name(value if isinstance(value, (int, float)) else record.text(column))
+    return label_name(value if isinstance(value, (int, float, Decimal)) else record.text(column))
 
 
 class Labelling(Protocol):

@@ -26,6 +26,7 @@ from ._labels import (
 )
 from ._normalized import SCALED_PEAK, UNSCALED_PEAK
 from ._parts import HELD_OUT, TRAINING, held_out_parts
+from ._quantities import are_withheld
 
 ROW_WORDS = ("x", "images", "image", "imgs", "data", "features", "inputs")
 LAYOUTS = ("NHWC", "NCHW")
@@ -144,7 +145,7 @@ def _rows(
     if len(x) != len(y):
         raise ValueError(f"{x_key} has {len(x)} rows but {y_key} has {len(y)}")
     if y.ndim > 1:  # numbers or marks, among which -1 is no gap
-        return Rows(x_key, x, y, array_keys(x))
+        return None if are_withheld(y) else Rows(x_key, x, y, array_keys(x))
     is_kept = np.array(are_labels(y.astype(str).tolist(), known, y_key))
     if gaps := np.count_nonzero(~is_kept):
         notes.append(f"{gaps} rows of {y_key} have no label, or {NO_LABEL}, and are left out")

@@ -10,6 +10,11 @@ from ._numbers import LARGEST, Notation
 from ._rows.record import Record
 
 
+def are_withheld(values: Array) -> bool:
+    """Tells whether a part has -1 in place of all its labels, as GLUE's test parts do."""
+    return len(values) >= FEWEST_ROWS and bool((values == -1).all())
+
+
 class Quantities:
     """Gives a column of float32."""
 
@@ -22,7 +27,7 @@ class Quantities:
         notation: Notation,
     ) -> list[float | None]:
         values = notation.numbers(records, column)
-        if len(values) >= FEWEST_ROWS and (values == -1).all():  # as in GLUE's test parts
+        if are_withheld(values):
             return [None] * len(values)
         return [None if np.isnan(value) else value for value in values]
 
