@@ -80,7 +80,7 @@ def counts_in_a_step(model, loss=LOSS):
     return sum(call.action == "find_real" for call in calls)
 
 
-@pytest.mark.parametrize("name", ENDINGS)
+@pytest.mark.parametrize("name", [*list(ENDINGS)[:3], *map(slow, list(ENDINGS)[3:])])
 def test_losses_gradients_and_dropout_masks_stay(name):
     check_against_every_row(model := model_of(name), list(batches()))
     assert counts_in_a_step(model) == ENDINGS[name][1]
@@ -96,6 +96,7 @@ def test_a_loss_that_ignores_nothing_counts_only_real_tokens():
     assert counts_in_a_step(model_of("not masked"), nn.SoftmaxCrossEntropy()) == 1
 
 
+@pytest.mark.slow
 def test_bits_depend_neither_on_threads_nor_on_a_memory_limit():
     model, steps = model_of("masked"), list(batches())
     nn.set_num_threads(1)
