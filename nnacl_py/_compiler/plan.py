@@ -18,6 +18,7 @@ from .inlining import Label
 from .memory import Placement
 from .memory_limit import FLOAT_BYTES, within_limit
 from .passes import after_gradients
+from .recomputing import with_norms_repeated
 from .storage import Step, step_of
 
 
@@ -83,9 +84,11 @@ class Plan:
         self.most_floats: float = math.inf  # that the limit leaves for the arena
         self.repeated_steps = 0
         steps, ports = _scheduled(sections, precision, packs)
+        name, plain = next(iter(steps.items()))
+        if len(steps) == 1:
+            steps[name] = with_norms_repeated(plain, trace.value)
         self._bind(steps)
         if self._limit is not None and not self._fits(trace.values, tightly=True):
-            ((name, plain),) = steps.items()
             steps[name] = within_limit(plain, trace, self._limit, self.scratch_bytes(trace.values))
             self.repeated_steps = len(steps[name]) - len(plain)
             self._bind(steps)

@@ -14,6 +14,7 @@ import numpy as np
 from .._graph.node import Node
 from .._graph.sizes import Dim, volume
 from .._graph.tensor import Tensor
+from .._operations.normalization import Normalize, NormalizeAndActivate
 from .._operations.shaping import Store
 from .storage import Step
 
@@ -23,6 +24,11 @@ SEGMENT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 PREFIXES = 10  # of each division into segments
 # In FLOPs, what a float that goes through memory costs.
 FLOAT_COST = 20
+# Without a limit: the most that repeating may add to a step's cost, and how many times that share
+# it must save of the memory.
+MOST_FREE_COST = 0.013
+LEAST_FREE_GAIN = 10
+NORMS = (Normalize, NormalizeAndActivate)
 
 
 class Choice(NamedTuple):
@@ -70,6 +76,12 @@ def _is_repeatable(step: Step) -> bool:
     return step.node is not None and in_c and step.node.op.is_repeatable
 
 
+def _turn_of(steps: Sequence[Step]) -> int:
+    """Returns where the backward pass starts."""
+    scopes = (step.node and step.node.scope for step in steps)
+    return next((i for i, s in enumerate(scopes) if getattr(s, "backward", False)), len(steps))
+
+
 class Recomputer:
     """Weighs the ways to recompute a plan's activations.
 
@@ -78,10 +90,7 @@ class Recomputer:
 
     def __init__(self, steps: Sequence[Step], value: Callable[[Dim], int]) -> None:
         self._steps, self._value = steps, value
-        self._turn = next(
-            (i for i, s in enumerate(steps) if s.node and getattr(s.node.scope, "backward", False)),
-            len(steps),
-        )
+        self._turn = _turn_of(steps)
         owners = self._owners = _owners_of_views(steps)
         self._reads = [[owners.get(t, t) for t in _read(step)] for step in steps]
         self._writes = [[t for t in _written(step) if t not in owners] for step in steps]
@@ -191,6 +200,23 @@ class Recomputer:
                 found.append(choice)
         return found
 
+    def nearly_free(self) -> frozenset[Tensor]:
+        """Returns the outputs of the first few norms, where those save much memory for their cost.
+
+        A norm's gradient keeps its input anyway. The first are the largest, and live the longest.
+        """
+        outputs = [t for t in self._droppable if isinstance(t.node.op, NORMS)]
+        whole = sum(map(self._cost, range(len(self._steps))))
+        best = plain = self._choice(frozenset())
+        for last in (i for i, tensor in enumerate(outputs) if tensor in self._saved):
+            choice = self._choice(frozenset(outputs[: last + 1]))
+            if choice.cost > MOST_FREE_COST * whole:
+                break
+            saved = (best.live_floats - choice.live_floats) / plain.live_floats
+            if saved > LEAST_FREE_GAIN * (choice.cost - best.cost) / whole:
+                best = choice
+        return best.dropped
+
     def steps(self, dropped: Collection[Tensor]) -> list[Step]:
         steps, copies = list(self._steps[: self._turn]), dict[Tensor, Tensor]()
 
@@ -212,3 +238,12 @@ class Recomputer:
         for index in sorted(times, key=times.__getitem__):
             append(self._steps[index], index < self._turn)
         return steps
+
+
+def with_norms_repeated(steps: list[Step], value: Callable[[Dim], int]) -> list[Step]:
+    """Saves the memory that costs next to no time, as every training step does."""
+    ops = [step.node.op for step in steps if step.node]
+    if not any(isinstance(op, NORMS) for op in ops) or _turn_of(steps) == len(steps):
+        return steps
+    recomputer = Recomputer(steps, value)
+    return recomputer.steps(dropped) if (dropped := recomputer.nearly_free()) else steps
