@@ -176,7 +176,7 @@ bool nnacl_pool_start(size_t floats) {
 }
 
 Dealing nnacl_dealing(const Job *job) {
-  size_t threads = size_min(job->items, size_mul(job->items, job->item_cycles) / CYCLES_PER_THREAD);
+  size_t threads = size_min(job->items, threads_worth(size_mul(job->items, job->item_cycles)));
   if (threads > 1) threads = size_min(threads, (size_t)nnacl_get_num_threads());
   if (threads <= 1) return (Dealing){1, job->items};
   const size_t each = divide_up(job->items, threads);

@@ -20,6 +20,12 @@ typedef struct {
 
 enum { CYCLES_PER_THREAD = 8000 };  // less than this does not repay handing it over
 
+// The first helper costs the caller a trip to another core and back. Later ones make that trip at
+// the same time, and so need less work to repay them.
+static inline size_t threads_worth(size_t cycles) {
+  return cycles < 2 * CYCLES_PER_THREAD ? 1 : cycles / (CYCLES_PER_THREAD / 4);
+}
+
 // How many threads a job is worth, and how many items each takes at a time.
 typedef struct {
   size_t threads, grain;

@@ -15,8 +15,12 @@ static Split costed(const Work *work, Cut rows, Cut columns, size_t threads) {
   const double cycles = work->task_cycles + down * work->rows.cycles +
                         across * (work->columns.cycles + down * work->cell_cycles);
   const size_t tasks = size_mul3(work->grids, rows.pieces, columns.pieces);
-  return (Split){rows, columns, tasks, cycles < 1e15 ? (size_t)cycles + 1 : (size_t)1e15,
-                 cycles * ((double)divide_up(tasks, threads) + IDLING)};
+  return (Split){rows,
+                 columns,
+                 tasks,
+                 cycles < 1e15 ? (size_t)cycles + 1 : (size_t)1e15,
+                 cycles * ((double)divide_up(tasks, threads) + IDLING),
+                 false};
 }
 
 // Tries cuts that give each thread about 1, 2, 4 and 8 tasks. Small tasks repeat more work; large
@@ -26,7 +30,7 @@ Split nnacl_split_among(size_t most_threads, Work work) {
   Cut columns = cut_into(work.columns, 1);
   Split best = costed(&work, tallest, columns, 1);
   const size_t threads =
-      size_min(most_threads, size_mul(best.tasks, best.task_cycles) / CYCLES_PER_THREAD);
+      size_min(most_threads, threads_worth(size_mul(best.tasks, best.task_cycles)));
   if (threads <= 1) return best;
   best = costed(&work, tallest, columns, threads);
   for (;; columns = cut_into(work.columns, 2 * columns.pieces)) {

@@ -35,17 +35,6 @@ static float *packed_weights(const Direct *job, size_t group, Span steps, Span c
   return job->packed + (group * job->depth + steps.first) * row + columns.first * steps.count;
 }
 
-static void pack_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
-  const Direct *job = context;
-  for (size_t task = begin; task < end; task++) {
-    const Part part = nth_part(&job->split, task);
-    const size_t group = part.grid / job->depth_pieces;
-    const Span steps = nth_piece(job->depth, job->depth_piece, part.grid % job->depth_pieces);
-    nnacl_pack_weights(job->kernels, &job->sweep, job->data.weights, group, steps, part.rows,
-                       packed_weights(job, group, steps, part.rows));
-  }
-}
-
 static void take_block_moments(const Direct *job, size_t index, const Block *block, Span channels) {
   take_moment_part(job->kernels, &job->moments, index, job->data.dest,
                    block_pixels(&job->sweep, block), channels);
@@ -102,7 +91,8 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
           steps.count,
           columns.count,
           epilogue_at(job->data.epilogue, channel, channel),
-          {upcoming_share(source, shares, share), upcoming_share(dest, shares, share)}};
+          {upcoming_share(source, shares, share), upcoming_share(dest, shares, share)},
+          0};
       if (piece > 0) product.epilogue.bias = NULL, product.epilogue.addend = product.c;
       if (piece + 1 < job->depth_pieces) product.epilogue.clamp = NO_CLAMP;
       job->kernels->matmul->multiply(&product);
@@ -155,19 +145,9 @@ static Work work_of(const Call *call, const Direct *job) {
                 start + copying};
 }
 
-static void pack_all_weights(Call *call, Direct *job, Side columns) {
-  const size_t groups = job->sweep.groups;
-  job->packed = nnacl_scratch(
-      call, size_mul3(groups, job->depth, round_up(job->columns, call->kernels->lanes)));
-  columns.cycles = (double)job->depth_piece / 2;
-  job->split = split_side(call, groups * job->depth_pieces, columns, 4 * (double)job->depth_piece);
-  nnacl_parallel(call, split_job(pack_tasks, job, &job->split, 0));
-}
-
 static void finish_moments(Call *call, Direct *job) {
   if (cuts_blocks(job)) {
-    const Side channels = {job->columns, job->columns, 16, (double)job->blocking.pixels / 3};
-    job->split = split_side(call, job->blocking.blocks, channels, 300);
+    job->split = split_moments(call, job->moments, job->blocking.blocks, job->blocking.pixels);
     nnacl_parallel(call, split_job(moment_tasks, job, &job->split, 0));
   }
   nnacl_merge_moments(call, job->moments, job->data.moments);
@@ -188,7 +168,7 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   const Work work = work_of(call, &job);
   size_t workspace = 0;
   if (job.blocking.blocks > 1) {
-    pack_all_weights(call, &job, work.columns);
+    job.packed = nnacl_packed_weights(call, s, data.weights, job.depth_piece);
   } else {
     job.weights_at = workspace_floats(&workspace, job.depth_piece * work.columns.most);
   }
@@ -198,7 +178,7 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   job.a_rows_at = workspace_table(&workspace, job.blocking.pixels);
   job.c_rows_at = workspace_table(&workspace, job.blocking.pixels);
   job.a_steps_at = workspace_table(&workspace, job.depth_piece);
-  job.split = nnacl_split(call, work);
+  job.split = evened(call, nnacl_split(call, work));
   nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
   if (data.moments) finish_moments(call, &job);
 }

@@ -79,7 +79,8 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
           block.pixels,
           columns.count,
           add_to_earlier,
-          {upcoming_share(next_x, groups.count, g), upcoming_share(next_dy, groups.count, g)}});
+          {upcoming_share(next_x, groups.count, g), upcoming_share(next_dy, groups.count, g)},
+          0});
     }
   }
 }
@@ -143,7 +144,7 @@ void nnacl_direct_grad_weights(Call *call, const Sweep *s, WeightsGradData data)
                        .rows = sweep_depth(s),
                        .columns = s->dest_c / s->groups};
   const Work work = cut_into_chunks(call, &job);
-  job.split = nnacl_split(call, work);
+  job.split = evened(call, nnacl_split(call, work));
   job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
   size_t workspace = 0;
   job.patch_at = workspace_floats(

@@ -15,8 +15,7 @@ typedef struct {
   const Kernels *kernels;
   Sweep forward, backward;
   Blocking blocking;
-  const float *weights;
-  float *packed_weights;
+  const float *packed_weights;
   size_t x_at, dy_at, packed_at, steps_at, a_rows_at, c_rows_at;
 } PointwiseBackward;
 
@@ -29,11 +28,16 @@ static void add_to_dw(const PointwiseBackward *job, const BackwardTask *task, co
                       Patch dy, Product product, float *workspace) {
   const Sweep *s = &job->forward;
   const Patch x = nnacl_patch(job->kernels, s, block, task->data.x, task->x, workspace + job->x_at);
-  float *packed = workspace + job->packed_at;
-  job->kernels->matmul->pack(
-      &(Packing){dy.data, packed, dy.pixel, 0, block->pixels, block->pixels, task->dy.count});
+  if (serves_unpacked(job->kernels, &dy, task->dy.count)) {
+    product.b = dy.data, product.b_down = dy.pixel;
+  } else {
+    float *packed = workspace + job->packed_at;
+    job->kernels->matmul->pack(
+        &(Packing){dy.data, packed, dy.pixel, 0, block->pixels, block->pixels, task->dy.count});
+    product.b = packed;
+  }
   product.rows = task->x.count, product.depth = block->pixels, product.columns = task->dy.count;
-  product.a = x.data, product.b = packed;
+  product.a = x.data;
   product.c = task->data.dw + task->x.first * s->dest_c + task->dy.first;
   product.a_rows = table(workspace, job->a_rows_at, 1, product.rows);
   product.a_steps = table(workspace, job->steps_at, x.pixel, product.depth);
@@ -78,26 +82,14 @@ static void run_block(const void *context, const BackwardTask *task, size_t inde
   if (data->dx) store_dx(job, task, &block, dy, for_dx, workspace);
 }
 
-static void pack_panels(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
-  const PointwiseBackward *job = context;
-  const size_t panel = job->kernels->panel, out = job->forward.dest_c;
-  const Span columns =
-      span_below((Span){begin * panel, (end - begin) * panel}, job->forward.source_c);
-  nnacl_pack_weights(job->kernels, &job->backward, job->weights, 0, (Span){0, out}, columns,
-                     job->packed_weights + columns.first * out);
-}
-
 void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
   const size_t in = s->source_c, out = s->dest_c, panel = call->kernels->panel;
-  PointwiseBackward job = {.kernels = call->kernels,
-                           .forward = *s,
-                           .backward = sweep_phase(s, 0, 0),
-                           .weights = data.weights};
+  PointwiseBackward job = {
+      .kernels = call->kernels, .forward = *s, .backward = sweep_phase(s, 0, 0)};
   job.backward.source_norm_grad = data.dy_norm;
   job.blocking =
       nnacl_blocking(s, size_clamp(BLOCK_FLOATS / (in + out), FEWEST_PIXELS, MOST_PIXELS));
-  job.packed_weights = nnacl_scratch(call, size_mul(out, round_up(in, call->kernels->lanes)));
-  nnacl_parallel(call, (Job){pack_panels, &job, divide_up(in, panel), panel * out / 2, 0});
+  job.packed_weights = nnacl_packed_weights(call, &job.backward, data.weights, out);
   const size_t pixels = job.blocking.pixels, blocks = job.blocking.blocks;
   const size_t longest = size_max(pixels, size_max(in, out));
   size_t workspace = 0;

@@ -152,8 +152,8 @@ static void backward_blocks(const void *context, size_t begin, size_t end,
 // Cutting the channels costs about as much as a cache line more of each pixel.
 static Split split_channels(const Call *call, const Sweep *s, size_t grids, size_t pixels) {
   const double cycles = (double)pixels * (double)(sweep_depth(s) + 6) / 8;
-  return split_side(call, grids, (Side){s->dest_c, s->dest_c, NARROWEST_CHANNELS, cycles},
-                    NARROWEST_CHANNELS * cycles);
+  const Side channels = {s->dest_c, s->dest_c, NARROWEST_CHANNELS, cycles};
+  return evened(call, split_side(call, grids, channels, NARROWEST_CHANNELS * cycles));
 }
 
 static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {

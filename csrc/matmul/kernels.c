@@ -7,15 +7,33 @@
 #include "matmul/tile.h"
 #include "simd/prefetch.h"
 
-enum { NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4 };
+enum {
+  NARROW_TILE_ROWS = 8,
+  SHORT_TILE_ROWS = 4,
+  LINES_AT_ONCE = 10,  // a core that asks for more has to wait for the first
+  FEWEST_STEPS = 8,
+};
+
+// A tile pauses to prefetch after every few steps of the depth.
+typedef struct {
+  Prefetcher memory;
+  size_t steps;
+} Ahead;
+
+// Fewer than eight sums would leave the FMA units waiting on each other.
+INLINE size_t tile_height(size_t width) {
+  return width == 1 ? NARROW_TILE_ROWS : width > TILE_VECTORS ? SHORT_TILE_ROWS : TILE_ROWS;
+}
 
 // One tile of `height` rows by `width` vectors, summed in registers. Only `rows` rows exist; the
 // rest repeat the last. The last vector has `lanes` lanes.
 INLINE void multiply_tile(const int height, const int width, const Product *p, size_t row,
-                          size_t rows, size_t column, size_t lanes, bool plain) {
+                          size_t rows, size_t column, size_t lanes, bool plain, Ahead *ahead) {
   PIN_POINTER(p);
-  const float *a[NARROW_TILE_ROWS], *b = p->b + column * p->depth;
-  const float *extra = p->b + (width > TILE_VECTORS ? column + PANEL : column) * p->depth;
+  const float *a[NARROW_TILE_ROWS], *b = p->b + column * (p->b_down ? 1 : p->depth);
+  const float *extra = b + (width > TILE_VECTORS ? PANEL * (p->b_down ? 1 : p->depth) : 0);
+  const size_t b_down = p->b_down ? p->b_down : size_min(width * LANES, PANEL),
+               extra_down = p->b_down ? p->b_down : LANES;
   Sums sums;
   clear_sums(height, width, sums);
   UNROLL for (int i = 0; i < height; i++) {
@@ -24,12 +42,19 @@ INLINE void multiply_tile(const int height, const int width, const Product *p, s
   }
 
   const size_t *step = p->a_steps, *end = step + p->depth;
-  PRAGMA(GCC unroll 2)
   do {
-    ADD_STEP(height, width, sums, a[i] + *step, j < TILE_VECTORS ? b + j * LANES : extra);
-    b += width > TILE_VECTORS ? PANEL : width * LANES;
-    extra += LANES;
-  } while (++step != end);
+    const size_t *pause = end;
+    if (ahead) {
+      PIN_POINTER(ahead);
+      prefetch_some(&ahead->memory);
+      pause = step + size_min(ahead->steps, (size_t)(end - step));
+    }
+    PRAGMA(GCC unroll 2)
+    do {
+      ADD_STEP(height, width, sums, a[i] + *step, j < TILE_VECTORS ? b + j * LANES : extra);
+      b += b_down, extra += extra_down;
+    } while (++step != pause);
+  } while (ahead && step != end);
 
 #define EACH_SUM(...)                                  \
   UNROLL for (int i = 0; i < height; i++) {            \
@@ -51,29 +76,26 @@ INLINE void multiply_tile(const int height, const int width, const Product *p, s
 }
 
 INLINE void multiply_panel(const int width, const Product *p, size_t column, size_t lanes,
-                           Prefetcher *ahead) {
-  // Fewer than eight sums would leave the FMA units waiting on each other.
-  const size_t height = width == 1             ? NARROW_TILE_ROWS
-                        : width > TILE_VECTORS ? SHORT_TILE_ROWS
-                                               : TILE_ROWS;
+                           Ahead *ahead) {
+  const size_t height = tile_height(width);
+  if (!ahead) __builtin_unreachable();
   const bool plain = !p->epilogue.bias && !clamps(p->epilogue.clamp);
   size_t row = 0;
   for (; row + height <= p->rows; row += height) {
     if (height == TILE_ROWS && p->rows - row == 2 * SHORT_TILE_ROWS) break;
-    prefetch_some(ahead);
-    multiply_tile(height, width, p, row, height, column, lanes, plain);
+    multiply_tile(height, width, p, row, height, column, lanes, plain, ahead);
   }
   for (; row + 1 < p->rows; row += SHORT_TILE_ROWS) {
     multiply_tile(SHORT_TILE_ROWS, width, p, row, size_min(SHORT_TILE_ROWS, p->rows - row), column,
-                  lanes, plain);
+                  lanes, plain, NULL);
   }
-  if (row < p->rows) multiply_tile(1, width, p, row, 1, column, lanes, plain);
+  if (row < p->rows) multiply_tile(1, width, p, row, 1, column, lanes, plain, NULL);
 }
 
 // Each width is a function of its own, because GCC allocates registers badly in a large one.
 #define DEFINE_PANEL(WIDTH)                                                           \
   NOINLINE void multiply_panel_##WIDTH(const Product *p, size_t column, size_t lanes, \
-                                       Prefetcher *ahead) {                           \
+                                       Ahead *ahead) {                                \
     if (WIDTH > TILE_VECTORS + 1) return;                                             \
     if (lanes == LANES) {                                                             \
       multiply_panel(WIDTH, p, column, LANES, ahead);                                 \
@@ -87,11 +109,28 @@ DEFINE_PANEL(3)
 DEFINE_PANEL(4)
 DEFINE_PANEL(5)
 
+INLINE size_t whole_tiles(size_t rows, size_t height) {
+  return rows / height - (height == TILE_ROWS && rows > TILE_ROWS && rows % TILE_ROWS == 2);
+}
+
+// Narrow products do few FMAs for each line of memory, and must ask for it all the while.
+static Ahead plan_prefetches(const Product *p) {
+  const size_t lines = (p->upcoming[0].length + p->upcoming[1].length) / LINE_FLOATS;
+  if (lines == 0) return (Ahead){.steps = p->depth};
+  const size_t vectors = divide_up(p->columns, LANES),
+               wide = (size_max(vectors, 2) - 2) / TILE_VECTORS;
+  const size_t tiles =
+      size_max(1, wide * whole_tiles(p->rows, TILE_ROWS) +
+                      whole_tiles(p->rows, tile_height(vectors - wide * TILE_VECTORS)));
+  const size_t steps =
+      size_max(FEWEST_STEPS, round_up(LINES_AT_ONCE * tiles * p->depth / lines, 2));
+  return (Ahead){start_prefetching(p->upcoming, tiles * divide_up(p->depth, steps)), steps};
+}
+
 static void multiply(const Product *p) {
-  static void (*const panels[])(const Product *, size_t, size_t, Prefetcher *) = {
+  static void (*const panels[])(const Product *, size_t, size_t, Ahead *) = {
       multiply_panel_1, multiply_panel_2, multiply_panel_3, multiply_panel_4, multiply_panel_5};
-  const size_t tiles = size_max(p->rows / TILE_ROWS, 1) * divide_up(p->columns, PANEL);
-  Prefetcher ahead = start_prefetching(p->upcoming, tiles);
+  Ahead ahead = plan_prefetches(p);
   size_t column = 0;
   // A lone last vector would make a poor tile, so it joins the panel before it.
   for (; column + PANEL + LANES < p->columns; column += PANEL)

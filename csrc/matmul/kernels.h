@@ -13,7 +13,8 @@ typedef struct {
   const size_t *a_rows, *a_steps, *c_rows;
   size_t rows, depth, columns;
   Epilogue epilogue;
-  Upcoming upcoming[2];  // fetched a little after each tile, so that waiting overlaps arithmetic
+  Upcoming upcoming[2];  // fetched a little at a time, so that waiting overlaps arithmetic
+  size_t b_down;  // unless 0, b is not packed: its rows are whole vectors, and this far apart
 } Product;
 
 // Fills rows [first_row, first_row + rows) of a packed matrix that has `depth` rows.

@@ -3,6 +3,7 @@
 #include "norm/kernels.h"
 
 #include "norm/affine.h"
+#include "norm/channel_kernels.h"
 #include "norm/fold_kernels.h"
 #include "norm/moment_kernels.h"
 #include "simd/prefetch.h"
@@ -10,7 +11,7 @@
 enum { ROWS_AT_ONCE = 4 };
 
 INLINE size_t prefetch_distance(size_t stride) {
-  return size_max(512, size_min(6 * ROWS_AT_ONCE * stride, 4096));
+  return size_max(512, size_min(2 * ROWS_AT_ONCE * stride, 4096));
 }
 
 // Runs the statements with `row` and a constant `count` for each group of rows.
@@ -188,5 +189,5 @@ static void normalize_grad(const NormGrad *map, const float *dy, float *dx, Exte
   normalize_grad_all(&rest, dy + f.floats, dx + f.floats, f.rest);
 }
 
-DEFINE_KERNELS(norm) = {sum_columns,   mask_and_sum, take_moments,
-                        merge_moments, normalize,    normalize_grad};
+DEFINE_KERNELS(norm) = {sum_columns, mask_and_sum,   take_moments,       merge_moments,
+                        normalize,   normalize_grad, channel_statistics, channel_grad_terms};

@@ -43,6 +43,24 @@ static inline Affine affine_from(const Affine *all, size_t channel) {
 
 enum { MOMENT_ROWS = 4 };
 
+// One sample's statistics: from its moments or, if `pilots` is NULL, from the running ones.
+typedef struct {
+  size_t channels, apart;  // the second, of the rows of `saved`
+  double rows, eps, momentum;
+  const float *pilots, *sums, *weight;
+  const float *running_mean, *running_var;  // or NULL
+  float *updated;                           // with moments, their next values, in two rows
+  float *saved;
+} ChannelStatistics;
+
+// For a batch norm. Any of the results may be NULL.
+typedef struct {
+  size_t channels;
+  double rows;
+  const float *sums, *inverses, *weight;
+  float *dweight, *dbias, *line;
+} ChannelGradTerms;
+
 struct norm_kernels {
   void (*sum_columns)(const ColumnTerms *, float *sums, size_t part_stride);
   void (*mask_and_sum)(const Affine *, const float *x, float *dy, Extent, float *sums);
@@ -51,4 +69,6 @@ struct norm_kernels {
   // The rows of the results, and of the addend, follow on.
   void (*normalize)(const Affine *, const float *x, const float *addend, float *y, Extent);
   void (*normalize_grad)(const NormGrad *, const float *dy, float *dx, Extent);
+  bool (*channel_statistics)(const ChannelStatistics *);  // tells whether `updated` is all finite
+  void (*channel_grad_terms)(const ChannelGradTerms *);
 };

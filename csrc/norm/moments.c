@@ -33,7 +33,7 @@ static void merge_some(const void *context, size_t begin, size_t end, float *wor
 void nnacl_merge_moments(Call *call, MomentParts parts, float *moments) {
   do {
     const size_t merged = divide_up(parts.count, PARTS_AT_ONCE), channels = parts.channels;
-    const double cycles = 1.5 * (double)size_min(parts.count, PARTS_AT_ONCE);
+    const double cycles = 4 * (double)size_min(parts.count, PARTS_AT_ONCE);
     Merge job = {call->kernels, parts, nnacl_moment_parts(call, merged, channels),
                  split_side(call, merged, (Side){channels, channels, 16, cycles}, 100)};
     nnacl_parallel(call, split_job(merge_some, &job, &job.split, 0));

@@ -2,7 +2,7 @@
 // in the cache; moment_kernels.h has their form.
 #pragma once
 
-#include "base/call.h"
+#include "base/split.h"
 #include "norm/kernels.h"
 #include "norm/shape.h"
 
@@ -22,6 +22,12 @@ static inline void take_moment_part(const Kernels *kernels, const MomentParts *p
   const size_t stride = parts->channels;
   kernels->norm->take_moments(x + rows.first * stride + channels.first, rows.count, channels.count,
                               stride, parts->data + index * MOMENT_ROWS * stride + channels.first);
+}
+
+// For a job that takes the moments of whole blocks, where several tasks have written each.
+static inline Split split_moments(const Call *call, MomentParts parts, size_t blocks, size_t rows) {
+  return split_side(call, blocks, (Side){parts.channels, parts.channels, 16, (double)rows / 3},
+                    300);
 }
 
 // Writes all but the row of counts.

@@ -64,14 +64,9 @@ OPERATION(norm_moments, NORM_MOMENTS) {
   nnacl_take_moments(call, n, x, BUFFER(moments, NORM_MOMENT_ROWS * n.entries));
 }
 
-typedef struct {
-  float mean;
-  double variance;
-} Statistics;
-
 // Of the group that begins at channel `first` of the sample that begins at entry `start`.
-static Statistics group_statistics(const Norm *n, const float *moments, size_t start,
-                                   size_t first) {
+static void group_statistics(const Norm *n, const float *moments, const float *weight, double eps,
+                             size_t start, size_t first, float *saved) {
   const float *pilots = moments + start + first, *sums = moments + n->entries + 2 * start + first,
               *squares = sums + n->channels;
   double rows = (double)n->rows, share = 1 / (rows * (double)n->group), mean = 0, variance = 0;
@@ -80,16 +75,12 @@ static Statistics group_statistics(const Norm *n, const float *moments, size_t s
     double shift = pilots[c] - mean;
     variance += (squares[c] + shift * (2 * sums[c] + shift * rows)) * share;
   }
-  return (Statistics){(float)mean, variance < 0 ? 0 : variance};
-}
-
-// Changes both or neither, since one NaN in them would stay for ever.
-static void replace_if_finite(const float *updated, size_t channels, float *mean, float *variance) {
-  for (size_t i = 0; i < 2 * channels; i++) {
-    if (!isfinite(updated[i])) return;
+  const float inverse_deviation = 1 / sqrtf((float)((variance < 0 ? 0 : variance) + eps));
+  for (size_t c = first; c < first + n->group; c++) {
+    saved[start + c] = (float)mean;
+    saved[n->entries + start + c] = inverse_deviation * weight[c];
+    saved[2 * n->entries + start + c] = inverse_deviation;
   }
-  memcpy(mean, updated, channels * sizeof(float));
-  memcpy(variance, updated + channels, channels * sizeof(float));
 }
 
 // Without moments this uses the running statistics, and with them it updates those.
@@ -114,26 +105,29 @@ OPERATION(norm_statistics, NORM_STATISTICS) {
   float *updated = moments && running_mean ? nnacl_scratch(call, 2 * n.channels) : NULL;
   if (!running(call) || n.length == 0) return;
 
-  float *mean = saved, *scale = saved + n.entries, *inverses = saved + 2 * n.entries;
-  const double momentum = args->momentum, unbiasing = (double)n.rows / ((double)n.rows - 1);
   for (size_t start = 0; start < n.entries; start += n.channels) {
-    for (size_t c = 0; c < n.channels; c += n.group) {
-      const Statistics s = moments ? group_statistics(&n, moments, start, c)
-                                   : (Statistics){running_mean[c], running_var[c]};
-      if (updated) {
-        updated[c] = (float)((1 - momentum) * running_mean[c] + momentum * s.mean);
-        updated[n.channels + c] =
-            (float)((1 - momentum) * running_var[c] + momentum * s.variance * unbiasing);
-      }
-      const float inverse_deviation = 1 / sqrtf((float)(s.variance + args->eps));
-      for (size_t k = c; k < c + n.group; k++) {
-        mean[start + k] = s.mean;
-        scale[start + k] = inverse_deviation * weight[k];
-        inverses[start + k] = inverse_deviation;
-      }
+    if (n.group > 1) {
+      for (size_t c = 0; c < n.channels; c += n.group)
+        group_statistics(&n, moments, weight, args->eps, start, c, saved);
+      continue;
     }
+    const bool is_finite = call->kernels->norm->channel_statistics(
+        &(ChannelStatistics){.channels = n.channels,
+                             .apart = n.entries,
+                             .rows = (double)n.rows,
+                             .eps = args->eps,
+                             .momentum = args->momentum,
+                             .pilots = moments ? moments + start : NULL,
+                             .sums = moments ? moments + n.entries + 2 * start : NULL,
+                             .weight = weight,
+                             .running_mean = running_mean,
+                             .running_var = running_var,
+                             .updated = updated,
+                             .saved = saved + start});
+    if (!updated || !is_finite) continue;  // one NaN in them would stay for ever
+    memcpy(running_mean, updated, n.channels * sizeof(float));
+    memcpy(running_var, updated + n.channels, n.channels * sizeof(float));
   }
-  if (updated) replace_if_finite(updated, n.channels, running_mean, running_var);
 }
 
 #define NORM_GRAD_SUMS(X) \
@@ -211,6 +205,11 @@ OPERATION(norm_grad_terms, NORM_GRAD_TERMS) {
         *line = BUFFER(line, NORM_LINE_ROWS * n.entries);
   if (!running(call)) return;
   const float *inverses = saved + 2 * n.entries;
+  if (n.samples == 1 && n.group == 1 && n.length) {
+    call->kernels->norm->channel_grad_terms(&(ChannelGradTerms){
+        n.channels, (double)n.rows, sums, inverses, weight, dweight, dbias, line});
+    return;
+  }
   if (dweight || dbias) parameter_gradients(&n, sums, inverses, dweight, dbias);
   if (line && n.length) statistics_gradients(&n, sums, inverses, weight, line);
   if (line && !n.length) memset(line, 0, args->line.length * sizeof(float));

@@ -105,7 +105,7 @@ void nnacl_blockwise_backward(Call *call, const Sweep *forward, const Blockwise 
   // them.
   if (forward->source_norm && data.dx)
     sums.x = job.data.norm_sums = nnacl_scratch(call, size_mul(sums.rows, sums.columns));
-  job.split = split_for(call_threads(call), &job, data.dx, true);
+  job.split = evened(call, split_for(call_threads(call), &job, data.dx, true));
   if (!runs_apart(call, &job))
     nnacl_parallel(call, split_job(run_tasks, &job, &job.split, pass->workspace));
   nnacl_add_chunk_gradients(call, forward, pass->chunks, job.data.dw, data.dw);

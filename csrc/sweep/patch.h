@@ -38,6 +38,15 @@ size_t nnacl_patch_floats(const Sweep *sweep, const Blocking *blocking, size_t c
 Patch nnacl_patch(const Kernels *kernels, const Sweep *sweep, const Block *block,
                   const float *source, Span channels, float *copy);
 
+// Whether a product may take a patch's pixels for the rows of its b as they lie. They must be whole
+// vectors, within cache lines, and not so far apart that a panel crowds a few sets of the cache.
+static inline bool serves_unpacked(const Kernels *kernels, const Patch *patch, size_t channels) {
+  const size_t lanes = kernels->lanes;
+  const bool is_crowded = patch->pixel > kernels->panel && patch->pixel % (2 * kernels->panel) == 0;
+  return channels % lanes == 0 && patch->pixel % lanes == 0 && !is_crowded &&
+         (uintptr_t)patch->data % (lanes * sizeof(float)) == 0;
+}
+
 // The stretches of the source and of the result that a block is the first to touch, if it exists.
 Upcoming nnacl_upcoming_source(const Sweep *sweep, const Blocking *blocking, size_t block,
                                const float *source);

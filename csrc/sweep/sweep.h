@@ -95,6 +95,10 @@ static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t c
 void nnacl_pack_weights(const Kernels *kernels, const Sweep *sweep, const float *weights,
                         size_t group, Span steps, Span columns, float *packed);
 
+// All the weights, in shared scratch: for each group and each `piece` of the depth, packed rows of
+// all its columns.
+float *nnacl_packed_weights(Call *call, const Sweep *sweep, const float *weights, size_t piece);
+
 // A weight gradient with too few tiles to share out is summed over chunks of the pixels. Each chunk
 // writes a whole gradient of its own, and these are then added in order.
 // `most` is the count beyond which adding them would cost too much.

@@ -8,6 +8,7 @@ enum {
   // Where the weights are shared.
   BLOCK_FLOATS = 32768,
   FEWEST_TILES = 24,
+  FEWEST_TASK_TILES = 8,
   // Where the source is.
   SHARED_BLOCK_TILES = 96,
   SHARED_CHANNELS = 64,
@@ -21,7 +22,7 @@ typedef struct {
   Planes u, v, m;  // with data where all threads share them
   MomentParts moments;
   size_t depth_piece;
-  Split split;  // of the channels, in each group of each block
+  Split split;  // of the channels and of the lines, in each group of each block
   size_t operand_at, m_at, places_at, transform_at, unpooled_at;
 } Winograd;
 
@@ -43,10 +44,34 @@ static void transform_source(const void *context, size_t begin, size_t end, floa
   }
 }
 
-static void convolve_block(const Winograd *job, size_t index, size_t group, Span columns,
-                           float *workspace) {
+static bool cuts_blocks(const Winograd *job) { return job->split.columns.pieces > 1; }
+
+// A block's lines are its images or, if it has only one, its rows of tiles.
+static size_t block_lines(const Blocking *b) { return b->images > 1 ? b->images : b->rows; }
+
+static Block some_lines(const Blocking *blocking, Block block, Span lines) {
+  Span *all = blocking->images > 1 ? &block.images : &block.rows;
+  *all = (Span){all->first + lines.first, span_below(lines, all->count).count};
+  block.pixels = block.images.count * block.rows.count * block.columns.count;
+  return block;
+}
+
+static void take_block_moments(const Winograd *job, size_t index, const Block *block,
+                               Span channels) {
   const Tiling *t = &job->tiling;
-  const Block block = nnacl_nth_block(&t->windows, &t->blocking, index);
+  for (size_t run = 0; run < runs_per_block(t); run++) {
+    take_moment_part(t->kernels, &job->moments, index * runs_per_block(t) + run, job->data.dest,
+                     nnacl_nth_run(t, block, run), channels);
+  }
+}
+
+static void convolve_part(const Winograd *job, Part part, float *workspace) {
+  const Tiling *t = &job->tiling;
+  const size_t index = part.grid / t->pixels.groups, group = part.grid % t->pixels.groups;
+  const Span columns = part.rows;
+  Block block = nnacl_nth_block(&t->windows, &t->blocking, index);
+  if (cuts_blocks(job)) block = some_lines(&t->blocking, block, part.columns);
+  if (block.pixels == 0) return;
   float *operand = workspace + job->operand_at, *transform = workspace + job->transform_at;
   PlaneProduct p = {.c = planes_at(job->m, workspace + job->m_at, 0, 0),
                     .planes = t->planes,
@@ -65,7 +90,7 @@ static void convolve_block(const Winograd *job, size_t index, size_t group, Span
       nnacl_transform_tiles(t, &t->windows, &block, job->data.source,
                             (Span){group * t->source_c, p.depth}, p.a, transform);
     }
-    if (!job->v.data && columns.count == t->dest_c) {
+    if (!job->v.data && columns.count == t->dest_c && !cuts_blocks(job)) {
       p.upcoming[0] = upcoming_share(
           nnacl_upcoming_source(&t->windows, &t->blocking, index + 1, job->data.source),
           t->pixels.groups, group);
@@ -80,25 +105,59 @@ static void convolve_block(const Winograd *job, size_t index, size_t group, Span
     return;
   }
   nnacl_store_tiles(t, &block, p.c, channels, job->data.dest, job->data.epilogue, places);
-  for (size_t run = 0; job->moments.data && run < runs_per_block(t); run++) {
-    take_moment_part(t->kernels, &job->moments, index * runs_per_block(t) + run, job->data.dest,
-                     nnacl_nth_run(t, &block, run), channels);
-  }
+  if (job->moments.data && !cuts_blocks(job)) take_block_moments(job, index, &block, channels);
 }
 
 static void convolve_tasks(const void *context, size_t begin, size_t end, float *workspace) {
   const Winograd *job = context;
-  const size_t groups = job->tiling.pixels.groups;
+  for (size_t task = begin; task < end; task++)
+    convolve_part(job, nth_part(&job->split, task), workspace);
+}
+
+static void moment_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Winograd *job = context;
   for (size_t task = begin; task < end; task++) {
     const Part part = nth_part(&job->split, task);
-    convolve_block(job, part.grid / groups, part.grid % groups, part.rows, workspace);
+    const Block block = nnacl_nth_block(&job->tiling.windows, &job->tiling.blocking, part.grid);
+    take_block_moments(job, part.grid, &block, part.rows);
   }
+}
+
+static void finish_moments(Call *call, Winograd *job) {
+  const Tiling *t = &job->tiling;
+  if (cuts_blocks(job)) {
+    const size_t pixels = t->blocking.pixels * t->form.outputs * t->form.outputs;
+    job->split = split_moments(call, job->moments, t->blocking.blocks, pixels);
+    nnacl_parallel(call, split_job(moment_tasks, job, &job->split, 0));
+  }
+  nnacl_merge_moments(call, job->moments, job->data.moments);
 }
 
 static Side result_channels(const Tiling *t, size_t most) {
   const TilingCycles cycles = nnacl_tiling_cycles(t);
   return (Side){t->dest_c, most, STRIP_CHANNELS,
                 (double)t->source_c * cycles.product + cycles.output};
+}
+
+// Cutting the channels repeats the source's transform, and narrows the tiles. Cutting the lines
+// has more tasks read the weights, and needs another job for the moments.
+static Work work_of_blocks(const Call *call, const Tiling *t) {
+  const TilingCycles cycles = nnacl_tiling_cycles(t);
+  const size_t grids = t->blocking.blocks * t->pixels.groups, lines = block_lines(&t->blocking);
+  const size_t fewest = divide_up(FEWEST_TASK_TILES * lines, t->blocking.pixels);
+  const size_t threads = call_threads(call);
+  const bool is_ample = threads <= 2 || grids >= 4 * threads;
+  const double depth = (double)t->source_c, share = 1 / (double)lines;
+  const double broadcasts = BROADCAST_VECTORS * (double)t->kernels->lanes * cycles.product;
+  Side channels = result_channels(t, t->dest_c);
+  const double cell = channels.cycles * share;
+  channels.cycles = depth * (double)t->planes / 16;
+  return (Work){
+      grids,
+      channels,
+      {lines, lines, is_ample ? lines : fewest, depth * (cycles.window + broadcasts) * share},
+      cell,
+      500};
 }
 
 static void share_weights(Call *call, Winograd *job, size_t *workspace) {
@@ -112,9 +171,7 @@ static void share_weights(Call *call, Winograd *job, size_t *workspace) {
   job->operand_at = workspace_floats(workspace, planes_floats(t, job->v));
   job->transform_at =
       workspace_floats(workspace, nnacl_tiles_workspace(t, &t->windows, t->source_c));
-  job->split =
-      split_side(call, t->blocking.blocks * t->pixels.groups, result_channels(t, t->dest_c),
-                 (double)t->source_c * nnacl_tiling_cycles(t).window);
+  job->split = nnacl_split(call, work_of_blocks(call, t));
 }
 
 static void share_source(Call *call, Winograd *job, size_t *workspace) {
@@ -150,6 +207,7 @@ void nnacl_winograd(Call *call, const Sweep *s, SweepData data) {
     job.unpooled_at = workspace_floats(&workspace, size_mul(pixels, job.split.rows.piece));
   if (data.moments)
     job.moments = nnacl_moment_parts(call, t->blocking.blocks * runs_per_block(t), s->dest_c);
+  job.split = evened(call, job.split);
   nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
-  if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
+  if (data.moments) finish_moments(call, &job);
 }

@@ -154,7 +154,7 @@ INLINE void tiles_from_points(const size_t points, const size_t size, const bool
 #define FROM_POINTS                                                                               \
   tile_from_points(points, size, taps, m.data + t * m.tile + channel_offset(&m, c), m.plane, &to, \
                    place, c, n)
-    if (taps) {  // they are few, so their tail needs no code of its own
+    if (size == 5) {  // the rarest and longest, whose tail gets no code of its own
       for (size_t c = 0, n; (n = size_min(LANES, to.channels - c)); c += n) FROM_POINTS;
     } else {
       EACH_VECTOR(c, n, to.channels, FROM_POINTS);

@@ -17,9 +17,8 @@ bool nnacl_winograd_fits(const Sweep *s) {
 // Costs are in the time of one FMA: here, of transforming one point of a vector.
 enum { WINDOW_COST = 8, OUTPUT_COST = 6, TAP_COST = 16 };
 
-// A tile one vector wide waits for its broadcasts.
 static double product_cost(double rows, double depth, double vectors) {
-  return rows * depth * (vectors + 0.3);
+  return rows * depth * (vectors + BROADCAST_VECTORS);
 }
 
 static double form_cost(const Kernels *kernels, const Sweep *s, Form form) {
@@ -152,11 +151,12 @@ static void transform_pieces(const void *context, size_t begin, size_t end, floa
 }
 
 Planes nnacl_transformed_weights(Call *call, const Tiling *t, const float *weights) {
-  const Work work = {t->pixels.groups,
-                     {t->source_c, TAP_ROWS, STRIP_CHANNELS, 0},
-                     {t->dest_c, TAP_COLUMNS, STRIP_CHANNELS, 0},
-                     (double)t->planes * TAP_COST / 2 / (double)t->kernels->lanes,
-                     500};
+  const Work work = {
+      t->pixels.groups,
+      {t->source_c, TAP_ROWS, STRIP_CHANNELS, 0},
+      {t->dest_c, TAP_COLUMNS, STRIP_CHANNELS, 0},
+      (double)t->planes * TAP_COST / (double)t->kernels->lanes,  // they come from memory
+      500};
   AllTaps job = {t, weights, nnacl_strips(t->source_c, t->dest_c), nnacl_split(call, work)};
   job.u.data = nnacl_scratch(call, size_mul(t->pixels.groups, planes_floats(t, job.u)));
   nnacl_parallel(call, split_job(transform_pieces, &job, &job.split, nnacl_taps_workspace(t)));

@@ -31,6 +31,9 @@ static inline Planes planes_at(Planes planes, float *data, size_t tile, size_t c
   return planes;
 }
 
+// A narrow tile waits for its broadcasts, which cost as much as this share of a vector more.
+static const double BROADCAST_VECTORS = 0.3;
+
 // For each channel of a block: of a transform to the points, and back; and of its product with one
 // other channel.
 typedef struct {
