@@ -1,6 +1,7 @@
 """The commands and their arguments."""
 
 import argparse
+import functools
 import re
 from typing import Any, NoReturn
 
@@ -212,6 +213,7 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     add("--max-length", metavar="N", type=int, help="for .nnacl: the largest size of a free axis")
 
 
+@functools.cache
 def new_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="nnacl", description="Train neural networks on the CPU.")
     parser.add_argument("--version", action="version", version=f"nnacl_py {__version__}")

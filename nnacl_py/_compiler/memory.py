@@ -120,6 +120,7 @@ class Placement:
         self.numbers = {storage: i for i, storage in enumerate(in_arena)}
         self.size_indices = [trace.index(storage.size) for storage in in_arena]
         self.layout = Layout(list(in_arena))
+        self._regions: dict[Tensor, _core.Region] = {}
 
     def base(self, location: Location) -> Any:
         """Returns a lasting array or a slot, or else the number of a place in the arena."""
@@ -128,15 +129,18 @@ class Placement:
 
     def argument(self, value: Any) -> Any:
         """Returns a call's argument as a program takes it."""
+        if isinstance(value, Tensor):
+            if value not in self._regions:
+                self._regions[value] = self._region(value)
+            return self._regions[value]
         if isinstance(value, Size):
             return _core.Late(value.index)
-        if isinstance(value, tuple):
-            return tuple(map(self.argument, value))
-        if not isinstance(value, Tensor):
-            return value
-        location = self.locations[value]
-        offset, size = self.argument((location.offset, volume(value.sizes)))
-        dtype = "float32" if value.dtype == FLOAT else "int32"
+        return tuple(map(self.argument, value)) if isinstance(value, tuple) else value
+
+    def _region(self, tensor: Tensor) -> _core.Region:
+        location = self.locations[tensor]
+        offset, size = self.argument(location.offset), self.argument(volume(tensor.sizes))
+        dtype = "float32" if tensor.dtype == FLOAT else "int32"
         return _core.Region(self.base(location), offset, size, dtype)
 
     def is_in_place(self, node: Node) -> bool:
@@ -148,4 +152,4 @@ class Placement:
         self.layout.fit([int(values[i]) for i in self.size_indices], tightly)
 
     def forget_tensors(self) -> None:
-        self.locations, self.numbers = {}, {}
+        self.locations, self.numbers, self._regions = {}, {}, {}

@@ -4,10 +4,10 @@ A model's graph is made of these alone, and a file holds them. Compiling expands
 operations underneath are free to change from release to release.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .._base import checks
 from .._base.arrays import Array
 from .graph import Graph
 from .node import Node, Op
-from .sizes import Substitution, is_fixed
+from .sizes import Size, Substitution
 from .tensor import Tensor, Type
 
 
@@ -36,15 +36,23 @@ def current_site() -> Site | None:
     return _site.get()
 
 
-@contextlib.contextmanager
-def blaming(culprit: Callable[[], str]) -> Iterator[None]:
+class blaming:
     """Says in an error whose it is, and keeps the traceback to the user's own line."""
-    try:
-        yield
-    except (ValueError, TypeError, IndexError) as error:
-        if type(error) in (ValueError, TypeError, IndexError) and (name := culprit()):
+
+    def __init__(self, culprit: Callable[[], str]) -> None:
+        self._culprit = culprit
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, error: Any, traceback: object) -> None:
+        if kind in (ValueError, TypeError, IndexError) and (name := self._culprit()):
             error.args = (f"{name}: {error}",)
-        raise
+
+
+@functools.lru_cache(typed=True)
+def _check_output(*sizes: int) -> None:
+    checks.shape("the output", sizes or [1], batched=True)
 
 
 class Composite(Op):
@@ -68,8 +76,7 @@ class Composite(Op):
 
     def types(self, node: Node) -> dict[str, Type]:
         kind = self.expanded(FOR_SHAPES, node.inputs).type
-        known = [max(size, 1) if is_fixed([size]) else 1 for size in kind.sizes]
-        checks.shape("the output", known or [1], batched=True)
+        _check_output(*[1 if isinstance(size, Size) else max(size, 1) for size in kind.sizes])
         return {"y": kind}
 
 

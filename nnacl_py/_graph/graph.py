@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
 from .node import Node, placed
@@ -10,21 +12,25 @@ from .tensor import Tensor
 
 Substitutes = Mapping[Tensor, Tensor]
 
+# Each pass walks the whole graph again, so the walks leave their inner loops to C.
+_maker = attrgetter("node")
+
 
 def _after_their_inputs(
     nodes: Iterable[Node], sources: Callable[[Node], Iterable[Node | None]]
 ) -> list[Node]:
     """Lists the nodes and all that they need, in the given order where that allows."""
-    done: dict[Node, None] = {}
-    pending = list(nodes)[::-1]
+    done: dict[Any, None] = {None: None}  # a tensor without a node waits for nothing
+    pending: list[Any] = list(nodes)[::-1]
+    is_done = done.__contains__
     while pending:
-        if pending[-1] in done:
-            pending.pop()
-        elif missing := [n for n in sources(pending[-1]) if n is not None and n not in done]:
-            pending += reversed(missing)
+        if (node := pending.pop()) in done:
+            continue
+        if missing := [*filterfalse(is_done, sources(node))]:
+            pending += (node, *reversed(missing))
         else:
-            done[pending.pop()] = None
-    return list(done)
+            done[node] = None
+    return list(done)[1:]
 
 
 class Graph:
@@ -32,20 +38,15 @@ class Graph:
 
     def __init__(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> None:
         self.outputs, self.inputs = list(outputs), list(inputs)
-        given = set(inputs)
-
-        def makers(tensors: Iterable[Tensor]) -> list[Node]:
-            return [t.node for t in tensors if t.node is not None and t not in given]
-
-        sources: dict[Node, list[Node]] = {}
-        pending = makers(outputs)
+        is_given = set(inputs).__contains__
+        sources: dict[Node, list[Node | None]] = {}
+        pending = [*map(_maker, filterfalse(is_given, outputs))]
         while pending:
-            if (node := pending.pop()) not in sources:
-                sources[node] = makers(node.inputs.values())
+            if (node := pending.pop()) is not None and node not in sources:
+                sources[node] = [*map(_maker, filterfalse(is_given, node.inputs.values()))]
                 pending += sources[node]
-        self.nodes = _after_their_inputs(
-            sorted(sources, key=lambda n: n.order), sources.__getitem__
-        )
+        in_order = sorted(sources, key=attrgetter("order"))
+        self.nodes = _after_their_inputs(in_order, sources.__getitem__)
 
     @cached_property
     def readers(self) -> Mapping[Tensor, list[Node | None]]:
@@ -73,18 +74,24 @@ class Graph:
                 tensor = substitutes[tensor]
             return tensor
 
-        def sources(node: Node) -> list[Node | None]:
-            return [final(tensor).node for tensor in node.inputs.values()]
+        def sources(node: Node) -> Iterable[Node | None]:
+            tensors = node.inputs.values()
+            return map(_maker, tensors if replaced.isdisjoint(tensors) else map(final, tensors))
 
         def renewed(tensor: Tensor) -> Tensor:
             tensor = final(tensor)
             return copies[tensor.node][tensor.output_name] if tensor.node in copies else tensor
 
         copies: dict[Node, Node] = {}
+        replaced = set(substitutes)
         last = [node for tensor in self.outputs if (node := final(tensor).node) is not None]
         for node in _after_their_inputs(last, sources):
-            inputs = {name: renewed(tensor) for name, tensor in node.inputs.items()}
-            if any(inputs[name] is not tensor for name, tensor in node.inputs.items()):
+            inputs = {
+                name: renewed(tensor)
+                for name, tensor in node.inputs.items()
+                if tensor.node in copies or tensor in replaced
+            }
+            if inputs:
                 copies[node] = node.changed(**inputs)
         return Graph([renewed(tensor) for tensor in self.outputs], self.inputs)
 

@@ -1,9 +1,8 @@
 """Operations, and the nodes that apply them to tensors."""
 
-import contextlib
 import itertools
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
@@ -105,13 +104,19 @@ def current_scope() -> Any:
     return _place.get()[0]
 
 
-@contextlib.contextmanager
-def placed(scope: Any, position: int | None = None) -> Iterator[None]:
-    token = _place.set((scope, position))
-    try:
-        yield
-    finally:
-        _place.reset(token)
+class placed:
+    """Gives the nodes of a ``with`` block their scope. A generator would cost more than a rule."""
+
+    __slots__ = ("_place", "_token")
+
+    def __init__(self, scope: Any, position: int | None = None) -> None:
+        self._place = scope, position
+
+    def __enter__(self) -> None:
+        self._token = _place.set(self._place)
+
+    def __exit__(self, *error: object) -> None:
+        _place.reset(self._token)
 
 
 class Node:
@@ -146,7 +151,9 @@ class Node:
 
     @property
     def result(self) -> Tensor:
-        return self[next(iter(self.types))]
+        name = next(iter(self.types))
+        tensor = self._outputs[name]() if name in self._outputs else None
+        return self[name] if tensor is None else tensor
 
     @property
     def outputs(self) -> dict[str, Tensor]:

@@ -161,11 +161,14 @@ class Trace:
 
 
 def _traced(operands: Sizes) -> Trace | None:
-    return next((n.trace for n in operands if isinstance(n, Size)), None)
+    for number in operands:
+        if isinstance(number, Size):
+            return number.trace
+    return None
 
 
 def is_fixed(sizes: Iterable[Dim]) -> bool:
-    return not any(isinstance(size, Size) for size in sizes)
+    return Size not in map(type, sizes)
 
 
 def follows_batch(values: Iterable[Any]) -> bool:
@@ -180,10 +183,9 @@ def follows_batch(values: Iterable[Any]) -> bool:
 
 def derive(function: Function, *operands: Dim) -> Dim:
     """Computes ``function(*operands)``, now or when the batch is known."""
-    if is_fixed(operands):
-        return _applied(function, operands)
-    trace = _traced(operands)
-    return trace.derive(function, operands) if trace else Size(function, operands)
+    if trace := _traced(operands):
+        return trace.derive(function, operands)
+    return _applied(function, operands) if is_fixed(operands) else Size(function, operands)
 
 
 def counted(most: Size) -> Size:
@@ -196,10 +198,9 @@ def counted(most: Size) -> Size:
 
 def holds(condition: Function, *operands: Dim) -> bool:
     """Tells whether ``condition(*operands)`` is known to be true."""
-    if is_fixed(operands):
-        return bool(condition(*operands))
-    trace = _traced(operands)
-    return bool(trace and trace.values[trace.derive(condition, operands, assumed=True).index])
+    if trace := _traced(operands):
+        return bool(trace.values[trace.derive(condition, operands, assumed=True).index])
+    return is_fixed(operands) and bool(condition(*operands))
 
 
 def smaller(a: Dim, b: Dim) -> Dim:

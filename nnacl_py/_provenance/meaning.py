@@ -212,9 +212,9 @@ def stated_facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
     A value that cannot be the fact is the user's own, which happens to have the same key.
     """
     facts: dict[str, Any] = {}
-    for name in STATED:
+    for name in filter(metadata.__contains__, STATED):
         try:
-            facts |= Meaning().with_facts({name: metadata.get(name)}).facts()
+            facts |= Meaning().with_facts({name: metadata[name]}).facts()
         except (TypeError, ValueError):
             continue
     return facts

@@ -35,6 +35,9 @@ def _array(name: str, value: Any) -> Any:
 
 def operands(least: np.dtype[Any], **values: Any) -> list[Tensor]:
     """Returns tensors, arrays and numbers as tensors of the widest of their types and ``least``."""
+    given = [*values.values()]
+    if all(isinstance(x, Tensor) and x.type.dtype is FLOAT for x in given):
+        return given
     values = {name: _array(name, value) for name, value in values.items()}
     dtype = max([least, *map(_dtype, values.values())], key=(BOOL, INT, FLOAT).index)
 

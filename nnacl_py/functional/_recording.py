@@ -84,7 +84,7 @@ class FunctionCall(Composite):
 
 def _setting(name: str, value: Any) -> Any:
     """Returns a setting in a form that a file can hold, and the caller can no longer change."""
-    if value is None or value is ... or isinstance(value, (Size, str)):
+    if value is None or value is ... or type(value) is int or isinstance(value, (Size, str)):
         return value
     if isinstance(value, Sameness):
         raise TypeError(
