@@ -17,6 +17,13 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 # The workers fill the cores already, and NumPy's and PyTorch's spare threads would only spin.
 os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+# A save would wait milliseconds for the disk. Those in the tests' subprocesses still do, and so do
+# all on other systems, whose calls are choosier about their files.
+if sys.platform == "linux":
+    os.fsync = os.fstat
+# Graphs are many small objects that die without the collector. At Python's threshold of 700, it
+# would spend a tenth of the tests' time on walking them.
+gc.set_threshold(100_000, 3, 3)
 
 # NNACL_TEST_EFFORT=100 runs a hundred times the random cases.
 EFFORT = int(os.environ.get("NNACL_TEST_EFFORT", "1"))

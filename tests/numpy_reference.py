@@ -61,11 +61,10 @@ def convolution(x, w, dy, stride, padding, dilation, groups):
         )
         window = (slice(None), rows, columns, slice(g * ins, (g + 1) * ins))
         filters = slice(g * outs, (g + 1) * outs)
-        y[..., filters] += np.tensordot(padded[window], w[r, s, :, filters], 1)
-        d_padded[window] += np.tensordot(dy[..., filters], w[r, s, :, filters].T, 1)
-        dw[r, s, :, filters] = np.tensordot(
-            padded[window], dy[..., filters], ((0, 1, 2), (0, 1, 2))
-        )
+        x_rows, dy_rows = padded[window].reshape(-1, ins), dy[..., filters].reshape(-1, outs)
+        y[..., filters] += (x_rows @ w[r, s, :, filters]).reshape(*dy.shape[:3], outs)
+        d_padded[window] += (dy_rows @ w[r, s, :, filters].T).reshape(*dy.shape[:3], ins)
+        dw[r, s, :, filters] = x_rows.T @ dy_rows
     (top, _), (left, _) = padding
     return y, d_padded[:, top : top + x.shape[1], left : left + x.shape[2]], dw
 

@@ -1,5 +1,6 @@
 """Small checkpoints with random weights, written without transformers."""
 
+import functools
 import json
 
 import numpy as np
@@ -56,14 +57,9 @@ def change_tensors(path, change):
     safetensors.numpy.save_file(change(safetensors.numpy.load_file(path)), path)
 
 
-def write_folder(folder, kind, **changes):
-    """With what any task needs: a classifier's head of three classes, and a language model's."""
-    family = FAMILIES[kind]
-    config = CONFIGS[kind] | {
-        "model_type": kind,
-        "architectures": [family.architecture("classify")],
-    }
-    config |= {"id2label": {"0": "no", "1": "yes", "2": "maybe"}} | changes
+@functools.cache
+def _weights_file(kind, config_text):
+    family, config = FAMILIES[kind], json.loads(config_text)
     own = settings.settings_of(config, family)
     inputs = loading._inputs(family, own)
     outputs = [family.classify(own, 3, **inputs)]
@@ -78,9 +74,20 @@ def write_folder(folder, kind, **changes):
                 is_gain = "Norm" in type(layers[name]).__name__ and key == "weight"
                 values = rng.normal(is_gain, 0.3, shape if as_ours else [shape[i] for i in axes])
                 tensors[f"{name}.{key}"] = values.astype(np.float32)
+    return safetensors.numpy.save(tensors)
+
+
+def write_folder(folder, kind, **changes):
+    """With what any task needs: a classifier's head of three classes, and a language model's."""
+    family = FAMILIES[kind]
+    config = CONFIGS[kind] | {
+        "model_type": kind,
+        "architectures": [family.architecture("classify")],
+    }
+    config |= {"id2label": {"0": "no", "1": "yes", "2": "maybe"}} | changes
     folder.mkdir(exist_ok=True)
     write_json(folder / "config.json", config)
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    (folder / "model.safetensors").write_bytes(_weights_file(kind, json.dumps(config)))
     return folder
 
 

@@ -33,13 +33,20 @@ def import_peer(name):
     return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 
+def _surely_within(found, expected, bound):
+    """Spares most calls NumPy's assertion, which costs more than most of our kernels."""
+    errors = np.abs(np.asarray(found, np.float64) - expected)
+    return errors.max(initial=0) <= 0.99 * bound < np.inf
+
+
 def assert_close(found, expected, tolerance=1e-5, floor=0.0, name=""):
     """To float32 rounding, measured against the largest expected value."""
     expected = np.asarray(expected)
     assert np.shape(found) == expected.shape, name
     assert np.isfinite(found).all(), name
     scale = max(np.abs(expected).max(initial=0), floor)
-    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale, err_msg=name)
+    if not _surely_within(found, expected, tolerance * scale):
+        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * scale, err_msg=name)
 
 
 def assert_same_arrays(found, expected):

@@ -223,6 +223,19 @@ def test_a_checkpoint_that_holds_an_infinite_square_resumes(tmp_path):
     assert nn.Trainer.load(tmp_path / "run").fit(x, y, 3, **QUIET)["loss"][-1] < first
 
 
+VALIDATED = {"batch_size": 8, "validation": (X[:8], Y[:8]), **QUIET}
+
+
+def trainer_of_own_parts():
+    optimizer = OwnStep(0.1, momentum=0.9)
+    return nn.Trainer(custom_model(), Faulty(), optimizer, schedule=nn.Warmup(9), accumulate=2)
+
+
+@pytest.fixture(scope="module")
+def unbroken_fit():
+    return (trainer := trainer_of_own_parts()), trainer.fit(X, Y, 3, **VALIDATED)
+
+
 @pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
 @pytest.mark.parametrize("call", [1, 2, 5, 6, 7])
 @pytest.mark.parametrize(
@@ -236,20 +249,9 @@ def test_a_checkpoint_that_holds_an_infinite_square_resumes(tmp_path):
     ],
 )
 def test_fit_after_an_exception_gives_the_bits_of_an_unbroken_run(
-    error, call, kind, method, monkeypatch
+    error, call, kind, method, unbroken_fit, monkeypatch
 ):
-    unbroken, broken = (
-        nn.Trainer(
-            custom_model(),
-            Faulty(),
-            OwnStep(0.1, momentum=0.9),
-            schedule=nn.Warmup(9),
-            accumulate=2,
-        )
-        for _ in range(2)
-    )
-    settings = {"batch_size": 8, "validation": (X[:8], Y[:8]), **QUIET}
-    expected = unbroken.fit(X, Y, 3, **settings)
+    (unbroken, expected), broken = unbroken_fit, trainer_of_own_parts()
     original, calls = getattr(kind, method), iter(range(1, 999))
 
     def failing(*arguments):
@@ -259,9 +261,9 @@ def test_fit_after_an_exception_gives_the_bits_of_an_unbroken_run(
 
     monkeypatch.setattr(kind, method, failing)
     with pytest.raises(error):
-        broken.fit(X, Y, 3, **settings)
+        broken.fit(X, Y, 3, **VALIDATED)
     done = broken.epoch
-    assert broken.fit(X, Y, 3 - done, **settings)["loss"] == expected["loss"][done:]
+    assert broken.fit(X, Y, 3 - done, **VALIDATED)["loss"] == expected["loss"][done:]
     assert_same_arrays(broken.model.state_dict(), unbroken.model.state_dict())
 
 

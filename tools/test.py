@@ -10,4 +10,15 @@ from tools.environment import PYTHON, prepare, run
 if __name__ == "__main__":
     prepare("extension", "test")
     run(PYTHON, "-m", "tools.c_tests")  # on Windows, only that Python has the compiler
-    run(PYTHON, "-m", "pytest", "-n", "auto", "--maxprocesses", "4", *sys.argv[1:])
+    run(
+        PYTHON,
+        "-m",
+        "pytest",
+        "-n",
+        "auto",
+        "--maxprocesses",
+        "4",
+        "--dist",
+        "worksteal",
+        *sys.argv[1:],
+    )
