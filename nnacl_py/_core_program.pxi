@@ -180,7 +180,7 @@ cdef class Program:
     cdef int put(self, Argument argument, value, Writer code) except -1:
         cdef FieldKind kind = argument.field.kind
         if value is None and argument.field.optional:
-            return code.number(0)
+            return argument.put_number(0, code) if kind == FIELD_SIZE else code.number(0)
         if kind == FIELD_SIZE or kind == FIELD_REAL:
             return argument.put_number(value, code)
         if kind == FIELD_SHAPE or kind == FIELD_STRIDES:

@@ -160,8 +160,9 @@ def test_products_that_would_not_repay_it_stay_in_float32(precision, isa, rng):
 def test_compact_weights_are_quantised_as_they_are_widened(storage, precision, isa, rng):
     parameter = CompactParameter.rounded(reals(rng, (530, 150)), storage, 1)
     for transposed, b in enumerate([parameter.value, parameter.value.T]):
-        a, y = reals(rng, (100, len(b))), np.empty((100, b.shape[1]), np.float32)
-        sizes = {"rows": 100, "depth": len(b), "columns": b.shape[1], "transposed": transposed}
+        nn.set_num_threads(16)  # enough to pack an operand once for all
+        a, y = reals(rng, (540, len(b))), np.empty((540, b.shape[1]), np.float32)
+        sizes = {"rows": len(a), "depth": len(b), "columns": b.shape[1], "transposed": transposed}
         sizes |= compact_arguments(parameter)
         run("compact_matmul", a=a, y=y, precision=precision, **sizes)
         assert (y == multiplied(a, b, WAYS[precision][0], (0, transposed))).all()

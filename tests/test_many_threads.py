@@ -12,6 +12,7 @@ from nnacl_py import functional as F
 
 from .layer_cases import randomized
 from .support import assert_close, assert_same_arrays
+from .test_matmul_kernel import laid_out, product, reals
 
 THREADS = (3, 16, 64)
 ROOM = 100_000
@@ -158,3 +159,15 @@ def test_a_log_without_room_is_refused(rng):
     model = nn.Sequential([nn.Dense(3)], (2,))
     with pytest.raises(ValueError, match="capacity must be at least"):
         _core.timed_tasks(lambda: model.predict(np.ones((1, 2))), 1)
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+@pytest.mark.parametrize("flips", [(True, False), (False, True)])
+@pytest.mark.parametrize(("rows", "columns"), [(1201, 341), (341, 1201)])
+def test_many_threads_pack_the_smaller_operand_once(rows, columns, flips, precision, rng):
+    a, b = map(laid_out, (reals(rng, (rows, 403)), reals(rng, (403, columns))), flips)
+    nn.set_num_threads(1)
+    results = [product(a, b, precision=precision)]
+    jobs = jobs_of(logged(lambda: results.append(product(a, b, precision=precision)), 64))
+    assert len(jobs) == 2
+    assert np.array_equal(*results)

@@ -49,6 +49,10 @@ Attention nnacl_attention_for(Call *call, const AttentionInputs *args) {
   job.format = nnacl_format_for(call, args->precision, KEY_BLOCK, args->size, QUERY_BLOCK);
   if (deepest > job.format.blocks.depth) job.format = nnacl_float_format(call->kernels);
   job.panels_at = workspace_floats(&job.workspace, size_mul(deepest, QUERY_BLOCK));
+  if (!reads_floats(&job.format)) {
+    job.strips_at =
+        workspace_floats(&job.workspace, round_up(deepest, STRIP_ROWS) * job.format.words(deepest));
+  }
   return job;
 }
 
@@ -182,7 +186,6 @@ void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, si
   const size_t panel = kernels->panel;
   BlockProduct product = {.a = a,
                           .strips_apart = STRIP_ROWS * a.down,
-                          .convert_a = m->format->kernels->convert_a,
                           .b = {b, apart, panel},
                           .b_rest = {b + columns / panel * panel, apart, 0},
                           .y = y,
@@ -191,8 +194,10 @@ void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, si
                           .depth = depth,
                           .columns = columns,
                           .epilogue = {NULL, adds ? y : NULL, NO_CLAMP},
-                          .next_b = upcoming};
+                          .upcoming = {upcoming}};
   if (!reads_floats(m->format)) {
+    const Strips strips = m->format->kernels->pack_a(a, rows, depth, m->strips);
+    product.a = strips.first, product.strips_apart = strips.apart;
     m->format->kernels->pack_b((Matrix){b, apart, 1}, depth, columns, m->panels);
     nnacl_point_at_panels(kernels, m->panels, 0, m->format->words(depth), &product);
   }

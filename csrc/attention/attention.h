@@ -50,7 +50,7 @@ typedef struct {
   size_t query_rows, key_rows;     // of all sequences
   size_t size_apart, value_apart;  // the sizes in whole vectors
   const size_t *starts;            // of packed sequences
-  size_t workspace, places_at, keys_at, values_at, panels_at;
+  size_t workspace, places_at, keys_at, values_at, panels_at, strips_at;
 } Attention;
 
 // One head of one sequence. Its real keys and values are copied to the workspace.
@@ -103,14 +103,16 @@ void nnacl_load_bias(const Attention *, const Head *, const Scores *, size_t que
 typedef struct {
   const Kernels *kernels;
   const Format *format;
-  float *panels;  // room for any b
+  float *panels, *strips;  // room for any b, and for any a
   Runs wanted[8];
   size_t count, asked;
 } Multiplier;
 
 static inline Multiplier multiplier_in(const Attention *all, float *workspace) {
-  return (Multiplier){
-      .kernels = all->kernels, .format = &all->format, .panels = workspace + all->panels_at};
+  return (Multiplier){.kernels = all->kernels,
+                      .format = &all->format,
+                      .panels = workspace + all->panels_at,
+                      .strips = workspace + all->strips_at};
 }
 
 // Wants one head of these rows of an array of (rows, heads, size), if there is such a head.

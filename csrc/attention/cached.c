@@ -130,7 +130,7 @@ static void multiply(const Cached *job, BlockProduct product, const float *b, si
   product.b = (Panels){b, b_apart, panel};
   product.b_rest = (Panels){b + product.columns / panel * panel, b_apart, 0};
   product.epilogue = (Epilogue){NULL, adds ? product.y : NULL, NO_CLAMP};
-  product.next_b = upcoming;
+  product.upcoming[0] = upcoming;
   job->kernels->gemm->float32.multiply(&product);
 }
 

@@ -67,48 +67,38 @@ static void pack_paired_b(Matrix b, size_t depth, size_t columns, float *panels)
 }
 
 static Strips pack_rounded_a(Matrix a, size_t rows, size_t depth, float *strips) {
+  if (a.across == 1) {
+    round_rows(a.data, a.down, rows, depth, strips, depth);
+    return (Strips){{strips, depth, 1}, STRIP_ROWS * depth};
+  }
   const Strips packed = ISA_SYMBOL(gemm).float32.pack_a(a, rows, depth, strips);
   round_rows(strips, 0, 1, round_up(rows, STRIP_ROWS) * depth, strips, 0);
   return packed;
 }
 
 static Strips pack_paired_a(Matrix a, size_t rows, size_t depth, float *strips) {
-  const Strips packed = ISA_SYMBOL(gemm).float32.pack_a(a, rows, depth, strips);
-  for (size_t row = 0; row < rows; row += STRIP_ROWS, strips += packed.apart)
-    pair_rows(strips, STRIP_ROWS, depth, STRIP_ROWS, strips, STRIP_ROWS);
-  return packed;
-}
-
-static Matrix round_a(Matrix a, size_t rows, size_t depth, float *strip) {
   if (a.across != 1) {
-    round_rows(a.data, a.across, depth, rows, strip, STRIP_ROWS);
-    return (Matrix){strip, 1, STRIP_ROWS};
-  }
-  round_rows(a.data, a.down, rows, depth, strip, STRIP_WORDS);
-  return (Matrix){strip, STRIP_WORDS, 1};
-}
-
-static Matrix pair_a(Matrix a, size_t rows, size_t depth, float *strip) {
-  if (a.across != 1) {
-    pair_rows(a.data, a.across, depth, rows, strip, STRIP_ROWS);
-    return (Matrix){strip, 1, STRIP_ROWS};
+    const Strips packed = ISA_SYMBOL(gemm).float32.pack_a(a, rows, depth, strips);
+    for (size_t row = 0; row < rows; row += STRIP_ROWS, strips += packed.apart)
+      pair_rows(strips, STRIP_ROWS, depth, STRIP_ROWS, strips, STRIP_ROWS);
+    return packed;
   }
   for (size_t row = 0; row < rows; row++) {
-    char *to = (char *)(strip + row * (STRIP_WORDS / 2));
+    char *to = (char *)(strips + row * depth);
     EACH_VECTOR(i, n, depth, {
       const uvec rounded = (uvec)vec_round_bfloat16(vec_load_n(a.data + row * a.down + i, n));
       const halves bits = CONVERT(halves, rounded >> 16);
-      memcpy(to + i * sizeof(uint16_t), &bits, sizeof bits);
+      memcpy(to + i * sizeof(uint16_t), &bits, round_up(n, 2) * sizeof(uint16_t));
     });
   }
-  return (Matrix){strip, STRIP_WORDS / 2, 1};
+  return (Strips){{strips, depth, 1}, STRIP_ROWS * depth};
 }
 
 static void multiply_floats(const BlockProduct *p) { ISA_SYMBOL(gemm).float32.multiply(p); }
 
 DEFINE_KERNELS(bfloat16) = {
-    .rounded = {multiply_floats, pack_rounded_a, pack_rounded_b, round_a},
-    .pairs = {multiply, pack_paired_a, pack_paired_b, pair_a},
+    .rounded = {multiply_floats, pack_rounded_a, pack_rounded_b, false},
+    .pairs = {multiply, pack_paired_a, pack_paired_b, false},
 #ifdef DOT_PAIRS_INSTRUCTION
     .has_instruction = true,
 #endif

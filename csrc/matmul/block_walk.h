@@ -2,44 +2,67 @@
 // includes this gets `multiply`, for the instruction that it has described to matmul/tile.h.
 #pragma once
 
+#include "base/pool.h"
 #include "matmul/gemm_kernels.h"
 #include "matmul/tile.h"
 #include "simd/prefetch.h"
 
 enum {
-  LAST_ROWS = 384,  // the next block of b is fetched during these, or a and y would evict it
-  MOST_LINES = 8,   // asked for at once: more would stall the tile
-  BAND_ROWS = 48,   // of a are fetched together: whole strips, and whole lines if it is transposed
-  GROUP_STEPS = LINE_FLOATS,  // of the depth, between two rounds of prefetching
+  REQUEST_FLOATS = 3 * LINE_FLOATS,  // asked for at once: more would stall the tile
+  GROUP_STEPS = 4,                   // of the depth are unrolled, with no request among them
+  STEP_TICKS = 16,                   // time is counted in parts of a step
+  GROUP_TICKS = GROUP_STEPS * STEP_TICKS,
 };
 
-// Asks for runs of memory a few lines at a time, so that the wait overlaps arithmetic.
+// Asks for runs of memory a few lines at a time, so that the wait overlaps arithmetic. The requests
+// are spread evenly, since a burst would stall the tile.
 typedef struct {
-  const float *run;
-  size_t at, length, apart, runs_left, lines_per_group;
+  Runs left[UPCOMING_RUNS], *next, *end;
+  size_t at;           // in the next run
+  size_t wait, pause;  // in ticks: until the next request, and between two
 } Fetcher;
 
-INLINE Fetcher start_fetching(Runs runs, size_t groups) {
-  const size_t before = (uintptr_t)runs.data / sizeof(float) % LINE_FLOATS;
-  const size_t length = runs.length + before, lines = runs.count * divide_up(length, LINE_FLOATS);
-  return (Fetcher){runs.data,  0,          length,
-                   runs.apart, runs.count, size_min(divide_up(lines, groups), MOST_LINES)};
+static const size_t NEVER = SIZE_MAX / 2;
+
+INLINE void start_fetching(Fetcher *f, const Runs upcoming[UPCOMING_RUNS], size_t steps) {
+  size_t requests = 0;
+  f->next = f->end = f->left, f->at = 0;
+  for (const Runs *runs = upcoming; runs < upcoming + UPCOMING_RUNS; runs++) {
+    if (runs->count == 0) continue;
+    Runs all = *runs;
+    if (all.length == all.apart) all.length *= all.count, all.count = 1;
+    const size_t before = (uintptr_t)all.data / sizeof(float) % LINE_FLOATS;
+    all.length = round_up(before + all.length, LINE_FLOATS);
+    requests += all.count * divide_up(all.length, REQUEST_FLOATS);
+    *f->end++ = all;
+  }
+  f->wait = requests ? 0 : NEVER;
+  if (requests) f->pause = size_max(steps * (STEP_TICKS - 1) / requests, GROUP_TICKS);
 }
 
-// False if nothing was left.
-INLINE bool fetch_some(Fetcher *f) {
-  if (f->runs_left == 0) return false;
-  size_t at = f->at, lines = f->lines_per_group;
-  do {
-    __builtin_prefetch(f->run + at, 0, 2);
-    at += LINE_FLOATS;
-    if (at < f->length) continue;
-    if (--f->runs_left == 0) break;
-    at = 0;
-    f->run += f->apart;
-  } while (--lines);
-  f->at = at;
-  return true;
+// Gives the ticks until the next request.
+INLINE size_t fetch_some(Fetcher *f) {
+  Runs *runs = f->next;
+  prefetch_run(runs->data, f->at, REQUEST_FLOATS);
+  if (f->at + REQUEST_FLOATS < runs->length) {
+    f->at = size_min(f->at + REQUEST_FLOATS, runs->length - REQUEST_FLOATS);
+    return f->pause;
+  }
+  f->at = 0;
+  if (--runs->count > 0) {
+    runs->data += runs->apart;
+    return f->pause;
+  }
+  return ++f->next == f->end ? NEVER : f->pause;
+}
+
+// Gives how many of these steps may run before the next request.
+INLINE size_t fetch_if_due(Fetcher *f, size_t steps) {
+  size_t wait = f->wait;
+  if (wait < GROUP_TICKS) wait += fetch_some(f);
+  steps = size_min(steps, wait / GROUP_TICKS * GROUP_STEPS);
+  f->wait = wait - steps * STEP_TICKS;
+  return steps;
 }
 
 // A few rows of a, where their results go, and the memory that is fetched along the way.
@@ -47,8 +70,8 @@ typedef struct {
   const BlockProduct *block;
   Matrix a;
   size_t at, steps;  // its place in y, and its depth in elements
-  Fetcher next_a, next_b;
-  bool fetches, has_epilogue;
+  Fetcher fetcher;
+  bool has_epilogue;
 } Sliver;
 
 INLINE void finish_tile(const int height, const int width, Results sums, const Sliver *s,
@@ -77,21 +100,11 @@ INLINE void finish_tile(const int height, const int width, Results sums, const S
   EACH_SUM(p->y + start, down, vec_store_n(at, sums[i][j], n));
 }
 
-// Asks for a row of the tile's y, and a few lines of what comes next. False once all is asked for.
-INLINE bool fetch_group(const int height, const int width, Sliver *s, size_t column, size_t group) {
-  const bool more_a = fetch_some(&s->next_a), more_b = fetch_some(&s->next_b);
-  if (group >= (size_t)height) return more_a || more_b;
-  const float *y = s->block->y + s->at + group * s->block->y_down + column;
-  UNROLL for (int j = 0; j < width * LANES; j += LINE_FLOATS) prefetch_ahead(y, j);
-  prefetch_ahead(y, width * LANES - 1);
-  return true;
-}
-
 // The strides that a tile knows when it is compiled. Each one saves an addition at every step.
 typedef enum { ANY_STRIDES, ROWS_BY_PANEL, STRIP_BY_PANEL } Layout;
 
 // Unrolling doubles a tile's code. Integers are packed, so only a block's edges have other strides.
-INLINE bool is_unrolled(const Layout layout __attribute__((unused))) {
+INLINE bool is_unrolled(const Layout layout UNUSED) {
 #ifdef FEWER_VARIANTS
   return false;
 #else
@@ -114,11 +127,9 @@ INLINE void multiply_tile(const int height, const int width, const Layout layout
     if (layout != STRIP_BY_PANEL && i > 0 && i < height) PIN_POINTER(offsets[i]);
   }
   const float *a = s->a.data;
-  size_t left = s->steps, group = 0;
+  size_t left = s->steps;
   do {
-    const size_t steps = s->fetches && fetch_group(height, width, s, column, group++)
-                             ? size_min(left, GROUP_STEPS)
-                             : left;
+    const size_t steps = fetch_if_due(&s->fetcher, left);
     left -= steps;
 #define ADD_STEPS(UNROLLED)                                                             \
   PRAGMA(GCC unroll UNROLLED)                                                           \
@@ -197,42 +208,18 @@ INLINE void multiply_sliver(Sliver *s, size_t height) {
                                                               (rest - 1) % LANES + 1);
 }
 
-// The memory of the band of a that starts at row `first`.
-INLINE Runs band_of_a(const BlockProduct *p, size_t first) {
-  if (first >= p->rows) return (Runs){0};
-  const float *data = p->a.data + first / STRIP_ROWS * p->strips_apart;
-  const size_t rows = size_min(BAND_ROWS, p->rows - first);
-  return p->a.across == 1 ? (Runs){data, rows, p->depth, p->a.down}
-                          : (Runs){data, p->depth, rows, p->a.across};
-}
-
 static void multiply(const BlockProduct *p) {
   const size_t steps = divide_up(p->depth, WORDS_PER_STEP * STEPS_PER_WORD);
-  const size_t sliver_groups = divide_up(p->columns, PANEL) * size_max(steps / GROUP_STEPS, 1);
-  _Alignas(64) float converted[STRIP_ROWS * STRIP_WORDS];
-  Sliver s = {
-      .block = p, .steps = steps, .fetches = p->fetches_a || p->fetches_y || p->next_b.count};
+  const size_t tiles = divide_up(p->rows, TILE_ROWS) * divide_up(p->columns, PANEL);
+  Sliver s;
+  s.block = p, s.a = p->a, s.steps = steps;
   s.has_epilogue = p->epilogue.bias || p->epilogue.addend || clamps(p->epilogue.clamp);
-  bool fetching_b = p->next_b.count == 0;
-  for (size_t row = 0; row < p->rows;) {
-    const size_t left = p->rows - row, end = row + size_min(STRIP_ROWS, left);
-    if (p->fetches_a && row % BAND_ROWS == 0) {
-      s.next_a =
-          start_fetching(band_of_a(p, row + BAND_ROWS), BAND_ROWS / TILE_ROWS * sliver_groups);
-    }
-    if (!fetching_b && left <= LAST_ROWS) {
-      s.next_b = start_fetching(p->next_b, divide_up(left, TILE_ROWS) * sliver_groups);
-      fetching_b = true;
-    }
-    s.a = p->a;
-    s.a.data += row / STRIP_ROWS * p->strips_apart;
-    if (p->convert_a) s.a = p->convert_a(s.a, end - row, p->depth, converted);
-    const float *strip = s.a.data;
-    for (size_t height; row < end; row += height) {
-      height = tile_height(end - row, p->columns);
-      s.a.data = strip + row % STRIP_ROWS * s.a.down;
-      s.at = row * p->y_down;
-      multiply_sliver(&s, height);
-    }
+  start_fetching(&s.fetcher, p->upcoming, tiles * steps);
+  for (size_t row = 0, height; row < p->rows; row += height) {
+    const size_t within = row % STRIP_ROWS;
+    height = tile_height(size_min(STRIP_ROWS - within, p->rows - row), p->columns);
+    s.a.data = p->a.data + row / STRIP_ROWS * p->strips_apart + within * p->a.down;
+    s.at = row * p->y_down;
+    multiply_sliver(&s, height);
   }
 }

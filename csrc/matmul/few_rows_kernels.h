@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "matmul/compact_kernels.h"
+#include "simd/prefetch.h"
 #include "simd/vector.h"
 
 // A core fetches ahead within each page that it reads, so several distant runs of rows arrive much
@@ -41,10 +42,6 @@ INLINE size_t bytes_ahead(const FewRows *p, size_t length, size_t width) {
   return divide_up(PREFETCH_BYTES, length * width) * p->b_apart;
 }
 
-INLINE void ask_ahead(const char *p, size_t bytes) {
-  __builtin_prefetch((const void *)((uintptr_t)p + bytes));
-}
-
 NOINLINE void add_last_columns(const FewRows *p, const char *b, size_t b_apart,
                                float factors[][STREAMS], size_t steps, bool starts, size_t rows) {
   const size_t n = p->columns % LANES, i = p->columns - n;
@@ -75,7 +72,8 @@ INLINE void add_steps(const FewRows *p, size_t first, size_t steps, size_t gap, 
   for (size_t i = 0; i + LANES <= columns; i += LANES) {
     vec weights[STREAMS];
     if (i * width % LINE_BYTES == 0) {
-      UNROLL for (size_t k = 0; k < steps; k++) ask_ahead(b + k * b_apart + i * width, ahead);
+      UNROLL for (size_t k = 0; k < steps; k++)
+          __builtin_prefetch(bytes_on(b + k * b_apart + i * width, ahead));
     }
     UNROLL for (size_t k = 0; k < steps; k++) {
       weights[k] = load_weights(b + k * b_apart + i * width, width);
@@ -118,7 +116,7 @@ INLINE void dot(const FewRows *p, size_t row, size_t rows, size_t column, size_t
   for (size_t i = 0, depth = p->depth; i + LANES <= depth; i += LANES) {
     if (i * width % LINE_BYTES == 0) {
       UNROLL for (size_t j = 0; j < columns; j++) {
-        ask_ahead(b + j * b_apart + i * width, PREFETCH_BYTES);
+        __builtin_prefetch(bytes_on(b + j * b_apart + i * width, PREFETCH_BYTES));
       }
     }
     UNROLL for (size_t j = 0; j < columns; j++) {

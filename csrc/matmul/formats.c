@@ -27,62 +27,61 @@ static bool cpu_has(unsigned feature) {
 
 static size_t as_many(size_t depth) { return depth; }
 
-typedef struct {
-  Format format;
-  double speed;  // of a large product, over float32's; 0 if this CPU lacks the instruction
-} Way;
-
-static Way way_of(const Kernels *kernels, Precision precision) {
+static Format format_of(const Kernels *kernels, Precision precision) {
   const struct bfloat16_kernels *bfloat16 = kernels->bfloat16;
   const struct int16_kernels *int16 = kernels->int16;
   const struct int8_kernels *int8 = kernels->int8;
   const Blocks floats = {384, 16, 256, 8, 16};
   const Blocks shorts = {DEEPEST_INTEGERS, 24, DEEPEST_INTEGERS, 8, 32};
   const Blocks bytes = {DEEPEST_INTEGERS, 48, DEEPEST_INTEGERS, 16, 64};
+  const Blocks widened = {DEEPEST_INTEGERS, 24, DEEPEST_INTEGERS, 8, bytes.depth_unit};
   const bool has_vnni = cpu_has(kernels->lanes > 8 ? VNNI_512 : VNNI_256);
   // From Zen 3 on, the additions have ports of their own.
   const double shorts_speed = !int16->has_instruction ? 0.3 : cpu_has(ZEN) ? 1.3 : 0.9;
   switch (precision) {
     case PRECISION_ROUNDED:  // each block of b has a rounded again, so they are wider
-      return (Way){{&bfloat16->rounded, as_many, {384, 24, 256, 8, 16}}, 0.9};
+      return (Format){&bfloat16->rounded, as_many, {384, 24, 256, 8, 16}, 0.9, 12, false};
     case PRECISION_PAIRS: {  // does twice the FMA's work on AMD's CPUs, but half of it on Intel's
       const double speed = !bfloat16->has_instruction ? 0.3
                            : !cpu_has(BFLOAT16_512)   ? 0
                            : cpu_has(ZEN)             ? 2
                                                       : 0.5;
-      return (Way){{&bfloat16->pairs, as_many, floats}, speed};
+      return (Format){&bfloat16->pairs, as_many, floats, speed, 12, false};
     }
     case PRECISION_SHORTS:
-      return (Way){{&int16->shorts, short_words, shorts}, shorts_speed};
-    case PRECISION_VNNI:
-      return (Way){{&int16->vnni, short_words, shorts}, int16->vnni.multiply && has_vnni ? 1.7 : 0};
+      return (Format){&int16->shorts, short_words, shorts, shorts_speed, 12, true};
+    case PRECISION_VNNI: {
+      const bool runs = int16->vnni.multiply && has_vnni;
+      return (Format){&int16->vnni, short_words, shorts, runs ? 2 : 0, 12, true};
+    }
     case PRECISION_WIDENED:
-      return (Way){{&int8->widened, short_words, bytes}, 0.9 * shorts_speed};
+      return (Format){&int8->widened, short_words, widened, 0.9 * shorts_speed, 16, true};
     case PRECISION_BYTES: {
       const bool runs = int8->bytes.multiply && (has_vnni || cpu_has(SDOT));
-      return (Way){{&int8->bytes, byte_words, bytes}, runs ? 2.4 : 0};
+      return (Format){&int8->bytes, byte_words, bytes, runs ? 3.6 : 0, 16, true};
     }
     case PRECISION_SQUARES: {
       const bool runs = int8->squares.multiply && cpu_has(I8MM);
-      return (Way){{&int8->squares, byte_words, bytes}, runs ? 3.5 : 0};
+      return (Format){&int8->squares, byte_words, bytes, runs ? 6 : 0, 16, true};
     }
     default:
-      return (Way){{&kernels->gemm->float32, as_many, floats}, 1};
+      return (Format){&kernels->gemm->float32, as_many, floats, 1, 12, false};
   }
 }
 
-static Way faster(Way a, Way b) { return b.speed > a.speed ? b : a; }
+static Format faster(Format a, Format b) { return b.speed > a.speed ? b : a; }
 
-static Way fastest_way(const Kernels *kernels, Precision precision) {
+static Format fastest(const Kernels *kernels, Precision precision) {
   if (precision == PRECISION_BFLOAT16)
-    return faster(way_of(kernels, PRECISION_ROUNDED), way_of(kernels, PRECISION_PAIRS));
+    return faster(format_of(kernels, PRECISION_ROUNDED), format_of(kernels, PRECISION_PAIRS));
   if (precision == PRECISION_INT16)
-    return faster(way_of(kernels, PRECISION_SHORTS), way_of(kernels, PRECISION_VNNI));
+    return faster(format_of(kernels, PRECISION_SHORTS), format_of(kernels, PRECISION_VNNI));
   if (precision == PRECISION_INT8) {
-    return faster(way_of(kernels, PRECISION_WIDENED),
-                  faster(way_of(kernels, PRECISION_BYTES), way_of(kernels, PRECISION_SQUARES)));
+    return faster(
+        format_of(kernels, PRECISION_WIDENED),
+        faster(format_of(kernels, PRECISION_BYTES), format_of(kernels, PRECISION_SQUARES)));
   }
-  return way_of(kernels, precision);
+  return format_of(kernels, precision);
 }
 
 // Quantising a is repaid over the columns, b over the rows, and scaling the sums over the depth.
@@ -95,16 +94,14 @@ static bool pays(Precision precision, size_t rows, size_t depth, size_t columns)
   return true;
 }
 
-Format nnacl_float_format(const Kernels *kernels) {
-  return way_of(kernels, PRECISION_FLOAT32).format;
-}
+Format nnacl_float_format(const Kernels *kernels) { return format_of(kernels, PRECISION_FLOAT32); }
 
 Format nnacl_format_for(Call *call, Precision precision, size_t rows, size_t depth,
                         size_t columns) {
   if (!pays(precision, rows, depth, columns)) precision = PRECISION_FLOAT32;
-  const Way way = fastest_way(call->kernels, precision);
-  require(call, way.speed > 0);
-  return way.format;
+  const Format format = fastest(call->kernels, precision);
+  require(call, format.speed > 0);
+  return format;
 }
 
-double nnacl_speed_of(Precision precision) { return fastest_way(nnacl_kernels(), precision).speed; }
+double nnacl_speed_of(Precision precision) { return fastest(nnacl_kernels(), precision).speed; }

@@ -35,10 +35,12 @@ typedef struct {
   const FormatKernels *kernels;
   size_t (*words)(size_t depth);  // that a packed row of a or column of b takes
   Blocks blocks;
+  double speed;           // of the tile, over float32's; 0 if this CPU lacks the instruction
+  double packing_cycles;  // for a vector of either operand
+  bool packs_once;  // where it can; floats are copied again sooner than they pass between cores
 } Format;
 
-// Whether its tile can read floats as they lie.
-static inline bool reads_floats(const Format *format) { return !format->kernels->convert_a; }
+static inline bool reads_floats(const Format *format) { return format->kernels->reads_floats; }
 
 Format nnacl_float_format(const Kernels *);
 

@@ -51,4 +51,4 @@ static void add_chunks(const float *chunks, size_t count, size_t apart, const Ep
   });
 }
 
-DEFINE_KERNELS(gemm) = {{multiply, pack_a, pack_b, NULL}, add_chunks};
+DEFINE_KERNELS(gemm) = {{multiply, pack_a, pack_b, .reads_floats = true}, add_chunks};

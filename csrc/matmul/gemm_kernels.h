@@ -7,9 +7,6 @@
 // The rows of a that are taken at a time, and copied together if a is transposed.
 enum { STRIP_ROWS = 12 };
 
-// The room for each row of a strip that is converted to another number format.
-enum { STRIP_WORDS = 384 };
-
 // The deepest block of an integer format. Rounding adds at most half its root to a line's norm, for
 // which int16 leaves room. Deeper ones would fall out of the cache before they are rounded.
 enum { DEEPEST_INTEGERS = 384 };
@@ -46,29 +43,26 @@ typedef struct {
   size_t apart;
 } Strips;
 
-// Writes at most STRIP_ROWS rows of a as a tile reads them, and says how they then lie.
-typedef Matrix Conversion(Matrix a, size_t rows, size_t depth, float *strip);
+enum { UPCOMING_RUNS = 4 };
 
 // y = a @ b, for a block of b that fits in the second-level cache.
 typedef struct {
   Matrix a;  // its first strip
   size_t strips_apart;
-  Conversion *convert_a;  // NULL if the tile can read a as it is
-  Panels b, b_rest;       // the whole panels, and the narrower one after them
+  Panels b, b_rest;  // the whole panels, and the narrower one after them
   float *y;
   size_t y_down, rows, depth, columns;
   Epilogue epilogue;
-  bool fetches_a, fetches_y;  // whether to ask for them ahead of their use
-  Runs next_b;
+  Runs upcoming[UPCOMING_RUNS];  // fetched along the way, in this order; any may be empty
 } BlockProduct;
 
 // The kernels of one number format. Each takes a block that has at least one step.
 typedef struct {
   void (*multiply)(const BlockProduct *);
-  // For a transposed a, whose block several blocks of b then share.
+  // With no rows, it only says how the strips lie.
   Strips (*pack_a)(Matrix a, size_t rows, size_t depth, float *strips);
   void (*pack_b)(Matrix b, size_t depth, size_t columns, float *panels);
-  Conversion *convert_a;
+  bool reads_floats;  // as they lie, so only a transposed a is ever packed
 } FormatKernels;
 
 struct gemm_kernels {

@@ -70,7 +70,8 @@ INLINE void measure_across(Lines lines, const bool boosted, const bool whole, Sc
   for (size_t k = 0; k < lines.depth; k++, step += lines.stride) {
     prefetch_run(step, STEPS_AHEAD * lines.stride, GROUP);
     UNROLL for (size_t j = 0; j < GROUP_VECTORS; j++) {
-      const vec x = load_up_to(step, j * LANES, whole ? GROUP : lines.count);
+      if (whole && j * LANES == lines.count) break;
+      const vec x = whole ? vec_load(step + j * LANES) : load_up_to(step, j * LANES, lines.count);
       parts[j] = with_square(parts[j], boosted ? x * vec_load(s->boosts + j * LANES) : x);
     }
   }
@@ -115,7 +116,7 @@ static void scale_along(Lines lines, Scaling *s) {
 }
 
 static void scale_across(Lines lines, Scaling *s) {
-  if (lines.count == GROUP) {
+  if (lines.count % LANES == 0) {
     measure_across(lines, false, true, s);
   } else {
     measure_across(lines, false, false, s);
@@ -167,12 +168,14 @@ static void quantise_across(Lines lines, const Scaling *s, Span words, const Pla
   const Places to = *places;
   const size_t half = divide_up(lines.depth, 2), end = words.first + words.count;
   size_t w = words.first;
-  if (lines.count == GROUP) {
+  if (lines.count % LANES == 0) {
+    const size_t vectors = lines.count / LANES;
     vec factors[GROUP_VECTORS];
     UNROLL for (size_t j = 0; j < GROUP_VECTORS; j++) factors[j] = vec_load(s->factors + j * LANES);
     for (; w < size_min(end, lines.depth - half); w++) {
       const float *first = lines.data + w * lines.stride, *second = first + half * lines.stride;
       UNROLL for (size_t j = 0; j < GROUP_VECTORS; j++) {
+        if (j == vectors) break;
         vec_store(to.at[j] + (w - words.first) * to.down[j],
                   vec_round_shorts(vec_load(first + j * LANES) * factors[j],
                                    vec_load(second + j * LANES) * factors[j]));
@@ -196,21 +199,17 @@ static Strips pack_a(Matrix a, size_t rows, size_t depth, float *strips) {
     lines.stride = a.across;
     Scaling s;
     scale_across(lines, &s);
-    _Alignas(64) float squares[GROUP_VECTORS][LANES * LANES] = {0};
+    _Alignas(64) float squares[GROUP_VECTORS][LANES * LANES];
     Places places;
     for (size_t j = 0; j < GROUP_VECTORS; j++) places.at[j] = squares[j], places.down[j] = LANES;
     for (size_t w = 0; w < words; w += LANES) {
-      quantise_across(lines, &s, (Span){w, size_min(LANES, words - w)}, &places);
+      quantise_across(lines, &s, (Span){w, LANES}, &places);
       for (size_t i = 0; i < lines.count; i += LANES)
         transpose(squares[i / LANES], LANES, lines.count - i, strips + (row + i) * apart + w,
                   apart);
     }
   }
   return (Strips){{strips, apart, 1}, STRIP_ROWS * apart};
-}
-
-static Matrix convert_a(Matrix a, size_t rows, size_t depth, float *strip) {
-  return pack_a(a, rows, depth, strip).first;
 }
 
 static void pack_transposed_b(Matrix b, size_t depth, size_t columns, float *panels) {
@@ -247,9 +246,9 @@ void ISA_SYMBOL(multiply_shorts)(const BlockProduct *);
 void ISA_SYMBOL(multiply_vnni)(const BlockProduct *);
 
 DEFINE_KERNELS(int16) = {
-    .shorts = {ISA_SYMBOL(multiply_shorts), pack_a, pack_b, convert_a},
+    .shorts = {ISA_SYMBOL(multiply_shorts), pack_a, pack_b, false},
 #ifdef VNNI_INSTRUCTION
-    .vnni = {ISA_SYMBOL(multiply_vnni), pack_a, pack_b, convert_a},
+    .vnni = {ISA_SYMBOL(multiply_vnni), pack_a, pack_b, false},
 #endif
 #ifdef DOT_SHORTS_INSTRUCTION
     .has_instruction = true,

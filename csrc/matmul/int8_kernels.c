@@ -12,7 +12,8 @@ enum {
   TURN = 64,  // steps that are rotated together
   TURN_VECTORS = TURN / LANES,
   TURNED_STEPS = DEEPEST_INTEGERS + 32,  // with the zeros after a line
-  BAND = 64,                             // lines across memory are fetched this many at a time
+  LINES_AT_ONCE = 4,
+  BAND = 64,  // lines across memory are fetched this many at a time
 };
 
 // Without random signs, a constant line would turn into one outlier. Dividing by 64 rules out an
@@ -30,6 +31,10 @@ typedef struct {
   uint32_t flipped_bits;  // 0x80 turns a signed byte into an unsigned one that is 128 more
 } Packed;
 
+#ifndef LARGER_SIZE
+#define LARGER_SIZE(size, x) vec_max(size, vec_abs(x))
+#endif
+
 // `spoilt` is 0, or NaN once a value is not finite.
 typedef struct {
   vec largest, spoilt;
@@ -38,7 +43,7 @@ typedef struct {
 INLINE void put_turned(const int count, const vec *turned, float *y, size_t apart, Extent *extent) {
   UNROLL for (int i = 0; i < count; i++) {
     vec_store(y + i * apart, turned[i]);
-    extent->largest = vec_max(extent->largest, vec_abs(turned[i]));
+    extent->largest = LARGER_SIZE(extent->largest, turned[i]);
   }
   extent->spoilt += turned[0] * 0;  // each result is a sum of all the steps
 }
@@ -79,12 +84,13 @@ INLINE Extent turn_along(const float *line, size_t depth, float *turned) {
     const vec v = load_up_to(line, k, depth) * SHRINKING;
     put_turned(1, &v, turned + k, LANES, &extent);
   }
+  // As integers, sizes keep their order, and NaN is above them all.
+  ivec worst = (ivec)vec_abs(extent.largest + extent.spoilt);
   UNROLL for (int gap = 1; gap < LANES; gap *= 2) {
-    const ivec other = vec_lane_numbers() ^ gap;
-    extent.largest = vec_max(extent.largest, vec_permute(extent.largest, other));
-    extent.spoilt += vec_permute(extent.spoilt, other);
+    const ivec other = (ivec)vec_permute((vec)worst, vec_lane_numbers() ^ gap);
+    worst = (ivec)vec_select(other > worst, (vec)other, (vec)worst);
   }
-  return extent;
+  return (Extent){(vec)worst, (vec)worst * 0};
 }
 
 // A vector of lines, in two rounds of eight steps.
@@ -127,16 +133,27 @@ INLINE vec words_of(const float *turned, size_t apart, vec factor, Packed packed
   return (vec)word;
 }
 
+// A few lines are turned before any is rounded, so that none waits for its scale.
 static void quantise_along(Lines lines, Packed packed, float *y) {
-  _Alignas(64) float turned[TURNED_STEPS];
-  for (size_t k = lines.depth / LANES * LANES; k < lines.depth + 8 + LANES; k += LANES)
-    vec_store(turned + k, vec_zero());
-  for (size_t i = 0; i < lines.count; i++, y += packed.apart) {
-    const vec step = step_size(turn_along(lines.data + i * lines.stride, lines.depth, turned));
-    const vec factor = 1 / step;
-    for (size_t w = 0; w < packed.words; w += LANES)
-      vec_store(y + w, words_of(turned + w, packed.words, factor, packed));
-    y[packed.words] = step[0] / SHRINKING;
+  _Alignas(64) float turned[LINES_AT_ONCE][TURNED_STEPS];
+  for (size_t i = 0; i < size_min(LINES_AT_ONCE, lines.count); i++) {
+    for (size_t k = lines.depth / LANES * LANES; k < lines.depth + 8 + LANES; k += LANES)
+      vec_store(turned[i] + k, vec_zero());
+  }
+  for (size_t first = 0; first < lines.count; first += LINES_AT_ONCE) {
+    const size_t count = size_min(LINES_AT_ONCE, lines.count - first);
+    float steps[LINES_AT_ONCE], factors[LINES_AT_ONCE];
+    for (size_t i = 0; i < count; i++) {
+      const float *line = lines.data + (first + i) * lines.stride;
+      steps[i] = step_size(turn_along(line, lines.depth, turned[i]))[0];
+      factors[i] = 1 / steps[i];
+    }
+    for (size_t i = 0; i < count; i++, y += packed.apart) {
+      const vec factor = vec_splat(factors[i]);
+      for (size_t w = 0; w < packed.words; w += LANES)
+        vec_store(y + w, words_of(turned[i] + w, packed.words, factor, packed));
+      y[packed.words] = steps[i] / SHRINKING;
+    }
   }
 }
 
@@ -189,12 +206,9 @@ static void pack_columns(Matrix b, size_t depth, size_t columns, Packed packed, 
   }
 }
 
-#define DEFINE_PACKING_OF_A(way)                                                  \
-  static Strips way##_a(Matrix a, size_t rows, size_t depth, float *strips) {     \
-    return pack_rows(a, rows, depth, way(depth, true), strips);                   \
-  }                                                                               \
-  static Matrix way##_strip(Matrix a, size_t rows, size_t depth, float *strips) { \
-    return way##_a(a, rows, depth, strips).first;                                 \
+#define DEFINE_PACKING_OF_A(way)                                              \
+  static Strips way##_a(Matrix a, size_t rows, size_t depth, float *strips) { \
+    return pack_rows(a, rows, depth, way(depth, true), strips);               \
   }
 
 static Packed widened(size_t depth, bool is_a UNUSED) {
@@ -261,11 +275,11 @@ void ISA_SYMBOL(multiply_bytes)(const BlockProduct *);
 void ISA_SYMBOL(multiply_squares)(const BlockProduct *);
 
 DEFINE_KERNELS(int8) = {
-    .widened = {ISA_SYMBOL(multiply_shorts), widened_a, widened_b, widened_strip},
+    .widened = {ISA_SYMBOL(multiply_shorts), widened_a, widened_b, false},
 #ifdef DOT_BYTES_INSTRUCTION
-    .bytes = {ISA_SYMBOL(multiply_bytes), bytes_a, bytes_b, bytes_strip},
+    .bytes = {ISA_SYMBOL(multiply_bytes), bytes_a, bytes_b, false},
 #endif
 #ifdef BYTE_SQUARES_INSTRUCTION
-    .squares = {ISA_SYMBOL(multiply_squares), squares_a, squares_b, squares_strip},
+    .squares = {ISA_SYMBOL(multiply_squares), squares_a, squares_b, false},
 #endif
 };

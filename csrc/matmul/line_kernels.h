@@ -9,7 +9,6 @@
 
 // The most that a packed line takes.
 enum { LINE_WORDS = DEEPEST_INTEGERS / 2 + 16 };
-_Static_assert((int)LINE_WORDS <= (int)STRIP_WORDS, "a strip must have room for its lines");
 
 // Step k of line i is at data[i * stride + k] if the lines run `along` memory, and otherwise at
 // data[k * stride + i].
@@ -20,13 +19,6 @@ typedef struct {
 
 INLINE vec load_up_to(const float *p, size_t at, size_t end) {
   return at >= end ? vec_zero() : vec_load_n(p + at, size_min(end - at, LANES));
-}
-
-// Asks for `length` floats, `distance` on. Steps that lie far apart would crowd a few sets of the
-// first-level cache, so they go to the second.
-INLINE void prefetch_run(const float *p, size_t distance, const size_t length) {
-  UNROLL for (size_t i = 0; i < length; i += LINE_FLOATS)
-      __builtin_prefetch((const void *)((uintptr_t)p + (distance + i) * sizeof(float)), 0, 2);
 }
 
 // Writes the first `rows` columns of a square as rows.

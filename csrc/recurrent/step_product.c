@@ -49,7 +49,7 @@ static void multiply_block(const StepProduct *p, Span rows, Block block, Runs up
       .depth = depth,
       .columns = columns,
       .epilogue = epilogue_at(all, block.columns.first, at),
-      .next_b = upcoming});
+      .upcoming = {upcoming}});
 }
 
 // Each array gets blocks in proportion to its size, and they share out its rows.

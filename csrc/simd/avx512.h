@@ -20,6 +20,7 @@ typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 #define DOT_BYTES_INSTRUCTION(a, b, sum) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 enum { FIRST_BYTES_ARE_UNSIGNED = 1 };
 
+#define LARGER_SIZE(size, x) _mm512_range_ps(size, x, 11)
 #define DOT_SHORTS_INSTRUCTION(a, b) _mm512_madd_epi16((__m512i)a, (__m512i)b)
 
 INLINE vec vec_splat(float x) { return _mm512_set1_ps(x); }

@@ -7,9 +7,21 @@
 
 enum { LINE_FLOATS = 16 };
 
-// Asks for the memory `distance` floats on, which need not exist.
+// The memory that is asked for need not exist, so its address is no sum of pointers.
+INLINE const void *bytes_on(const void *p, size_t bytes) {
+  return (const void *)((uintptr_t)p + bytes);
+}
+
+// Asks for the line `distance` floats on.
 INLINE void prefetch_ahead(const float *p, size_t distance) {
-  __builtin_prefetch((const void *)((uintptr_t)p + distance * sizeof(float)));
+  __builtin_prefetch(bytes_on(p, distance * sizeof(float)));
+}
+
+// Asks for `length` floats, `distance` on. They go to the second-level cache, since runs that lie
+// far apart would crowd a few sets of the first.
+INLINE void prefetch_run(const float *p, size_t distance, const size_t length) {
+  UNROLL for (size_t i = 0; i < length; i += LINE_FLOATS)
+      __builtin_prefetch(bytes_on(p, (distance + i) * sizeof(float)), 0, 2);
 }
 
 // Spreads two stretches of upcoming memory over a kernel's tiles.
