@@ -16,7 +16,7 @@ def nnacl(capsys, tmp_path, monkeypatch):
 
     def run(command, status=0):
         capsys.readouterr()
-        found = main(shlex.split(command))
+        found = main(shlex.split(command.replace(str(tmp_path), tmp_path.as_posix())))
         result = capsys.readouterr()
         assert found == status, result.err
         return result

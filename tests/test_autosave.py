@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._base.system import HANGUP
 from nnacl_py._training import autosave
 from nnacl_py._training.interrupts import Terminated, stopping_in_order
 
@@ -62,12 +63,12 @@ def test_a_long_epoch_is_saved_every_ten_minutes(tmp_path, monkeypatch):
     assert saved == [0, 0, 2, 2, 4, 4]
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", HANGUP.name])
 def test_a_signal_saves_and_then_ends_the_script(name, tmp_path):
     script = f"""
         import signal, sys, numpy as np, nnacl_py as nn
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        signal.signal({int(HANGUP)}, signal.SIG_DFL)
 
         class Signalled(nn.Trainer):
             def step(self, x, y):
@@ -83,7 +84,9 @@ def test_a_signal_saves_and_then_ends_the_script(name, tmp_path):
         trainer = Signalled(nn.Sequential([nn.Dropout(0.2), nn.Dense(2)], (3,)))
         trainer.fit({X.tolist()}, {Y.tolist()}, 3, checkpoint=sys.argv[1], **{SETTINGS})
     """
-    assert python(script, tmp_path / "run", check=False).returncode == -getattr(signal, name)
+    status, number = python(script, tmp_path / "run", check=False).returncode, signal.Signals[name]
+    on_windows = 0xC000013A if name == "SIGINT" else 128 + number  # the first is Python's own
+    assert status == (-number if os.name == "posix" else on_windows)
     assert nn.Trainer.load(tmp_path / "run").steps == 5
     assert_resumes(tmp_path / "run")
 
@@ -92,7 +95,7 @@ def test_a_handler_of_ones_own_runs_between_steps_and_an_ignored_signal_stays_so
     trainer, seen = new_trainer(), []
     handlers = {
         signal.SIGTERM: lambda *_: seen.append(trainer.steps),
-        signal.SIGHUP: signal.SIG_IGN,
+        HANGUP: signal.SIG_IGN,
     }
     trainer.before_step = lambda: [signal.raise_signal(number) for number in handlers]
     earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}

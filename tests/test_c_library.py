@@ -18,7 +18,7 @@ from .commands import nnacl, refusal  # noqa: F401
 from .device import Device, flat
 from .device_cases import CASES, exported
 from .pretrained_folders import write_folder
-from .support import ROOT, assert_same_arrays, python, small_data, small_model
+from .support import ROOT, assert_same_arrays, needs_linux, python, small_data, small_model
 
 CC, WARNINGS = os.environ.get("CC", "cc"), ["-Wall", "-Wextra", "-Werror"]
 ARM_LIBRARY = ROOT / "build/arm/libnnacl.a"  # which `.ci/run other_cpus` builds
@@ -44,6 +44,7 @@ def built(source, prefix, *flags, compiler=CC):
     return program
 
 
+@needs_linux
 def test_the_installed_libraries_define_the_headers_names_alone(prefix):
     public = set(re.findall(r"^\w[\w *]*?(\w+)\(", (prefix / "include/nnacl.h").read_text(), re.M))
     assert {"nnacl_open", "nnacl_steps", "nnacl_weight", "Conv2dForward"} <= public
@@ -52,6 +53,7 @@ def test_the_installed_libraries_define_the_headers_names_alone(prefix):
         assert set(re.findall(r"^\w+ \w (\w+)$", listing, re.M)) == public
 
 
+@needs_linux
 def test_the_example_adapts_and_survives_a_restart(prefix, tmp_path):
     built("examples/c/adapt.c", prefix, "-x", "c++", "-pedantic", compiler="c++")
     program = built("examples/c/adapt.c", prefix, "-std=c99", "-pedantic")
@@ -79,6 +81,7 @@ def replayed(command, path, batches):
     return losses, nn.Trainer.load(path), run["isa"]
 
 
+@needs_linux
 def test_a_step_allocates_nothing(prefix, tmp_path):
     """The program's own arrays come from realloc, which is not counted."""
     (counting := tmp_path / "counting.c").write_text(
@@ -122,6 +125,7 @@ def test_the_same_files_train_on_arm(name, tmp_path):
 
 
 @pytest.mark.slow
+@needs_linux
 def test_a_c_program_trains_cnn_on_fashion_mnist(prefix, tmp_path):
     if not (os.path.isdir(FASHION) or os.environ.get("CI")):
         pytest.skip("dataset-fashion-mnist is not installed")

@@ -3,9 +3,10 @@
 import re
 import subprocess
 
-from .support import ROOT
+from .support import ROOT, needs_posix
 
 
+@needs_posix
 def test_the_c_library_defines_its_interface_and_prefixes_the_rest():
     subprocess.run(["make", "lib"], cwd=ROOT, check=True, capture_output=True)
     listing = subprocess.check_output(

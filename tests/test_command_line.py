@@ -11,7 +11,7 @@ from PIL import Image
 import nnacl_py as nn
 from nnacl_py._cli.command import main
 
-from .support import ROOT, assert_same_arrays, python
+from .support import ROOT, assert_same_arrays, needs_posix, python
 from .test_data import write_idx_folder
 
 
@@ -118,10 +118,11 @@ def test_forgetting_resume_never_loses_a_checkpoint(tmp_path, capsys):
         assert (f"kept as {path}.previous" in capsys.readouterr().err) == (seed > 0)
         runs.append(path.read_bytes())
         path.chmod(0o640)
+        mode = path.stat().st_mode
     assert len(set(runs)) == 4
     names = ["F.previous.1", "F.previous.2", "F.previous", "F"]
     assert contents(tmp_path) == dict(zip(names, runs))
-    assert (tmp_path / "F.previous").stat().st_mode & 0o777 == 0o640
+    assert (tmp_path / "F.previous").stat().st_mode == mode
     assert train_into(path, "--resume", "--epochs", 2) == 0
     assert contents(tmp_path) == dict(zip(names, [*runs[:3], path.read_bytes()]))
 
@@ -141,6 +142,7 @@ def test_a_run_that_fails_before_saving_leaves_the_checkpoint_to_resume(tmp_path
         assert contents(tmp_path) == {"F": saved, "F.previous": saved}
 
 
+@needs_posix
 def test_the_file_behind_a_linked_checkpoint_is_kept(tmp_path):
     (tmp_path / "elsewhere").write_bytes(b"an earlier run")
     (tmp_path / "F").symlink_to("elsewhere")

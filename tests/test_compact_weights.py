@@ -13,7 +13,7 @@ from nnacl_py._graph.compact_parameter import CompactParameter
 from nnacl_py._model.model import network_of
 
 from .pretrained_folders import batch, change_tensors, disturb, write_folder
-from .support import assert_close, assert_same_arrays, needs_plain_build, python
+from .support import assert_close, assert_same_arrays, needs_linux, needs_plain_build, python
 from .test_hostile_files import scrambled
 from .test_hostile_pretrained import outcomes
 
@@ -186,6 +186,7 @@ def test_a_folder_gets_the_same_values_block_by_block(kind, storage, tmp_path, m
 
 @needs_plain_build
 @pytest.mark.slow
+@needs_linux
 def test_loading_and_saving_never_hold_floats(storage, tmp_path):
     folder = write_folder(tmp_path / "large", "qwen2", vocab_size=500_000, hidden_size=64)  # 128 MB
     script = """

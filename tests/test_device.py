@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import os
-import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,7 +21,7 @@ from .device import Device, DeviceError
 from .device_cases import CASES, LENGTH, ROWS, exported
 from .layer_cases import CASES as LAYERS
 from .layer_cases import case_model
-from .support import assert_same_arrays, small_data, small_model
+from .support import assert_same_arrays, needs_posix, small_data, small_model
 
 
 def assert_same_training(trainer, path):
@@ -221,7 +220,10 @@ def test_separate_models_run_on_separate_threads(bert):
         assert list(threads.map(losses, range(3))) == [losses(0)] * 3
 
 
+@needs_posix
 def test_a_save_that_fails_leaves_the_old_file(small, tmp_path):
+    import resource
+
     _, path, x, y = small
     model, before = Device(path), path.read_bytes()
     model.step(x, y)
@@ -241,6 +243,7 @@ def test_a_save_that_fails_leaves_the_old_file(small, tmp_path):
     assert (os.listdir(tmp_path), path.read_bytes()) == ([path.name], before)
 
 
+@needs_posix
 def test_saving_keeps_a_link_and_the_mode_and_reuses_what_a_power_cut_left(small, tmp_path):
     _, path, x, y = small
     (link := tmp_path / "link").symlink_to(path)

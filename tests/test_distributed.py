@@ -7,12 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from .support import python, slow
+from .support import import_peer, python, slow
 
-MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+MPIEXEC = shutil.which(
+    "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+)
 
 
 def mpi(ranks, *arguments, check=True):
+    import_peer("mpi4py")
     launcher = [MPIEXEC, "-n", str(ranks)]
     return python(
         None, *arguments, launcher=launcher, check=check, environment={"NNACL_NUM_THREADS": ""}

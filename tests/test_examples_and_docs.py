@@ -8,7 +8,7 @@ import nnacl_py as nn
 from nnacl_py._cli.arguments import new_parser
 from nnacl_py.onnx._reading.operators import OPERATORS
 
-from .support import ROOT, python
+from .support import ROOT, needs_posix, python
 from .test_command_line import write_photos, write_torch_weights
 from .test_data import write_idx_folder
 
@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def accuracy(example, *arguments):
@@ -63,6 +63,7 @@ def run_c(source, folder):
     return subprocess.check_output([folder / "program"], text=True)
 
 
+@needs_posix
 def test_calling_the_kernels_from_c(tmp_path):
     assert run_c("examples/from_c.c", tmp_path).endswith("-2.00 ... 2.00\n")
 
@@ -73,7 +74,7 @@ def test_calling_the_kernels_from_c(tmp_path):
 def test_python_blocks_run_in_order(page, tmp_path, rng):
     """In a folder with the files that the pages speak of."""
     write_photos(tmp_path / "photos", rng)
-    if (weights := "resnet18.safetensors") in page.read_text():
+    if (weights := "resnet18.safetensors") in page.read_text("utf-8"):
         write_torch_weights(nn.models.resnet18((8, 8, 3), 1000), tmp_path / weights)
     source = "\n".join(
         [f"import nnacl_py, os; os.chdir({str(tmp_path)!r})", *blocks(page, "python")]
@@ -83,7 +84,7 @@ def test_python_blocks_run_in_order(page, tmp_path, rng):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_paths_lead_somewhere(page):
-    text = page.read_text()
+    text = page.read_text("utf-8")
     links = [page.parent / link for link in re.findall(r"\]\((?!http|#)([^)#]+)", text)]
     paths = [
         ROOT / path
@@ -91,7 +92,9 @@ def test_links_and_paths_lead_somewhere(page):
     ]
     assert [path for path in (*links, *paths) if not path.exists()] == []
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", text):
-        headings = re.findall(r"^#+ (.+)", (page.parent / name if name else page).read_text(), re.M)
+        headings = re.findall(
+            r"^#+ (.+)", (page.parent / name if name else page).read_text("utf-8"), re.M
+        )
         assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
@@ -109,7 +112,7 @@ def test_a_word_in_prose_or_an_argument_documents_nothing():
 
 
 def test_the_docs_name_every_flag(capsys):
-    manual = "".join(page.read_text() for page in PAGES)
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
     for command in ("train", "predict", "evaluate", "export", "generate", "chat"):
         with pytest.raises(SystemExit):
             new_parser().parse_args([command, "--help"])
@@ -119,12 +122,12 @@ def test_the_docs_name_every_flag(capsys):
 
 
 def test_the_docs_name_everything():
-    anywhere = documented_names("".join(page.read_text() for page in PAGES))
+    anywhere = documented_names("".join(page.read_text("utf-8") for page in PAGES))
     for module in (nn, nn.models, nn.primitives):
         assert sorted(set(module.__all__) - anywhere) == []
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = (ROOT / "docs/reference.md").read_text("utf-8")
     for name in ("ops", "functional", "data"):  # these share names, so each needs its own section
         section = reference.split(f"\n## `{name}`\n")[1].split("\n## ")[0]
         assert sorted(set(getattr(nn, name).__all__) - documented_names(section)) == []
-    manual = (ROOT / "docs/onnx.md").read_text()
+    manual = (ROOT / "docs/onnx.md").read_text("utf-8")
     assert [name for name in OPERATORS if not re.search(rf"\b{name}\b", manual)] == []

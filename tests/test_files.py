@@ -1,7 +1,6 @@
 import json
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import time
@@ -13,6 +12,7 @@ import safetensors.numpy
 from numpy.testing import assert_array_equal
 
 import nnacl_py as nn
+from nnacl_py._base import system
 
 from .graph_checkpoint import graph_data
 from .layer_cases import case_model, each_case
@@ -21,7 +21,9 @@ from .support import (
     Scale,
     assert_close,
     assert_same_arrays,
+    needs_linux,
     needs_plain_build,
+    needs_posix,
     python,
     small_data,
     small_model,
@@ -142,6 +144,7 @@ def test_truncated_foreign_and_missing_files(tmp_path):
         small_model().load_torch_weights(VERSION_1)
 
 
+@needs_posix
 def test_saving_keeps_links_and_permissions(tmp_path):
     (real := tmp_path / "real").touch(0o600)
     (link := tmp_path / "link").symlink_to(real)
@@ -159,18 +162,21 @@ WRITERS = {
     "onnx": lambda path: nn.onnx.export(small_model(), path),
 }
 each_writer = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act for other users")
+needs_root = pytest.mark.skipif(
+    os.name != "posix" or os.geteuid() != 0, reason="only root can act for other users"
+)
 
 
 @each_writer
 def test_a_read_only_file_is_kept(write, tmp_path):
     (real := tmp_path / "real").write_text("kept")
     real.chmod(0o444)
-    (link := tmp_path / "link").symlink_to(real)
-    for path in (real, link):
+    if system.HAS_LINKS:
+        (tmp_path / "link").symlink_to(real)
+    for path in (paths := set(tmp_path.iterdir())):
         with pytest.raises(PermissionError, match=path.name):
             write(path)
-    assert real.read_text() == "kept" and sorted(os.listdir(tmp_path)) == ["link", "real"]
+    assert real.read_text() == "kept" and set(tmp_path.iterdir()) == paths
 
 
 @needs_root
@@ -316,6 +322,7 @@ trainer.step(x, [0, 1])
 
 
 @needs_plain_build
+@needs_linux
 def test_saving_and_loading_need_little_beyond_the_largest_tensor(tmp_path):
     script = """
 spare(4)
@@ -328,6 +335,7 @@ print(nn.Trainer.load(path).steps)
 
 
 @needs_plain_build
+@needs_linux
 def test_loading_without_the_memory_is_a_memory_error(tmp_path):
     script = """
 import safetensors.numpy
@@ -349,6 +357,7 @@ for megabytes in (2, 20, 50, 100):
     assert result.stdout.split() == ["short"] * 4 + ["short", "loaded"] * 2
 
 
+@needs_posix
 def test_a_full_disk_leaves_the_old_file(tmp_path):
     small_model().save(path := tmp_path / "model")
     before = path.read_bytes()
@@ -383,7 +392,8 @@ def test_a_kill_during_save_leaves_a_whole_file(tmp_path, rng):
         ) as saver:
             saver.stdout.readline()
             time.sleep(delay)
+            was_saving = saver.poll() is None
             saver.kill()
-        assert saver.returncode == -signal.SIGKILL
+        assert was_saving and saver.returncode != 0
         weight, bias = nn.load_model(tmp_path / "model").params.values()
         assert (weight == bias[0]).all() and (bias == bias[0]).all()

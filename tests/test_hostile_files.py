@@ -18,7 +18,7 @@ from nnacl_py.functional._recording import FUNCTIONS
 
 from .conftest import EFFORT
 from .graph_checkpoint import graph_data
-from .support import Scale, needs_plain_build, python
+from .support import Scale, needs_linux, needs_plain_build, python
 from .test_data import write_idx_folder
 from .test_files import VERSION_1, VERSION_2, rewritten
 
@@ -274,6 +274,7 @@ OVERSIZED = {
 
 @needs_plain_build
 @pytest.mark.parametrize("case", OVERSIZED)
+@needs_linux
 def test_oversized_claims_are_refused_within_a_gigabyte(case, tmp_path):
     check_refused_within_a_gigabyte(*OVERSIZED[case], tmp_path)
 

@@ -162,8 +162,8 @@ def test_claims_of_a_config(kind, changes, message, tmp_path):
 )
 def test_claims_of_a_shard_list(shards, message, tmp_path):
     folder = write_shards(small_folder(tmp_path))
-    (folder / "twin.safetensors").symlink_to("model-0.safetensors")
-    os.mkfifo(folder / "pipe.safetensors")
+    os.link(folder / "model-0.safetensors", folder / "twin.safetensors")
+    getattr(os, "mkfifo", os.mkdir)(folder / "pipe.safetensors")
     write_json(folder / INDEX, {"weight_map": dict(enumerate(shards))})
     with pytest.raises((ValueError, OSError), match=message):
         nn.from_pretrained(folder, "generate")

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import nnacl_py as nn
 from nnacl_py.onnx._writing import storing
 
+from .support import needs_posix
 from .test_onnx_export import check_export
 
 X = np.linspace(-1, 1, 60, dtype=np.float32).reshape(2, 30)
@@ -74,6 +75,7 @@ def test_a_kill_or_a_full_disk_at_each_write_leaves_one_whole_model(failing, pat
     assert sorted(os.listdir(path.parent)) == before
 
 
+@needs_posix
 def test_the_weights_are_as_private_as_the_model(path):
     nn.onnx.export(model_of(0), path)
     path.chmod(0o600)
@@ -81,6 +83,7 @@ def test_the_weights_are_as_private_as_the_model(path):
     assert {file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == {0o600}
 
 
+@needs_posix
 def test_through_a_link_the_weights_lie_beside_the_real_file(path, tmp_path):
     (link := tmp_path / "latest.onnx").symlink_to(path)
     nn.onnx.export(model_of(0), link)

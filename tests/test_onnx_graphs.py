@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 import nnacl_py as nn
 
 from .onnx_files import assert_same_results, loaded_as_written, moves_values, run_file, written
-from .support import ROOT, assert_close
+from .support import ROOT, assert_close, needs_posix
 
 IMAGE = "(float[N,3,6,5] x) => (float[] y)"
 CONV = {"w": (4, 3, 3, 3)}
@@ -223,6 +223,7 @@ def with_external_data(folder):
     return path
 
 
+@needs_posix
 def test_external_data_behind_symbolic_links(tmp_path):
     with_external_data(tmp_path / "blobs")
     (snapshot := tmp_path / "snapshots/main").mkdir(parents=True)
@@ -232,6 +233,7 @@ def test_external_data_behind_symbolic_links(tmp_path):
     assert_array_equal(nn.onnx.load(snapshot / "m.onnx").predict(np.ones((1, 4))), [[3] * 4])
 
 
+@needs_posix
 def test_a_link_to_a_file_elsewhere_is_not_read_into_the_weights(tmp_path):
     path = with_external_data(tmp_path / "model")
     (tmp_path / "model/data").rename(tmp_path / "private")

@@ -12,7 +12,7 @@ import nnacl_py as nn
 from nnacl_py.onnx._reading.operators import OPERATORS
 
 from .onnx_files import written
-from .support import Scale, needs_plain_build
+from .support import Scale, needs_linux, needs_plain_build
 from .test_files import VERSION_1
 from .test_hostile_files import check_refused_within_a_gigabyte, counts, outcomes, scrambled
 
@@ -123,5 +123,6 @@ def test_sizes_that_are_squared_again_and_again_are_refused(tmp_path):
 @pytest.mark.slow
 @needs_plain_build
 @pytest.mark.parametrize("case", OVERSIZED)
+@needs_linux
 def test_oversized_claims_are_refused_within_a_gigabyte(case, tmp_path):
     check_refused_within_a_gigabyte(*OVERSIZED[case], tmp_path)

@@ -26,7 +26,7 @@ from .pretrained_folders import (
     write_folder,
     write_json,
 )
-from .support import assert_close, assert_same_arrays, needs_plain_build, python
+from .support import assert_close, assert_same_arrays, needs_linux, needs_plain_build, python
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -263,6 +263,7 @@ def test_loading_draws_no_weights(llama, monkeypatch):
 
 @needs_plain_build
 @pytest.mark.slow
+@needs_linux
 def test_loading_and_saving_need_little_beyond_the_weights(tmp_path):
     folder = write_folder(tmp_path / "large", "qwen2", vocab_size=2_000_000)  # 128 MB in one tensor
     script = """

@@ -14,7 +14,7 @@ import threadpoolctl
 import nnacl_py as nn
 
 from .conftest import one_isa
-from .support import Scale, assert_same_arrays, needs_plain_build, python
+from .support import Scale, assert_same_arrays, needs_linux, needs_plain_build, needs_posix, python
 
 PRELUDE = """
 import os, sys, threading, time
@@ -54,6 +54,7 @@ def test_two_threads_on_one_model_take_turns():
 
 
 @one_isa
+@needs_linux
 def test_fork_after_training(isa):
     script = """
 trainer.step(x, y)
@@ -133,6 +134,7 @@ def in_child(check):
 
 
 @pytest.mark.slow
+@needs_posix
 def test_a_fork_while_threads_train_sees_whole_steps():
     """Each step also calls a second model, whose lock the fork must not take too early."""
     script = """
@@ -170,6 +172,7 @@ done = True
     assert python(PRELUDE + FORKING + script).stdout.split() == ["True"] * 3
 
 
+@needs_posix
 def test_a_custom_layer_may_fork():
     script = """
 class Forking(Scale):
@@ -183,6 +186,7 @@ model.predict([[1]])
     assert python(PRELUDE + FORKING + script).stdout == "1\n"
 
 
+@needs_posix
 def test_a_call_that_outlasts_a_forks_patience_is_an_error_in_the_child():
     script = """
 import nnacl_py._base.locking
@@ -215,6 +219,7 @@ print("bye")
     assert python(PRELUDE + script).stdout == "bye\n"
 
 
+@needs_linux
 def test_an_idle_pool_sleeps():
     script = """
 before = set(os.listdir("/proc/self/task"))
@@ -226,6 +231,7 @@ for task in set(os.listdir("/proc/self/task")) - before:
     assert python(PRELUDE + script).stdout.split() == ["S"] * 3
 
 
+@needs_linux
 def test_importing_starts_no_thread_and_loads_no_extra():
     script = """
         import os, sys, numpy
@@ -237,11 +243,13 @@ def test_importing_starts_no_thread_and_loads_no_extra():
     assert python(script).stdout == "True set()\n"
 
 
+@needs_linux
 def test_affinity_sets_the_default():
     pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); " + COUNT_THREADS
     assert python(pinned, environment={"NNACL_NUM_THREADS": ""}).stdout == "1\n"
 
 
+@needs_linux
 def test_a_real_cgroup_quota_sets_the_default():
     """tests/c covers the parsing of both cgroup versions without privileges."""
     group = Path(f"/sys/fs/cgroup/cpu/nnacl_py_test_{os.getpid()}")
@@ -281,6 +289,7 @@ def test_threadpoolctl_sees_and_limits_the_pool():
 
 
 @needs_plain_build
+@needs_linux
 def test_a_failed_allocation_leaves_the_model_working():
     script = """
 import copy, resource

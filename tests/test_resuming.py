@@ -14,6 +14,7 @@ import safetensors.numpy
 
 import nnacl_py as nn
 from nnacl_py import _core
+from nnacl_py._base.system import HANGUP
 from nnacl_py._cli import checkpointing, train
 from nnacl_py._training import autosave
 from nnacl_py._training.fitting import Fit
@@ -112,7 +113,7 @@ def test_a_signal_may_come_at_any_moment(flags, nnacl, stopped):
     assert_resumes(nnacl, stopped, f"{ARRAYS} {flags}", MOMENTS)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, HANGUP])
 def test_each_signal_saves(number, nnacl, stopped):
     assert_resumes(nnacl, stopped, ARRAYS, ["within a step"], number)
 
@@ -144,7 +145,7 @@ def test_without_an_output_each_run_is_saved_and_resumed_under_its_own_name(nnac
     for command in commands:
         (line,) = (line for line in nnacl(command).err.splitlines() if line.startswith("saved "))
         expected.append(saved(line.split()[1]))
-        assert line.startswith("saved runs/mlp-") and nn.load_model(line.split()[1])
+        assert line.startswith(f"saved runs{os.sep}mlp-") and nn.load_model(line.split()[1])
     for command in commands:
         stopped(command)
     assert "no stopped run in runs/ had" in refusal(nnacl, f"{ARRAYS} --resume")
@@ -156,7 +157,7 @@ def test_without_an_output_each_run_is_saved_and_resumed_under_its_own_name(nnac
 def test_runs_within_the_data_are_not_taken_for_a_class(nnacl, stopped):
     os.chdir("photos")
     stopped(f"{PHOTOS} --data .")
-    assert "saved .runs/cnn-" in nnacl(f"{PHOTOS} --data . --resume").err
+    assert f"saved .runs{os.sep}cnn-" in nnacl(f"{PHOTOS} --data . --resume").err
 
 
 def test_a_checkpoint_may_lie_in_the_output_folder(nnacl, stopped):
@@ -267,7 +268,7 @@ def fill_disk(monkeypatch, owner, name, applies=lambda *arguments: True):
 
 def test_a_full_checkpoint_disk_does_not_cost_the_output(nnacl, monkeypatch):
     nnacl(f"{ARRAYS} --output whole")
-    fill_disk(monkeypatch, os, "replace", lambda source, target: target.endswith("/run"))
+    fill_disk(monkeypatch, os, "replace", lambda source, target: Path(target).name == "run")
     assert "No space left on device: 'run'" in nnacl(f"{ARRAYS} --checkpoint run --output out").err
     assert saved("out") == saved("whole")
 

@@ -3,9 +3,12 @@
 import copy
 import pickle
 
-import joblib
 import numpy as np
 import pytest
+
+pytest.importorskip("sklearn")
+
+import joblib
 from scipy import sparse
 from sklearn import datasets, neural_network
 from sklearn.model_selection import GridSearchCV

@@ -1,11 +1,9 @@
 """What the commands show on a terminal."""
 
-import fcntl
 import io
 import os
 import struct
 import sys
-import termios
 
 import numpy as np
 import pytest
@@ -14,6 +12,7 @@ import nnacl_py as nn
 from nnacl_py._cli.terminal import plain_stdout
 
 from .commands import nnacl, refusal, rows_of  # noqa: F401
+from .support import needs_posix
 
 # ruff: noqa: F811
 
@@ -41,7 +40,11 @@ def test_a_label_with_an_escape_is_printed_as_text(nnacl):
     assert nn.Predictor("m").classes[0] == ESCAPING
 
 
+@needs_posix
 def test_the_validation_figures_fit_80_columns(monkeypatch):
+    import fcntl
+    import termios
+
     reader, writer = os.openpty()
     fcntl.ioctl(writer, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     data = np.ones((2000, 1)), np.arange(2000) % 2

@@ -1,6 +1,5 @@
 import copy
 import gc
-import os
 import pickle
 import re
 import signal
@@ -263,7 +262,7 @@ def test_ctrl_c_then_resume_gives_the_bits_of_an_unbroken_run(
 
     def interrupt(place, count):
         if (place, count) == (where, when):
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     backward = Scale.backward
     monkeypatch.setattr(
