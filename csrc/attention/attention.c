@@ -171,18 +171,17 @@ void nnacl_want_next_queries(Multiplier *m, const Attention *job, const Head *he
   want(m, array, rows, head->head + (first == 0), job->in.heads, size);
 }
 
-void nnacl_want_next_keys(Multiplier *m, const Attention *job, const Head *head) {
+void nnacl_want_next_keys(Multiplier *m, const Attention *job, const Head *head, Span rows) {
   const AttentionInputs *in = &job->in;
   const size_t group = in->heads / in->kv_heads, next = head->head + 1;
   if (next % group != 0) return;
-  want(m, in->k.data, head->key_rows, next / group, in->kv_heads, in->size);
-  want(m, in->v.data, head->key_rows, next / group, in->kv_heads, in->value_size);
+  want(m, in->k.data, rows, next / group, in->kv_heads, in->size);
+  want(m, in->v.data, rows, next / group, in->kv_heads, in->value_size);
 }
 
 void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, size_t apart,
                            size_t rows, size_t depth, size_t columns, bool adds) {
   const Kernels *kernels = m->kernels;
-  const Runs upcoming = m->asked < m->count ? m->wanted[m->asked++] : (Runs){0};
   const size_t panel = kernels->panel;
   BlockProduct product = {.a = a,
                           .strips_apart = STRIP_ROWS * a.down,
@@ -193,8 +192,10 @@ void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, si
                           .rows = rows,
                           .depth = depth,
                           .columns = columns,
-                          .epilogue = {NULL, adds ? y : NULL, NO_CLAMP},
-                          .upcoming = {upcoming}};
+                          .epilogue = {NULL, adds ? y : NULL, NO_CLAMP}};
+  const size_t share = divide_up(m->count - m->asked, m->products_left--);
+  for (size_t i = 0; i < size_min(share, UPCOMING_RUNS); i++)
+    product.upcoming[i] = m->wanted[m->asked++];
   if (!reads_floats(m->format)) {
     const Strips strips = m->format->kernels->pack_a(a, rows, depth, m->strips);
     product.a = strips.first, product.strips_apart = strips.apart;

@@ -98,21 +98,32 @@ static inline bool is_unbroken(const Scores *block, size_t queries) {
 void nnacl_load_bias(const Attention *, const Head *, const Scores *, size_t queries,
                      float *scores);
 
-// A head's rows lie far apart, which defeats the CPU's prefetcher. So each product asks for one of
-// the arrays that are read or written next.
+// A head's rows lie far apart, which defeats the CPU's prefetcher. So the products of a block of
+// queries share out the asking for what is read or written next.
 typedef struct {
   const Kernels *kernels;
   const Format *format;
   float *panels, *strips;  // room for any b, and for any a
   Runs wanted[8];
-  size_t count, asked;
+  size_t count, asked, products_left;
 } Multiplier;
 
-static inline Multiplier multiplier_in(const Attention *all, float *workspace) {
+// For `products` with each piece of these keys.
+static inline Multiplier multiplier_in(const Attention *all, const Scores *seen, size_t products,
+                                       float *workspace) {
   return (Multiplier){.kernels = all->kernels,
                       .format = &all->format,
                       .panels = workspace + all->panels_at,
-                      .strips = workspace + all->strips_at};
+                      .strips = workspace + all->strips_at,
+                      .products_left = products * divide_up(seen->keys, key_piece(seen))};
+}
+
+// The rows of k that these queries ask for, so that all of a head's queries ask for all.
+static inline Span share_of_keys(const Head *head, Span queries) {
+  const uint64_t rows = head->key_rows.count, all = head->queries.count;
+  const size_t first = (size_t)(rows * queries.first / all);
+  const size_t end = (size_t)(rows * (queries.first + queries.count) / all);
+  return (Span){head->key_rows.first + first, end - first};
 }
 
 // Wants one head of these rows of an array of (rows, heads, size), if there is such a head.
@@ -128,8 +139,8 @@ static inline void want(Multiplier *m, const float *array, Span rows, size_t hea
 void nnacl_want_next_queries(Multiplier *, const Attention *, const Head *, Span queries,
                              const float *array, size_t size);
 
-// Wants the next head's keys and values, unless they are this one's.
-void nnacl_want_next_keys(Multiplier *, const Attention *, const Head *);
+// Wants these rows of the next head's keys and values, unless they are this one's.
+void nnacl_want_next_keys(Multiplier *, const Attention *, const Head *, Span rows);
 
 // y = a @ b, or with `adds` y += a @ b. The rows of b and y are `apart`, in whole vectors.
 void nnacl_multiply_blocks(Multiplier *, Matrix a, const float *b, float *y, size_t apart,

@@ -43,20 +43,20 @@ static void add_to_keys(Multiplier *m, const KeyGradient *gradient, const float 
 }
 
 static Multiplier multiplier_for(const Backward *job, const Head *head, Span queries,
-                                 float *workspace) {
+                                 const Scores *seen, float *workspace) {
   const Attention *all = &job->all;
   const AttentionInputs *in = &all->in;
   const Span rows = {head->queries.first + queries.first, queries.count};
-  Multiplier m = multiplier_in(all, workspace);
+  const size_t products = 2 + !!job->dq + !!job->dk.whole + !!job->dv.whole;
+  Multiplier m = multiplier_in(all, seen, products, workspace);
   want(&m, job->dq, rows, head->head, in->heads, in->size);
   nnacl_want_next_queries(&m, all, head, queries, in->q.data, in->size);
   nnacl_want_next_queries(&m, all, head, queries, job->dy, in->value_size);
   nnacl_want_next_queries(&m, all, head, queries, job->y, in->value_size);
-  if (queries.first + queries.count == head->queries.count) {
-    want(&m, job->dk.by_head, head->key_rows, head->head, in->heads, in->size);
-    want(&m, job->dv.by_head, head->key_rows, head->head, in->heads, in->value_size);
-    nnacl_want_next_keys(&m, all, head);
-  }
+  const Span keys = share_of_keys(head, queries);
+  want(&m, job->dk.by_head, keys, head->head, in->heads, in->size);
+  want(&m, job->dv.by_head, keys, head->head, in->heads, in->value_size);
+  nnacl_want_next_keys(&m, all, head, keys);
   return m;
 }
 
@@ -115,7 +115,7 @@ static void attend_back(const Backward *job, const Head *head, Span queries, Spa
   kernels->rows_to_block(job->y + at * value_size, in->heads * value_size, queries.count,
                          value_size, 1, sums);
   kernels->dot_columns(sums, dy, value_size, seen.queries, dots);
-  Multiplier m = multiplier_for(job, head, queries, workspace);
+  Multiplier m = multiplier_for(job, head, queries, &seen, workspace);
   if (seen.keys == 0) memset(sums, 0, size * QUERY_BLOCK * sizeof(float));
   for (size_t done = 0; done < seen.keys; done += key_piece(&seen)) {
     const Scores block = some_keys(seen, done);

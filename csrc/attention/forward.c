@@ -25,10 +25,10 @@ static void attend(const Forward *job, const Head *head, Span queries, float *wo
   const Scores seen = nnacl_scores_of(all, head, queries, places);
   kernels->rows_to_block(in->q.data + at * in->size, in->heads * in->size, queries.count, in->size,
                          (float)in->scale, q);
-  Multiplier m = multiplier_in(all, workspace);
+  Multiplier m = multiplier_in(all, &seen, 2, workspace);
   want(&m, job->y, (Span){row, queries.count}, head->head, in->heads, in->value_size);
   nnacl_want_next_queries(&m, all, head, queries, in->q.data, in->size);
-  if (queries.first + queries.count == head->queries.count) nnacl_want_next_keys(&m, all, head);
+  nnacl_want_next_keys(&m, all, head, share_of_keys(head, queries));
   if (seen.keys == 0) memset(sums, 0, in->value_size * QUERY_BLOCK * sizeof(float));
   for (size_t key = 0; key < seen.keys; key += key_piece(&seen)) {
     const Scores block = some_keys(seen, key);
