@@ -13,6 +13,7 @@ from nnacl_py._compiler.plan import Plan
 from . import device
 from .device import Device, DeviceError
 from .device_cases import CASES, exported
+from .support import ROOT
 
 SEAL_BYTES = 32
 MUTATIONS = 300 * int(os.environ.get("NNACL_TEST_EFFORT", "1"))
@@ -30,6 +31,15 @@ def opened(content):
 @pytest.fixture(scope="module")
 def content(tmp_path_factory):
     return exported("gru", tmp_path_factory.mktemp("gru"))[1].read_bytes()
+
+
+def test_a_released_file_goes_on_training_in_c_and_in_python(tmp_path):
+    """Once operations have to change, C may refuse the file, and the changelog must say so."""
+    path = ROOT / "tests/data/version3.nnacl"
+    in_c, in_python, batches = Device(path), nn.Trainer.load(path), exported("gru", tmp_path)[2]
+    for side in (in_c, in_python):
+        losses = [side.step(*batch) for batch in batches[:3]]
+        assert losses == pytest.approx([0.7387667, 0.7010345, 0.6814491], rel=1e-5)
 
 
 def flipped(content, at):
