@@ -28,7 +28,7 @@ class Workload(NamedTuple):
     length: int
     shortest: int | None = None
     lora: int = 0
-    settings: tuple[tuple[str, Any], ...] = ()  # ours: weights, precision and memory_limit
+    settings: tuple[tuple[str, Any], ...] = ()  # for our trainer; a precision means autocast
 
     def __str__(self) -> str:
         lengths = f"{self.shortest} to {self.length}" if self.shortest else self.length

@@ -58,9 +58,21 @@ def _timed(duel: Duel, peak: Callable[[], float], case: Workload) -> dict[str, A
     return times | {name: statistics.median(seconds[name]) for name in NARROW} | {"share": share}
 
 
+def _autocast_pays() -> bool:
+    return bool(importlib.import_module("benchmarks.transformer.peer").autocast_pays())
+
+
+def _over_autocast(duel: Duel, case: Workload) -> float | None:
+    """Our step with "auto" over the peer's under autocast, unless that is slower than float32."""
+    if not duel.peer.submit(_autocast_pays).result():
+        return None
+    return duel("transformer.step", case.with_settings(precision="auto"), ROUND_SECONDS)["ratio"]
+
+
 def measure(duel: Duel, peak: Callable[[], float]) -> dict[str, Any]:
     steps = {
         str(case): _timed(duel, peak, case)
+        | {"autocast": _over_autocast(duel, case)}
         | {"memory": [peak_megabytes(side, duel.threads, case) for side in ("ours", "peer")]}
         for case in WORKLOADS
     }
@@ -80,12 +92,13 @@ def report(results: dict[str, Any]) -> str:
             f"{r['ratio']:.2f}×",
             f"{r['share']:.0%}",
             *(speeds(r, name) for name in NARROW),
+            f"{r['autocast']:.2f}×" if r["autocast"] else "no gain for PyTorch",
             " / ".join(map(digits, r["memory"])),
         )
         for name, r in results["steps"].items()
     )
     narrow = (f"`{name}` (over our float32)" for name in NARROW)
     return (
-        table((*header, *narrow, "MB, ours / PyTorch's"), rows)
+        table((*header, *narrow, "`auto` over autocast", "MB, ours / PyTorch's"), rows)
         + f"\n\nAt ten times the length, MiniLM's step adds {results['growth']:.1f}× the memory."
     )

@@ -1,5 +1,6 @@
 """transformers with its default attention, PEFT and fused AdamW."""
 
+import functools
 from typing import Any
 
 import peft
@@ -8,6 +9,7 @@ import transformers
 
 from ..cases import CLASSES
 from ..peer import Prepared, channels_last
+from ..timing import median_seconds
 from .cases import RATE, TINY_GPT, Workload
 
 set_num_threads = torch.set_num_threads
@@ -45,6 +47,13 @@ def _model(case: Workload) -> Any:
     return model
 
 
+def autocast_pays() -> bool:
+    """Tells whether this CPU multiplies faster in bfloat16 than in float32."""
+    matrices = [torch.randn(1024, 1024).to(dtype) for dtype in (torch.bfloat16, torch.float32)]
+    narrow, wide = (median_seconds(functools.partial(torch.mm, m, m), 0.3) for m in matrices)
+    return narrow < wide
+
+
 def step(case: Workload, head: None) -> Prepared:
     model, (given, labels) = _model(case), case.inputs()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -59,7 +68,9 @@ def step(case: Workload, head: None) -> Prepared:
 
     def run() -> float:
         optimizer.zero_grad()
-        (value := loss()).backward()
+        with torch.autocast("cpu", enabled="precision" in dict(case.settings)):
+            value = loss()
+        value.backward()
         optimizer.step()
         return float(value.item())
 
