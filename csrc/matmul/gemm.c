@@ -106,8 +106,8 @@ static void choose_prefetches(Tasks *job) {
                      size_mul3(all->items, all->depth, all->columns) > CACHED_FLOATS;
     job->fetches_y = job->fetches_a || job->fetches_b || result_length(all) > CACHED_FLOATS;
   }
-  if (!job->packs_a && !job->fetches_a && !job->fetches_b && !job->fetches_y)
-    job->band_rows = all->rows;
+  const bool packs_bands = job->packs_a && all->a.across == 1;
+  if (!packs_bands && !job->fetches_y) job->band_rows = all->rows;
 }
 
 static void multiply(Call *call, Tasks *job, size_t workspace) {

@@ -14,7 +14,7 @@ enum { COPY_STEPS = 8 };
 static Strips pack_a(Matrix a, size_t rows, size_t depth, float *strips) {
   const size_t whole = rows / STRIP_ROWS * STRIP_ROWS;
   // A few steps at a time, so that both sides move through whole cache lines.
-  for (size_t first = 0; first < depth; first += COPY_STEPS) {
+  for (size_t first = 0; whole > 0 && first < depth; first += COPY_STEPS) {
     const size_t end = size_min(first + COPY_STEPS, depth);
     for (size_t row = 0; row < whole; row += STRIP_ROWS) {
       for (size_t k = first; k < end; k++) {
