@@ -4,6 +4,7 @@
 
 #include "base/size.h"
 #include "simd/math.h"
+#include "simd/prefetch.h"
 
 INLINE vec hard_sigmoid(vec x) { return vec_clamp(x + 3, 0, 6) * (1.f / 6); }
 
@@ -147,6 +148,7 @@ enum { VECTORS_AT_ONCE = 2 };
 #else
 enum { VECTORS_AT_ONCE = 4 };
 #endif
+enum { FLOATS_AHEAD = 1024 };
 
 // The forward pass, or with `dy` the gradient.
 INLINE void activate_vectors(const size_t vectors, const ActivationKind kind, const bool gradient,
@@ -168,8 +170,15 @@ INLINE void activate_all(const ActivationKind kind, const bool gradient, Activat
   const bool overlaps = kind != ACTIVATION_SIN && kind != ACTIVATION_COS &&
                         kind != ACTIVATION_SQRT && !(gradient && kind == ACTIVATION_LOG);
   size_t at = 0;
-  for (; overlaps && at + VECTORS_AT_ONCE * LANES <= length; at += VECTORS_AT_ONCE * LANES)
+  // A clamp's gradient does nothing but wait for memory.
+  const bool prefetches = gradient && kind == ACTIVATION_CLAMP && length > 2 * FLOATS_AHEAD;
+  for (; overlaps && at + VECTORS_AT_ONCE * LANES <= length; at += VECTORS_AT_ONCE * LANES) {
+    UNROLL for (size_t i = 0; i < VECTORS_AT_ONCE * LANES; i += LINE_FLOATS) {
+      if (prefetches)
+        prefetch_ahead(dy + at + i, FLOATS_AHEAD), prefetch_ahead(x + at + i, FLOATS_AHEAD);
+    }
     activate_vectors(VECTORS_AT_ONCE, kind, gradient, f, dy, x, result, at, LANES);
+  }
   // One loop for whole vectors and the tail: EACH_VECTOR would add a copy of each function.
   for (; at < length; at += LANES)
     activate_vectors(1, kind, gradient, f, dy, x, result, at, size_min(LANES, length - at));

@@ -135,8 +135,9 @@ static Work work_of(const Call *call, const Direct *job) {
     const Side groups = {s->groups, s->groups, 1, copying + (double)pixels * pixel};
     return (Work){job->blocking.blocks, groups, columns, (double)pixels * product + column, start};
   }
-  // A block that is cut needs another job for its moments.
-  const bool is_ample = job->blocking.blocks * divide_up(job->columns, panel) >= call_threads(call);
+  // A block that is cut needs another job for its moments. Two threads never gain by that.
+  const size_t threads = call_threads(call), each = threads <= 2 ? 1 : job->data.moments ? 2 : 4;
+  const bool is_ample = job->blocking.blocks * divide_up(job->columns, panel) >= each * threads;
   columns.cycles = column;
   return (Work){job->blocking.blocks,
                 {pixels, pixels, is_ample || s->dest_pool ? pixels : PIXEL_MULTIPLE, pixel},

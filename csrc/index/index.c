@@ -4,7 +4,7 @@
 #include "base/split.h"
 #include "net/operations.h"
 
-enum { NARROWEST_STRIP = 64, CYCLES_TO_SKIP_INDEX = 4 };
+enum { NARROWEST_STRIP = 64, CYCLES_TO_SKIP_INDEX = 4, CYCLES_TO_START_ROW = 60 };
 
 typedef struct {
   const Kernels *kernels;
@@ -93,12 +93,14 @@ OPERATION(take_grad, TAKE_GRAD) {
                 .addend = BUFFER(addend, args->dx.length),
                 .destination = BUFFER(dx, size_mul3(outer, size, inner))};
   if (!nnacl_check_indices(call, &job.lookup, false) || args->dx.length == 0) return;
-  // The indices may all be one, so the columns are the surer side to cut.
+  // The indices may all be one, so the columns are the surer side to cut. But each row of a
+  // strip starts with a miss.
   const double adding = (double)count / 2;
-  job.split = nnacl_split(call, (Work){outer,
-                                       {size, size, 1, 0},
-                                       {inner, inner, NARROWEST_STRIP, adding / 8},
-                                       0.25 + adding / (double)size,
-                                       10 + (double)count * CYCLES_TO_SKIP_INDEX});
+  job.split =
+      nnacl_split(call, (Work){outer,
+                               {size, size, 1, inner > NARROWEST_STRIP ? CYCLES_TO_START_ROW : 0},
+                               {inner, inner, NARROWEST_STRIP, adding / 8},
+                               0.25 + adding / (double)size,
+                               10 + (double)count * CYCLES_TO_SKIP_INDEX});
   nnacl_parallel(call, split_job(take_grad_tasks, &job, &job.split, 0));
 }

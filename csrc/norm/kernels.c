@@ -28,6 +28,26 @@ INLINE size_t prefetch_distance(size_t stride) {
     }                                                           \
   } while (0)
 
+#ifdef FEWER_VARIANTS
+enum { MOST_NARROW_VECTORS = 0 };
+#else
+enum { MOST_NARROW_VECTORS = 2 };
+#endif
+
+// The same with `rows` for the extent, which it uses up. Rows of a vector or two that follow on get
+// code of their own, or working out their addresses would take longer than the rest.
+#define EACH_MAPPED_GROUP(extent, ...)                                                        \
+  do {                                                                                        \
+    UNROLL for (size_t width = LANES; width <= MOST_NARROW_VECTORS * LANES; width += LANES) { \
+      if (extent.channels != width || extent.stride != width) continue;                       \
+      const Extent rows = {extent.rows, width, width};                                        \
+      EACH_ROW_GROUP(extent.rows, __VA_ARGS__);                                               \
+      extent.rows = 0;                                                                        \
+    }                                                                                         \
+    const Extent rows = extent;                                                               \
+    EACH_ROW_GROUP(extent.rows, __VA_ARGS__);                                                 \
+  } while (0)
+
 // `masked_dy`, unless NULL, gets the first terms.
 INLINE void add_rows(const SumKind kind, const bool masked, const ColumnTerms *terms, size_t row,
                      const size_t count, float *sums, size_t part_stride, float *masked_dy) {
@@ -126,6 +146,7 @@ INLINE void normalize_rows(const Affine *affine, const float *x, const float *ad
       const size_t from = (row + i) * e.stride + c, at = (row + i) * e.channels + c;
       prefetch_ahead(x + from, prefetch_distance(e.stride));
       prefetch_ahead(y + at, prefetch_distance(e.stride));
+      if (addend) prefetch_ahead(addend + at, prefetch_distance(e.stride));
       vec value = vec_fma(vec_load_n(x + from, n) - a.mean, a.scale, a.shift);
       if (addend) value += vec_load_n(addend + at, n);
       vec_store_n(y + at, vec_clamp(value, affine->clamp.low, affine->clamp.high), n);
@@ -136,16 +157,18 @@ INLINE void normalize_rows(const Affine *affine, const float *x, const float *ad
 NOINLINE void normalize_all(const Affine *map, const float *x, const float *addend, float *y,
                             Extent e) {
   const Affine affine = *map;
-  EACH_ROW_GROUP(e.rows, normalize_rows(&affine, x, addend, y, row, count, e));
+  EACH_MAPPED_GROUP(e, normalize_rows(&affine, x, addend, y, row, count, rows));
 }
 
 static void normalize(const Affine *map, const float *x, const float *addend, float *y, Extent e) {
   const Fold f = fold_rows(e, MOST_MAPPED_CHANNELS);
-  if (f.floats) {
-    float room[3][FOLDED_FLOATS];
-    const Affine wide = repeated_affine(&f, map, room);
-    normalize_all(&wide, x, addend, y, f.folded);
+  if (f.floats == 0) {
+    normalize_all(map, x, addend, y, e);
+    return;
   }
+  float room[3][FOLDED_FLOATS];
+  const Affine wide = repeated_affine(&f, map, room);
+  normalize_all(&wide, x, addend, y, f.folded);
   normalize_all(map, x + f.floats, addend ? addend + f.floats : NULL, y + f.floats, f.rest);
 }
 
@@ -169,21 +192,22 @@ INLINE void normalize_grad_rows(const bool masked, const NormGrad *norm, const f
 NOINLINE void normalize_grad_all(const NormGrad *map, const float *dy, float *dx, Extent e) {
   const NormGrad norm = *map;
   if (clamps(norm.affine.clamp)) {
-    EACH_ROW_GROUP(e.rows, normalize_grad_rows(true, &norm, dy, dx, row, count, e));
+    EACH_MAPPED_GROUP(e, normalize_grad_rows(true, &norm, dy, dx, row, count, rows));
   } else {
-    EACH_ROW_GROUP(e.rows, normalize_grad_rows(false, &norm, dy, dx, row, count, e));
+    EACH_MAPPED_GROUP(e, normalize_grad_rows(false, &norm, dy, dx, row, count, rows));
   }
 }
 
 static void normalize_grad(const NormGrad *map, const float *dy, float *dx, Extent e) {
   const Fold f = fold_rows(e, MOST_MAPPED_CHANNELS);
-  if (f.floats) {
-    float room[5][FOLDED_FLOATS];
-    const NormGrad wide = {repeated_affine(&f, &map->affine, room),
-                           repeated(&f, map->slope, room[3]), repeated(&f, map->offset, room[4]),
-                           map->x};
-    normalize_grad_all(&wide, dy, dx, f.folded);
+  if (f.floats == 0) {
+    normalize_grad_all(map, dy, dx, e);
+    return;
   }
+  float room[5][FOLDED_FLOATS];
+  const NormGrad wide = {repeated_affine(&f, &map->affine, room), repeated(&f, map->slope, room[3]),
+                         repeated(&f, map->offset, room[4]), map->x};
+  normalize_grad_all(&wide, dy, dx, f.folded);
   NormGrad rest = *map;
   rest.x += f.floats;
   normalize_grad_all(&rest, dy + f.floats, dx + f.floats, f.rest);
