@@ -223,6 +223,24 @@ def test_a_step_that_is_not_finite_changes_nothing(value, precision, rng):
     assert_same_arrays(model.state_dict(), before)
 
 
+def test_only_wide_pointwise_convolutions_take_integers(rng):
+    def results(layer, x, precision):
+        model = nn.Sequential([layer, nn.GlobalAvgPool2D()], x.shape[1:])
+        for array in model.params.values():
+            array[...] = np.sin(np.arange(array.size)).reshape(array.shape)
+        loss = nn.Trainer(model, optimizer=nn.SGD(0), precision=precision).step(x, [0, 1])
+        return dict(enumerate([np.array(loss), *(grad.ravel() for grad in model.grads.values())]))
+
+    x = rng.standard_normal((2, 20, 20, 200), np.float32) / 10
+    for precision in WAYS:
+        found = results(nn.Conv2D(256, 1, stride=2), x, precision)
+        assert_same_arrays(found, results(nn.Dense(256), x[:, ::2, ::2], precision))
+        narrow = [results(nn.Conv2D(128, 1), x, way) for way in (precision, "float32")]
+        assert_same_arrays(*narrow)
+    exact = results(nn.Conv2D(256, 1, stride=2), x, "float32")[1]
+    assert 0 < np.abs(found[1] - exact).max() < 0.05 * np.abs(exact).max()
+
+
 def test_auto_is_settled_for_this_cpu_and_kept_in_the_checkpoint(isa, tmp_path):
     trainer = nn.Trainer(nn.models.mlp((4,), 3), precision="auto")
     assert trainer.precision == ("int16" if _core.speed_of("int16") > 1 else "float32")

@@ -9,7 +9,7 @@ from .attention_fusion import with_attention_fused
 from .packing import with_packed_weights
 from .padding import without_padding
 from .positions import labels_served, only_positions_read
-from .precision import POINTWISE_CONVOLUTIONS, in_precision
+from .precision import in_precision, with_pointwise_products
 
 
 def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> list[Tensor]:
@@ -18,8 +18,7 @@ def before_gradients(outputs: Sequence[Tensor], precision: str = "float32") -> l
     A fused node keeps less for its gradient than its parts would.
     """
     graph = with_attention_fused(Graph(outputs))
-    if precision == "bfloat16":
-        graph = rewritten(graph, POINTWISE_CONVOLUTIONS)
+    graph = with_pointwise_products(graph, precision)
     graph = only_positions_read(graph)
     graph = rewritten(without_padding(graph, labels_served(graph)), epilogues.ALL | heads.RULES)
     return rewritten(graph, pool_fusion.FORWARD).outputs
