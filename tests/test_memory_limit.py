@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnacl_py as nn
+from nnacl_py._compiler import recomputing
 from nnacl_py._model.model import runner_of
 
 from .conftest import EFFORT
@@ -74,6 +75,24 @@ def test_running_statistics_count_a_batch_once_and_dropout_keeps_its_mask():
 def test_a_residual_network_with_fused_norms(fused_at_any_size, rng):
     x, y = rng.random((8, 16, 16, 3), np.float32), rng.integers(10, size=8)
     check_limits(lambda: nn.Trainer(nn.models.resnet20(x.shape[1:], 10)), [(x, y)] * 2, [0])
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_the_first_norms_are_repeated_without_a_limit(activation, monkeypatch, rng):
+    def trained():
+        y = x = nn.Input((12, 12, 96))
+        for _ in range(6):
+            y = y + nn.BatchNorm(activation=activation)(nn.Conv2D(96, 3, padding="same")(y))
+            y = nn.BatchNorm(activation=activation)(nn.Conv2D(96, 3, padding="same")(y))
+        trainer = nn.Trainer(nn.Model(x, nn.GlobalAvgPool2D()(y)))
+        return results(trainer, batches), runner_of(trainer.model).arena.memory.nbytes
+
+    batches = [(rng.random((rows, 12, 12, 96), np.float32), np.arange(rows)) for rows in (4, 3)]
+    found, memory = trained()
+    monkeypatch.setattr(recomputing, "MOST_FREE_COST", 0)
+    expected, plain_memory = trained()
+    assert_same_arrays(found, expected)
+    assert memory < 0.9 * plain_memory
 
 
 def test_a_padded_transformer_on_changing_lengths(rng):
