@@ -17,5 +17,10 @@ ISAS_x86_64 = avx512 avx2
 ISAS_aarch64 = neon
 # Apple's name for it
 ISAS_arm64 = neon
+# 32-bit Arm, by the names of Debian and zig, Alpine, and Android
+ISAS_arm = neon32
+ISAS_armv7 = neon32
+ISAS_armv7a = neon32
+ISA_FLAGS_neon32 = -mfpu=neon-vfpv4
 ISA_FLAGS_avx2 = -mavx2 -mfma
 ISA_FLAGS_avx512 = $(ISA_FLAGS_avx2) -mavx512f -mavx512dq -mavx512vl -mavx512bw

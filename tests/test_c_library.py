@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 
 import numpy as np
@@ -16,12 +15,11 @@ from nnacl_py._training.stepping import stepper_of
 
 from .commands import nnacl, refusal  # noqa: F401
 from .device import Device, flat
-from .device_cases import CASES, exported
+from .device_cases import exported
 from .pretrained_folders import write_folder
 from .support import ROOT, assert_same_arrays, needs_linux, python, small_data, small_model
 
 CC, WARNINGS = os.environ.get("CC", "cc"), ["-Wall", "-Wextra", "-Werror"]
-ARM_LIBRARY = ROOT / "build/arm/libnnacl.a"  # which `.ci/run other_cpus` builds
 FASHION = "/usr/share/datasets/fashion-mnist"
 
 
@@ -71,16 +69,6 @@ def test_the_example_adapts_and_survives_a_restart(prefix, tmp_path):
     assert (tmp_path / "restarted").read_bytes() == (tmp_path / "unbroken").read_bytes()
 
 
-def replayed(command, path, batches):
-    """Returns the losses, the loaded result and the instruction set, with a restart halfway."""
-    losses = []
-    for half in (batches[:11], batches[11:]):
-        write_batches(data := path.with_name("batches"), [flat(x) + flat(y) for x, y in half])
-        run = json.loads(output(*command, path, data, path))
-        losses += [step["loss"] for step in run["steps"]]
-    return losses, nn.Trainer.load(path), run["isa"]
-
-
 @needs_linux
 def test_a_step_allocates_nothing(prefix, tmp_path):
     """The program's own arrays come from realloc, which is not counted."""
@@ -106,22 +94,6 @@ def test_a_step_allocates_nothing(prefix, tmp_path):
         assert_same_arrays(
             stepper_of(nn.Trainer.load(path)).live_arrays(), stepper_of(trainer).live_arrays()
         )
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
-def test_the_same_files_train_on_arm(name, tmp_path):
-    if not (ARM_LIBRARY.exists() and shutil.which("qemu-aarch64")):
-        assert "NEEDS_ARM" not in os.environ
-        pytest.skip("the library has not been built for Arm")
-    sources = ["benchmarks/replay.c", ARM_LIBRARY, "-Icsrc/include", "-lm", "-pthread", "-static"]
-    output("aarch64-linux-gnu-gcc", *sources, "-o", program := tmp_path / "replay")
-    trainer, path, batches = exported(name, tmp_path)
-    if name == "resnet20":  # slow here, and quick to stray after a different rounding
-        batches = [(x[:16], y[:16]) for x, y in batches[:2]]
-    losses, learnt, isa = replayed(["qemu-aarch64", "-cpu", "cortex-a72", program], path, batches)
-    assert (isa, learnt.steps) == ("neon", len(batches))
-    assert losses == pytest.approx([trainer.step(*batch) for batch in batches], rel=2e-3)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@
 // slot * capacity + position. Each head's keys lie transposed, in blocks that the product's tile
 // reads in place.
 #include "attention/kernels.h"
+#include "base/elementary.h"
 #include "matmul/gemm_kernels.h"
 #include "net/operations.h"
 
@@ -231,7 +232,7 @@ static void join_parts(const void *context, size_t begin, size_t end, float *wor
     for (size_t part = 0; part < job->parts; part++) {
       const Partial *partial = partial_of(job, 0, row, part);
       if (partial->total == 0) continue;
-      const float share = expf(partial->largest - largest);
+      const float share = nnacl_expf(partial->largest - largest);
       total += share * partial->total;
       for (size_t i = 0; i < size; i++) y[i] += share * partial->sums[i];
     }

@@ -2,6 +2,7 @@
 #include <float.h>
 
 #include "attention/attention.h"
+#include "base/elementary.h"
 #include "net/operations.h"
 
 typedef struct {
@@ -43,7 +44,7 @@ static void attend(const Forward *job, const Head *head, Span queries, float *wo
   }
   for (size_t i = 0; job->log_totals && i < queries.count; i++) {
     float *parts = job->log_totals + 2 * (at + i * in->heads);
-    parts[0] = largest[i], parts[1] = totals[i] == 0 ? INFINITY : logf(totals[i]);
+    parts[0] = largest[i], parts[1] = totals[i] == 0 ? INFINITY : nnacl_logf(totals[i]);
   }
   for (size_t i = 0; i < QUERY_BLOCK; i++) totals[i] = totals[i] == 0 ? 0 : 1 / totals[i];
   kernels->block_to_rows(sums, totals, queries.count, in->value_size, job->y + at * in->value_size,

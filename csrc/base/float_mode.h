@@ -23,6 +23,14 @@ static inline FloatMode swap_float_mode(FloatMode mode) {
   __asm__ volatile("mrs %0, fpcr\n\tmsr fpcr, %1" : "=&r"(before) : "r"(mode) : "memory");
   return before;
 }
+#elif defined(__arm__) && defined(__ARM_FP)
+#define KERNEL_FLOAT_MODE (1 << 24)  // FPSCR: scalars flush to zero, as NEON always does
+
+static inline FloatMode swap_float_mode(FloatMode mode) {
+  uint32_t before, after = (uint32_t)mode;
+  __asm__ volatile("vmrs %0, fpscr\n\tvmsr fpscr, %1" : "=&r"(before) : "r"(after) : "memory");
+  return before;
+}
 #else
 #define KERNEL_FLOAT_MODE 0
 

@@ -14,11 +14,13 @@
 
 #include "base/float_mode.h"
 #include "base/team.h"
+#include "base/thread_count.h"
 #include "nnacl.h"
 #include "system/system.h"
 
 enum {
   GRAINS_PER_THREAD = 16,
+  GRAINS_PER_UNEVEN_THREAD = 64,  // all wait for the last grain of the slowest
   PAUSES_PER_YIELD = 64,
   FINISHED_SHARES = 8,  // in a row, after which a worker looks for no more
   WOKEN_BY_EACH = 4,
@@ -26,7 +28,8 @@ enum {
 static const double SPIN_SECONDS = 500e-6;  // outlasts the Python between two steps
 
 // A job's number times this, plus its threads. Between jobs there are no threads.
-typedef uint64_t Announcement;
+// It may wrap around: a worker that takes a new job for its last one only leaves it to the others.
+typedef size_t Announcement;
 static const Announcement NEXT_JOB = NNACL_MAX_THREADS * 2;
 
 typedef struct {
@@ -61,6 +64,8 @@ static bool relax(unsigned spins) {
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   __asm__ volatile("isb");
+#elif defined(__arm__) && __ARM_ARCH >= 7
+  __asm__ volatile("yield");
 #endif
   if (spins % PAUSES_PER_YIELD != 0) return false;
   nnacl_yield();
@@ -168,6 +173,7 @@ bool nnacl_pool_start(size_t floats) {
   watch_for_fork();
   for (unsigned spins = 1; atomic_exchange(&pool.busy, true); spins++) relax(spins);
   start_workers((size_t)nnacl_get_num_threads());
+  nnacl_cores_are_uneven(pool.started + 1);  // asks the system now, which may allocate
   bool has_room = true;
   for (size_t i = 1; i <= pool.started; i++)
     has_room &= reserve_workspace(&pool.workers[i], floats);
@@ -180,8 +186,9 @@ Dealing nnacl_dealing(const Job *job) {
   if (threads > 1) threads = size_min(threads, (size_t)nnacl_get_num_threads());
   if (threads <= 1) return (Dealing){1, job->items};
   const size_t each = divide_up(job->items, threads);
-  const size_t grain =
-      size_max(divide_up(CYCLES_PER_THREAD / 2, job->item_cycles), each / GRAINS_PER_THREAD);
+  const size_t grains =
+      nnacl_cores_are_uneven(threads) ? GRAINS_PER_UNEVEN_THREAD : GRAINS_PER_THREAD;
+  const size_t grain = size_max(divide_up(CYCLES_PER_THREAD / 2, job->item_cycles), each / grains);
   return (Dealing){threads, divide_up(each, divide_up(each, grain))};
 }
 

@@ -1,7 +1,11 @@
 #include "base/split.h"
 
-// Threads never finish together. The wait for the last is taken to be this much of a task.
-static const double IDLING = 0.125;
+#include "base/thread_count.h"
+
+// Threads never finish together. The wait for the last is taken to be this much of a task, or a
+// whole one where it may be on a core of half the speed.
+static const double IDLING = 0.125, UNEVEN_IDLING = 1;
+static const size_t MOST_CYCLES = SIZE_MAX / 4;
 enum { MOST_TASKS_EACH = 8 };
 
 static Cut cut_into(Side side, size_t pieces) {
@@ -15,11 +19,12 @@ static Split costed(const Work *work, Cut rows, Cut columns, size_t threads) {
   const double cycles = work->task_cycles + down * work->rows.cycles +
                         across * (work->columns.cycles + down * work->cell_cycles);
   const size_t tasks = size_mul3(work->grids, rows.pieces, columns.pieces);
+  const double idling = nnacl_cores_are_uneven(threads) ? UNEVEN_IDLING : IDLING;
   return (Split){rows,
                  columns,
                  tasks,
-                 cycles < 1e15 ? (size_t)cycles + 1 : (size_t)1e15,
-                 cycles * ((double)divide_up(tasks, threads) + IDLING),
+                 cycles < (double)MOST_CYCLES ? (size_t)cycles + 1 : MOST_CYCLES,
+                 cycles * ((double)divide_up(tasks, threads) + idling),
                  false};
 }
 

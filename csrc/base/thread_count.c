@@ -1,4 +1,6 @@
 // How many threads to use.
+#include "base/thread_count.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -7,6 +9,7 @@
 #include "system/system.h"
 
 static atomic_int thread_count;
+static atomic_size_t even_cores;  // 0 until the system has been asked
 
 static int default_thread_count(void) {
   const char *setting = getenv("NNACL_NUM_THREADS");
@@ -27,3 +30,11 @@ int nnacl_set_num_threads(int count) {
   thread_count = count;
   return NNACL_OK;
 }
+
+bool nnacl_cores_are_uneven(size_t threads) {
+  if (threads <= 1) return false;
+  if (even_cores == 0) even_cores = nnacl_usable_cores().even;
+  return threads > even_cores;
+}
+
+void nnacl_assume_even_cores(size_t count) { even_cores = count; }

@@ -36,6 +36,8 @@ typedef struct {
   size_t ndim, shape[8];
 } NnaclArray;
 
+// Paths are UTF-8 on Windows.
+//
 // The file is mapped. It may be replaced or deleted while the model is open, but not written into.
 int nnacl_open(const char *path, NnaclModel **model);
 // The bytes are not copied, and must stay as they are until the model is closed.
@@ -127,7 +129,8 @@ int Conv2dGradWeights(const NnaclConv2d *p, const float *dy, const float *x, flo
 // "avx512", "avx2", "neon" or "portable". The variable NNACL_ISA caps it.
 const char *nnacl_isa(void);
 
-// The default is NNACL_NUM_THREADS, or else the CPUs that affinity and the cgroup quota allow.
+// The default is NNACL_NUM_THREADS, or else the CPUs that affinity and a container's quota allow,
+// less those with under half the speed of the fastest.
 enum { NNACL_MAX_THREADS = 1024 };
 int nnacl_get_num_threads(void);
 int nnacl_set_num_threads(int count);

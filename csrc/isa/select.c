@@ -7,15 +7,16 @@
 #include "isa/isa.h"
 #include "isa/x86.h"
 #include "nnacl.h"
+#include "system/system.h"
 
 extern const Kernels nnacl_avx512_kernels, nnacl_avx2_kernels, nnacl_neon_kernels,
-    nnacl_portable_kernels;
+    nnacl_neon32_kernels, nnacl_portable_kernels;
 
 static const Kernels *_Atomic chosen;
 
 static const Kernels *best_kernels(const char *cap) {
   if (strcasecmp(cap, "portable") == 0) return &nnacl_portable_kernels;
-#ifdef HAS_avx2  // the Makefile says which sets it has compiled
+#ifdef HAS_avx2  // the build says which sets it has compiled
   const X86Features has = x86_features();
   if (has.avx2 && strcasecmp(cap, "neon") != 0) {
 #ifdef HAS_avx512
@@ -25,6 +26,8 @@ static const Kernels *best_kernels(const char *cap) {
   }
 #elif defined(HAS_neon)
   return &nnacl_neon_kernels;
+#elif defined(HAS_neon32)
+  if (nnacl_arm_features().neon) return &nnacl_neon32_kernels;
 #endif
   return &nnacl_portable_kernels;
 }

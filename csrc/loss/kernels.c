@@ -1,6 +1,7 @@
 // Losses. Each returns its sum, and writes its gradient times `scale`.
 #include "loss/kernels.h"
 
+#include "base/elementary.h"
 #include "simd/math.h"
 
 // The weighted, smoothed target of the n classes from i on.
@@ -28,7 +29,7 @@ INLINE float label_entropy(const Entropy *e, const float *logits, uint32_t label
   const float at_label = (dy[label] / total - 1) * scale, factor = scale / total;
   EACH_VECTOR(i, n, e->classes, vec_store_n(dy + i, vec_load_n(dy + i, n) * factor, n));
   dy[label] = at_label;
-  return weight == 0 ? 0 : weight * (gap + logf(total));
+  return weight == 0 ? 0 : weight * (gap + nnacl_logf(total));
 }
 
 static float cross_entropy(const Entropy *entropy, const float *logits, const float *probabilities,
@@ -52,7 +53,7 @@ static float cross_entropy(const Entropy *entropy, const float *logits, const fl
     vec target = class_targets(&e, probabilities, label, i, n);
     vec_store_n(dy + i, (vec_load_n(dy + i, n) / total * weight - target) * e.scale, n);
   });
-  return vec_sum(gaps) + weight * logf(total);
+  return vec_sum(gaps) + weight * nnacl_logf(total);
 }
 
 static float pointwise_loss(LossKind kind, float delta, float scale, const float *prediction,

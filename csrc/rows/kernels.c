@@ -1,6 +1,7 @@
 // Layer normalisation and softmax, each on one row.
 #include "rows/kernels.h"
 
+#include "base/elementary.h"
 #include "simd/math.h"
 
 // Returns the inverse of the row's deviation. `normal` is y before the weight and bias.
@@ -66,7 +67,7 @@ static void softmax(bool logarithm, const float *x, float *y, size_t length) {
     sum += e;
   });
   const float total = vec_sum(sum);
-  const float log_total = logarithm ? logf(total) : 0;
+  const float log_total = logarithm ? nnacl_logf(total) : 0;
   EACH_VECTOR(i, n, length,
               vec_store_n(y + i,
                           logarithm ? vec_load_n(x + i, n) - maximum - log_total

@@ -24,6 +24,14 @@ typedef struct {
 
 int nnacl_damaged_file(void) { return nnacl_fail(NNACL_BAD_FILE, "its program is damaged"); }
 
+// On a 32-bit CPU, a sound file may ask for more than can be addressed.
+static size_t read_bytes(Opening *o) {
+  const uint64_t bytes = read_number(&o->reader);
+  if (expect(&o->reader, bytes <= MOST_BYTES))
+    o->lacks_memory = !expect(&o->reader, bytes <= PTRDIFF_MAX);
+  return o->reader.failed ? 0 : (size_t)bytes;
+}
+
 // Zeros on a cache line, which last until the model is closed. NULL once the reader has failed.
 static void *allocate(Opening *o, size_t count, size_t item_bytes) {
   const size_t bytes = size_mul(count, item_bytes), whole = size_add(bytes, 2 * CACHE_LINE);
@@ -75,7 +83,7 @@ static void read_blocks(Opening *o) {
   size_t large_bytes = 0;
   for (size_t i = 0, passed = 0; i < model->block_count && !reader->failed; i++) {
     Block *block = &model->blocks[i];
-    const size_t bytes = read_below(reader, SIZE_LIMIT), source = read_below(reader, SOURCES);
+    const size_t bytes = read_bytes(o), source = read_below(reader, SOURCES);
     if (source == IN_PROGRAM) {
       const Reader values = read_part(reader);
       *block = (Block){.source = values.at, .source_bytes = values.left};
@@ -191,7 +199,7 @@ static void read_routine(Opening *o, Routine *routine) {
   Reader *reader = &o->reader;
   Frame *frame = &routine->frame;
   frame->sizes.free_count = read_below(reader, MOST_FREE_SIZES + 1);
-  routine->arena_bytes = read_below(reader, SIZE_LIMIT);
+  routine->arena_bytes = read_bytes(o);
   routine->most_values = read_count(reader);
   routine->most_places = read_count(reader);
   routine->most_arrays = read_count(reader);

@@ -33,7 +33,8 @@ static inline uint64_t read_number(Reader *reader) {
   return 0;
 }
 
-static inline size_t read_below(Reader *reader, size_t end) {
+// The number must fit a size_t, though `end` need not.
+static inline size_t read_below(Reader *reader, uint64_t end) {
   const uint64_t number = read_number(reader);
   return expect(reader, number < end) ? (size_t)number : 0;
 }

@@ -8,8 +8,10 @@
 
 #define QUOTE(text) #text
 #define QUOTE_EXPANDED(text) QUOTE(text)
-#define ISA_NAME QUOTE_EXPANDED(ISA)
 #include QUOTE_EXPANDED(ISA.h)
+#ifndef ISA_NAME
+#define ISA_NAME QUOTE_EXPANDED(ISA)
+#endif
 
 #define JOIN_SYMBOL(isa, name) nnacl_##isa##_##name
 #define JOIN_EXPANDED(isa, name) JOIN_SYMBOL(isa, name)

@@ -96,14 +96,12 @@ static bool has_atom_cores(const char *devices) {
 Cores nnacl_fast_cores(const char *devices, const int *cpus, size_t count) {
   double fastest = 0;
   for (size_t i = 0; i < count; i++) fastest = fmax(fastest, capacity_of(devices, cpus[i]));
-  Cores cores = {0, has_atom_cores(devices)};
+  size_t fast = 0, usable = 0;
   for (size_t i = 0; i < count; i++) {
     const double speed = fastest > 0 ? capacity_of(devices, cpus[i]) / fastest : 1;
-    if (speed < 0.5) continue;
-    cores.count++;
-    cores.is_uneven |= speed < 0.85;
+    fast += speed >= 0.85, usable += speed >= 0.5;
   }
-  return cores;
+  return (Cores){usable, fast < count ? fast : has_atom_cores(devices) ? 1 : SIZE_MAX};
 }
 
 Cores nnacl_usable_cores(void) {

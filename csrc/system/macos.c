@@ -20,12 +20,13 @@ static bool ask_level(int level, const char *fact, void *answer, size_t bytes) {
 // The efficiency cores multiply at about a third of the others' speed, so they are left out. The
 // system keeps busy threads off them, unless the user has put the program in the background.
 static Cores fast_cores(void) {
-  Cores cores = {0};
+  Cores cores = {0, SIZE_MAX};
   for (int level = 0, count; ask_level(level, "logicalcpu", &count, sizeof count); level++) {
     char name[64] = "Efficiency";
     ask_level(level, "name", name, sizeof name - 1);
+    if (level == 1) cores.even = cores.count;
     if (level > 0 && strcmp(name, "Efficiency") == 0) break;
-    cores = (Cores){cores.count + (size_t)count, level > 0};
+    cores.count += (size_t)count;
   }
   return cores;
 }
@@ -36,7 +37,7 @@ static Cores fast_cores(void) { return (Cores){0}; }
 Cores nnacl_usable_cores(void) {
   const Cores fast = fast_cores();
   const long online = sysconf(_SC_NPROCESSORS_ONLN);
-  return fast.count ? fast : (Cores){online > 0 ? (size_t)online : 1, false};
+  return fast.count ? fast : (Cores){online > 0 ? (size_t)online : 1, SIZE_MAX};
 }
 
 void nnacl_prefer_huge_pages(void *start, size_t bytes) { (void)start, (void)bytes; }

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum { CACHE_LINE = 64 };
 
@@ -25,10 +26,9 @@ void nnacl_yield(void);
 // The child of each later fork calls this, since it has none of its parent's other threads.
 void nnacl_after_fork(void (*forget_threads)(void));
 
-// The cores that this process may use, less any that are far slower than the rest.
 typedef struct {
-  size_t count;
-  bool is_uneven;  // whether some are still slower than others
+  size_t count;  // that this process may use, less any that are far slower than the rest
+  size_t even;   // up to this many threads are equally fast: at least 1, and SIZE_MAX on most CPUs
 } Cores;
 
 Cores nnacl_usable_cores(void);

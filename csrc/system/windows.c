@@ -100,7 +100,8 @@ static bool has_efficiency_classes(void) {
 
 Cores nnacl_usable_cores(void) {
   const size_t all = GetActiveProcessorCount(ALL_PROCESSOR_GROUPS), allowed = cores_of_affinity();
-  return (Cores){size_min(allowed ? allowed : all, cores_of_quota(all)), has_efficiency_classes()};
+  return (Cores){size_min(allowed ? allowed : all, cores_of_quota(all)),
+                 has_efficiency_classes() ? 1 : SIZE_MAX};
 }
 
 void *nnacl_allocate_lines(size_t lines) { return _aligned_malloc(lines * CACHE_LINE, CACHE_LINE); }

@@ -21,7 +21,7 @@ enum {
   AS_POSIX = 2,
   LONGEST_PATH = 32767,
   SUFFIX_ROOM = 32,
-  MOST_SET_ASIDE = 100,
+  MOST_SET_ASIDE = 16,
   LONGEST_PAUSE_MS = 512,
 };
 
@@ -201,25 +201,22 @@ static bool rename_to(HANDLE file, const wchar_t *name, DWORD flags, Names *name
   return SetFileInformationByHandle(file, kind, request, sizeof *request + bytes);
 }
 
-static void delete_on_closing(HANDLE file) {
-  FILE_DISPOSITION_INFO request = {TRUE};
-  SetFileInformationByHandle(file, FileDispositionInfo, &request, sizeof request);
+static const wchar_t *name_aside(Names *names, int number) {
+  wchar_t suffix[SUFFIX_ROOM];
+  swprintf(suffix, SUFFIX_ROOM, L".replaced%d", number);
+  return name_beside(names, suffix);
 }
 
-// The last resort, as an open file can still be renamed. Between the two renames both files are
-// whole, under other names. One that cannot be deleted yet is replaced by a later save's.
+// The last resort, as a file that is open or mapped can still be renamed. Between the two renames
+// both files are whole, under other names.
 static bool set_aside_and_rename(HANDLE file, Names *names) {
   const HANDLE old = open_existing(names->target, DELETE);
   if (old == INVALID_HANDLE_VALUE) return false;
   bool is_aside = false;
-  for (int number = 0; number < MOST_SET_ASIDE && !is_aside; number++) {
-    wchar_t suffix[SUFFIX_ROOM];
-    swprintf(suffix, SUFFIX_ROOM, L".replaced%d", number);
-    is_aside = rename_to(old, name_beside(names, suffix), REPLACING, names);
-  }
+  for (int i = 0; i < MOST_SET_ASIDE && !is_aside; i++)
+    is_aside = rename_to(old, name_aside(names, i), REPLACING, names);
   const bool is_renamed = is_aside && rename_to(file, names->target, 0, names);
   const DWORD fault = GetLastError();
-  if (is_renamed) delete_on_closing(old);
   if (is_aside && !is_renamed) rename_to(old, names->target, 0, names);
   CloseHandle(old);
   SetLastError(fault);
@@ -247,8 +244,12 @@ static int replace(const char *path, Names *names, const FileIdentity *spared, F
   if (status == NNACL_OK && !(FlushFileBuffers(file) && put_in_place(file, names)))
     status = system_error();
   if (status == NNACL_OK) FlushFileBuffers(file);  // now for its new name
-  if (status != NNACL_OK) delete_on_closing(file);
+  FILE_DISPOSITION_INFO deletion = {TRUE};
+  if (status != NNACL_OK)
+    SetFileInformationByHandle(file, FileDispositionInfo, &deletion, sizeof deletion);
   CloseHandle(file);
+  // One that is still mapped cannot be deleted, and waits for a later save.
+  for (int i = 0; status == NNACL_OK && i < MOST_SET_ASIDE; i++) DeleteFileW(name_aside(names, i));
   return status;
 }
 

@@ -5,11 +5,11 @@
 //   ./adapt factory.nnacl learnt.nnacl < samples.txt
 //
 // Each sample is a label and then the input's numbers. It is classified first, and then learnt.
+#include <errno.h>
 #include <nnacl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 enum { STEPS_PER_SAVE = 20 };
 
@@ -17,6 +17,12 @@ static void check(int status) {
   if (status == NNACL_OK) return;
   fprintf(stderr, "%s\n", nnacl_last_error());
   exit(1);
+}
+
+static int exists(const char *path) {
+  FILE *file = fopen(path, "rb");
+  if (file) fclose(file);
+  return file || errno != ENOENT;
 }
 
 // Returns how many samples there were, up to `most`.
@@ -44,7 +50,7 @@ int main(int argc, char **argv) {
   if (argc != 3) return fprintf(stderr, "usage: adapt FACTORY LEARNT < SAMPLES\n"), 2;
   const char *factory = argv[1], *learnt = argv[2];
   NnaclModel *model;
-  check(nnacl_open(access(learnt, F_OK) == 0 ? learnt : factory, &model));
+  check(nnacl_open(exists(learnt) ? learnt : factory, &model));
 
   // The model says what it takes, and how many rows at most.
   size_t count, width = 1;

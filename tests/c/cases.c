@@ -112,7 +112,7 @@ static Role read_buffer(Reader *reader, const Field *field, Placement placement,
     }
   }
   const size_t bytes = element_bytes(role.element);
-  if (bytes > sizeof(float) && placement == UNALIGNED) placement = AT_START;
+  if (bytes > sizeof(float) && placement == MISALIGNED) placement = AT_START;
   buffer->data = guarded_bytes(buffer->length * bytes, placement);
   // A constant is copied in doubling runs, since emulators are slow to convert numbers.
   const size_t drawn = values == 1 ? size_min(1, buffer->length) : buffer->length;

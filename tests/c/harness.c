@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/size.h"
+#include "base/thread_count.h"
 #include "isa/isa.h"
 #include "nnacl.h"
+#include "system.h"
 
 static _Atomic int failures;
 static uint64_t random_state;
@@ -37,13 +37,13 @@ size_t random_size(size_t low, size_t high) {
 void *guarded_bytes(size_t bytes, Placement placement) {
   // QEMU's masked loads fault on the lanes that are masked off; real CPUs' do not.
   size_t slack = getenv("MASKED_LOADS_FAULT") ? 32 : 0;
-  size_t page = (size_t)sysconf(_SC_PAGESIZE), inner = round_up(bytes + slack + 64, page);
+  size_t page = page_bytes(), inner = round_up(bytes + slack + 64, page);
   if (mapped == MOST_BUFFERS) abort();
   Mapping *mapping = &mappings[mapped++][inner / page <= MOST_KEPT_PAGES ? inner / page : 0];
   char *start = mapping->start;
   if (!start) {
-    start = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED || mprotect(start + page, inner, PROT_READ | PROT_WRITE) != 0) abort();
+    start = reserve_pages(inner + 2 * page);
+    open_pages(start + page, inner);
     *mapping = (Mapping){start, inner + 2 * page};
   }
   memset(start + page, 0xff, inner);
@@ -66,8 +66,23 @@ float *guarded_integers(size_t count, Placement placement) {
 void release_guarded(void) {
   for (; mapped > 0; mapped--) {
     Mapping *large = &mappings[mapped - 1][0];
-    if (large->start) munmap(large->start, large->bytes);
+    if (large->start) release_pages(large->start, large->bytes);
     large->start = NULL;
+  }
+}
+
+static int passed, failed;
+
+static void run_tests(void (*const tests[])(void)) {
+  for (size_t t = 0; tests[t]; t++) {
+    fflush(stdout);
+    failures = 0;
+    random_state = 1;
+    nnacl_set_num_threads(3);
+    nnacl_assume_even_cores(SIZE_MAX);
+    tests[t]();
+    release_guarded();
+    *(failures ? &failed : &passed) += 1;
   }
 }
 
@@ -83,27 +98,25 @@ int main(void) {
                                  test_pool_runs_each_item_once,
                                  test_pool_with_several_callers,
                                  test_pool_on_a_hosts_team,
-                                 test_pool_after_fork,
+                                 test_others_take_the_share_of_a_thread_that_is_held_up,
+                                 test_tasks_are_smaller_on_uneven_cores,
                                  test_float_mode_is_restored,
-                                 test_cgroup_quota};
+                                 test_log_and_exp_repeat_on_every_system,
+                                 test_mapped_files_can_be_replaced,
+                                 test_paths_may_be_long,
+                                 test_a_failed_save_leaves_the_old_file,
+                                 NULL};
   const char *const isas[] = {ISA_NAMES}, *expected = getenv("EXPECTED_ISA");
   const char *only = getenv("ONE_ISA") ? nnacl_isa() : NULL;
-  int passed = 0, failed = expected && strcmp(expected, nnacl_isa()) != 0;
+  failed = expected && strcmp(expected, nnacl_isa()) != 0;
   printf("C tests, by default on %s, running on:", nnacl_isa());
   for (size_t i = 0; i < sizeof isas / sizeof *isas; i++) {
     nnacl_cap_isa(isas[i]);
     if (strcmp(nnacl_isa(), isas[i]) != 0 || (only && strcmp(only, isas[i]) != 0)) continue;
     printf(" %s", isas[i]);
-    for (size_t t = 0; t < sizeof tests / sizeof *tests; t++) {
-      fflush(stdout);
-      failures = 0;
-      random_state = 1;
-      nnacl_set_num_threads(3);
-      tests[t]();
-      release_guarded();
-      *(failures ? &failed : &passed) += 1;
-    }
+    run_tests(tests);
   }
+  run_tests(SYSTEM_TESTS);
   printf("\n%d passed, %d failed\n", passed, failed);
   return failed > 0;
 }

@@ -1,10 +1,10 @@
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "harness.h"
 #include "nnacl.h"
+#include "system.h"
 
 static size_t outputs(size_t padded, size_t kernel, size_t stride, size_t dilation) {
   return (padded - (kernel - 1) * dilation - 1) / stride + 1;
@@ -135,19 +135,19 @@ void test_convolution_arguments(void) {
     if (is_stride) check_passes(&p, AT_END);
     if (!is_stride) CHECK(Conv2dForward(&p, data, data, NULL, data, data) == NNACL_PARAM_INVALID);
   }
-  NnaclConv2d wrapping = good;  // the product is 0 modulo 2^64
-  wrapping.batch = wrapping.in_h = (size_t)1 << 32;
+  NnaclConv2d wrapping = good;  // the product wraps around to 0
+  wrapping.batch = wrapping.in_h = (size_t)1 << 4 * sizeof(size_t);
   CHECK(Conv2dScratchSize(&wrapping, &bytes) == NNACL_PARAM_INVALID);
 }
 
 // A wide stride reaches past 2^32 floats while touching only a few pages.
 void test_large_index(void) {
-  if (getenv("SMALL_ADDRESS_SPACE")) return;
+  if (getenv("SMALL_ADDRESS_SPACE") || sizeof(size_t) < 8) return;
   const size_t side = 1 << 15, length = (side + 1) * (side + 1) * 4;
-  float *x = mmap(NULL, length * sizeof(float), PROT_READ | PROT_WRITE,
-                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  CHECK(x != MAP_FAILED);
-  if (x == MAP_FAILED) return;
+  const size_t row_bytes = (side + 1) * 4 * sizeof(float);
+  char *start = reserve_pages(length * sizeof(float));
+  open_pages(start, row_bytes), open_pages(start + side * row_bytes, row_bytes);
+  float *x = (float *)start;
   x[length - 1] = 5;
   for (size_t groups = 1; groups <= 4; groups *= 4) {
     const NnaclConv2d p = {1, side + 1, side + 1, 4, 4, 1, 1, side, side, 1, 1, 0, 0, 0, 0, groups};
@@ -159,5 +159,5 @@ void test_large_index(void) {
     CHECK(Conv2dForward(&p, x, w, NULL, y, scratch) == NNACL_OK && y[15] == 10 && y[3] == 0);
     CHECK(Conv2dGradWeights(&p, y, x, dw, scratch) == NNACL_OK && dw[last] == 50);
   }
-  munmap(x, length * sizeof(float));
+  release_pages(start, length * sizeof(float));
 }

@@ -2,6 +2,7 @@
 // compared with the portable kernels' on one thread; the Python tests hold those to float64.
 #include <stdlib.h>
 
+#include "base/thread_count.h"
 #include "cases.h"
 #include "net/operations.h"
 
@@ -334,6 +335,7 @@ static void check_case(const char *text, Letters letters, Placement placement) {
 
 static void check_all(size_t rows, size_t columns, Placement placement) {
   const Letters letters = {rows, columns, random_size(0, 1)};
+  nnacl_assume_even_cores(columns % 2 ? 1 : SIZE_MAX);
   for (size_t i = 0; i < CASE_COUNT; i++) check_case(CASES[i], letters, placement);
 }
 

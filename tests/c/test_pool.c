@@ -1,16 +1,13 @@
-#include <limits.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <stdatomic.h>
 
 #include "base/pool.h"
+#include "base/split.h"
 #include "base/team.h"
+#include "base/thread_count.h"
 #include "harness.h"
 #include "nnacl.h"
-#include "system/linux.h"
+#include "system.h"
+#include "system/system.h"
 
 enum { MOST_ITEMS = 300, WORKSPACE = 64 };
 
@@ -23,7 +20,7 @@ static void count_items(const void *context, size_t begin, size_t end, float *wo
   }
 }
 
-static bool counts_once(size_t items) {
+bool pool_counts_once(size_t items) {
   int storage[MOST_ITEMS] = {0}, *counts = storage;
   float workspace[WORKSPACE];
   nnacl_pool_run(&(Job){count_items, &counts, items, 3000, WORKSPACE}, workspace);
@@ -36,23 +33,78 @@ static bool counts_once(size_t items) {
 void test_pool_runs_each_item_once(void) {
   for (size_t trial = 0; trial < 1500; trial++) {
     nnacl_set_num_threads((int)random_size(1, trial % 8 ? 9 : 40));
-    CHECK(counts_once(random_size(1, MOST_ITEMS)));
-    if (trial % 100 == 0) usleep(2000);  // lets the workers fall asleep
+    CHECK(pool_counts_once(random_size(1, MOST_ITEMS)));
+    if (trial % 100 == 0) pause_briefly();  // lets the workers fall asleep
   }
 }
 
-static void *call_often(void *unused) {
+void use_the_pool_often(void) {
   for (size_t trial = 0; trial < 300; trial++) {
     nnacl_set_num_threads((int)(2 + trial % 3));
-    CHECK(counts_once(1 + trial));
+    CHECK(pool_counts_once(1 + trial));
   }
-  return unused;
 }
 
-void test_pool_with_several_callers(void) {
-  pthread_t callers[3];
-  for (int i = 0; i < 3; i++) pthread_create(&callers[i], NULL, call_often, NULL);
-  for (int i = 0; i < 3; i++) pthread_join(callers[i], NULL);
+void test_pool_with_several_callers(void) { call_on_threads(use_the_pool_often, 3); }
+
+typedef struct {
+  float *callers_workspace;
+  bool holds_caller;         // or else the first worker to come
+  double deadline;           // so that a fault does not hang the test
+  atomic_size_t held, done;  // items
+} HoldUp;
+
+enum { HELD_JOB_ITEMS = 4096 };
+
+// One thread stops in its first range until all the other items are done.
+static void hold_one_up(const void *context, size_t begin, size_t end, float *workspace) {
+  HoldUp *hold = (HoldUp *)context;
+  size_t none = 0;
+  const bool is_held = (workspace == hold->callers_workspace) == hold->holds_caller &&
+                       atomic_compare_exchange_strong(&hold->held, &none, end - begin);
+  while ((is_held ? hold->held + hold->done < HELD_JOB_ITEMS : hold->held == 0) &&
+         nnacl_clock_seconds() < hold->deadline)
+    nnacl_yield();
+  if (!is_held) hold->done += end - begin;
+}
+
+void test_others_take_the_share_of_a_thread_that_is_held_up(void) {
+  for (size_t trial = 0; trial < 12; trial++) {
+    const size_t threads = 2 + trial % 3;
+    const bool is_uneven = trial >= 6;
+    nnacl_set_num_threads((int)threads);
+    nnacl_assume_even_cores(is_uneven ? 1 : SIZE_MAX);
+    float workspace;
+    HoldUp hold = {&workspace, trial % 2, nnacl_clock_seconds() + 120, 0, 0};
+    nnacl_pool_run(&(Job){hold_one_up, &hold, HELD_JOB_ITEMS, 3000, 1}, &workspace);
+    CHECK(nnacl_clock_seconds() < hold.deadline && hold.held + hold.done == HELD_JOB_ITEMS);
+    CHECK(hold.held > 0 && hold.held <= HELD_JOB_ITEMS / threads / (is_uneven ? 60 : 15));
+  }
+}
+
+// The cycles of a product, by its stated costs, if each free thread takes the next task and every
+// other one has half the speed.
+static double cycles_on_uneven_cores(size_t threads, size_t even_cores) {
+  nnacl_assume_even_cores(even_cores);
+  const Side rows = {768, 768, 6, 40}, columns = {256, 256, 16, 100};
+  const Split split = nnacl_split_among(threads, (Work){1, rows, columns, 16, 300});
+  double free_at[16] = {0}, end = 0;
+  for (size_t task = 0; task < split.tasks; task++) {
+    size_t next = 0;
+    for (size_t i = 1; i < threads; i++) next = free_at[i] < free_at[next] ? i : next;
+    free_at[next] += (double)split.task_cycles * (next % 2 ? 2 : 1);
+    end = free_at[next] > end ? free_at[next] : end;
+  }
+  return end;
+}
+
+void test_tasks_are_smaller_on_uneven_cores(void) {
+  double knowing = 0, unknowing = 0;  // in the threads' cycles
+  for (size_t threads = 2; threads <= 16; threads *= 2) {
+    knowing += (double)threads * cycles_on_uneven_cores(threads, 1);
+    unknowing += (double)threads * cycles_on_uneven_cores(threads, SIZE_MAX);
+  }
+  CHECK(knowing < 0.95 * unknowing);
 }
 
 static int member_number, regions;
@@ -69,25 +121,11 @@ void test_pool_on_a_hosts_team(void) {
     nnacl_set_num_threads((int)random_size(2, 9));
     const Team team = {call_members, current_member, random_size(1, 9)};
     nnacl_use_team(&team);
-    CHECK(counts_once(random_size(10, MOST_ITEMS)));
+    CHECK(pool_counts_once(random_size(10, MOST_ITEMS)));
     nnacl_use_team(NULL);
-    CHECK(counts_once(MOST_ITEMS));
+    CHECK(pool_counts_once(MOST_ITEMS));
   }
   CHECK(regions > 0 && regions % 200 == 0);
-}
-
-// Forks while another thread has the pool. TSan and QEMU cannot start threads after that.
-void test_pool_after_fork(void) {
-  if (getenv("NO_THREADS_AFTER_FORK")) return;
-  pthread_t caller;
-  pthread_create(&caller, NULL, call_often, NULL);
-  for (int i = 0; i < 5; i++) {
-    pid_t child = fork();
-    if (child == 0) _exit(!counts_once(MOST_ITEMS));
-    int status = -1;
-    CHECK(waitpid(child, &status, 0) == child && status == 0);
-  }
-  pthread_join(caller, NULL);
 }
 
 void test_float_mode_is_restored(void) {
@@ -95,57 +133,4 @@ void test_float_mode_is_restored(void) {
   float dy = denormal, x = -1, dx;
   CHECK(LReluGrad(&dy, &x, 1, &dx, 0.5f) == NNACL_OK && dx == 0);
   CHECK(denormal * 0.5f > 0);
-}
-
-static void write_text(const char *path, const char *text) {
-  FILE *file = fopen(path, "w");
-  fputs(text, file);
-  fclose(file);
-}
-
-// Under a version 1 mount in the current folder, the group "job" has a quota of two CPUs.
-static int cpus_with_mount(const char *mount, const char *membership, const char *root) {
-  CHECK(mkdir(mount, 0700) == 0 && chdir(mount) == 0 && mkdir("job", 0700) == 0);
-  write_text("job/cpu.cfs_quota_us", "200000\n");
-  write_text("job/cpu.cfs_period_us", "100000\n");
-  write_text("membership", membership);
-  int cpus = nnacl_cgroup_cpus("membership", root);
-  const char *const made[] = {"job/cpu.cfs_quota_us", "job/cpu.cfs_period_us", "job", "membership"};
-  for (size_t i = 0; i < 4; i++) remove(made[i]);
-  CHECK(chdir("..") == 0 && remove(mount) == 0);
-  return cpus;
-}
-
-static void check_any_order_of_controllers(const char *root) {
-  const char *const mounts[] = {"cpu", "cpu,cpuacct", "cpuacct,cpu"};
-  for (size_t i = 0; i < 3; i++) {
-    CHECK(cpus_with_mount(mounts[i], "3:cpuacct,cpu:/job\n", root) == 2);
-    CHECK(cpus_with_mount(mounts[i], "3:cpu,cpuacct:/job/step\n", root) == 2);
-    CHECK(cpus_with_mount(mounts[i], "3:cpuset,cpu,cpuacct:/job\n", root) == 2);
-    CHECK(cpus_with_mount(mounts[i], "4:cpuset:/job\n3:cpuacct:/job\n2:cpu:/\n", root) == INT_MAX);
-  }
-}
-
-void test_cgroup_quota(void) {
-  char root[] = "/tmp/nnacl-cgroup-XXXXXX", before[PATH_MAX];
-  CHECK(getcwd(before, sizeof before) && mkdtemp(root) && chdir(root) == 0);
-  const char *const folders[] = {"a", "a/b", "cpu,cpuacct"};
-  const char *const files[][2] = {
-      {"a/cpu.max", "250000 100000\n"},
-      {"a/b/cpu.max", "max 100000\n"},
-      {"cpu,cpuacct/cpu.cfs_quota_us", "50000\n"},
-      {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"},
-      {"version2", "0::/a/b\n"},
-      {"unlimited", "0::/\n"},
-      {"version1", "4:memory:/a\n2:cpu,cpuacct:/docker/unseen\nnonsense\n"}};
-  for (size_t i = 0; i < 3; i++) mkdir(folders[i], 0700);
-  for (size_t i = 0; i < 7; i++) write_text(files[i][0], files[i][1]);
-  CHECK(nnacl_cgroup_cpus("version2", root) == 3);
-  CHECK(nnacl_cgroup_cpus("version1", root) == 1);
-  CHECK(nnacl_cgroup_cpus("unlimited", root) == INT_MAX);
-  CHECK(nnacl_cgroup_cpus("absent", root) == INT_MAX);
-  for (size_t i = 0; i < 7; i++) remove(files[i][0]);
-  for (size_t i = 3; i-- > 0;) remove(folders[i]);
-  check_any_order_of_controllers(root);
-  CHECK(chdir(before) == 0 && remove(root) == 0);
 }
