@@ -1,6 +1,6 @@
 """Files exported here train in the C library on other CPUs and systems, under emulators.
 
-`.ci/run` builds those libraries, and sets NEEDS_ARM or NEEDS_WINDOWS so that none is skipped.
+`.ci/run` builds those libraries, and sets NEEDS_ARM, NEEDS_ARM32 or NEEDS_WINDOWS for each.
 """
 
 import functools
@@ -42,7 +42,7 @@ COMPILERS = {
 @functools.cache
 def replay_for(target):
     library, program = ROOT / f"build/{target}/libnnacl.a", ROOT / f"build/{target}/replay.exe"
-    if f"NEEDS_{target.removesuffix('32').upper()}" not in os.environ:
+    if f"NEEDS_{target.upper()}" not in os.environ:
         pytest.skip(f"only .ci/run builds the library for {target}")
     sources = ["benchmarks/replay.c", library, "-Icsrc/include", "-lm"]
     subprocess.run([*COMPILERS[target], *sources, "-o", program], cwd=ROOT, check=True)
