@@ -22,9 +22,19 @@ RUN = $(VENV)/bin/python
 
 # The installed libraries hide every name that the header lacks.
 PUBLIC = $(BUILD)/public
+PUBLIC_OBJECTS = $(PUBLIC)/nnacl.o
 VERSION = $(shell cut -d '"' -f 2 nnacl_py/_base/version.py)
-ifneq ($(findstring windows,$(MACHINE))$(findstring mingw,$(MACHINE)),)
+INSTALL_SHARED = install -m 644 $(PUBLIC)/$(SHARED) "$(DESTDIR)$(PREFIX)/lib" && \
+	ln -sf $(SHARED) "$(DESTDIR)$(PREFIX)/lib/$(subst .0,,$(SHARED))"
+WINDOWS = $(findstring windows,$(MACHINE))$(findstring mingw,$(MACHINE))
+ifneq ($(WINDOWS),)
 LIBRARIES = $(LIBRARIES_windows)
+# Its linker cannot join objects, so only the DLL hides the other names, which all start with nnacl_.
+PUBLIC_OBJECTS = $(OBJECTS)
+SHARED = nnacl.dll
+SHARED_FLAGS = $(PUBLIC)/names.def -Wl,--out-implib,$(PUBLIC)/libnnacl.dll.a
+INSTALL_SHARED = install -D $(PUBLIC)/$(SHARED) "$(DESTDIR)$(PREFIX)/bin/$(SHARED)" && \
+	install -m 644 $(PUBLIC)/libnnacl.dll.a "$(DESTDIR)$(PREFIX)/lib"
 else ifneq ($(findstring darwin,$(MACHINE)),)
 SHARED = libnnacl.0.dylib
 SHARED_FLAGS = -Wl,-install_name,$(abspath $(PREFIX))/lib/$(SHARED)
@@ -49,8 +59,8 @@ lib: $(BUILD)/libnnacl.a
 install: $(PUBLIC)/libnnacl.a $(PUBLIC)/$(SHARED)
 	install -d "$(DESTDIR)$(PREFIX)/include" "$(DESTDIR)$(PREFIX)/lib/pkgconfig"
 	install -m 644 csrc/include/nnacl.h "$(DESTDIR)$(PREFIX)/include"
-	install -m 644 $^ "$(DESTDIR)$(PREFIX)/lib"
-	ln -sf $(SHARED) "$(DESTDIR)$(PREFIX)/lib/$(subst .0,,$(SHARED))"
+	install -m 644 $< "$(DESTDIR)$(PREFIX)/lib"
+	$(INSTALL_SHARED)
 	printf '%s\n' 'prefix=$(abspath $(PREFIX))' 'Name: nnacl' 'Version: $(VERSION)' \
 		'Description: Neural-network training on CPUs' 'Cflags: -I$${prefix}/include' \
 		'Libs: -L$${prefix}/lib -lnnacl' 'Libs.private: $(LIBRARIES) -pthread' \
@@ -102,13 +112,17 @@ $(BUILD)/libnnacl.a: $(OBJECTS)
 $(PUBLIC)/libnnacl.a: $(OBJECTS) csrc/include/nnacl.h
 	@mkdir -p $(@D)
 	sed -nE 's/^[a-z][^(]*[ *]([A-Za-z0-9_]+)\(.*/\1/p' csrc/include/nnacl.h > $(PUBLIC)/names
+ifneq ($(WINDOWS),)
+	{ echo LIBRARY $(SHARED) EXPORTS; cat $(PUBLIC)/names; } > $(PUBLIC)/names.def
+else
 	$(CC) -r -nostdlib $(OBJECTS) -o $(PUBLIC)/nnacl.o
 	$(HIDE_OTHERS) $(PUBLIC)/nnacl.o
+endif
 	rm -f $@
-	$(AR) qcs $@ $(PUBLIC)/nnacl.o
+	$(AR) qcs $@ $(PUBLIC_OBJECTS)
 
 $(PUBLIC)/$(SHARED): $(PUBLIC)/libnnacl.a
-	$(CC) $(C_FLAGS) -shared $(SHARED_FLAGS) $(PUBLIC)/nnacl.o $(LDFLAGS) $(LIBRARIES) -o $@
+	$(CC) $(C_FLAGS) -shared $(SHARED_FLAGS) $(PUBLIC_OBJECTS) $(LDFLAGS) $(LIBRARIES) -o $@
 
 $(BUILD)/c_tests: $(TEST_OBJECTS) $(BUILD)/libnnacl.a
 	$(CC) $(C_FLAGS) $^ $(LDFLAGS) $(LIBRARIES) -o $@

@@ -1,9 +1,10 @@
 """Runs the README's three jobs on tiny data, and stops and resumes each.
 
-    ENVIRONMENT/bin/python .ci/readme_jobs.py
+    ENVIRONMENT/bin/python .ci/readme_jobs.py [--once]
 
 That environment needs nnacl_py with the extras that the README installs, and the hub's models.
 It must not have PyTorch. llama.cpp checks the GGUF file, if its programs are on PATH.
+With --once, each job only runs from start to end.
 """
 
 import fcntl
@@ -25,6 +26,7 @@ from PIL import Image
 
 from nnacl_py._text.tokenizer import Tokenizer
 
+ONCE = "--once" in sys.argv
 SCRIPT = Path(sys.executable).with_name("nnacl")
 NNACL = [str(SCRIPT)] if SCRIPT.exists() else [sys.executable, "-m", "nnacl_py"]
 PHOTOS = (
@@ -105,6 +107,9 @@ def files_of(output: str) -> dict[Path, Path]:
 
 
 def train(command: str, output: str) -> None:
+    if ONCE:
+        print(f"{output}: {nnacl(f'{command} --output {output}').stdout.strip()}")
+        return
     start, unbroken = time.monotonic(), f"unbroken-{output}"
     result = nnacl(f"{command} --output {unbroken}").stdout
     stop_after_the_first_epoch(command := f"{command} --output {output}")
@@ -145,6 +150,8 @@ def language_model() -> None:
     assert answer.strip() and chat.startswith(answer) and chat.removeprefix(answer).strip(), chat
     nnacl("export --model tuned tuned.gguf")
     assert Path("tuned.gguf").stat().st_size < 150e6 and Path("Modelfile").exists()
+    if ONCE:
+        return
     if shutil.which("llama-completion"):
         compare_with_llama_cpp(answer)
     else:
