@@ -17,6 +17,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 # The workers fill the cores already, and NumPy's and PyTorch's spare threads would only spin.
 os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+# So would MPICH's ranks, while they wait for one that has no core.
+os.environ.update(MPIR_CVAR_ENABLE_HEAVY_YIELD="1")
 # A save would wait milliseconds for the disk. Those in the tests' subprocesses still do, and so do
 # all on other systems, whose calls are choosier about their files.
 if sys.platform == "linux":

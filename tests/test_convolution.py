@@ -52,10 +52,12 @@ def may_round(w, stride, dilation, groups, **_):
 
 
 def check_passes(arrays, window, tolerance, floor=0):
+    """Returns the results on each instruction set."""
     expected = numpy_reference.convolution(*arrays, **window)
-    for isa, results in on_each_isa(lambda: passes(*arrays, **window)).items():
+    for isa, results in (by_isa := on_each_isa(lambda: passes(*arrays, **window))).items():
         for found, reference in zip(results, expected):
             assert_close(found, reference, tolerance, floor, isa)
+    return by_isa
 
 
 def check_exactly(*args, **kwargs):
@@ -155,14 +157,13 @@ LARGE = [
 def test_shapes_that_are_cut_into_many_tasks(case, rng):
     check_exactly(*case)
     arrays, window = problem(lambda shape: rng.standard_normal(shape, np.float32), *case)
-    check_passes(arrays, window, WINOGRAD_ERROR if may_round(arrays[1], **window) else 2e-6)
+    nn.set_num_threads(1)
+    alone = check_passes(arrays, window, WINOGRAD_ERROR if may_round(arrays[1], **window) else 2e-6)
 
     def check_threads():
-        nn.set_num_threads(1)
-        alone = passes(*arrays, **window)
         for threads in (2, 3, 8, 64):
             nn.set_num_threads(threads)
-            for found, expected in zip(passes(*arrays, **window), alone):
+            for found, expected in zip(passes(*arrays, **window), alone[nn.isa()]):
                 assert found.tobytes() == expected.tobytes(), (nn.isa(), threads)
 
     on_each_isa(check_threads)

@@ -29,7 +29,7 @@ def run(operation, **arguments):
 
 
 def integers(rng, shape):
-    return rng.integers(-3, 4, shape).astype(np.float32)
+    return rng.integers(-3, 4, shape, np.int16).astype(np.float32)
 
 
 def reals(rng, shape):
