@@ -84,9 +84,10 @@ def _earlier_files(model: Model, folder: str) -> list[str]:
 
 def _is_empty(folder: str, checkpoint: str | None) -> bool:
     """Pass over checkpoints, and what a killed save leaves: its stage, and links to nothing."""
-    own = (STAGE_PREFIX, INNER_NAME, *([os.path.relpath(checkpoint, folder)] if checkpoint else []))
+    own = (STAGE_PREFIX, INNER_NAME, checkpoint and os.path.abspath(checkpoint))
+    starts = tuple(os.path.abspath(os.path.join(folder, name)) for name in own if name)
     files = (p for p in Path(folder).rglob("*") if p.is_file() and p.name not in LEFT_BY_DESKTOPS)
-    return all(os.path.relpath(path, folder).startswith(own) for path in files)
+    return all(os.path.abspath(path).startswith(starts) for path in files)
 
 
 def _check_folder(model: Model, path: str, checkpoint: str | None) -> None:

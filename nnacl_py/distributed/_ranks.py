@@ -28,7 +28,7 @@ def mpi() -> Any:
             from mpi4py import MPI
         except RuntimeError as error:
             raise ImportError(
-                "it found no MPI library; `pip install mpich` provides one"
+                "it found no MPI library; `pip install mpich` provides one, or on Windows impi_rt"
             ) from error
     return MPI
 
