@@ -72,6 +72,7 @@ bench:
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff check --preview --select unspecified-encoding nnacl_py examples tools
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
