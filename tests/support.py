@@ -20,12 +20,19 @@ SANITIZED = "ASAN_OPTIONS" in os.environ
 
 needs_plain_build = pytest.mark.skipif(SANITIZED, reason="the sanitizer needs the address space")
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="it needs fork, links, modes or make")
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc or Linux's limits")
+needs_linux = pytest.mark.skipif(
+    sys.platform != "linux", reason="it needs /proc, limits or letter case"
+)
 
 
 def slow(*values):
     """Marks one of a test's cases as too slow for `make test`."""
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def native(text):
+    """With the system's own separator in its paths."""
+    return text.replace("/", os.sep)
 
 
 def import_peer(name):

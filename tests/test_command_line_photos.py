@@ -13,7 +13,7 @@ from PIL import Image
 import nnacl_py as nn
 
 from .commands import nnacl, refusal, rows_of  # noqa: F401
-from .support import assert_close, assert_same_arrays
+from .support import assert_close, assert_same_arrays, native
 from .test_command_line import write_torch_weights
 from .test_data import write_idx_folder
 
@@ -60,7 +60,9 @@ def test_a_rare_class_from_photos_to_onnxruntime(nnacl, tmp_path):
     assert table[-1] == "accuracy 1.0000"
 
     rows = rows_of(nnacl("predict --model m.safetensors new"))
-    assert [row[:2] for row in rows] == [[f"new/{c}/{n}.jpg", c] for c in COLOURS for n in (0, 1)]
+    assert [row[:2] for row in rows] == [
+        [native(f"new/{c}/{n}.jpg"), c] for c in COLOURS for n in (0, 1)
+    ]
     assert "(batch, 3, 8, 8)" in nnacl("export --model m.safetensors m.onnx").err
     assert rows_of(nnacl("predict --model m.onnx new")) == rows
 
@@ -169,7 +171,9 @@ def test_evaluate_takes_the_test_part(nnacl, trained, tmp_path):
 def test_a_broken_photo_costs_no_other_answer(nnacl, trained):
     Path("photos/good/1.jpg").write_text("not a photo")
     result = nnacl("predict --model m.safetensors photos/good", status=1)
-    assert len(rows_of(result)) == 9 and "could not be read: photos/good/1.jpg" in result.err
+    assert (
+        len(rows_of(result)) == 9 and native("could not be read: photos/good/1.jpg") in result.err
+    )
 
 
 def test_names_stay_text_in_a_spreadsheet(nnacl, photos):

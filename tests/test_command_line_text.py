@@ -14,7 +14,7 @@ from nnacl_py._text.batches import TokenBatches
 
 from .commands import nnacl, refusal, rows_of  # noqa: F401
 from .pretrained_folders import change_tensors, write_folder, write_json
-from .support import assert_close, import_peer
+from .support import assert_close, import_peer, native
 from .test_command_line_photos import COLOURS, write_photos
 from .tokenizer_files import (
     CHARACTERS,
@@ -121,7 +121,7 @@ def test_what_predict_takes_for_a_text(nnacl, tmp_path):
     Path("letters/old/a.txt").write_text("good\n\nfilm\n")
     write_json_lines(tmp_path / "b.jsonl", [{"review": "bad"}, {"review": ""}])
     rows = rows_of(nnacl("predict --model out letters letters/old/a.txt b.jsonl"))
-    assert [row[0] for row in rows] == ["letters/old/a.txt", "good", "film", "bad", ""]
+    assert [row[0] for row in rows] == [native("letters/old/a.txt"), "good", "film", "bad", ""]
 
 
 @pytest.mark.slow
@@ -148,7 +148,10 @@ def test_a_folder_of_parts(nnacl, tmp_path):
     write_json_lines(tmp_path / "parts/dev.jsonl", [{"text": "good", "label": "praise"}])
     result = nnacl(f"{CLASSIFY} --data parts --epochs 0 --output out")
     assert "blame (18+0), praise (18+1)" in result.err and "no test row is of blame" in result.err
-    assert "testing on 1 rows of parts/dev.jsonl" in nnacl("evaluate --model out --data parts").err
+    assert (
+        native("testing on 1 rows of parts/dev.jsonl")
+        in nnacl("evaluate --model out --data parts").err
+    )
 
 
 def test_labels_are_matched_by_name_or_by_number(nnacl):

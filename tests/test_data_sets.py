@@ -1,6 +1,7 @@
 """What the commands make of labels, and of folders of text and photos."""
 
 import json
+import os
 from decimal import Decimal
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from nnacl_py.data._text_parts import TextParts
 from nnacl_py.data._texts import Columns
 
 from .commands import nnacl, refusal, rows_of  # noqa: F401
-from .support import python
+from .support import native, needs_linux, python
 from .test_command_line_text import write_bert
 
 # ruff: noqa: F811
@@ -39,7 +40,7 @@ def in_own_folder(tmp_path, monkeypatch):
 def write(files):
     for name, content in files.items():
         (path := Path("data", name)).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content)
+        path.write_text(content, "utf-8")
 
 
 def table(*labels, name="row"):
@@ -153,9 +154,9 @@ def test_every_shard_of_a_part_is_read(names, training, test):
 def test_an_unlabelled_test_part_gives_way_to_the_validation_part(test):
     files = {"train.csv": table(0, 1), "test.csv": test, "val.csv": table(1)}
     dataset = labelled(files, validates=True)
-    assert (dataset.test.name, dataset.validation) == ("data/val.csv", None)
+    assert (dataset.test.name, dataset.validation) == (native("data/val.csv"), None)
     found = labelled_rows().test_set(["0", "1"])
-    assert found.rows.name == "data/val.csv"
+    assert found.rows.name == native("data/val.csv")
 
 
 def test_a_split_column_gives_the_parts():
@@ -204,7 +205,8 @@ def photos():
 def test_photos_as_phones_and_downloads_leave_them():
     pytest.importorskip("pillow_heif").register_heif_opener()
     write_photos("Train/Cat/IMG_1.HEIC", "Train/dog/1.png", "Test/cat/1.png", "Test/DOG/1.png")
-    write_photos("Train/dog/0421", "Train/dog/a.jpg?width=100", format="JPEG")
+    mark = "?" if os.name == "posix" else "@"  # as wget writes it
+    write_photos("Train/dog/0421", f"Train/dog/a.jpg{mark}width=100", format="JPEG")
     write({"Train/dog/LICENSE": "words", "Train/dog/1.txt": "a caption"})
     dataset = photos()
     assert dataset.class_names == ["Cat", "dog"]
@@ -222,6 +224,7 @@ def test_heic_without_its_extra_says_what_to_install():
     assert "pip install pillow-heif" in python(code, check=False).stderr
 
 
+@needs_linux
 def test_single_letters_are_classes_in_either_case():
     write_photos("A/1.png", "a/1.png", "Cat/1.png", "cat/1.png")
     assert photos().class_names == ["A", "a", "cat"]
@@ -233,7 +236,7 @@ def test_all_unreadable_photos_are_listed_at_once():
     write({f"train/a/empty{n}.jpg": "" for n in range(12)} | {"train/b/2.png": "words"})
     with pytest.raises(ValueError, match="these images cannot be read") as caught:
         photos()
-    assert str(caught.value).count("data/") == 14 and "(it is empty)" in str(caught.value)
+    assert str(caught.value).count(native("data/")) == 14 and "(it is empty)" in str(caught.value)
 
 
 def test_images_beside_masks_are_no_classes():

@@ -18,7 +18,7 @@ from nnacl_py.data._fingerprint import Fingerprint, SeenRows, keys_of
 from nnacl_py.data._splits import Splitting, split, unseen
 
 from .commands import nnacl, refusal  # noqa: F401
-from .support import assert_same_arrays
+from .support import assert_same_arrays, native
 from .test_command_line_text import chat, write_bert, write_llama, write_table
 from .test_data import write_idx_folder
 from .tokenizer_files import write_json_lines
@@ -217,7 +217,7 @@ def test_photos_in_three_parts(nnacl):
     for part, seeds in {"train": range(20), "val": range(16, 24), "test": range(22, 26)}.items():
         write_noise(f"photos/{part}", seeds)
     result = nnacl(f"{MEMORISE} --data photos --size 4 --patience 1")
-    assert "choosing the best epoch on photos/val" in result.err
+    assert native("choosing the best epoch on photos/val") in result.err
     assert "16 training rows, 6 validation rows and 4 test rows" in result.err
     assert score(nnacl(f"{EVALUATE} --data photos")) == score(result)
 

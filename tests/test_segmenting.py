@@ -15,7 +15,7 @@ from nnacl_py._tasks.kinds import prepared
 from nnacl_py._tasks.options import Options
 
 from .commands import nnacl, refusal  # noqa: F401
-from .support import assert_close
+from .support import assert_close, native
 from .test_resuming import assert_resumes, stopped  # noqa: F401
 
 # ruff: noqa: F811
@@ -80,7 +80,10 @@ def test_from_folders_to_masks(nnacl):
     large = Image.open("data/images/0.bmp").resize((48, 24), Image.Resampling.NEAREST)
     large.transpose(Image.Transpose.ROTATE_90).save("new/a.jpg", exif=exif, quality=95)
     printed = nnacl("predict --model net.safetensors new --output found").out.splitlines()
-    assert printed[0] == "input,mask,ground,blue,red" and "new/a.jpg,found/a.png,0." in printed[1]
+    assert (
+        printed[0] == "input,mask,ground,blue,red"
+        and native("new/a.jpg,found/a.png,0.") in printed[1]
+    )
     mask = Image.open("found/a.png")
     assert mask.mode == "P" and mask.getpalette()[:9] == COLOURS.ravel().tolist()
     assert (np.array(mask) == labels[0].repeat(2, 0).repeat(3, 1)).mean() > 0.95
@@ -182,7 +185,7 @@ def smoothed(path):
 def test_a_bad_file_is_named_before_training(spoil, message, nnacl):
     write_data(count=3)
     spoil(Path("data/masks/1.png"))
-    assert message in refusal(nnacl, "train --data data")
+    assert native(message) in refusal(nnacl, "train --data data")
 
 
 def test_a_trained_model_gets_a_head_for_other_classes(nnacl):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 from pathlib import Path
 
@@ -256,7 +257,7 @@ def test_photos_get_a_number_or_labels_from_a_table(flags, name, best, nnacl):
     assert len(table_of(nnacl("predict --model m.safetensors set"))) == 61
     assert re.search("Predicted redness|yes, rightly", Path("run.svg").read_text())
     Path("set/images/3.png").unlink()
-    assert "list.csv, line 5: there is no photo set/images/3.png" in refusal(nnacl, command)
+    assert f"list.csv, line 5: there is no photo set{os.sep}images/3.png" in refusal(nnacl, command)
 
 
 @pytest.mark.parametrize(
