@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import shlex
 
 import pytest
@@ -16,7 +17,7 @@ def nnacl(capsys, tmp_path, monkeypatch):
 
     def run(command, status=0):
         capsys.readouterr()
-        found = main(shlex.split(command.replace(str(tmp_path), tmp_path.as_posix())))
+        found = main(shlex.split(command.replace(os.sep, "/")))
         result = capsys.readouterr()
         assert found == status, result.err
         return result

@@ -1,6 +1,7 @@
 """From a folder of photos to answers, by the commands and by ``Predictor``."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def test_a_rare_class_from_photos_to_onnxruntime(nnacl, tmp_path):
     write_photos(tmp_path / "new", dict.fromkeys(COLOURS, 2), seed=1)
     plain = nnacl("train --data photos --size 8 --epochs 8")
     assert "recall is far below the rest for scab 0.0% (0 of 1)" in plain.err
-    assert "\nsaved runs/cnn-" in plain.err
+    assert native("\nsaved runs/cnn-") in plain.err
 
     balanced = nnacl(
         "train --data photos --size 8 --epochs 30 --balance --augment --output m.safetensors"
@@ -172,7 +173,7 @@ def test_a_broken_photo_costs_no_other_answer(nnacl, trained):
     Path("photos/good/1.jpg").write_text("not a photo")
     result = nnacl("predict --model m.safetensors photos/good", status=1)
     assert (
-        len(rows_of(result)) == 9 and native("could not be read: photos/good/1.jpg") in result.err
+        len(rows_of(result)) == 9 and f"could not be read: photos/good{os.sep}1.jpg" in result.err
     )
 
 

@@ -100,7 +100,7 @@ def test_idx_files_where_torchvision_leaves_them(given, tmp_path):
 def test_a_torchvision_root_with_two_data_sets(tmp_path):
     for name in ("MNIST", "FashionMNIST"):
         write_torchvision_folder(tmp_path / name)
-    with pytest.raises(ValueError, match=r"name one of .*/FashionMNIST/raw.*/MNIST/raw"):
+    with pytest.raises(ValueError, match=r"name one of .*\bFashionMNIST.raw.*\bMNIST.raw"):
         load_idx_dataset(tmp_path)
 
 

@@ -105,7 +105,7 @@ def test_rows_without_text_are_left_out_and_counted():
     dataset = labelled({"t.jsonl": "\n".join(map(json.dumps, rows))})
     assert dataset.train.x == ["a"]
     assert dataset.notes == [
-        "4 rows have no text, and are left out; the first is data/t.jsonl, line 2"
+        native("4 rows have no text, and are left out; the first is data/t.jsonl, line 2")
     ]
 
 
@@ -122,7 +122,7 @@ def test_rows_without_text_are_left_out_and_counted():
         ({"t.jsonl": '{"text": "a", "label": Infinity}'}, "its label is infinite"),
         ({"t.jsonl": '{"text": "a", "label": [1, 2]}'}, "label must be text, not"),
         ({"t.csv": "text,label,split\na,b,test\nc,d,\n"}, "line 3: its split must be"),
-        ({"a.csv": table(1), "b.csv": table(2)}, "only data/a.csv, data/b.csv; name one"),
+        ({"a.csv": table(1), "b.csv": table(2)}, "only data.a.csv, data.b.csv; name one"),
         ({"en/train.csv": table(1), "de/train.csv": table(2)}, "name one of them"),
         ({"test.csv": table(1)}, "no such file as train.csv"),
         ({"train.csv": table(1, 2), "test.csv": table(3)}, "classes that training lacks: 3"),

@@ -62,7 +62,10 @@ def test_what_is_wrong_with_a_file_is_said(content, tmp_path):
         with pytest.raises(DeviceError, match=f"cannot open .*net.nnacl: .*{message}") as caught:
             Device(path)
         assert caught.value.status == device.BAD_FILE
-    for path, message in [(tmp_path / "none", "No such file"), (tmp_path, "not a regular file")]:
+    for path, message in [
+        (tmp_path / "none", "No such file|not found|cannot find"),
+        (tmp_path, "not a regular file"),
+    ]:
         with pytest.raises(DeviceError, match=message) as caught:
             device.memory_needed(path)
         assert caught.value.status == device.IO_ERROR

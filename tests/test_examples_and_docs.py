@@ -8,7 +8,7 @@ import nnacl_py as nn
 from nnacl_py._cli.arguments import new_parser
 from nnacl_py.onnx._reading.operators import OPERATORS
 
-from .support import ROOT, needs_posix, python
+from .support import ROOT, import_peer, needs_posix, python
 from .test_command_line import write_photos, write_torch_weights
 from .test_data import write_idx_folder
 
@@ -73,6 +73,8 @@ def test_calling_the_kernels_from_c(tmp_path):
 )
 def test_python_blocks_run_in_order(page, tmp_path, rng):
     """In a folder with the files that the pages speak of."""
+    if needed := {"scikit-learn.md": "sklearn", "several-machines.md": "mpi4py"}.get(page.name):
+        import_peer(needed)
     write_photos(tmp_path / "photos", rng)
     if (weights := "resnet18.safetensors") in page.read_text("utf-8"):
         write_torch_weights(nn.models.resnet18((8, 8, 3), 1000), tmp_path / weights)

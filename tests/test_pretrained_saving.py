@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
+from nnacl_py._base import system
 
 from .commands import nnacl  # noqa: F401
 from .pretrained_folders import (
@@ -108,7 +109,7 @@ def test_a_full_disk_leaves_the_old_folder_whole(save, tmp_path, monkeypatch):
                 raise OSError(errno.ENOSPC, "No space left on device")
 
         count = itertools.count()
-        monkeypatch.setattr(os, "fsync", fsync)
+        monkeypatch.setattr(system, "sync_file", fsync)
 
     base, out = write_bert(tmp_path / "base"), tmp_path / "out"
     old, new = (nn.lora.add(nn.from_pretrained(base, "classify", classes=n)) for n in (2, 4))
@@ -116,9 +117,10 @@ def test_a_full_disk_leaves_the_old_folder_whole(save, tmp_path, monkeypatch):
     save(new, tmp_path / "new")
     before, after = files_of(out), files_of(tmp_path / "new")
     for written in range(len(after)):
-        fill_disk_after(2 * written)  # each file is synced, and then its folder
-        with pytest.raises(OSError, match=f"No space left on device: '{out}/"):
+        fill_disk_after(written)
+        with pytest.raises(OSError, match="No space left on device") as caught:
             save(new, out)
+        assert caught.value.filename.startswith(f"{out}{os.sep}")
         assert files_of(out) == before
     save(new, out)
     assert files_of(out) == after

@@ -211,7 +211,7 @@ def test_an_array_of_measurements_is_standardised_within_the_model(nnacl, rng):
     ],
 )
 def test_mistakes_are_refused_before_training(line, flags, message, nnacl):
-    Path("homes.csv").write_text(homes(40).to_csv(index=False) + line)
+    Path("homes.csv").write_text(homes(40).to_csv(index=False, lineterminator="\n") + line)
     assert message in refusal(nnacl, f"{TRAIN} {flags}")
     assert os.listdir() == ["homes.csv"]
 
