@@ -22,11 +22,9 @@ typedef struct {
   size_t wait, pause;  // in ticks: until the next request, and between two
 } Fetcher;
 
-static const size_t NEVER = SIZE_MAX / 2;
-
 INLINE void start_fetching(Fetcher *f, const Runs upcoming[UPCOMING_RUNS], size_t steps) {
   size_t requests = 0;
-  f->next = f->end = f->left, f->at = 0;
+  f->next = f->end = f->left, f->at = f->wait = 0;
   for (const Runs *runs = upcoming; runs < upcoming + UPCOMING_RUNS; runs++) {
     if (runs->count == 0) continue;
     Runs all = *runs;
@@ -36,30 +34,26 @@ INLINE void start_fetching(Fetcher *f, const Runs upcoming[UPCOMING_RUNS], size_
     requests += all.count * divide_up(all.length, REQUEST_FLOATS);
     *f->end++ = all;
   }
-  f->wait = requests ? 0 : NEVER;
-  if (requests) f->pause = size_max(steps * (STEP_TICKS - 1) / requests, GROUP_TICKS);
+  f->pause = requests ? size_max(steps * (STEP_TICKS - 1) / requests, GROUP_TICKS) : GROUP_TICKS;
 }
 
-// Gives the ticks until the next request.
-INLINE size_t fetch_some(Fetcher *f) {
+INLINE void fetch_some(Fetcher *f) {
   Runs *runs = f->next;
   prefetch_run(runs->data, f->at, REQUEST_FLOATS);
   if (f->at + REQUEST_FLOATS < runs->length) {
     f->at = size_min(f->at + REQUEST_FLOATS, runs->length - REQUEST_FLOATS);
-    return f->pause;
+  } else if (--runs->count > 0) {
+    f->at = 0, runs->data += runs->apart;
+  } else {
+    f->at = 0, f->next++;
   }
-  f->at = 0;
-  if (--runs->count > 0) {
-    runs->data += runs->apart;
-    return f->pause;
-  }
-  return ++f->next == f->end ? NEVER : f->pause;
 }
 
 // Gives how many of these steps may run before the next request.
 INLINE size_t fetch_if_due(Fetcher *f, size_t steps) {
+  if (f->next == f->end) return steps;
   size_t wait = f->wait;
-  if (wait < GROUP_TICKS) wait += fetch_some(f);
+  if (wait < GROUP_TICKS) fetch_some(f), wait += f->pause;
   steps = size_min(steps, wait / GROUP_TICKS * GROUP_STEPS);
   f->wait = wait - steps * STEP_TICKS;
   return steps;
