@@ -118,11 +118,11 @@ def test_forgetting_resume_never_loses_a_checkpoint(tmp_path, capsys):
         assert (f"kept as {path}.previous" in capsys.readouterr().err) == (seed > 0)
         runs.append(path.read_bytes())
         path.chmod(0o640)
-        mode = path.stat().st_mode
     assert len(set(runs)) == 4
     names = ["F.previous.1", "F.previous.2", "F.previous", "F"]
     assert contents(tmp_path) == dict(zip(names, runs))
-    assert (tmp_path / "F.previous").stat().st_mode == mode
+    mode = 0o640 if os.name == "posix" else 0o666  # Windows keeps only "read-only"
+    assert (tmp_path / "F.previous").stat().st_mode & 0o777 == mode
     assert train_into(path, "--resume", "--epochs", 2) == 0
     assert contents(tmp_path) == dict(zip(names, [*runs[:3], path.read_bytes()]))
 

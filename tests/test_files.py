@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import time
@@ -394,6 +395,6 @@ def test_a_kill_during_save_leaves_a_whole_file(tmp_path, rng):
             time.sleep(delay)
             was_saving = saver.poll() is None
             saver.kill()
-        assert was_saving and saver.returncode != 0
+        assert was_saving and saver.returncode == (-signal.SIGKILL if os.name == "posix" else 1)
         weight, bias = nn.load_model(tmp_path / "model").params.values()
         assert (weight == bias[0]).all() and (bias == bias[0]).all()

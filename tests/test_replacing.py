@@ -67,10 +67,10 @@ def test_what_a_killed_save_has_written_goes_with_the_next(folder):
 def test_the_folder_and_its_rights_stay(folder, monkeypatch):
     monkeypatch.chdir(folder)
     (folder / "a").chmod(0o640)
-    mode = (folder / "a").stat().st_mode
     write(".", NEW)
     assert shown(folder) == OWN | NEW and os.path.samefile(".", folder)
-    assert (folder / "a").stat().st_mode == mode
+    mode = 0o640 if os.name == "posix" else 0o666  # Windows keeps only "read-only"
+    assert (folder / "a").stat().st_mode & 0o777 == mode
     (folder / "inner/b").chmod(0o444)
     with pytest.raises(PermissionError, match="inner/b"):
         write(folder, OLD)

@@ -20,6 +20,7 @@ float *guarded_integers(size_t count, Placement placement);  // small ones, so t
 void release_guarded(void);
 
 // For the tests of one system, from test_pool.c and test_files.c.
+enum { MOST_ITEMS = 300 };
 bool pool_counts_once(size_t items);
 void use_the_pool_often(void);
 int save_text(const char *path, const char *text);

@@ -59,7 +59,7 @@ static void fork_or_use_the_pool(void) {
   if (arrivals++ % 2 == 0) return use_the_pool_often();
   for (int i = 0; i < 5; i++) {
     pid_t child = fork();
-    if (child == 0) _exit(!pool_counts_once(100));
+    if (child == 0) _exit(!pool_counts_once(MOST_ITEMS));
     int status = -1;
     CHECK(waitpid(child, &status, 0) == child && status == 0);
   }

@@ -9,7 +9,7 @@
 #include "system.h"
 #include "system/system.h"
 
-enum { MOST_ITEMS = 300, WORKSPACE = 64 };
+enum { WORKSPACE = 64 };
 
 // Goes through the workspace, so that two threads sharing one would lose counts.
 static void count_items(const void *context, size_t begin, size_t end, float *workspace) {
