@@ -62,17 +62,16 @@ def _autocast_pays() -> bool:
     return bool(importlib.import_module("benchmarks.transformer.peer").autocast_pays())
 
 
-def _over_autocast(duel: Duel, case: Workload) -> float | None:
-    """Our step with "auto" over the peer's under autocast, unless that is slower than float32."""
-    if not duel.peer.submit(_autocast_pays).result():
-        return None
+def _over_autocast(duel: Duel, case: Workload) -> float:
+    """Our step with "auto" over the peer's under autocast."""
     return duel("transformer.step", case.with_settings(precision="auto"), ROUND_SECONDS)["ratio"]
 
 
 def measure(duel: Duel, peak: Callable[[], float]) -> dict[str, Any]:
+    autocast_pays = duel.peer.submit(_autocast_pays).result()
     steps = {
         str(case): _timed(duel, peak, case)
-        | {"autocast": _over_autocast(duel, case)}
+        | {"autocast": _over_autocast(duel, case) if autocast_pays else None}
         | {"memory": [peak_megabytes(side, duel.threads, case) for side in ("ours", "peer")]}
         for case in WORKLOADS
     }

@@ -28,10 +28,14 @@ typedef struct {
   Span rows;
 } Band;
 
+static Matrix from(Matrix m, size_t row, size_t column) {
+  return (Matrix){m.data + row * m.down + column * m.across, m.down, m.across};
+}
+
 void nnacl_pack_block(const Kernels *kernels, Matrix b, Span steps, Span columns, size_t first_row,
                       size_t depth, float *packed) {
   const bool plain = b.across == 1;
-  const Packing packing = {b.data + steps.first * b.down + columns.first * b.across,
+  const Packing packing = {from(b, steps.first, columns.first).data,
                            packed,
                            plain ? b.down : b.across,
                            first_row,
@@ -42,10 +46,6 @@ void nnacl_pack_block(const Kernels *kernels, Matrix b, Span steps, Span columns
 }
 
 static size_t span_end(Span span) { return span.first + span.count; }
-
-static Matrix from(Matrix m, size_t row, size_t column) {
-  return (Matrix){m.data + row * m.down + column * m.across, m.down, m.across};
-}
 
 static Task nth_task(const Tasks *job, size_t index) {
   const Gemm *all = &job->all;

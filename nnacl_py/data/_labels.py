@@ -14,12 +14,10 @@ from .._base import checks
 from .._base.arrays import Array
 from .._base.spelling import matched, spelling
 from ._label_forms import check_are_classes
-from ._numbers import Notation, readings
+from ._numbers import MISSING_NUMBERS, Notation, readings
 from ._rows.record import Record
 
 NO_LABEL = "-1"  # as published data sets mark a row that nobody has labelled
-# As R, Excel, pandas and databases write a missing number. Beside names, "NA" may be a class.
-MISSING_NUMBERS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:\.0*|,00?)?", re.ASCII)
 WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d\d", re.ASCII)
 MOST_CLASSES = 1_000_000
@@ -48,7 +46,10 @@ def _is_minus_one_a_class(labels: Sequence[str], name: str) -> bool:
 
 
 def _missing_numbers(labels: Sequence[str], known: Sequence[str] | None) -> set[str]:
-    """Gives the labels such as NA, where all the classes are numbers or truth values."""
+    """Gives the labels such as NA, where all the classes are numbers or truth values.
+
+    Beside names, "NA" may be a class.
+    """
     missing = {label for label in set(labels) if label.casefold() in MISSING_NUMBERS}
     classes = set(labels) - missing - {""} if known is None else known
     are_values = (name.casefold() in ("true", "false") or readings(name) for name in classes)

@@ -12,7 +12,9 @@ from .._base.arrays import Array
 from ._rows.record import Record, StoredNumber, field_key
 
 MARKS = {"point": ".", "comma": ","}
-GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "–", "—", "\\n", "."}
+# As R, Excel, pandas and databases write a missing number.
+MISSING_NUMBERS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
+GAPS = MISSING_NUMBERS | {"", "none", "?", "-", "–", "—", "."}
 LARGEST = 1e15  # whose square, and sums of such, float32 still holds
 EXPONENT = r"(?:e[+-]?\d+)?"
 PLAIN = re.compile(rf"[+-]?(?:\d+\.?\d*|\.\d+){EXPONENT}", re.ASCII | re.IGNORECASE)
