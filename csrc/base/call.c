@@ -31,14 +31,22 @@ static void run_job(const Job *job, float *workspace) {
   if (!nnacl_log_job(job, workspace)) nnacl_pool_run(job, workspace);
 }
 
+// At the far end of the scratch, where the cache still has it from the last job, as it has a
+// worker's.
+static float *callers_workspace(Call *call, size_t floats) {
+  const size_t used = call->used;
+  char *first_free = (char *)nnacl_scratch(call, floats);
+  const size_t spare = (call->capacity - call->used) / ALIGNMENT * ALIGNMENT;
+  call->used = used;
+  return first_free ? (float *)(first_free + spare) : NULL;
+}
+
 void nnacl_parallel(Call *call, Job job) {
   if (job.items == 0) return;
-  size_t used = call->used;
-  float *workspace = nnacl_scratch(call, job.workspace);
+  float *workspace = callers_workspace(call, job.workspace);
   call->workspace = size_max(call->workspace, job.workspace);
   job.item_cycles = size_max(job.item_cycles, 1);
   if (running(call)) run_job(&job, workspace);
-  call->used = used;
 }
 
 void nnacl_parallel_later(Call *call, Job job, size_t context_bytes) {
