@@ -50,6 +50,12 @@ static inline Span nth_share(size_t total, size_t shares, size_t index) {
   return (Span){index * each + size_min(index, extra), each + (index < extra)};
 }
 
+// The same, but longer and shorter shares alternate, so any run of them is as long as another.
+static inline Span nth_mixed_share(size_t total, size_t shares, size_t index) {
+  const size_t first = (size_t)((uint64_t)index * total / shares);
+  return (Span){first, (size_t)((uint64_t)(index + 1) * total / shares) - first};
+}
+
 // The part of a span that lies below `end`.
 static inline Span span_below(Span span, size_t end) {
   return (Span){span.first, size_min(span.count, end - size_min(end, span.first))};

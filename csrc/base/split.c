@@ -20,12 +20,9 @@ static Split costed(const Work *work, Cut rows, Cut columns, size_t threads) {
                         across * (work->columns.cycles + down * work->cell_cycles);
   const size_t tasks = size_mul3(work->grids, rows.pieces, columns.pieces);
   const double idling = nnacl_cores_are_uneven(threads) ? UNEVEN_IDLING : IDLING;
-  return (Split){rows,
-                 columns,
-                 tasks,
+  return (Split){rows, columns, tasks,
                  cycles < (double)MOST_CYCLES ? (size_t)cycles + 1 : MOST_CYCLES,
-                 cycles * ((double)divide_up(tasks, threads) + idling),
-                 false};
+                 cycles * ((double)divide_up(tasks, threads) + idling)};
 }
 
 // Tries cuts that give each thread about 1, 2, 4 and 8 tasks. Small tasks repeat more work; large

@@ -30,7 +30,6 @@ typedef struct {
   Cut rows, columns;
   size_t tasks, task_cycles;
   double cycles;  // until the last thread is done
-  bool folds;     // takes its tasks from both ends in turn
 } Split;
 
 typedef struct {
@@ -53,17 +52,8 @@ static inline Split split_side(const Call *call, size_t grids, Side side, double
   return nnacl_split(call, (Work){grids, side, UNCUT_SIDE, 0, task_cycles});
 }
 
-// For tasks of uneven lengths. Threads with only a few each cannot even that out by stealing, so
-// each gets some from either end.
-static inline Split evened(const Call *call, Split split) {
-  const size_t threads = call_threads(call);
-  split.folds = threads > 2 && threads < split.tasks && split.tasks <= 4 * threads;
-  return split;
-}
-
 static inline Part nth_part(const Split *split, size_t task) {
   const Cut rows = split->rows, columns = split->columns;
-  if (split->folds) task = task % 2 ? split->tasks - 1 - task / 2 : task / 2;
   const size_t row = task / columns.pieces;
   return (Part){row / rows.pieces, nth_piece(rows.length, rows.piece, row % rows.pieces),
                 nth_piece(columns.length, columns.piece, task % columns.pieces)};

@@ -13,6 +13,7 @@ enum {
   ONE_BLOCK_PIXELS = 192,
   MOST_COLUMNS = 256,
   PIXEL_MULTIPLE = 12,
+  MOST_UNPACKED_FLOATS = 8192,  // of weights; the tiles would wait long for more to arrive
 };
 
 typedef struct {
@@ -26,13 +27,25 @@ typedef struct {
   // With several blocks, the weights are packed once for all. With one, each task packs its own
   // just before use, which spares a trip through memory.
   float *packed;
+  bool reads_unpacked;  // the weights serve as they lie
   MomentParts moments;
   size_t patch_at, weights_at, unpooled_at, a_rows_at, c_rows_at, a_steps_at;
 } Direct;
 
-static float *packed_weights(const Direct *job, size_t group, Span steps, Span columns) {
-  size_t row = round_up(job->columns, job->kernels->lanes);
-  return job->packed + (group * job->depth + steps.first) * row + columns.first * steps.count;
+// Points the product at these of one group's weights.
+static void find_weights(const Direct *job, size_t group, Span steps, Span columns, float *room,
+                         Product *product) {
+  if (job->reads_unpacked) {
+    product->b = job->data.weights + steps.first * job->columns + columns.first;
+    product->b_down = job->columns;
+  } else if (job->packed) {
+    const size_t row = round_up(job->columns, job->kernels->lanes);
+    product->b =
+        job->packed + (group * job->depth + steps.first) * row + columns.first * steps.count;
+  } else {
+    nnacl_pack_weights(job->kernels, &job->sweep, job->data.weights, group, steps, columns, room);
+    product->b = room;
+  }
 }
 
 static void take_block_moments(const Direct *job, size_t index, const Block *block, Span channels) {
@@ -47,7 +60,7 @@ static bool cuts_blocks(const Direct *job) {
 static void convolve_part(const Direct *job, Part part, float *workspace) {
   const Sweep *s = &job->sweep;
   const size_t index = part.grid;
-  const Block block = nnacl_nth_block(s, &job->blocking, index);
+  const Block block = nnacl_nth_block(&job->blocking, index);
   const Span groups = s->groups > 1 ? part.rows : (Span){0, 1}, columns = part.columns;
   const Span pixels = s->groups > 1 ? (Span){0, block.pixels} : span_below(part.rows, block.pixels);
   if (pixels.count == 0) return;
@@ -76,13 +89,9 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
     for (size_t g = 0; g < groups.count; g++) {
       size_t group = groups.first + g, channel = group * job->columns + columns.first;
       size_t shares = job->depth_pieces * groups.count, share = piece * groups.count + g;
-      float *b =
-          job->packed ? packed_weights(job, group, steps, columns) : workspace + job->weights_at;
-      if (!job->packed)
-        nnacl_pack_weights(job->kernels, s, job->data.weights, group, steps, columns, b);
       Product product = {
           patch.data + g * channels,
-          b,
+          NULL,
           s->dest_pool ? unpooled : job->data.dest + channel,
           a_rows + pixels.first,
           a_steps,
@@ -93,6 +102,7 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
           epilogue_at(job->data.epilogue, channel, channel),
           {upcoming_share(source, shares, share), upcoming_share(dest, shares, share)},
           0};
+      find_weights(job, group, steps, columns, workspace + job->weights_at, &product);
       if (piece > 0) product.epilogue.bias = NULL, product.epilogue.addend = product.c;
       if (piece + 1 < job->depth_pieces) product.epilogue.clamp = NO_CLAMP;
       job->kernels->matmul->multiply(&product);
@@ -118,7 +128,7 @@ static void moment_tasks(const void *context, size_t begin, size_t end, float *w
   const Direct *job = context;
   for (size_t task = begin; task < end; task++) {
     const Part part = nth_part(&job->split, task);
-    const Block block = nnacl_nth_block(&job->sweep, &job->blocking, part.grid);
+    const Block block = nnacl_nth_block(&job->blocking, part.grid);
     take_block_moments(job, part.grid, &block, part.rows);
   }
 }
@@ -128,8 +138,10 @@ static Work work_of(const Call *call, const Direct *job) {
   const size_t pixels = job->blocking.pixels, panel = job->kernels->panel;
   const double steps = (double)job->depth + 8, product = steps / 2 / (double)job->kernels->lanes;
   const double copying = (double)nnacl_patch_floats(s, &job->blocking, s->source_c / s->groups) / 4;
-  Side columns = {job->columns, even_piece(job->columns, MOST_COLUMNS, panel), panel, 0};
-  const double column = steps * (job->blocking.blocks > 1 ? .125 : .5), pixel = 4 + steps / 16;
+  const size_t unit = job->blocking.blocks > 1 ? panel : narrowest_tile(job->kernels);
+  Side columns = {job->columns, even_piece(job->columns, MOST_COLUMNS, panel), unit, 0};
+  const double column = steps * (job->blocking.blocks > 1 ? .125 : .5),
+               pixel = 4 + steps / (job->blocking.blocks > 1 ? 16 : 4);
   const double start = 300 + 2 * (double)pixels;
   if (s->groups > 1) {
     const Side groups = {s->groups, s->groups, 1, copying + (double)pixels * pixel};
@@ -154,24 +166,38 @@ static void finish_moments(Call *call, Direct *job) {
   nnacl_merge_moments(call, job->moments, job->data.moments);
 }
 
+static bool has_taps_in_order(const Axis *axis) {
+  return axis->first_weight == 0 && axis->weight_step == 1;
+}
+
+// A plan has room for the packing, since it cannot know where the weights will lie.
+static bool weights_serve_unpacked(const Call *call, const Sweep *s, const float *weights) {
+  return !call->planning && weights_length(s) <= MOST_UNPACKED_FLOATS && !s->transposed &&
+         s->groups == 1 && s->w.taps == s->kernel_w && has_taps_in_order(&s->h) &&
+         has_taps_in_order(&s->w) &&
+         serves_unpacked(call->kernels, &(Patch){.data = weights, .pixel = s->dest_c}, s->dest_c);
+}
+
 void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   Direct job = {.kernels = call->kernels,
                 .sweep = *s,
                 .data = data,
                 .depth = sweep_depth(s),
-                .columns = s->dest_c / s->groups};
+                .columns = s->dest_c / s->groups,
+                .reads_unpacked = weights_serve_unpacked(call, s, data.weights)};
   size_t pixels = size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS);
-  job.blocking = nnacl_blocking(s, sweep_pixels(s) <= ONE_BLOCK_PIXELS ? ONE_BLOCK_PIXELS : pixels);
+  job.blocking =
+      nnacl_round_blocking(s, sweep_pixels(s) <= ONE_BLOCK_PIXELS ? ONE_BLOCK_PIXELS : pixels);
   if (s->dest_pool) job.blocking = nnacl_whole_windows(s, job.blocking);
   job.depth_piece = even_piece(job.depth, DEPTH_PIECE, 16);
   job.depth_pieces = divide_up(job.depth, job.depth_piece);
   if (data.moments) job.moments = nnacl_moment_parts(call, job.blocking.blocks, s->dest_c);
   const Work work = work_of(call, &job);
   size_t workspace = 0;
-  if (job.blocking.blocks > 1) {
-    job.packed = nnacl_packed_weights(call, s, data.weights, job.depth_piece);
-  } else {
+  if (job.blocking.blocks == 1) {
     job.weights_at = workspace_floats(&workspace, job.depth_piece * work.columns.most);
+  } else if (!job.reads_unpacked) {
+    job.packed = nnacl_packed_weights(call, s, data.weights, job.depth_piece);
   }
   if (s->dest_pool)
     job.unpooled_at = workspace_floats(&workspace, job.blocking.pixels * work.columns.most);
@@ -179,7 +205,7 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   job.a_rows_at = workspace_table(&workspace, job.blocking.pixels);
   job.c_rows_at = workspace_table(&workspace, job.blocking.pixels);
   job.a_steps_at = workspace_table(&workspace, job.depth_piece);
-  job.split = evened(call, nnacl_split(call, work));
+  job.split = nnacl_split(call, work);
   nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
   if (data.moments) finish_moments(call, &job);
 }

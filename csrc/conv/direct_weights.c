@@ -49,9 +49,9 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
   size_t *a_steps = (size_t *)(workspace + job->a_steps_at);
   float *packed = workspace + job->packed_at, *dw = job->data.dw + chunk * job->rows * s->dest_c;
   strided_offsets(rows.first * s->dest_c, s->dest_c, rows.count, c_rows);
-  Span blocks = nth_share(job->blocking.blocks, job->chunks, chunk);
+  Span blocks = nth_mixed_share(job->blocking.blocks, job->chunks, chunk);
   for (size_t i = 0; i < blocks.count; i++) {
-    Block block = nnacl_nth_block(s, &job->blocking, blocks.first + i);
+    Block block = nnacl_nth_block(&job->blocking, blocks.first + i);
     Patch patch = nnacl_patch(job->kernels, s, &block, job->data.x,
                               (Span){groups.first * channels, groups.count * channels},
                               workspace + job->patch_at);
@@ -99,7 +99,7 @@ static void sum_tasks(const void *context, size_t begin, size_t end, float *work
 static Work cut_into_chunks(const Call *call, DirectWeights *job) {
   const Sweep *s = &job->sweep;
   const size_t panel = job->kernels->panel;
-  job->blocking = nnacl_blocking(
+  job->blocking = nnacl_round_blocking(
       s, size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS));
   const size_t columns = even_piece(job->columns, MOST_COLUMNS, panel);
   const size_t rows = even_piece(job->rows, TILE_FLOATS / columns, ROW_MULTIPLE);
@@ -144,7 +144,7 @@ void nnacl_direct_grad_weights(Call *call, const Sweep *s, WeightsGradData data)
                        .rows = sweep_depth(s),
                        .columns = s->dest_c / s->groups};
   const Work work = cut_into_chunks(call, &job);
-  job.split = evened(call, nnacl_split(call, work));
+  job.split = nnacl_split(call, work);
   job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
   size_t workspace = 0;
   job.patch_at = workspace_floats(
@@ -157,5 +157,5 @@ void nnacl_direct_grad_weights(Call *call, const Sweep *s, WeightsGradData data)
   job.c_rows_at = workspace_table(&workspace, work.rows.most);
   job.a_steps_at = workspace_table(&workspace, job.blocking.pixels);
   nnacl_parallel(call, split_job(sum_tasks, &job, &job.split, workspace));
-  nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw);
+  nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw, NO_PARTIALS);
 }

@@ -67,7 +67,7 @@ static void run_block(const void *context, const BackwardTask *task, size_t inde
   const Sweep *s = &job->forward, *back = &job->backward;
   const BackwardData *data = &task->data;
   const Blocking *blocking = &job->blocking;
-  const Block block = nnacl_nth_block(s, blocking, index);
+  const Block block = nnacl_nth_block(blocking, index);
   const Patch dy =
       nnacl_patch(job->kernels, back, &block, data->dy, task->dy, workspace + job->dy_at);
   Product for_dw = {0}, for_dx = {0};
@@ -88,7 +88,7 @@ void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
       .kernels = call->kernels, .forward = *s, .backward = sweep_phase(s, 0, 0)};
   job.backward.source_norm_grad = data.dy_norm;
   job.blocking =
-      nnacl_blocking(s, size_clamp(BLOCK_FLOATS / (in + out), FEWEST_PIXELS, MOST_PIXELS));
+      nnacl_round_blocking(s, size_clamp(BLOCK_FLOATS / (in + out), FEWEST_PIXELS, MOST_PIXELS));
   job.packed_weights = nnacl_packed_weights(call, &job.backward, data.weights, out);
   const size_t pixels = job.blocking.pixels, blocks = job.blocking.blocks;
   const size_t longest = size_max(pixels, size_max(in, out));

@@ -9,7 +9,9 @@
 enum {
   BLOCK_FLOATS = 32768,  // of dx
   FEWEST_PIXELS = 36,
-  PIECE_PIXELS = 64,  // whose cache lines stay in the first level from one vector to the next
+  WANTED_BLOCKS = 16,  // at least, since threads that share a block cut its channels, which is slow
+  CUTTING_CHANNELS = 64,  // whose work takes as long as a cut costs
+  PIECE_PIXELS = 64,      // whose cache lines stay in the first level from one vector to the next
 };
 
 typedef struct {
@@ -106,7 +108,7 @@ static void run_block(const void *context, const BackwardTask *task, size_t inde
   const Sweep *s = &job->forward;
   for (size_t tap = 0; !task->adds && tap < sweep_depth(s); tap++)
     memset(task->data.dw + tap * s->dest_c + task->x.first, 0, task->x.count * sizeof(float));
-  const Block block = nnacl_nth_block(&job->hull, &job->blocking, index);
+  const Block block = nnacl_nth_block(&job->blocking, index);
   const Patch dy = nnacl_patch(job->kernels, &job->hull, &block, task->data.dy, task->x,
                                workspace + job->patch_at);
   size_t ahead = first_upcoming(s, &block);
@@ -125,7 +127,8 @@ void nnacl_depthwise_backward(Call *call, const Sweep *s, BackwardData data) {
   job.hull.source_norm = NULL;
   job.hull.source_norm_grad = data.dy_norm;
   size_t pixels = BLOCK_FLOATS / size_mul3(s->dest_c, s->h.stride, s->w.stride), workspace = 0;
-  job.blocking = nnacl_blocking(&job.hull, size_max(pixels, FEWEST_PIXELS));
+  pixels = size_min(pixels, divide_up(sweep_pixels(&job.hull), WANTED_BLOCKS));
+  job.blocking = nnacl_round_blocking(&job.hull, size_max(pixels, FEWEST_PIXELS));
   job.patch_at =
       workspace_floats(&workspace, nnacl_patch_floats(&job.hull, &job.blocking, s->dest_c));
   job.x_offsets_at = workspace_table(&workspace, job.blocking.pixels);
@@ -133,7 +136,7 @@ void nnacl_depthwise_backward(Call *call, const Sweep *s, BackwardData data) {
   const size_t blocks = job.blocking.blocks;
   const double cycles =
       (double)job.blocking.pixels * (double)(sweep_depth(s) + 4 * s->h.stride * s->w.stride) / 4;
-  // dy's channels go with x's. Cutting them costs about as much as a cache line more of each pixel.
+  // dy's channels go with x's. A task with only some of them cannot fetch ahead.
   const Blockwise pass = {.run_block = run_block,
                           .context = &job,
                           .groups = 1,
@@ -141,6 +144,6 @@ void nnacl_depthwise_backward(Call *call, const Sweep *s, BackwardData data) {
                           .chunks = nnacl_pixel_chunks(1, blocks, blocks),
                           .workspace = workspace,
                           .x = {s->dest_c, s->dest_c, NARROWEST_CHANNELS, cycles},
-                          .dy = {1, 1, 1, NARROWEST_CHANNELS * cycles}};
+                          .dy = {1, 1, 1, CUTTING_CHANNELS * cycles}};
   nnacl_blockwise_backward(call, s, &pass, data);
 }

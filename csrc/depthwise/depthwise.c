@@ -13,11 +13,13 @@ enum {
   BLOCK_FLOATS = 32768,  // of the source
   PIECE_FLOATS = 4096,   // of dy, which all the taps read while it is in the first-level cache
   FEWEST_PIECE_PIXELS = 36,
+  WANTED_BLOCKS = 16,
 };
 
 static Blocking source_blocking(const Sweep *s) {
   size_t pixels = BLOCK_FLOATS / size_mul3(s->source_c, s->h.stride, s->w.stride);
-  return nnacl_blocking(s, size_clamp(pixels, FEWEST_PIECE_PIXELS, MOST_PART_ROWS));
+  pixels = size_min(pixels, divide_up(sweep_pixels(s), WANTED_BLOCKS));
+  return nnacl_round_blocking(s, size_clamp(pixels, FEWEST_PIECE_PIXELS, MOST_PART_ROWS));
 }
 
 static size_t normalized_floats(const Sweep *s, const Blocking *blocking) {
@@ -102,7 +104,7 @@ static void forward_blocks(const void *context, size_t begin, size_t end, float 
   for (size_t task = begin; task < end; task++) {
     Depthwise job = *all;
     const Part part = nth_part(&job.split, task);
-    const Block block = nnacl_nth_block(&job.sweep, &job.blocking, part.grid);
+    const Block block = nnacl_nth_block(&job.blocking, part.grid);
     narrow_to_channels(
         &job, part.rows,
         narrow_to_block(job.kernels, &job.sweep, block, part.rows, &job.source, workspace));
@@ -129,13 +131,12 @@ static Sweep fullest_phase(const Sweep *forward) {
 static void backward_blocks(const void *context, size_t begin, size_t end,
                             float *workspace UNUSED) {
   const Depthwise *all = context;
-  const Sweep fullest = fullest_phase(&all->sweep);
   const size_t column_phases = axis_phases(&all->sweep.w),
                phases = axis_phases(&all->sweep.h) * column_phases;
   for (size_t task = begin; task < end; task++) {
     Depthwise job = *all;
     const Part part = nth_part(&job.split, task);
-    const Block b = nnacl_nth_block(&fullest, &job.blocking, part.grid);
+    const Block b = nnacl_nth_block(&job.blocking, part.grid);
     narrow_to_channels(&job, part.rows, part.rows.first);
     job.source.data += part.rows.first;
     for (size_t phase = 0; phase < phases; phase++) {
@@ -153,7 +154,7 @@ static void backward_blocks(const void *context, size_t begin, size_t end,
 static Split split_channels(const Call *call, const Sweep *s, size_t grids, size_t pixels) {
   const double cycles = (double)pixels * (double)(sweep_depth(s) + 6) / 8;
   const Side channels = {s->dest_c, s->dest_c, NARROWEST_CHANNELS, cycles};
-  return evened(call, split_side(call, grids, channels, NARROWEST_CHANNELS * cycles));
+  return split_side(call, grids, channels, NARROWEST_CHANNELS * cycles);
 }
 
 static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {
@@ -284,12 +285,12 @@ static void sum_rectangle(const DepthwiseWeights *job, size_t image, Span rows, 
 static void sum_block(DepthwiseWeights job, size_t index, Span channels, float *dw,
                       float *workspace) {
   Sweep *s = &job.sweep;
-  const Block block = nnacl_nth_block(s, &job.blocking, index);
+  const Block block = nnacl_nth_block(&job.blocking, index);
   job.channels = channels.count;
   job.data.dy += narrow_to_block(job.kernels, s, block, channels, &job.x, workspace);
   Blocking pieces = nnacl_blocking(s, size_max(PIECE_FLOATS / s->dest_c, FEWEST_PIECE_PIXELS));
   for (size_t i = 0; i < pieces.blocks; i++) {
-    Block piece = nnacl_nth_block(s, &pieces, i);
+    Block piece = nnacl_nth_block(&pieces, i);
     for (size_t n = 0; n < piece.images.count; n++)
       sum_rectangle(&job, piece.images.first + n, piece.rows, piece.columns, dw);
   }
@@ -303,7 +304,7 @@ static void sum_chunks(const void *context, size_t begin, size_t end, float *wor
     float *dw = job->data.dw + part.grid * taps * channels + part.rows.first;
     for (size_t tap = 0; tap < taps; tap++)
       memset(dw + tap * channels, 0, part.rows.count * sizeof(float));
-    const Span blocks = nth_share(job->blocking.blocks, job->chunks, part.grid);
+    const Span blocks = nth_mixed_share(job->blocking.blocks, job->chunks, part.grid);
     for (size_t i = 0; i < blocks.count; i++)
       sum_block(*job, blocks.first + i, part.rows, dw, workspace);
   }
@@ -320,5 +321,5 @@ void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradD
   job.split = split_channels(call, s, job.chunks, sweep_pixels(s) / job.chunks);
   nnacl_parallel(call,
                  split_job(sum_chunks, &job, &job.split, normalized_floats(s, &job.blocking)));
-  nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw);
+  nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw, NO_PARTIALS);
 }

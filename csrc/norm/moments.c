@@ -31,13 +31,13 @@ static void merge_some(const void *context, size_t begin, size_t end, float *wor
 }
 
 void nnacl_merge_moments(Call *call, MomentParts parts, float *moments) {
-  do {
+  while (parts.count > 1) {
     const size_t merged = divide_up(parts.count, PARTS_AT_ONCE), channels = parts.channels;
     const double cycles = 4 * (double)size_min(parts.count, PARTS_AT_ONCE);
     Merge job = {call->kernels, parts, nnacl_moment_parts(call, merged, channels),
                  split_side(call, merged, (Side){channels, channels, 16, cycles}, 100)};
     nnacl_parallel(call, split_job(merge_some, &job, &job.split, 0));
     parts = job.to;
-  } while (parts.count > 1);
+  }
   if (running(call)) memcpy(moments, parts.data, NORM_MOMENT_ROWS * parts.channels * sizeof(float));
 }

@@ -26,7 +26,7 @@ static inline void take_moment_part(const Kernels *kernels, const MomentParts *p
 
 // For a job that takes the moments of whole blocks, where several tasks have written each.
 static inline Split split_moments(const Call *call, MomentParts parts, size_t blocks, size_t rows) {
-  return split_side(call, blocks, (Side){parts.channels, parts.channels, 16, (double)rows / 3},
+  return split_side(call, blocks, (Side){parts.channels, parts.channels, 16, (double)rows / 2},
                     300);
 }
 

@@ -65,3 +65,37 @@ void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sum
   nnacl_sum_columns(call, (ColumnTerms){.x = job.sums, .rows = chunks, .columns = width}, samples,
                     sums);
 }
+
+typedef struct {
+  const Kernels *kernels;
+  Partials both[2];
+  size_t items;
+} Addition;
+
+// Each item has its share of either's strips.
+static void add_strips(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Addition *job = context;
+  for (const Partials *p = job->both; p < job->both + 2; p++) {
+    const size_t strips = divide_up(p->columns, NARROWEST_STRIP);
+    const size_t last =
+        size_min(nth_mixed_share(strips, job->items, end).first * NARROWEST_STRIP, p->columns);
+    size_t first = nth_mixed_share(strips, job->items, begin).first * NARROWEST_STRIP;
+    for (; first < last; first += WIDEST_STRIP) {
+      const ColumnTerms terms = {.x = p->data + first,
+                                 .rows = p->rows,
+                                 .columns = size_min(WIDEST_STRIP, last - first),
+                                 .stride = p->columns};
+      job->kernels->norm->sum_columns(&terms, p->totals + first, 0);
+    }
+  }
+}
+
+void nnacl_add_partials(Call *call, Partials first, Partials second) {
+  const size_t strips = divide_up(size_max(first.columns, second.columns), NARROWEST_STRIP);
+  if (strips == 0) return;
+  // Narrow strips are slow, so each thread gets one.
+  const Addition job = {call->kernels, {first, second}, size_min(strips, call_threads(call))};
+  const size_t terms =
+      size_add(size_mul(first.rows + 2, first.columns), size_mul(second.rows + 2, second.columns));
+  nnacl_parallel(call, (Job){add_strips, &job, job.items, terms / job.items / 2, 0});
+}

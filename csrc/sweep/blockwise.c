@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "norm/sum.h"
-
 enum { WANTED_SECTIONS = 64, BLOCK_CYCLES = 500 };
 
 // Each chunk has a dw of its own, and each of a chunk's sections has norm sums of its own.
@@ -18,7 +16,7 @@ typedef struct {
 
 static void run_section(const Tasks *job, BackwardTask *task, size_t section, float *workspace) {
   const Blockwise *pass = job->pass;
-  const Span chunk = nth_share(pass->blocks, pass->chunks, section / job->sections);
+  const Span chunk = nth_mixed_share(pass->blocks, pass->chunks, section / job->sections);
   const Span blocks = nth_share(chunk.count, job->sections, section % job->sections);
   const size_t channels = job->forward->source_c;
   if (job->data.norm_sums) {
@@ -100,16 +98,16 @@ void nnacl_blockwise_backward(Call *call, const Sweep *forward, const Blockwise 
   Tasks job = {.forward = forward, .pass = pass, .data = data};
   job.sections = size_clamp(WANTED_SECTIONS / pass->chunks, 1, pass->blocks / pass->chunks);
   job.data.dw = nnacl_chunk_gradients(call, forward, pass->chunks, data.dw);
-  ColumnTerms sums = {.rows = pass->chunks * job.sections, .columns = 2 * forward->source_c};
+  Partials sums = {NULL, pass->chunks * job.sections, 2 * forward->source_c, data.norm_sums};
   // Taking them is what applies the norm's clamp to dx, so they are taken even if nobody wants
   // them.
   if (forward->source_norm && data.dx)
-    sums.x = job.data.norm_sums = nnacl_scratch(call, size_mul(sums.rows, sums.columns));
-  job.split = evened(call, split_for(call_threads(call), &job, data.dx, true));
+    sums.data = job.data.norm_sums = nnacl_scratch(call, size_mul(sums.rows, sums.columns));
+  job.split = split_for(call_threads(call), &job, data.dx, true);
   if (!runs_apart(call, &job))
     nnacl_parallel(call, split_job(run_tasks, &job, &job.split, pass->workspace));
-  nnacl_add_chunk_gradients(call, forward, pass->chunks, job.data.dw, data.dw);
-  if (data.norm_sums) nnacl_sum_columns(call, sums, 1, data.norm_sums);
+  nnacl_add_chunk_gradients(call, forward, pass->chunks, job.data.dw, data.dw,
+                            data.norm_sums ? sums : NO_PARTIALS);
 }
 
 void nnacl_take_norm_sums(const Kernels *kernels, const Sweep *forward, const BackwardTask *task,

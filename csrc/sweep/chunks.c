@@ -1,5 +1,4 @@
 // Gradients that are summed over chunks of the pixels; sweep.h says how.
-#include "norm/sum.h"
 #include "sweep/sweep.h"
 
 enum { WANTED_TASKS = 32 };
@@ -20,8 +19,7 @@ float *nnacl_chunk_gradients(Call *call, const Sweep *forward, size_t chunks, fl
 }
 
 void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
-                               const float *partial, float *dw) {
-  ColumnTerms terms = {
-      .x = partial, .rows = chunks, .columns = sweep_depth(forward) * forward->dest_c};
-  if (chunks > 1) nnacl_sum_columns(call, terms, 1, dw);
+                               const float *partial, float *dw, Partials more) {
+  const Partials gradients = {partial, chunks, weights_length(forward), dw};
+  nnacl_add_partials(call, chunks > 1 ? gradients : NO_PARTIALS, more);
 }

@@ -5,39 +5,72 @@
 #include "copy/kernels.h"
 #include "sweep/pooled.h"
 
-enum { TILE_ROWS_MULTIPLE = 24 };  // of every tile height
+enum {
+  TILE_ROWS_MULTIPLE = 24,  // of every tile height
+  SHORT_ROWS_MULTIPLE = 12,
+  ROUND_COUNT = 16,  // which the usual thread counts divide
+  AMPLE_BLOCKS = 128,
+};
 
-static Blocking counted(const Sweep *s, Blocking b) {
+static Slicing sliced(size_t length, size_t most, size_t unit) {
+  const size_t slices = divide_up(length, even_piece(length, most, unit));
+  return (Slicing){length, unit, divide_up(length, unit), slices};
+}
+
+static Span nth_slice(const Slicing *s, size_t index) {
+  if (s->slices == 1) return (Span){0, s->length};
+  const Span units = nth_mixed_share(s->units, s->slices, index);
+  return span_below((Span){units.first * s->unit, units.count * s->unit}, s->length);
+}
+
+static size_t longest_slice(const Slicing *s) {
+  return size_min(s->length, divide_up(s->units, s->slices) * s->unit);
+}
+
+static Blocking counted(Blocking b) {
+  b.images = longest_slice(&b.batch), b.rows = longest_slice(&b.down);
+  b.columns = longest_slice(&b.across);
   b.pixels = b.images * b.rows * b.columns;
-  b.blocks = divide_up(s->batch, b.images) * divide_up(s->h.count, b.rows) *
-             divide_up(s->w.count, b.columns);
+  b.blocks = b.batch.slices * b.down.slices * b.across.slices;
   return b;
 }
 
 Blocking nnacl_blocking(const Sweep *s, size_t wanted) {
-  size_t height = s->h.count, width = s->w.count;
-  Blocking b = {.images = 1, .rows = 1, .columns = width};
-  if (width > wanted) {
-    b.columns = size_min(width, even_piece(width, wanted, TILE_ROWS_MULTIPLE));
-  } else if (height * width > wanted) {
-    b.rows = even_piece(height, divide_up(wanted, width), 1);
-  } else {
-    b.rows = height;
-    b.images = even_piece(s->batch, divide_up(wanted, height * width), 1);
-  }
-  return counted(s, b);
+  const size_t height = s->h.count, width = s->w.count;
+  const size_t rows = divide_up(wanted, width), images = divide_up(wanted, height * width);
+  return counted((Blocking){.batch = sliced(s->batch, images, 1),
+                            .down = sliced(height, rows, 1),
+                            .across = sliced(width, wanted, TILE_ROWS_MULTIPLE)});
+}
+
+static size_t round_count(size_t count) {
+  if (count >= ROUND_COUNT) return (count + ROUND_COUNT / 2) / ROUND_COUNT * ROUND_COUNT;
+  size_t power = 1;
+  while (4 * power <= 3 * count) power *= 2;
+  return power;
+}
+
+Blocking nnacl_round_blocking(const Sweep *s, size_t wanted) {
+  Blocking b = nnacl_blocking(s, wanted);
+  Slicing *cut = b.across.slices > 1 ? &b.across : b.down.slices > 1 ? &b.down : &b.batch;
+  const size_t others = b.blocks / cut->slices, blocks = round_count(b.blocks);
+  if (b.blocks >= AMPLE_BLOCKS || blocks % others || blocks / others > cut->units) return b;
+  cut->slices = blocks / others;
+  if (cut == &b.across)
+    cut->unit = SHORT_ROWS_MULTIPLE, cut->units = divide_up(cut->length, cut->unit);
+  return counted(b);
 }
 
 Blocking nnacl_whole_windows(const Sweep *s, Blocking b) {
-  b.rows = size_min(round_up(b.rows, s->dest_pool->window_h), s->h.count);
-  return counted(s, b);
+  b.down = sliced(s->h.count, b.rows, s->dest_pool->window_h);
+  return counted(b);
 }
 
-Block nnacl_nth_block(const Sweep *s, const Blocking *b, size_t index) {
-  size_t across = divide_up(s->w.count, b->columns), down = divide_up(s->h.count, b->rows);
-  Block block = {.images = nth_piece(s->batch, b->images, index / across / down),
-                 .rows = nth_piece(s->h.count, b->rows, index / across % down),
-                 .columns = nth_piece(s->w.count, b->columns, index % across)};
+Block nnacl_nth_block(const Blocking *b, size_t index) {
+  const size_t line = index / b->across.slices;
+  Block block = {.images = nth_slice(&b->batch, line / b->down.slices),
+                 .rows = nth_slice(&b->down, line % b->down.slices),
+                 .columns = nth_slice(&b->across, index % b->across.slices)};
   block.pixels = block.images.count * block.rows.count * block.columns.count;
   return block;
 }
@@ -128,7 +161,7 @@ static size_t nearest_inside(const Axis *axis, ptrdiff_t place) {
 
 // Just past the last pixel that a block reads.
 static size_t source_end(const Sweep *s, const Blocking *blocking, size_t index) {
-  Block b = nnacl_nth_block(s, blocking, index);
+  Block b = nnacl_nth_block(blocking, index);
   size_t row = nearest_inside(
       &s->h, axis_start(&s->h, b.rows.first) + (ptrdiff_t)axis_reach(&s->h, b.rows.count) - 1);
   size_t column = nearest_inside(&s->w, axis_start(&s->w, b.columns.first) +
@@ -150,7 +183,7 @@ Upcoming nnacl_upcoming_dest(const Sweep *s, const Blocking *blocking, size_t bl
                              const float *dest) {
   if (block >= blocking->blocks || s->h.dest_step > 1 || s->w.dest_step > 1 || s->dest_pool)
     return (Upcoming){0};
-  Block b = nnacl_nth_block(s, blocking, block);
+  Block b = nnacl_nth_block(blocking, block);
   return (Upcoming){dest + block_dest_offset(s, &b), b.pixels * s->dest_c};
 }
 

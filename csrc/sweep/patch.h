@@ -5,9 +5,16 @@
 
 #include "sweep/sweep.h"
 
-// The size of a block: part of a row, whole rows or whole images, so its pixels are consecutive.
+// An axis in slices of whole units, as even as can be.
 typedef struct {
-  size_t images, rows, columns, pixels, blocks;
+  size_t length, unit, units, slices;
+} Slicing;
+
+// A block is part of a row, whole rows or whole images, so its pixels are consecutive.
+typedef struct {
+  Slicing batch, down, across;
+  size_t images, rows, columns, pixels;  // of the largest
+  size_t blocks;
 } Blocking;
 
 typedef struct {
@@ -22,9 +29,11 @@ typedef struct {
 } Patch;
 
 Blocking nnacl_blocking(const Sweep *sweep, size_t wanted_pixels);
+// Up to half as many blocks again, or a third fewer, where threads can then share them evenly.
+Blocking nnacl_round_blocking(const Sweep *sweep, size_t wanted_pixels);
 // Taller if need be, so that no window of the sweep's pool lies in two blocks.
 Blocking nnacl_whole_windows(const Sweep *sweep, Blocking blocking);
-Block nnacl_nth_block(const Sweep *sweep, const Blocking *blocking, size_t index);
+Block nnacl_nth_block(const Blocking *blocking, size_t index);
 
 static inline size_t block_dest_offset(const Sweep *sweep, const Block *block) {
   return sweep_dest_offset(sweep, block->images.first, block->rows.first, block->columns.first);

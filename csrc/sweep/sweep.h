@@ -4,7 +4,7 @@
 #include "base/axis.h"
 #include "base/call.h"
 #include "matmul/kernels.h"
-#include "norm/kernels.h"
+#include "norm/sum.h"
 
 typedef struct Pooled Pooled;
 
@@ -91,6 +91,11 @@ static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t c
                  forward->dest_pool};
 }
 
+// The columns of a task that packs its own. Tiles of fewer would wait for their broadcasts.
+static inline size_t narrowest_tile(const Kernels *kernels) {
+  return size_min(kernels->panel, size_max(2 * kernels->lanes, 16));
+}
+
 // Packs rows `steps` (tap by tap, channel by channel) and some columns of one group's weights.
 void nnacl_pack_weights(const Kernels *kernels, const Sweep *sweep, const float *weights,
                         size_t group, Span steps, Span columns, float *packed);
@@ -104,5 +109,6 @@ float *nnacl_packed_weights(Call *call, const Sweep *sweep, const float *weights
 // `most` is the count beyond which adding them would cost too much.
 size_t nnacl_pixel_chunks(size_t tiles, size_t blocks, size_t most);
 float *nnacl_chunk_gradients(Call *call, const Sweep *forward, size_t chunks, float *dw);
+// `more` are added up in the same job.
 void nnacl_add_chunk_gradients(Call *call, const Sweep *forward, size_t chunks,
-                               const float *partial, float *dw);
+                               const float *partial, float *dw, Partials more);

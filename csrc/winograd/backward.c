@@ -11,6 +11,8 @@ enum {
   CHUNK_TILES = 64,    // at least, or adding the chunks would cost too much
   MOST_CHANNELS = 64,  // of x and of dy, in the piece of dW that stays in the cache
 };
+// A task first fetches its dy and pads it, which takes longer than the transform itself.
+static const double COST_OF_GATHERING = 2.5;
 
 typedef struct {
   Tiling tiling;  // of dx: its source is dy
@@ -73,7 +75,7 @@ static void run_block(const void *context, const BackwardTask *task, size_t inde
                       float *workspace) {
   const WinogradBackward *job = context;
   const Tiling *t = &job->tiling;
-  const Block block = nnacl_nth_block(&t->windows, &t->blocking, index);
+  const Block block = nnacl_nth_block(&t->blocking, index);
   nnacl_transform_tiles(t, &t->windows, &block, task->data.dy, task->dy,
                         planes_at(job->dy, workspace + job->dy_at, 0, 0),
                         workspace + job->transform_at);
@@ -114,13 +116,15 @@ static Blockwise cut_into_blocks(WinogradBackward *job, bool has_dx) {
                     .dy = channels_side(t->source_c, has_dx)};
   const size_t tile_floats =
       t->planes * (round_up(pass.x.most, STRIP_CHANNELS) + round_up(pass.dy.most, STRIP_CHANNELS));
-  t->blocking = nnacl_blocking(&t->windows, size_max(BLOCK_FLOATS / tile_floats, FEWEST_TILES));
+  t->blocking =
+      nnacl_round_blocking(&t->windows, size_max(BLOCK_FLOATS / tile_floats, FEWEST_TILES));
   const size_t pieces =
       pass.groups * divide_up(t->dest_c, pass.x.most) * divide_up(t->source_c, pass.dy.most);
   pass.blocks = t->blocking.blocks;
   pass.chunks = nnacl_pixel_chunks(pieces, pass.blocks, sweep_pixels(&t->windows) / CHUNK_TILES);
   const TilingCycles cycles = nnacl_tiling_cycles(t);
-  pass.dy.cycles = cycles.window, pass.x.cycles = pass.dx_cycles = cycles.output;
+  pass.dy.cycles = COST_OF_GATHERING * cycles.window;
+  pass.x.cycles = pass.dx_cycles = cycles.output;
   pass.product_cycles = cycles.product;
   return pass;
 }

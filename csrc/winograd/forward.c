@@ -37,7 +37,7 @@ static void transform_source(const void *context, size_t begin, size_t end, floa
   for (size_t task = begin; task < end; task++) {
     const Part part = nth_part(&job->split, task);
     const size_t groups = t->pixels.groups;
-    const Block block = nnacl_nth_block(&t->windows, &t->blocking, part.grid / groups);
+    const Block block = nnacl_nth_block(&t->blocking, part.grid / groups);
     const Span channels = {part.grid % groups * t->source_c + part.rows.first, part.rows.count};
     nnacl_transform_tiles(t, &t->windows, &block, job->data.source, channels,
                           shared_tiles(job, part.grid, part.rows.first), workspace);
@@ -69,7 +69,7 @@ static void convolve_part(const Winograd *job, Part part, float *workspace) {
   const Tiling *t = &job->tiling;
   const size_t index = part.grid / t->pixels.groups, group = part.grid % t->pixels.groups;
   const Span columns = part.rows;
-  Block block = nnacl_nth_block(&t->windows, &t->blocking, index);
+  Block block = nnacl_nth_block(&t->blocking, index);
   if (cuts_blocks(job)) block = some_lines(&t->blocking, block, part.columns);
   if (block.pixels == 0) return;
   float *operand = workspace + job->operand_at, *transform = workspace + job->transform_at;
@@ -118,7 +118,7 @@ static void moment_tasks(const void *context, size_t begin, size_t end, float *w
   const Winograd *job = context;
   for (size_t task = begin; task < end; task++) {
     const Part part = nth_part(&job->split, task);
-    const Block block = nnacl_nth_block(&job->tiling.windows, &job->tiling.blocking, part.grid);
+    const Block block = nnacl_nth_block(&job->tiling.blocking, part.grid);
     take_block_moments(job, part.grid, &block, part.rows);
   }
 }
@@ -164,7 +164,8 @@ static void share_weights(Call *call, Winograd *job, size_t *workspace) {
   Tiling *t = &job->tiling;
   const size_t tile_floats =
       t->planes * (round_up(t->source_c, STRIP_CHANNELS) + round_up(t->dest_c, STRIP_CHANNELS));
-  t->blocking = nnacl_blocking(&t->windows, size_max(BLOCK_FLOATS / tile_floats, FEWEST_TILES));
+  t->blocking =
+      nnacl_round_blocking(&t->windows, size_max(BLOCK_FLOATS / tile_floats, FEWEST_TILES));
   job->depth_piece = t->source_c;
   job->u = nnacl_transformed_weights(call, t, job->data.weights);
   job->v = nnacl_strips(t->blocking.pixels, t->source_c);
@@ -207,7 +208,6 @@ void nnacl_winograd(Call *call, const Sweep *s, SweepData data) {
     job.unpooled_at = workspace_floats(&workspace, size_mul(pixels, job.split.rows.piece));
   if (data.moments)
     job.moments = nnacl_moment_parts(call, t->blocking.blocks * runs_per_block(t), s->dest_c);
-  job.split = evened(call, job.split);
   nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
   if (data.moments) finish_moments(call, &job);
 }

@@ -233,7 +233,7 @@ Span nnacl_nth_run(const Tiling *t, const Block *block, size_t index) {
 Upcoming nnacl_upcoming_outputs(const Tiling *t, size_t index, const float *dest) {
   if (index >= t->blocking.blocks || runs_per_block(t) > 1 || t->pixels.dest_pool)
     return (Upcoming){0};
-  const Block block = nnacl_nth_block(&t->windows, &t->blocking, index);
+  const Block block = nnacl_nth_block(&t->blocking, index);
   const Span run = nnacl_nth_run(t, &block, 0);
   return (Upcoming){dest + run.first * t->pixels.dest_c, run.count * t->pixels.dest_c};
 }

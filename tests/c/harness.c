@@ -91,6 +91,8 @@ int main(void) {
                                  test_activation_arguments,
                                  test_convolution_shapes,
                                  test_convolution_arguments,
+                                 test_blocks_take_the_pixels_in_order,
+                                 test_few_blocks_come_in_round_numbers,
                                  test_large_index,
                                  test_integer_products_match_their_twins,
                                  test_operations_stay_in_bounds,

@@ -30,6 +30,8 @@ void test_activation_gradients(void);
 void test_activation_arguments(void);
 void test_convolution_shapes(void);
 void test_convolution_arguments(void);
+void test_blocks_take_the_pixels_in_order(void);
+void test_few_blocks_come_in_round_numbers(void);
 void test_large_index(void);
 void test_integer_products_match_their_twins(void);
 void test_operations_stay_in_bounds(void);
