@@ -193,13 +193,17 @@ INLINE size_t tile_height(size_t rows, size_t columns) {
   return rows == 8 ? 4 : rows == 1 ? 1 : size_min(rows / 2 * 2, TILE_ROWS);
 }
 
-INLINE void multiply_sliver(Sliver *s, size_t height) {
+// These columns start with a panel.
+INLINE void multiply_sliver(Sliver *s, size_t height, Span columns) {
   const BlockProduct *p = s->block;
-  const size_t whole = p->columns / PANEL, rest = p->columns % PANEL;
-  if (whole > 0) best_tiles(s, &p->b, height, TILE_VECTORS)(s, &p->b, whole, 0, LANES);
+  const size_t whole = columns.count / PANEL, rest = columns.count % PANEL;
+  if (whole > 0) {
+    const Panels b = {p->b.data + columns.first / PANEL * p->b.apart, p->b.down, p->b.apart};
+    best_tiles(s, &b, height, TILE_VECTORS)(s, &b, whole, columns.first, LANES);
+  }
   if (rest > 0)
-    best_tiles(s, &p->b_rest, height, divide_up(rest, LANES))(s, &p->b_rest, 1, whole * PANEL,
-                                                              (rest - 1) % LANES + 1);
+    best_tiles(s, &p->b_rest, height, divide_up(rest, LANES))(
+        s, &p->b_rest, 1, columns.first + whole * PANEL, (rest - 1) % LANES + 1);
 }
 
 static void multiply(const BlockProduct *p) {
@@ -209,11 +213,17 @@ static void multiply(const BlockProduct *p) {
   s.block = p, s.a = p->a, s.steps = steps;
   s.has_epilogue = p->epilogue.bias || p->epilogue.addend || clamps(p->epilogue.clamp);
   start_fetching(&s.fetcher, p->upcoming, tiles * steps);
-  for (size_t row = 0, height; row < p->rows; row += height) {
-    const size_t within = row % STRIP_ROWS;
-    height = tile_height(size_min(STRIP_ROWS - within, p->rows - row), p->columns);
-    s.a.data = p->a.data + row / STRIP_ROWS * p->strips_apart + within * p->a.down;
-    s.at = row * p->y_down;
-    multiply_sliver(&s, height);
+  // A panel of integers can stay in the first-level cache while a's rows pass it. That leaves the
+  // cache's few buffers for misses to the fetcher, which narrow numbers keep busier.
+  const size_t at_once = HAS_SCALES ? PANEL : p->columns;
+  for (size_t column = 0; column < p->columns; column += at_once) {
+    const Span columns = {column, size_min(at_once, p->columns - column)};
+    for (size_t row = 0, height; row < p->rows; row += height) {
+      const size_t within = row % STRIP_ROWS;
+      height = tile_height(size_min(STRIP_ROWS - within, p->rows - row), p->columns);
+      s.a.data = p->a.data + row / STRIP_ROWS * p->strips_apart + within * p->a.down;
+      s.at = row * p->y_down;
+      multiply_sliver(&s, height, columns);
+    }
   }
 }

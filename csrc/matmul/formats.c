@@ -31,16 +31,16 @@ static Format format_of(const Kernels *kernels, Precision precision) {
   const struct bfloat16_kernels *bfloat16 = kernels->bfloat16;
   const struct int16_kernels *int16 = kernels->int16;
   const struct int8_kernels *int8 = kernels->int8;
-  const Blocks floats = {384, 16, 256, 8, 16};
-  const Blocks shorts = {DEEPEST_INTEGERS, 24, DEEPEST_INTEGERS, 8, 32};
-  const Blocks bytes = {DEEPEST_INTEGERS, 48, DEEPEST_INTEGERS, 16, 64};
-  const Blocks widened = {DEEPEST_INTEGERS, 24, DEEPEST_INTEGERS, 8, bytes.depth_unit};
+  const Blocks floats = {384, 16, 256, 8, 16, false};
+  const Blocks shorts = {DEEPEST_INTEGERS, 24, DEEPEST_INTEGERS, 8, 32, true};
+  const Blocks bytes = {DEEPEST_INTEGERS, 24, DEEPEST_INTEGERS, 16, 64, true};
+  const Blocks widened = {DEEPEST_INTEGERS, 24, DEEPEST_INTEGERS, 8, bytes.depth_unit, true};
   const bool has_vnni = cpu_has(kernels->lanes > 8 ? VNNI_512 : VNNI_256);
   // From Zen 3 on, the additions have ports of their own.
   const double shorts_speed = !int16->has_instruction ? 0.3 : cpu_has(ZEN) ? 1.3 : 0.9;
   switch (precision) {
     case PRECISION_ROUNDED:  // each block of b has a rounded again, so they are wider
-      return (Format){&bfloat16->rounded, as_many, {384, 24, 256, 8, 16}, 0.9, 12, false};
+      return (Format){&bfloat16->rounded, as_many, {384, 24, 256, 8, 16, false}, 0.9, 12, false};
     case PRECISION_PAIRS: {  // does twice the FMA's work on AMD's CPUs, but half of it on Intel's
       const double speed = !bfloat16->has_instruction ? 0.3
                            : !cpu_has(BFLOAT16_512)   ? 0
@@ -55,14 +55,14 @@ static Format format_of(const Kernels *kernels, Precision precision) {
       return (Format){&int16->vnni, short_words, shorts, runs ? 2 : 0, 12, true};
     }
     case PRECISION_WIDENED:
-      return (Format){&int8->widened, short_words, widened, 0.9 * shorts_speed, 16, true};
+      return (Format){&int8->widened, short_words, widened, 0.9 * shorts_speed, 20, true};
     case PRECISION_BYTES: {
       const bool runs = int8->bytes.multiply && (has_vnni || cpu_has(SDOT));
-      return (Format){&int8->bytes, byte_words, bytes, runs ? 3.6 : 0, 16, true};
+      return (Format){&int8->bytes, byte_words, bytes, runs ? 3.6 : 0, 20, true};
     }
     case PRECISION_SQUARES: {
       const bool runs = int8->squares.multiply && cpu_has(I8MM);
-      return (Format){&int8->squares, byte_words, bytes, runs ? 6 : 0, 16, true};
+      return (Format){&int8->squares, byte_words, bytes, runs ? 6 : 0, 20, true};
     }
     default:
       return (Format){&kernels->gemm->float32, as_many, floats, 1, 12, false};

@@ -29,6 +29,7 @@ typedef struct {
   size_t depth, vectors;
   size_t depth_with_strips, vectors_with_strips;
   size_t depth_unit;
+  bool has_tall_bands;  // of a, since the tile goes through a band once for each panel
 } Blocks;
 
 typedef struct {

@@ -18,8 +18,9 @@ enum {
 
   // Costs.
   TASK_CYCLES = 300,
-  WAITING_CYCLES = 1,  // for a float that was not fetched ahead
 };
+
+static const double WAITING_CYCLES = 0.5;  // for a float that the tile has not fetched
 
 // A long depth is cut where the result alone makes too few tasks. This settles the order of the
 // sums, so it looks at nothing but the shapes.
@@ -58,7 +59,7 @@ static Work work_of(const Tasks *job, size_t most_rows, size_t most_columns) {
                packing = steps * packing_cycles(job);
   const double row = !job->packs_a              ? steps / 4
                      : job->sharing == SHARES_A ? packing / 8
-                                                : packing * (all->a.across != 1 ? 3 : 1);
+                                                : packing * (job->packs_bands ? 1 : 3);
   const double column = job->sharing == SHARES_B ? packing / 8 : packing;
   return (Work){all->items * job->chunks,
                 {all->rows, most_rows, STRIP_ROWS, row},
@@ -77,7 +78,7 @@ static size_t cut(const Call *call, Tasks *job) {
   const Gemm *all = &job->all;
   const Blocks *blocks = &job->format.blocks;
   const size_t words = job->format.words(job->block_depth), lanes = job->kernels->lanes;
-  const bool has_strips = job->packs_a && (all->a.across != 1 || job->sharing == SHARES_A);
+  const bool has_strips = job->packs_a && (!job->packs_bands || job->sharing == SHARES_A);
   const size_t vectors = has_strips ? blocks->vectors_with_strips : blocks->vectors;
   const size_t columns = all->rows <= FEW_ROWS ? NARROW_COLUMNS : vectors * lanes;
   job->block_columns = even_columns(job, size_max(columns, SMALL_BLOCK_FLOATS / job->block_depth));
@@ -106,8 +107,7 @@ static void choose_prefetches(Tasks *job) {
                      size_mul3(all->items, all->depth, all->columns) > CACHED_FLOATS;
     job->fetches_y = job->fetches_a || job->fetches_b || result_length(all) > CACHED_FLOATS;
   }
-  const bool packs_bands = job->packs_a && all->a.across == 1;
-  if (!packs_bands && !job->fetches_y) job->band_rows = all->rows;
+  if (!job->packs_bands && !job->fetches_y) job->band_rows = all->rows;
 }
 
 static void multiply(Call *call, Tasks *job, size_t workspace) {
@@ -154,7 +154,10 @@ static void multiply_chunks(Call *call, Tasks *job) {
   job->packs_a =
       !reads_floats(&job->format) || (all->a.across != 1 && all->columns > NARROW_COLUMNS);
   // Short bands leave more of the cache to b, but under narrow tiles they are over too soon.
-  job->band_rows = all->a.across == 1 && all->columns > NARROW_COLUMNS ? BAND_ROWS / 4 : BAND_ROWS;
+  const bool is_short =
+      all->a.across == 1 && all->columns > NARROW_COLUMNS && !blocks->has_tall_bands;
+  job->band_rows = is_short ? BAND_ROWS / 4 : BAND_ROWS;
+  job->packs_bands = job->packs_a && (all->a.across == 1 || blocks->has_tall_bands);
   const size_t workspace = cut(call, job);
   if (multiply_sharing(call, *job)) return;
   if (job->chunks > 1) job->chunk_sums = nnacl_scratch(call, job->chunks * result_length(all));

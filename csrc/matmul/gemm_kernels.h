@@ -7,6 +7,9 @@
 // The rows of a that are taken at a time, and copied together if a is transposed.
 enum { STRIP_ROWS = 12 };
 
+// The most rows of a that the tile fetches ahead: whole strips, and whole lines of a transposed a.
+enum { BAND_ROWS = 48 };
+
 // The deepest block of an integer format. Rounding adds at most half its root to a line's norm, for
 // which int16 leaves room. Deeper ones would fall out of the cache before they are rounded.
 enum { DEEPEST_INTEGERS = 384 };

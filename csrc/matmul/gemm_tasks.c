@@ -117,11 +117,11 @@ static Runs memory_of_b(const Tasks *job, Matrix b, Block block) {
   return runs_of(from(b, steps.first, columns.first), steps.count, columns.count);
 }
 
-// Rows are packed just before their first product. A transposed a is packed for all bands at once,
-// since memory is slow to deliver the short runs of one band.
+// Rows are packed just before their first product. Under short bands a transposed a is packed all
+// at once, since memory is slow to deliver the short runs of one band.
 static size_t rows_to_pack(const Tasks *job, const Band *band) {
   if (job->sharing == SHARES_A || band->block.columns.first > band->task->columns.first) return 0;
-  if (job->all.a.across == 1) return band->rows.count;
+  if (job->packs_bands) return band->rows.count;
   return band->rows.first == 0 ? band->task->rows.count : 0;
 }
 
@@ -142,7 +142,7 @@ static Runs memory_of_a(const Tasks *job, const Band *band, float *workspace) {
   if (steps == 0) return (Runs){0};
   if (job->sharing == SHARES_A)
     return (Runs){strips_of(job, band, workspace), 1, rows * job->format.words(steps), 0};
-  const bool is_read = !job->packs_a || (job->all.a.across == 1 && rows_to_pack(job, band) > 0);
+  const bool is_read = !job->packs_a || (job->packs_bands && rows_to_pack(job, band) > 0);
   if (!job->fetches_a || !is_read) return (Runs){0};
   return runs_of(floats_of_a(band), rows, steps);
 }

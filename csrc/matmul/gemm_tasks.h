@@ -7,7 +7,6 @@
 enum {
   FEW_ROWS = 64,  // wait for b longer than they multiply it
   NARROW_COLUMNS = 64,
-  BAND_ROWS = 48,  // whole strips, and whole lines of a transposed a
   SUM_COLUMNS = 1024,
 };
 
@@ -21,6 +20,7 @@ typedef struct {
   Split split;
   size_t chunks, block_depth, block_columns, band_rows;
   bool b_is_packed, packs_a, fetches_a, fetches_b, fetches_y;
+  bool packs_bands;   // of a one by one, where otherwise a task packs all its rows at once
   bool keeps_strips;  // of all a task's rows, where otherwise each band overwrites the last
   Sharing sharing;
   float *shared;      // each block of the depth in turn, with all its lines
@@ -35,7 +35,7 @@ static inline size_t result_length(const Gemm *all) {
 // The rows of a or the columns of b that are shared, and how many are packed at a time.
 static inline Cut shared_lines(const Tasks *job) {
   const size_t length = job->sharing == SHARES_A ? job->all.rows : job->all.columns;
-  const size_t piece = job->sharing == SHARES_A ? BAND_ROWS : NARROW_COLUMNS;
+  const size_t piece = job->sharing == SHARES_A ? 2 * BAND_ROWS : NARROW_COLUMNS;
   return (Cut){length, piece, divide_up(length, piece)};
 }
 

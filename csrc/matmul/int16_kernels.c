@@ -36,32 +36,49 @@ INLINE Squares with_square(Squares so_far, vec x) {
   return joined(so_far, (Squares){square, square});
 }
 
-INLINE void measure_along(Lines lines, const bool boosted, Scaling *s) {
-  for (size_t i = 0; i < lines.count; i++) {
-    const float *line = lines.data + i * lines.stride, boost = boosted ? s->boosts[i] : 1;
+// Lane i gets the whole of line i. Halving again and again makes the same tree at any width of
+// vector, and each round also packs two vectors into one.
+INLINE Squares folded(Squares lines[LANES]) {
+  UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
+    const ivec is_low = (vec_lane_numbers() & half) == 0, other = vec_lane_numbers() ^ half;
+    UNROLL for (int i = 0; i < half; i++) {
+      const Squares a = lines[i], b = lines[i + half];
+      lines[i] = joined(
+          (Squares){vec_select(is_low, a.sum, b.sum), vec_select(is_low, a.largest, b.largest)},
+          (Squares){vec_permute(vec_select(is_low, b.sum, a.sum), other),
+                    vec_permute(vec_select(is_low, b.largest, a.largest), other)});
+    }
+  }
+  return lines[0];
+}
+
+// Up to a vector of lines. It asks for the first half of those that lie `ahead`.
+INLINE void measure_along(Lines lines, const bool boosted, size_t ahead, Scaling *s) {
+  Squares each[LANES];
+  for (size_t i = 0; i < LANES; i++) {
+    const size_t depth = i < lines.count ? lines.depth : 0;
+    const float *line = lines.data + (depth ? i * lines.stride : 0);
+    const float boost = boosted ? s->boosts[i] : 1;
     Squares parts[SUM_VECTORS] = {0};
     size_t k = 0;
-    for (; k + SUM_LANES <= lines.depth; k += SUM_LANES) {
+    for (; k + SUM_LANES <= depth; k += SUM_LANES) {
+      prefetch_run(line, ahead + k / 2, SUM_LANES / 2);
       UNROLL for (size_t j = 0; j < SUM_VECTORS; j++) {
         const vec x = vec_load(line + k + j * LANES);
         parts[j] = with_square(parts[j], boosted ? x * boost : x);
       }
     }
-    if (k < lines.depth) {
+    if (k < depth) {
       UNROLL for (size_t j = 0; j < SUM_VECTORS; j++) parts[j] =
-          with_square(parts[j], load_up_to(line, k + j * LANES, lines.depth) * boost);
+          with_square(parts[j], load_up_to(line, k + j * LANES, depth) * boost);
     }
-    // Halving again and again makes the same tree at any width of vector.
     UNROLL for (size_t half = SUM_VECTORS / 2; half > 0; half /= 2) {
       UNROLL for (size_t j = 0; j < half; j++) parts[j] = joined(parts[j], parts[j + half]);
     }
-    Squares all = parts[0];
-    UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
-      const ivec other = vec_lane_numbers() ^ half;
-      all = joined(all, (Squares){vec_permute(all.sum, other), vec_permute(all.largest, other)});
-    }
-    s->sums[i] = all.sum[0], s->largest[i] = all.largest[0];
+    each[i] = parts[0];
   }
+  const Squares all = folded(each);
+  vec_store(s->sums, all.sum), vec_store(s->largest, all.largest);
 }
 
 INLINE void measure_across(Lines lines, const bool boosted, const bool whole, Scaling *s) {
@@ -109,9 +126,9 @@ static void choose_scales(size_t count, Scaling *s) {
   }
 }
 
-static void scale_along(Lines lines, Scaling *s) {
-  measure_along(lines, false, s);
-  if (choose_boosts(lines.count, s)) measure_along(lines, true, s);
+static void scale_along(Lines lines, size_t ahead, Scaling *s) {
+  measure_along(lines, false, ahead, s);
+  if (choose_boosts(lines.count, s)) measure_along(lines, true, 0, s);
   choose_scales(lines.count, s);
 }
 
@@ -125,16 +142,17 @@ static void scale_across(Lines lines, Scaling *s) {
   choose_scales(lines.count, s);
 }
 
-// Up to a group of lines that run along memory, as packed lines that lie `apart`.
-static void quantise_along(Lines lines, float *packed, size_t apart) {
+// Up to a vector of lines that run along memory, as packed lines that lie `apart`.
+static void quantise_along(Lines lines, size_t ahead, float *packed, size_t apart) {
   Scaling s;
-  scale_along(lines, &s);
+  scale_along(lines, ahead, &s);
   const size_t half = divide_up(lines.depth, 2);
   for (size_t i = 0; i < lines.count; i++, packed += apart) {
     const float *line = lines.data + i * lines.stride;
     const vec factor = vec_splat(s.factors[i]);
     size_t w = 0;
     for (; half + w + LANES <= lines.depth; w += LANES) {
+      prefetch_run(line, ahead + half + w, LANES);
       vec_store(packed + w,
                 vec_round_shorts(vec_load(line + w) * factor, vec_load(line + half + w) * factor));
     }
@@ -190,13 +208,12 @@ static void quantise_across(Lines lines, const Scaling *s, Span words, const Pla
 
 static Strips pack_a(Matrix a, size_t rows, size_t depth, float *strips) {
   const size_t apart = short_words(depth), words = divide_up(depth, 2) + 1;
-  for (size_t row = 0; row < rows; row += GROUP) {
-    Lines lines = {a.data + row * a.down, size_min(GROUP, rows - row), depth, a.down};
-    if (a.across == 1) {
-      quantise_along(lines, strips + row * apart, apart);
-      continue;
-    }
-    lines.stride = a.across;
+  for (size_t row = 0; a.across == 1 && row < rows; row += LANES) {
+    quantise_along((Lines){a.data + row * a.down, size_min(LANES, rows - row), depth, a.down},
+                   distance_ahead(rows, LANES * a.down), strips + row * apart, apart);
+  }
+  for (size_t row = 0; a.across != 1 && row < rows; row += GROUP) {
+    const Lines lines = {a.data + row, size_min(GROUP, rows - row), depth, a.across};
     Scaling s;
     scale_across(lines, &s);
     _Alignas(64) float squares[GROUP_VECTORS][LANES * LANES];
@@ -218,7 +235,7 @@ static void pack_transposed_b(Matrix b, size_t depth, size_t columns, float *pan
   for (size_t column = 0, down; column < columns; column += LANES) {
     const Lines lines = {b.data + column * b.across, size_min(LANES, columns - column), depth,
                          b.across};
-    quantise_along(lines, packed, apart);
+    quantise_along(lines, distance_ahead(columns, LANES * b.across), packed, apart);
     float *to = panel_place(panels, apart, columns, column, &down);
     for (size_t w = 0; w < words; w += LANES)
       transpose(packed + w, apart, LANES, to + w * down, down);

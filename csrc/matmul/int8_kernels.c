@@ -69,12 +69,14 @@ INLINE vec add_and_subtract_lanes(vec v) {
   return v;
 }
 
-// What is left after the last 64 steps stays as it is. All lanes have the line's extent.
-INLINE Extent turn_along(const float *line, size_t depth, float *turned) {
+// What is left after the last 64 steps stays as it is. All lanes have the line's extent. It asks
+// for the first three quarters of the line that lies `ahead`, and the rounding asks for the rest.
+INLINE Extent turn_along(const float *line, size_t depth, size_t ahead, float *turned) {
   Extent extent = {0};
   size_t k = 0;
   for (; k + TURN <= depth; k += TURN) {
     vec v[TURN_VECTORS];
+    prefetch_run(line, ahead + k / 4 * 3, TURN / 4 * 3);
     UNROLL for (int i = 0; i < TURN_VECTORS; i++) v[i] =
         add_and_subtract_lanes(vec_load(line + k + i * LANES) * vec_load(SIGNS + i * LANES));
     add_and_subtract(TURN_VECTORS, v);
@@ -93,20 +95,22 @@ INLINE Extent turn_along(const float *line, size_t depth, float *turned) {
   return (Extent){(vec)worst, (vec)worst * 0};
 }
 
-// A vector of lines, in two rounds of eight steps.
+// A vector of lines, in two rounds of eight steps. It asks for a quarter as many steps of a band.
 INLINE Extent turn_across(const float *data, size_t count, size_t depth, size_t stride,
-                          float *turned) {
+                          const float *wanted, float *turned) {
   Extent extent = {0};
   size_t k = 0;
   for (vec v[8]; k + TURN <= depth; k += TURN) {
     for (size_t first = 0; first < TURN; first += 8) {
       UNROLL for (size_t i = 0; i < 8; i++) v[i] =
           vec_load_n(data + (k + first + i) * stride, count) * SIGNS[first + i];
+      prefetch_run(wanted, 0, BAND), wanted += stride;
       add_and_subtract(8, v);
       UNROLL for (size_t i = 0; i < 8; i++) vec_store(turned + (k + first + i) * LANES, v[i]);
     }
     for (float *first = turned + k * LANES; first < turned + (k + 8) * LANES; first += LANES) {
       UNROLL for (size_t i = 0; i < 8; i++) v[i] = vec_load(first + 8 * i * LANES);
+      prefetch_run(wanted, 0, BAND), wanted += stride;
       add_and_subtract(8, v);
       put_turned(8, v, first, 8 * LANES, &extent);
     }
@@ -134,7 +138,7 @@ INLINE vec words_of(const float *turned, size_t apart, vec factor, Packed packed
 }
 
 // A few lines are turned before any is rounded, so that none waits for its scale.
-static void quantise_along(Lines lines, Packed packed, float *y) {
+static void quantise_along(Lines lines, size_t ahead, Packed packed, float *y) {
   _Alignas(64) float turned[LINES_AT_ONCE][TURNED_STEPS];
   for (size_t i = 0; i < size_min(LINES_AT_ONCE, lines.count); i++) {
     for (size_t k = lines.depth / LANES * LANES; k < lines.depth + 8 + LANES; k += LANES)
@@ -145,44 +149,49 @@ static void quantise_along(Lines lines, Packed packed, float *y) {
     float steps[LINES_AT_ONCE], factors[LINES_AT_ONCE];
     for (size_t i = 0; i < count; i++) {
       const float *line = lines.data + (first + i) * lines.stride;
-      steps[i] = step_size(turn_along(line, lines.depth, turned[i]))[0];
+      steps[i] = step_size(turn_along(line, lines.depth, ahead, turned[i]))[0];
       factors[i] = 1 / steps[i];
     }
     for (size_t i = 0; i < count; i++, y += packed.apart) {
       const vec factor = vec_splat(factors[i]);
-      for (size_t w = 0; w < packed.words; w += LANES)
+      const float *line = lines.data + (first + i) * lines.stride;
+      for (size_t w = 0; w < packed.words; w += LANES) {
+        prefetch_run(line, ahead + lines.depth / 4 * 3 + w * packed.steps_per_word / 4, LANES);
         vec_store(y + w, words_of(turned[i] + w, packed.words, factor, packed));
+      }
       y[packed.words] = steps[i] / SHRINKING;
     }
   }
 }
 
 // Up to a vector of lines, from line `first` on. Their word w goes to y + w * down. Meanwhile each
-// vector of a band asks for its share of the next band's steps.
-static void quantise_across(Lines lines, size_t first, Packed packed, float *y, size_t down) {
+// vector of a band asks for its share of the steps of the band that lies `ahead`.
+static void quantise_across(Lines lines, size_t first, size_t ahead, Packed packed, float *y,
+                            size_t down) {
   _Alignas(64) float turned[TURNED_STEPS * LANES];
+  const Span wanted = nth_share(lines.depth, BAND / LANES, first % BAND / LANES);
+  const float *next = lines.data + wanted.first * lines.stride + ahead - first % BAND;
   const vec step = step_size(
       lines.count == LANES
-          ? turn_across(lines.data, LANES, lines.depth, lines.stride, turned)
-          : turn_across(lines.data, lines.count % LANES, lines.depth, lines.stride, turned));
+          ? turn_across(lines.data, LANES, lines.depth, lines.stride, next, turned)
+          : turn_across(lines.data, lines.count % LANES, lines.depth, lines.stride, next, turned));
   const vec factor = 1 / step;
   for (size_t k = lines.depth; k < packed.words * packed.steps_per_word; k++)
     vec_store(turned + k * LANES, vec_zero());
-  const Span wanted = nth_share(lines.depth, BAND / LANES, first % BAND / LANES);
   for (size_t w = 0; w < packed.words; w++, y += down) {
-    if (w < wanted.count)
-      prefetch_run(lines.data, (wanted.first + w) * lines.stride + BAND - first % BAND, BAND);
     vec_store(y, words_of(turned + w * LANES, packed.words * LANES, factor, packed));
   }
   vec_store(y, step / SHRINKING);
 }
 
 static Strips pack_rows(Matrix a, size_t rows, size_t depth, Packed packed, float *strips) {
-  if (a.across == 1) quantise_along((Lines){a.data, rows, depth, a.down}, packed, strips);
+  if (a.across == 1)
+    quantise_along((Lines){a.data, rows, depth, a.down},
+                   distance_ahead(rows, LINES_AT_ONCE * a.down), packed, strips);
   for (size_t row = 0; a.across != 1 && row < rows; row += LANES) {
     _Alignas(64) float words[LINE_WORDS * LANES];
     const Lines lines = {a.data + row, size_min(LANES, rows - row), depth, a.across};
-    quantise_across(lines, row, packed, words, LANES);
+    quantise_across(lines, row, distance_ahead(rows, BAND), packed, words, LANES);
     for (size_t w = 0; w <= packed.words; w += LANES)
       transpose(words + w * LANES, LANES, lines.count, strips + row * packed.apart + w,
                 packed.apart);
@@ -195,12 +204,12 @@ static void pack_columns(Matrix b, size_t depth, size_t columns, Packed packed, 
     float *to = panel_place(panels, packed.apart, columns, column, &down);
     Lines lines = {b.data + column * b.across, size_min(LANES, columns - column), depth, b.down};
     if (b.across == 1) {
-      quantise_across(lines, column, packed, to, down);
+      quantise_across(lines, column, BAND, packed, to, down);
       continue;
     }
     _Alignas(64) float words[LANES * LINE_WORDS];
     lines.stride = b.across;
-    quantise_along(lines, packed, words);
+    quantise_along(lines, distance_ahead(columns, LINES_AT_ONCE * b.across), packed, words);
     for (size_t w = 0; w <= packed.words; w += LANES)
       transpose(words + w, packed.apart, LANES, to + w * down, down);
   }

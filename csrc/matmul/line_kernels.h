@@ -17,6 +17,11 @@ typedef struct {
   size_t count, depth, stride;
 } Lines;
 
+// Quantising takes about as long as memory needs to deliver a line, so the two must overlap. This
+// is how far on, in floats, to ask for what comes `later`. But the tile fetches a band, and the
+// next.
+INLINE size_t distance_ahead(size_t lines, size_t later) { return lines > BAND_ROWS ? later : 0; }
+
 INLINE vec load_up_to(const float *p, size_t at, size_t end) {
   return at >= end ? vec_zero() : vec_load_n(p + at, size_min(end - at, LANES));
 }
