@@ -1,7 +1,5 @@
 #include "attention/attention.h"
 
-#include "matmul/gemm.h"
-
 enum { WIDEST_VECTOR = 16 };
 
 static const size_t *packed_starts(Call *call, const AttentionInputs *in) {
@@ -45,35 +43,34 @@ Attention nnacl_attention_for(Call *call, const AttentionInputs *args) {
   job.places_at = workspace_floats(&job.workspace, args->keys);
   job.keys_at = workspace_floats(&job.workspace, size_mul(args->keys, job.size_apart));
   job.values_at = workspace_floats(&job.workspace, size_mul(args->keys, job.value_apart));
-  const size_t deepest = size_max(KEY_BLOCK, size_max(job.size_apart, job.value_apart));
-  job.format = nnacl_format_for(call, args->precision, KEY_BLOCK, args->size, QUERY_BLOCK);
-  if (deepest > job.format.blocks.depth) job.format = nnacl_float_format(call->kernels);
-  job.panels_at = workspace_floats(&job.workspace, size_mul(deepest, QUERY_BLOCK));
-  if (!reads_floats(&job.format)) {
-    job.strips_at =
-        workspace_floats(&job.workspace, round_up(deepest, STRIP_ROWS) * job.format.words(deepest));
-  }
+  job.format =
+      nnacl_attention_format(call, args->precision, size_min(args->queries, keys_in_reach(args)),
+                             size_min(args->size, args->value_size));
+  if (size_max(args->size, args->value_size) > job.format.blocks.depth)
+    job.format = nnacl_float_format(call->kernels);
   return job;
 }
 
-static const float *real_rows(const Attention *job, const Head *head, const float *all, size_t size,
-                              float *copy, size_t apart) {
+// The tile needs floats close together, but packing reads any rows that lie evenly apart.
+static Matrix real_rows(const Attention *job, const Head *head, const float *all, size_t size,
+                        float *copy, size_t apart) {
   const size_t kv_heads = job->in.kv_heads, own = head->head / (job->in.heads / kv_heads);
-  if (head->keys > 0) {
-    job->kernels->attention->gather_rows(all + (head->key_rows.first * kv_heads + own) * size,
-                                         kv_heads * size, job->in.packed ? NULL : head->places,
-                                         head->keys, size, 1, copy, apart);
-  }
-  return copy;
+  if (head->keys == 0) return (Matrix){copy, apart, 1};
+  const float *first = all + (head->key_rows.first * kv_heads + own) * size;
+  const bool are_all_real = head->keys == head->key_rows.count;
+  if (are_all_real && !reads_floats(&job->format)) return (Matrix){first, kv_heads * size, 1};
+  job->kernels->attention->gather_rows(first, kv_heads * size, are_all_real ? NULL : head->places,
+                                       head->keys, size, 1, copy, apart);
+  return (Matrix){copy, apart, 1};
 }
 
-void nnacl_visit_head(const Attention *job, size_t row, size_t number, float *workspace,
+bool nnacl_visit_head(const Attention *job, size_t row, size_t number, float *workspace,
                       Head *head) {
   const AttentionInputs *in = &job->in;
   const size_t group = in->heads / in->kv_heads;
   const bool is_shared = head->places && head->row == row && head->head / group == number / group;
   head->row = row, head->head = number;
-  if (is_shared) return;
+  if (is_shared) return false;
   head->places = (uint32_t *)(workspace + job->places_at);
   head->keys = 0;
   for (size_t key = 0; key < in->keys; key++) {
@@ -86,6 +83,11 @@ void nnacl_visit_head(const Attention *job, size_t row, size_t number, float *wo
   head->k = real_rows(job, head, in->k.data, in->size, workspace + job->keys_at, job->size_apart);
   head->v = real_rows(job, head, in->v.data, in->value_size, workspace + job->values_at,
                       job->value_apart);
+  // The keys that a causal block of queries sees end with a whole piece.
+  head->piece = in->causal ? QUERY_BLOCK
+                           : size_max(even_piece(size_max(head->keys, 1), KEY_BLOCK, STRIP_ROWS),
+                                      QUERY_BLOCK);
+  return true;
 }
 
 static size_t keys_before(const Head *head, size_t place) {
@@ -161,46 +163,4 @@ void nnacl_load_bias(const Attention *job, const Head *head, const Scores *block
     for (size_t key = 0; key < block->keys; key++)
       scores[key * QUERY_BLOCK + query] = query < queries ? bias[keys[key]] : 0;
   }
-}
-
-void nnacl_want_next_queries(Multiplier *m, const Attention *job, const Head *head, Span queries,
-                             const float *array, size_t size) {
-  const size_t end = queries.first + queries.count, first = end % head->queries.count;
-  const Span rows = {head->queries.first + first,
-                     size_min(QUERY_BLOCK, head->queries.count - first)};
-  want(m, array, rows, head->head + (first == 0), job->in.heads, size);
-}
-
-void nnacl_want_next_keys(Multiplier *m, const Attention *job, const Head *head, Span rows) {
-  const AttentionInputs *in = &job->in;
-  const size_t group = in->heads / in->kv_heads, next = head->head + 1;
-  if (next % group != 0) return;
-  want(m, in->k.data, rows, next / group, in->kv_heads, in->size);
-  want(m, in->v.data, rows, next / group, in->kv_heads, in->value_size);
-}
-
-void nnacl_multiply_blocks(Multiplier *m, Matrix a, const float *b, float *y, size_t apart,
-                           size_t rows, size_t depth, size_t columns, bool adds) {
-  const Kernels *kernels = m->kernels;
-  const size_t panel = kernels->panel;
-  BlockProduct product = {.a = a,
-                          .strips_apart = STRIP_ROWS * a.down,
-                          .b = {b, apart, panel},
-                          .b_rest = {b + columns / panel * panel, apart, 0},
-                          .y = y,
-                          .y_down = apart,
-                          .rows = rows,
-                          .depth = depth,
-                          .columns = columns,
-                          .epilogue = {NULL, adds ? y : NULL, NO_CLAMP}};
-  const size_t share = divide_up(m->count - m->asked, m->products_left--);
-  for (size_t i = 0; i < size_min(share, UPCOMING_RUNS); i++)
-    product.upcoming[i] = m->wanted[m->asked++];
-  if (!reads_floats(m->format)) {
-    const Strips strips = m->format->kernels->pack_a(a, rows, depth, m->strips);
-    product.a = strips.first, product.strips_apart = strips.apart;
-    m->format->kernels->pack_b((Matrix){b, apart, 1}, depth, columns, m->panels);
-    nnacl_point_at_panels(kernels, m->panels, 0, m->format->words(depth), &product);
-  }
-  m->format->kernels->multiply(&product);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "attention/kernels.h"
+#include "base/split.h"
 #include "matmul/formats.h"
 #include "random/stream.h"
 
@@ -50,37 +51,52 @@ typedef struct {
   size_t query_rows, key_rows;     // of all sequences
   size_t size_apart, value_apart;  // the sizes in whole vectors
   const size_t *starts;            // of packed sequences
-  size_t workspace, places_at, keys_at, values_at, panels_at, strips_at;
+  size_t workspace, places_at, keys_at, values_at;
 } Attention;
 
-// One head of one sequence. Its real keys and values are copied to the workspace.
+// One head of one sequence. Its real keys and values may be copies in the workspace.
 typedef struct {
   size_t row, head;
   Span queries;      // among the rows of q
   Span key_rows;     // among the rows of k
   size_t keys;       // that are real
+  size_t piece;      // of them at a time
   uint32_t *places;  // of the real keys
-  const float *k, *v;
+  Matrix k, v;
 } Head;
 
 // Checks the inputs, and starts the workspace's layout.
 Attention nnacl_attention_for(Call *call, const AttentionInputs *);
 
-// Moves on to this head. The copies stay if it shares them with the one before.
-void nnacl_visit_head(const Attention *, size_t row, size_t head, float *workspace, Head *);
+// Moves on to this head. False if the copies stay, since it shares them with the one before.
+bool nnacl_visit_head(const Attention *, size_t row, size_t head, float *workspace, Head *);
 
 // For these of the head's queries: all the keys that some of them may see.
 Scores nnacl_scores_of(const Attention *, const Head *, Span queries, uint32_t places[QUERY_BLOCK]);
 
-static inline size_t key_piece(const Scores *all) {
-  return all->keys ? even_piece(all->keys, KEY_BLOCK, STRIP_ROWS) : 1;
+// Pieces lie at fixed places among a head's keys, so all blocks of queries can share their packing.
+static inline size_t key_pieces(const Head *head, const Scores *all) {
+  if (all->keys == 0) return 0;
+  return divide_up(all->first_key + all->keys, head->piece) - all->first_key / head->piece;
 }
 
-static inline Scores some_keys(Scores all, size_t first) {
-  all.keys = size_min(key_piece(&all), all.keys - first);
-  all.first_key += first;
-  all.key_places += first;
+// Those of the keys that lie in the nth of their pieces.
+static inline Scores some_keys(const Head *head, Scores all, size_t nth) {
+  const size_t start = (all.first_key / head->piece + nth) * head->piece;
+  const size_t first = size_max(start, all.first_key);
+  all.keys = size_min(start + head->piece, all.first_key + all.keys) - first;
+  all.key_places += first - all.first_key;
+  all.first_key = first;
   return all;
+}
+
+static inline bool shares_out_evenly(const Call *call, size_t tasks) {
+  return round_up(tasks, call_threads(call)) - tasks <= tasks / 16;
+}
+
+// Heads that share their keys go to one task, which copies those once, unless threads would idle.
+static inline size_t heads_at_once(const Call *call, const AttentionInputs *in) {
+  return shares_out_evenly(call, in->batch * in->kv_heads) ? in->heads / in->kv_heads : 1;
 }
 
 // The most keys that one block of queries sees.
@@ -97,51 +113,3 @@ static inline bool is_unbroken(const Scores *block, size_t queries) {
 // Starts a block of scores with the bias of its first `queries` columns, and zeros in the others.
 void nnacl_load_bias(const Attention *, const Head *, const Scores *, size_t queries,
                      float *scores);
-
-// A head's rows lie far apart, which defeats the CPU's prefetcher. So the products of a block of
-// queries share out the asking for what is read or written next.
-typedef struct {
-  const Kernels *kernels;
-  const Format *format;
-  float *panels, *strips;  // room for any b, and for any a
-  Runs wanted[8];
-  size_t count, asked, products_left;
-} Multiplier;
-
-// For `products` with each piece of these keys.
-static inline Multiplier multiplier_in(const Attention *all, const Scores *seen, size_t products,
-                                       float *workspace) {
-  return (Multiplier){.kernels = all->kernels,
-                      .format = &all->format,
-                      .panels = workspace + all->panels_at,
-                      .strips = workspace + all->strips_at,
-                      .products_left = products * divide_up(seen->keys, key_piece(seen))};
-}
-
-// The rows of k that these queries ask for, so that all of a head's queries ask for all.
-static inline Span share_of_keys(const Head *head, Span queries) {
-  const uint64_t rows = head->key_rows.count, all = head->queries.count;
-  const size_t first = (size_t)(rows * queries.first / all);
-  const size_t end = (size_t)(rows * (queries.first + queries.count) / all);
-  return (Span){head->key_rows.first + first, end - first};
-}
-
-// Wants one head of these rows of an array of (rows, heads, size), if there is such a head.
-static inline void want(Multiplier *m, const float *array, Span rows, size_t head, size_t heads,
-                        size_t size) {
-  if (array && rows.count > 0 && head < heads)
-    m->wanted[m->count++] =
-        (Runs){array + (rows.first * heads + head) * size, rows.count, size, heads * size};
-}
-
-// Wants the queries after these, of q or an array like it: the head's own, or the next head's
-// first.
-void nnacl_want_next_queries(Multiplier *, const Attention *, const Head *, Span queries,
-                             const float *array, size_t size);
-
-// Wants these rows of the next head's keys and values, unless they are this one's.
-void nnacl_want_next_keys(Multiplier *, const Attention *, const Head *, Span rows);
-
-// y = a @ b, or with `adds` y += a @ b. The rows of b and y are `apart`, in whole vectors.
-void nnacl_multiply_blocks(Multiplier *, Matrix a, const float *b, float *y, size_t apart,
-                           size_t rows, size_t depth, size_t columns, bool adds);

@@ -1,6 +1,5 @@
 // Attention's gradients. The weights are computed again, block by block.
-#include "attention/attention.h"
-#include "base/split.h"
+#include "attention/products.h"
 #include "net/operations.h"
 
 // The gradient of k or of v. Heads that share it each write their own, and those are then added.
@@ -11,8 +10,13 @@ typedef struct {
 
 // Some queries' rows of q or of dy: as they are, and transposed.
 typedef struct {
-  size_t rows_at, block_at;
+  size_t size, apart;
+  size_t rows_at, block_at, packed_rows_at, packed_block_at;
 } BothWays;
+
+typedef struct {
+  Right rows, block;
+} Queries;
 
 typedef struct {
   Attention all;
@@ -20,43 +24,55 @@ typedef struct {
   float *dq, *dbias;
   KeyGradient dk, dv;
   BothWays q_copy, dy_copy;
-  size_t scores_at, gradients_at, sums_at;
+  KeyOperand k, v, k_transposed;
+  size_t scores_at, gradients_at, sums_at, packed_at;
   size_t rows_at_once;  // a task takes all sequences that add to the same part of dbias
-  Split split;          // of each head's queries and real keys
+  size_t heads_at_once;
+  Split split;  // of each head's queries and real keys
 } Backward;
 
-static void copy_both_ways(const Attention *all, const float *rows, size_t count, size_t size,
-                           size_t apart, float factor, BothWays to, float *workspace) {
+// The rows are only for the gradient of the keys or the values.
+static Queries copy_both_ways(const Attention *all, const float *source, size_t count, float factor,
+                              const BothWays *to, bool with_rows, float *workspace) {
   const struct attention_kernels *kernels = all->kernels->attention;
-  const size_t stride = all->in.heads * size;
-  kernels->gather_rows(rows, stride, NULL, count, size, factor, workspace + to.rows_at, apart);
-  kernels->rows_to_block(rows, stride, count, size, factor, workspace + to.block_at);
+  const size_t size = to->size, stride = all->in.heads * size, lanes = all->kernels->lanes;
+  float *rows = workspace + to->rows_at, *block = workspace + to->block_at;
+  kernels->rows_to_block(source, stride, count, size, factor, block);
+  Queries copies = {.block = nnacl_right(all, block, QUERY_BLOCK, size, round_up(count, lanes),
+                                         workspace + to->packed_block_at)};
+  if (!with_rows) return copies;
+  const bool is_copied = reads_floats(&all->format) || factor != 1 || size % lanes != 0;
+  if (is_copied) kernels->gather_rows(source, stride, NULL, count, size, factor, rows, to->apart);
+  copies.rows = nnacl_right(all, is_copied ? rows : source, is_copied ? to->apart : stride, count,
+                            round_up(size, lanes), workspace + to->packed_rows_at);
+  return copies;
 }
 
-static void add_to_keys(Multiplier *m, const KeyGradient *gradient, const float *block,
-                        const float *rows, Span keys, size_t queries, float *workspace) {
+static void add_to_keys(const Backward *job, Multiplier *m, const KeyGradient *gradient,
+                        const float *block, const Right *rows, Span keys, float *workspace) {
   if (!gradient->whole) return;
-  nnacl_multiply_blocks(m, (Matrix){block, QUERY_BLOCK, 1}, rows,
+  const Left weights = nnacl_left(&job->all, (Matrix){block, QUERY_BLOCK, 1}, keys.count,
+                                  rows->depth, workspace + job->packed_at);
+  nnacl_multiply_blocks(m, weights, rows,
                         workspace + gradient->sums_at + keys.first * gradient->apart,
-                        gradient->apart, keys.count, queries,
-                        round_up(gradient->size, m->kernels->lanes), true);
+                        gradient->apart, true);
 }
 
 static Multiplier multiplier_for(const Backward *job, const Head *head, Span queries,
-                                 const Scores *seen, float *workspace) {
+                                 const Scores *seen) {
   const Attention *all = &job->all;
   const AttentionInputs *in = &all->in;
   const Span rows = {head->queries.first + queries.first, queries.count};
   const size_t products = 2 + !!job->dq + !!job->dk.whole + !!job->dv.whole;
-  Multiplier m = multiplier_in(all, seen, products, workspace);
+  Multiplier m = multiplier_of(all, head, seen, products);
   want(&m, job->dq, rows, head->head, in->heads, in->size);
-  nnacl_want_next_queries(&m, all, head, queries, in->q.data, in->size);
-  nnacl_want_next_queries(&m, all, head, queries, job->dy, in->value_size);
-  nnacl_want_next_queries(&m, all, head, queries, job->y, in->value_size);
-  const Span keys = share_of_keys(head, queries);
+  nnacl_want_next_queries(&m, head, queries, in->q.data, in->size);
+  nnacl_want_next_queries(&m, head, queries, job->dy, in->value_size);
+  nnacl_want_next_queries(&m, head, queries, job->y, in->value_size);
+  const Span keys = share_of_keys(all, head, queries);
   want(&m, job->dk.by_head, keys, head->head, in->heads, in->size);
   want(&m, job->dv.by_head, keys, head->head, in->heads, in->value_size);
-  nnacl_want_next_keys(&m, all, head, keys);
+  nnacl_want_next_keys(&m, head, keys);
   return m;
 }
 
@@ -90,7 +106,6 @@ static void attend_back(const Backward *job, const Head *head, Span queries, Spa
   const size_t at = (head->queries.first + queries.first) * in->heads + head->head;
   float *scores = workspace + job->scores_at, *gradients = workspace + job->gradients_at;
   float *sums = workspace + job->sums_at;
-  const float *q = workspace + job->q_copy.block_at, *dy = workspace + job->dy_copy.block_at;
   float largest[QUERY_BLOCK], log_totals[QUERY_BLOCK], dots[QUERY_BLOCK], scales[QUERY_BLOCK];
   uint32_t places[QUERY_BLOCK];
   for (size_t i = 0; i < QUERY_BLOCK; i++) {
@@ -108,35 +123,32 @@ static void attend_back(const Backward *job, const Head *head, Span queries, Spa
   seen.key_places += first - seen.first_key;
   seen.first_key = first;
   if (seen.keys == 0 && !job->dq) return;
-  copy_both_ways(all, in->q.data + at * size, queries.count, size, all->size_apart,
-                 (float)in->scale, job->q_copy, workspace);
-  copy_both_ways(all, job->dy + at * value_size, queries.count, value_size, all->value_apart, 1,
-                 job->dy_copy, workspace);
+  const Queries q = copy_both_ways(all, in->q.data + at * size, queries.count, (float)in->scale,
+                                   &job->q_copy, job->dk.whole, workspace);
+  const Queries dy = copy_both_ways(all, job->dy + at * value_size, queries.count, 1, &job->dy_copy,
+                                    job->dv.whole, workspace);
   kernels->rows_to_block(job->y + at * value_size, in->heads * value_size, queries.count,
                          value_size, 1, sums);
-  kernels->dot_columns(sums, dy, value_size, seen.queries, dots);
-  Multiplier m = multiplier_for(job, head, queries, &seen, workspace);
+  kernels->dot_columns(sums, workspace + job->dy_copy.block_at, value_size, seen.queries, dots);
+  Multiplier m = multiplier_for(job, head, queries, &seen);
   if (seen.keys == 0) memset(sums, 0, size * QUERY_BLOCK * sizeof(float));
-  for (size_t done = 0; done < seen.keys; done += key_piece(&seen)) {
-    const Scores block = some_keys(seen, done);
-    const size_t key = block.first_key;
-    const Span keys = {key, block.keys};
-    const Matrix k = {head->k + key * all->size_apart, all->size_apart, 1};
-    const Matrix v = {head->v + key * all->value_apart, all->value_apart, 1};
+  for (size_t piece = 0; piece < key_pieces(head, &seen); piece++) {
+    const Scores block = some_keys(head, seen, piece);
+    const Span keys = {block.first_key, block.keys};
     if (in->bias.data) nnacl_load_bias(all, head, &block, queries.count, scores);
-    nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, keys.count, size, block.queries,
-                          in->bias.data);
-    nnacl_multiply_blocks(&m, v, dy, gradients, QUERY_BLOCK, keys.count, value_size, block.queries,
-                          false);
+    nnacl_multiply_blocks(&m, nnacl_keys_of(all, &job->k, head, &block, workspace), &q.block,
+                          scores, QUERY_BLOCK, in->bias.data);
+    nnacl_multiply_blocks(&m, nnacl_keys_of(all, &job->v, head, &block, workspace), &dy.block,
+                          gradients, QUERY_BLOCK, false);
     kernels->weigh_grad(&block, scores, gradients, largest, log_totals, dots);
-    add_to_keys(&m, &job->dv, scores, workspace + job->dy_copy.rows_at, keys, queries.count,
-                workspace);
+    add_to_keys(job, &m, &job->dv, scores, &dy.rows, keys, workspace);
     if (job->dbias) add_to_bias(job, head, &block, queries.count, gradients, scores);
-    add_to_keys(&m, &job->dk, gradients, workspace + job->q_copy.rows_at, keys, queries.count,
-                workspace);
+    add_to_keys(job, &m, &job->dk, gradients, &q.rows, keys, workspace);
     if (job->dq) {
-      nnacl_multiply_blocks(&m, (Matrix){k.data, 1, k.down}, gradients, sums, QUERY_BLOCK, size,
-                            keys.count, block.queries, done > 0);
+      const Right slopes = nnacl_right(all, gradients, QUERY_BLOCK, keys.count, block.queries,
+                                       workspace + job->packed_at);
+      nnacl_multiply_blocks(&m, nnacl_keys_of(all, &job->k_transposed, head, &block, workspace),
+                            &slopes, sums, QUERY_BLOCK, piece > 0);
     }
   }
   if (job->dq)
@@ -179,17 +191,27 @@ static void head_back(const Backward *job, const Head *head, Part part, float *w
   store_sums(&job->all, &job->dv, head, keys, workspace);
 }
 
+static void head_back_in_rows(const Backward *job, size_t number, Part part, Head *head,
+                              float *workspace) {
+  const size_t heads = job->all.in.heads, scores = job->all.in.queries * job->all.in.keys;
+  if (job->dbias) memset(job->dbias + number * scores, 0, scores * sizeof(float));
+  for (size_t row = 0; row < job->rows_at_once; row++) {
+    if (nnacl_visit_head(&job->all, number / heads + row, number % heads, workspace, head)) {
+      nnacl_pack_keys(&job->all, &job->k, head, workspace);
+      nnacl_pack_keys(&job->all, &job->v, head, workspace);
+      if (job->dq) nnacl_pack_keys(&job->all, &job->k_transposed, head, workspace);
+    }
+    head_back(job, head, part, workspace);
+  }
+}
+
 static void backward_tasks(const void *context, size_t begin, size_t end, float *workspace) {
   const Backward *job = context;
-  const size_t heads = job->all.in.heads, scores = job->all.in.queries * job->all.in.keys;
   Head head = {0};
   for (size_t task = begin; task < end; task++) {
     const Part part = nth_part(&job->split, task);
-    if (job->dbias) memset(job->dbias + part.grid * scores, 0, scores * sizeof(float));
-    for (size_t row = 0; row < job->rows_at_once; row++) {
-      nnacl_visit_head(&job->all, part.grid / heads + row, part.grid % heads, workspace, &head);
-      head_back(job, &head, part, workspace);
-    }
+    for (size_t i = 0; i < job->heads_at_once; i++)
+      head_back_in_rows(job, part.grid * job->heads_at_once + i, part, &head, workspace);
   }
 }
 
@@ -200,9 +222,9 @@ static Split split_for(const Call *call, const Backward *job, bool for_queries, 
   const double size = (double)(in->size + in->value_size), lanes = (double)call->kernels->lanes;
   const double products = 2 + for_queries + 2 * for_keys;
   const size_t rows = job->dbias && !in->bias_by_row ? 1 : in->batch;
-  const double visits =
-      (double)job->rows_at_once * (double)size_max(keys_in_reach(in), 1) / (double)keys;
-  return nnacl_split(call, (Work){rows * in->heads,
+  const double visits = (double)(job->rows_at_once * job->heads_at_once) *
+                        (double)size_max(keys_in_reach(in), 1) / (double)keys;
+  return nnacl_split(call, (Work){rows * in->heads / job->heads_at_once,
                                   {queries, queries, for_keys ? queries : QUERY_BLOCK, 2 * size},
                                   {keys, keys, for_queries ? keys : STRIP_ROWS, size / 2},
                                   visits * (products * size / 4 + 12) / lanes,
@@ -253,9 +275,13 @@ static KeyGradient key_gradient(Call *call, const Attention *all, float *whole, 
   return gradient;
 }
 
-static BothWays both_ways(size_t apart, size_t *workspace) {
-  const size_t rows_at = workspace_floats(workspace, size_mul(apart, QUERY_BLOCK));
-  return (BothWays){rows_at, workspace_floats(workspace, size_mul(apart, QUERY_BLOCK))};
+static BothWays both_ways(const Attention *all, size_t size, size_t apart, size_t *workspace) {
+  BothWays room = {.size = size, .apart = apart};
+  room.rows_at = workspace_floats(workspace, size_mul(apart, QUERY_BLOCK));
+  room.block_at = workspace_floats(workspace, size_mul(apart, QUERY_BLOCK));
+  room.packed_rows_at = nnacl_room_for_right(all, QUERY_BLOCK, size, workspace);
+  room.packed_block_at = nnacl_room_for_right(all, size, QUERY_BLOCK, workspace);
+  return room;
 }
 
 // dbias has the bias's shape, but always all the heads.
@@ -280,11 +306,16 @@ OPERATION(attention_grad, ATTENTION_GRAD) {
                                       size_mul(args->queries, args->keys)));
   job.rows_at_once = job.dbias && !args->bias_by_row ? args->batch : 1;
   if (call->status != NNACL_OK) return;
+  job.heads_at_once = job.rows_at_once > 1 ? 1 : heads_at_once(call, &all->in);
   size_t workspace = all->workspace;
   job.dk = key_gradient(call, all, dk, args->size, all->size_apart, &workspace);
   job.dv = key_gradient(call, all, dv, args->value_size, all->value_apart, &workspace);
-  job.q_copy = both_ways(all->size_apart, &workspace);
-  job.dy_copy = both_ways(all->value_apart, &workspace);
+  job.q_copy = both_ways(all, args->size, all->size_apart, &workspace);
+  job.dy_copy = both_ways(all, args->value_size, all->value_apart, &workspace);
+  job.k = nnacl_key_operand(all, false, false, &workspace);
+  job.v = nnacl_key_operand(all, true, false, &workspace);
+  job.k_transposed = nnacl_key_operand(all, false, true, &workspace);
+  job.packed_at = nnacl_room_for_left(all, KEY_BLOCK, KEY_BLOCK, &workspace);  // or for a right one
   job.scores_at = workspace_floats(&workspace, KEY_BLOCK * QUERY_BLOCK);
   job.gradients_at = workspace_floats(&workspace, KEY_BLOCK * QUERY_BLOCK);
   job.sums_at =

@@ -1,15 +1,17 @@
 // softmax(scale q k^T + bias) v. A query that sees no key gives zeros.
 #include <float.h>
 
-#include "attention/attention.h"
+#include "attention/products.h"
 #include "base/elementary.h"
 #include "net/operations.h"
 
 typedef struct {
   Attention all;
   float *y, *log_totals;
-  size_t blocks;  // of each head's queries
-  size_t queries_at, scores_at, sums_at;
+  size_t heads_at_once;
+  Split split;  // of those heads' queries
+  KeyOperand k, v_transposed;
+  size_t queries_at, scores_at, sums_at, packed_queries_at, packed_scores_at;
 } Forward;
 
 static void attend(const Forward *job, const Head *head, Span queries, float *workspace) {
@@ -26,21 +28,23 @@ static void attend(const Forward *job, const Head *head, Span queries, float *wo
   const Scores seen = nnacl_scores_of(all, head, queries, places);
   kernels->rows_to_block(in->q.data + at * in->size, in->heads * in->size, queries.count, in->size,
                          (float)in->scale, q);
-  Multiplier m = multiplier_in(all, &seen, 2, workspace);
+  const Right q_block =
+      nnacl_right(all, q, QUERY_BLOCK, in->size, seen.queries, workspace + job->packed_queries_at);
+  Multiplier m = multiplier_of(all, head, &seen, 2);
   want(&m, job->y, (Span){row, queries.count}, head->head, in->heads, in->value_size);
-  nnacl_want_next_queries(&m, all, head, queries, in->q.data, in->size);
-  nnacl_want_next_keys(&m, all, head, share_of_keys(head, queries));
+  nnacl_want_next_queries(&m, head, queries, in->q.data, in->size);
+  nnacl_want_next_keys(&m, head, share_of_keys(all, head, queries));
   if (seen.keys == 0) memset(sums, 0, in->value_size * QUERY_BLOCK * sizeof(float));
-  for (size_t key = 0; key < seen.keys; key += key_piece(&seen)) {
-    const Scores block = some_keys(seen, key);
-    const Matrix k = {head->k + block.first_key * all->size_apart, all->size_apart, 1};
-    const Matrix v_transposed = {head->v + block.first_key * all->value_apart, 1, all->value_apart};
+  for (size_t piece = 0; piece < key_pieces(head, &seen); piece++) {
+    const Scores block = some_keys(head, seen, piece);
     if (in->bias.data) nnacl_load_bias(all, head, &block, queries.count, scores);
-    nnacl_multiply_blocks(&m, k, q, scores, QUERY_BLOCK, block.keys, in->size, block.queries,
-                          in->bias.data);
-    kernels->weigh(&block, scores, largest, totals, sums, key > 0 ? in->value_size : 0);
-    nnacl_multiply_blocks(&m, v_transposed, scores, sums, QUERY_BLOCK, in->value_size, block.keys,
-                          block.queries, key > 0);
+    nnacl_multiply_blocks(&m, nnacl_keys_of(all, &job->k, head, &block, workspace), &q_block,
+                          scores, QUERY_BLOCK, in->bias.data);
+    kernels->weigh(&block, scores, largest, totals, sums, piece > 0 ? in->value_size : 0);
+    const Right weights = nnacl_right(all, scores, QUERY_BLOCK, block.keys, block.queries,
+                                      workspace + job->packed_scores_at);
+    nnacl_multiply_blocks(&m, nnacl_keys_of(all, &job->v_transposed, head, &block, workspace),
+                          &weights, sums, QUERY_BLOCK, piece > 0);
   }
   for (size_t i = 0; job->log_totals && i < queries.count; i++) {
     float *parts = job->log_totals + 2 * (at + i * in->heads);
@@ -51,16 +55,44 @@ static void attend(const Forward *job, const Head *head, Span queries, float *wo
                          in->heads * in->value_size);
 }
 
+static void attend_all(const Forward *job, size_t number, Span rows, Head *head, float *workspace) {
+  const size_t heads = job->all.in.heads;
+  if (nnacl_visit_head(&job->all, number / heads, number % heads, workspace, head)) {
+    nnacl_pack_keys(&job->all, &job->k, head, workspace);
+    nnacl_pack_keys(&job->all, &job->v_transposed, head, workspace);
+  }
+  const Span queries = span_below(rows, head->queries.count);
+  for (size_t done = 0; done < queries.count; done += QUERY_BLOCK) {
+    const Span block = {queries.first + done, size_min(QUERY_BLOCK, queries.count - done)};
+    attend(job, head, block, workspace);
+  }
+}
+
 static void forward_tasks(const void *context, size_t begin, size_t end, float *workspace) {
   const Forward *job = context;
-  const size_t heads = job->all.in.heads;
   Head head = {0};
   for (size_t task = begin; task < end; task++) {
-    const size_t number = task / job->blocks, block = task % job->blocks;
-    nnacl_visit_head(&job->all, number / heads, number % heads, workspace, &head);
-    if (block * QUERY_BLOCK < head.queries.count)
-      attend(job, &head, nth_piece(head.queries.count, QUERY_BLOCK, block), workspace);
+    const Part part = nth_part(&job->split, task);
+    for (size_t i = 0; i < job->heads_at_once; i++)
+      attend_all(job, part.grid * job->heads_at_once + i, part.rows, &head, workspace);
   }
+}
+
+// Each task copies the keys and values again. Causal queries take longer the later they are, so
+// a head that is cut at all is cut finely, for threads to take pieces from each other.
+static Split split_for(const Call *call, const Forward *job) {
+  const AttentionInputs *in = &job->all.in;
+  const size_t queries = size_max(in->queries, 1),
+               grids = in->batch * in->heads / job->heads_at_once;
+  const double size = (double)(in->size + in->value_size),
+               copying = 500 + (double)in->keys * size / 2;
+  Side side = {queries, queries, QUERY_BLOCK,
+               (double)(job->heads_at_once * (keys_in_reach(in) + 16)) * (size + 32) / 32};
+  if (shares_out_evenly(call, grids)) side.unit = queries;
+  const Split split = split_side(call, grids, side, copying);
+  if (!in->causal || in->window || split.rows.pieces == 1) return split;
+  side.most = size_max(QUERY_BLOCK, split.rows.piece / 4 / QUERY_BLOCK * QUERY_BLOCK);
+  return split_side(call, grids, side, copying);
 }
 
 // `log_totals` are the logarithms of softmax's divisors, for the gradient. Each is in two parts,
@@ -70,8 +102,7 @@ static void forward_tasks(const void *context, size_t begin, size_t end, float *
   X(FloatsOut, y)     \
   X(OptionalFloatsOut, log_totals)
 OPERATION(attention, ATTENTION) {
-  Forward job = {.all = nnacl_attention_for(call, &GATHER(AttentionInputs, ATTENTION_INPUTS)),
-                 .blocks = divide_up(args->queries, QUERY_BLOCK)};
+  Forward job = {.all = nnacl_attention_for(call, &GATHER(AttentionInputs, ATTENTION_INPUTS))};
   job.y = BUFFER(y, size_mul3(job.all.query_rows, args->heads, args->value_size));
   job.log_totals = BUFFER(log_totals, size_mul3(job.all.query_rows, args->heads, 2));
   if (call->status != NNACL_OK) return;
@@ -79,10 +110,11 @@ OPERATION(attention, ATTENTION) {
   job.queries_at = workspace_floats(&workspace, size_mul(args->size, QUERY_BLOCK));
   job.scores_at = workspace_floats(&workspace, KEY_BLOCK * QUERY_BLOCK);
   job.sums_at = workspace_floats(&workspace, size_mul(args->value_size, QUERY_BLOCK));
-  const size_t cycles =
-      size_mul3(keys_in_reach(&job.all.in) + 16, size_min(args->queries, QUERY_BLOCK),
-                args->size + args->value_size + 32) /
-      32;
-  nnacl_parallel(
-      call, (Job){forward_tasks, &job, args->batch * args->heads * job.blocks, cycles, workspace});
+  job.k = nnacl_key_operand(&job.all, false, false, &workspace);
+  job.v_transposed = nnacl_key_operand(&job.all, true, true, &workspace);
+  job.packed_queries_at = nnacl_room_for_right(&job.all, args->size, QUERY_BLOCK, &workspace);
+  job.packed_scores_at = nnacl_room_for_right(&job.all, KEY_BLOCK, QUERY_BLOCK, &workspace);
+  job.heads_at_once = heads_at_once(call, &job.all.in);
+  job.split = split_for(call, &job);
+  nnacl_parallel(call, split_job(forward_tasks, &job, &job.split, workspace));
 }

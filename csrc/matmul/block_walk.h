@@ -8,9 +8,10 @@
 #include "simd/prefetch.h"
 
 enum {
-  REQUEST_FLOATS = 3 * LINE_FLOATS,  // asked for at once: more would stall the tile
-  GROUP_STEPS = 4,                   // of the depth are unrolled, with no request among them
-  STEP_TICKS = 16,                   // time is counted in parts of a step
+  REQUEST_FLOATS = (HAS_SCALES ? 4 : 3) *
+      LINE_FLOATS,  // asked for at once: more would stall the tile
+  GROUP_STEPS = 4,  // of the depth are unrolled, with no request among them
+  STEP_TICKS = 16,  // time is counted in parts of a step
   GROUP_TICKS = GROUP_STEPS * STEP_TICKS,
 };
 

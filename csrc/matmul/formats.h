@@ -48,5 +48,8 @@ Format nnacl_float_format(const Kernels *);
 // The format for a product of this shape. The call fails if this CPU lacks a way that is named.
 Format nnacl_format_for(Call *, Precision, size_t rows, size_t depth, size_t columns);
 
+// The same for attention over this many keys, with heads of this size.
+Format nnacl_attention_format(Call *, Precision, size_t keys, size_t size);
+
 // How fast a large product runs on this CPU, over one in float32; 0 if it cannot run.
 double nnacl_speed_of(Precision);

@@ -28,7 +28,7 @@ static const float SHRINKING = 1.f / 8, LARGEST_BYTE = 127;
 typedef struct {
   size_t steps_per_word, words;  // that hold steps; the scale follows
   size_t apart;
-  uint32_t flipped_bits;  // 0x80 turns a signed byte into an unsigned one that is 128 more
+  float offset;  // 128 turns a signed byte into an unsigned one
 } Packed;
 
 #ifndef LARGER_SIZE
@@ -131,10 +131,11 @@ INLINE vec step_size(Extent extent) {
 INLINE vec words_of(const float *turned, size_t apart, vec factor, Packed packed) {
   if (packed.steps_per_word == 2)
     return vec_round_shorts(vec_load(turned) * factor, vec_load(turned + apart) * factor);
-  uvec word = (uvec){0} + packed.flipped_bits;
-  UNROLL for (size_t i = 0; i < 4; i++) word ^=
-      (uvec)(vec_load(turned + i * apart) * factor + 0x1.8p23f) << 8 * i & 0xffu << 8 * i;
-  return (vec)word;
+  const float rounder = 0x1.8p23f + packed.offset;
+  vec word = vec_load(turned) * factor + rounder;
+  UNROLL for (unsigned i = 1; i < 4; i++) word =
+      vec_insert(word, i, 1, vec_load(turned + i * apart) * factor + rounder);
+  return word;
 }
 
 // A few lines are turned before any is rounded, so that none waits for its scale.
@@ -233,7 +234,7 @@ static void widened_b(Matrix b, size_t depth, size_t columns, float *panels) {
 #ifdef DOT_BYTES_INSTRUCTION
 static Packed bytes(size_t depth, bool is_a) {
   return (Packed){4, divide_up(depth, 4), byte_words(depth),
-                  is_a && FIRST_BYTES_ARE_UNSIGNED ? 0x80808080 : 0};
+                  is_a && FIRST_BYTES_ARE_UNSIGNED ? 128 : 0};
 }
 
 DEFINE_PACKING_OF_A(bytes)

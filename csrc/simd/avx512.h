@@ -20,6 +20,11 @@ typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 #define DOT_BYTES_INSTRUCTION(a, b, sum) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 enum { FIRST_BYTES_ARE_UNSIGNED = 1 };
 
+#define INSERT_INSTRUCTION(words, at, bytes, low)                                           \
+  _mm512_mask_shuffle_epi8((__m512i)words, 0x1111111111111111u * ((1u << bytes) - 1) << at, \
+                           (__m512i)low,                                                    \
+                           _mm512_set4_epi32(0x0f0e0d0cu << 8 * at, 0x0b0a0908u << 8 * at,  \
+                                             0x07060504u << 8 * at, 0x03020100u << 8 * at))
 #define LARGER_SIZE(size, x) _mm512_range_ps(size, x, 11)
 #define DOT_SHORTS_INSTRUCTION(a, b) _mm512_madd_epi16((__m512i)a, (__m512i)b)
 

@@ -4,9 +4,19 @@
 
 #include "simd/vector.h"
 
+// Replaces some bytes of each word, from byte `at` on, with the lowest of another.
+INLINE vec vec_insert(vec words, const unsigned at, const unsigned bytes, vec low) {
+#ifdef INSERT_INSTRUCTION
+  return (vec)INSERT_INSTRUCTION(words, at, bytes, low);
+#else
+  const uint32_t mask = ((1u << 8 * bytes) - 1) << 8 * at;
+  return (vec)(((uvec)words & ~mask) | ((uvec)low << 8 * at & mask));
+#endif
+}
+
 // To the nearest, ties to even. Adding 1.5 * 2^23 leaves the integer in a float's low bits.
 INLINE vec vec_round_shorts(vec first, vec second) {
-  return (vec)(((uvec)(first + 0x1.8p23f) & 0xffff) | (uvec)(second + 0x1.8p23f) << 16);
+  return vec_insert(first + 0x1.8p23f, 2, 2, second + 0x1.8p23f);
 }
 
 // sum + the products of the two halves of each word. It wraps around.

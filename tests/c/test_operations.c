@@ -151,7 +151,10 @@ static const char *const CASES[] = {
     "attention" GROUPED_HEADS,
     "attention" PACKED_HEAD,
     "attention" PACKED_HEAD "precision=rounded y=c*c+90*c:rounded",
+    "attention" PACKED_HEAD "precision=shorts y=c*c+90*c:rounded",
     "attention_grad" GROUPED_HEADS "dy=12*r dq=4*r*c:rounded dk=14*c:rounded dv=42:rounded",
+    "attention_grad" GROUPED_HEADS
+    "precision=shorts dy=12*r dq=4*r*c:rounded dk=14*c:rounded dv=42:rounded",
     "attention_grad" PACKED_HEAD "log_totals=2*c+180 dy=c*c+90*c dv=c*c+90*c:rounded",
     "attention" GROUPED_HEADS "window=2 bias_by_row=1 bias=14*r",
     "attention" PACKED_HEAD "window=c",
