@@ -51,9 +51,11 @@ static inline Span nth_share(size_t total, size_t shares, size_t index) {
 }
 
 // The same, but longer and shorter shares alternate, so any run of them is as long as another.
+// The longer come first, which leaves the shorter for other threads to take.
 static inline Span nth_mixed_share(size_t total, size_t shares, size_t index) {
-  const size_t first = (size_t)((uint64_t)index * total / shares);
-  return (Span){first, (size_t)((uint64_t)(index + 1) * total / shares) - first};
+  const uint64_t before = (uint64_t)index * total + shares - 1;
+  const size_t first = (size_t)(before / shares);
+  return (Span){first, (size_t)((before + total) / shares) - first};
 }
 
 // The part of a span that lies below `end`.

@@ -108,7 +108,7 @@ void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
                           .chunks = nnacl_pixel_chunks(1, blocks, sweep_pixels(s) / CHUNK_PIXELS),
                           .workspace = workspace,
                           .x = {in, in, panel, reading},
-                          .dy = {out, out, panel, reading},
+                          .dy = {out, out, panel, 3 * reading},
                           .product_cycles = reading / (double)call->kernels->lanes,
                           .dx_cycles = reading};
   nnacl_blockwise_backward(call, s, &pass, data);

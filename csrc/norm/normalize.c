@@ -50,7 +50,7 @@ static Map checked_map(Call *call, Norm norm, const MapArguments *args) {
 
 static void map_all_rows(Call *call, const Map *job) {
   const Norm *n = &job->norm;
-  nnacl_parallel(call, (Job){map_rows, job, n->samples * n->rows, 2 + n->channels / 2, 0});
+  nnacl_parallel(call, (Job){map_rows, job, n->samples * n->rows, 2 + n->channels, 0});
 }
 
 #define NORMALIZE(X)        \

@@ -45,8 +45,10 @@ static void sum_tasks(const void *context, size_t begin, size_t end, float *work
 
 size_t nnacl_row_chunks(size_t samples, size_t rows, size_t columns) {
   const size_t fewest_rows = size_max(FEWEST_ROWS, FEWEST_TERMS / columns);
-  return size_max(size_clamp(rows / fewest_rows, 1, divide_up(WANTED_TASKS, samples)),
-                  rows / MOST_ROWS);
+  const size_t most = size_min(rows / fewest_rows, divide_up(WANTED_TASKS, samples));
+  size_t chunks = 1;  // a power of two, which the usual thread counts divide
+  while (2 * chunks <= most) chunks *= 2;
+  return size_max(chunks, rows / MOST_ROWS);
 }
 
 void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sums) {
@@ -55,7 +57,7 @@ void nnacl_sum_columns(Call *call, ColumnTerms terms, size_t samples, float *sum
   const size_t chunks = nnacl_row_chunks(samples, terms.rows, terms.columns);
   const double rows = (double)(terms.rows / chunks);
   const Side columns = {terms.columns, even_piece(terms.columns, WIDEST_STRIP, 16), NARROWEST_STRIP,
-                        (rows + 2) * (double)(1 + sum_parts(terms.kind)) / 6};
+                        (rows + 2) * (terms.dy ? 1 : (double)(1 + sum_parts(terms.kind)) / 6)};
   // Each row of a strip starts with a miss.
   Summation job = {call->kernels, terms, sums, chunks,
                    split_side(call, samples * chunks, columns, 100 + 8 * rows)};
@@ -95,7 +97,8 @@ void nnacl_add_partials(Call *call, Partials first, Partials second) {
   if (strips == 0) return;
   // Narrow strips are slow, so each thread gets one.
   const Addition job = {call->kernels, {first, second}, size_min(strips, call_threads(call))};
+  // They come from other cores' caches, at about a cycle each.
   const size_t terms =
       size_add(size_mul(first.rows + 2, first.columns), size_mul(second.rows + 2, second.columns));
-  nnacl_parallel(call, (Job){add_strips, &job, job.items, terms / job.items / 2, 0});
+  nnacl_parallel(call, (Job){add_strips, &job, job.items, terms / job.items, 0});
 }

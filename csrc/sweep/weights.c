@@ -66,12 +66,12 @@ float *nnacl_packed_weights(Call *call, const Sweep *s, const float *weights, si
                     .pieces = divide_up(depth, piece),
                     .row = round_up(columns, call->kernels->lanes)};
   job.packed = nnacl_scratch(call, size_mul3(s->groups, depth, job.row));
-  // Weights are read once in a pass, and so come from memory, at about a cycle each.
+  // Weights are read once in a pass, and so come from memory, in over a cycle each.
   job.split =
       nnacl_split(call, (Work){s->groups * job.pieces,
                                {piece, piece, PACKED_ROWS, 4},
                                {columns, even_piece(columns, MOST_COLUMNS, panel), panel, 0},
-                               1,
+                               1.5,
                                200});
   nnacl_parallel(call, split_job(pack_tasks, &job, &job.split, 0));
   return job.packed;
