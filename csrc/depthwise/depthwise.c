@@ -13,12 +13,10 @@ enum {
   BLOCK_FLOATS = 32768,  // of the source
   PIECE_FLOATS = 4096,   // of dy, which all the taps read while it is in the first-level cache
   FEWEST_PIECE_PIXELS = 36,
-  WANTED_BLOCKS = 16,
 };
 
 static Blocking source_blocking(const Sweep *s) {
   size_t pixels = BLOCK_FLOATS / size_mul3(s->source_c, s->h.stride, s->w.stride);
-  pixels = size_min(pixels, divide_up(sweep_pixels(s), WANTED_BLOCKS));
   return nnacl_round_blocking(s, size_clamp(pixels, FEWEST_PIECE_PIXELS, MOST_PART_ROWS));
 }
 
