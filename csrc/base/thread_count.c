@@ -11,10 +11,18 @@
 static atomic_int thread_count;
 static atomic_size_t even_cores;  // 0 until the system has been asked
 
+// Asking is slow, so one answer serves both questions.
+static size_t count_usable_cores(void) {
+  const Cores cores = nnacl_usable_cores();
+  size_t unknown = 0;
+  atomic_compare_exchange_strong(&even_cores, &unknown, cores.even);
+  return cores.count;
+}
+
 static int default_thread_count(void) {
   const char *setting = getenv("NNACL_NUM_THREADS");
   const long wanted = setting ? strtol(setting, NULL, 10) : 0;
-  const size_t count = wanted > 0 ? (size_t)wanted : nnacl_usable_cores().count;
+  const size_t count = wanted > 0 ? (size_t)wanted : count_usable_cores();
   return (int)size_clamp(count, 1, NNACL_MAX_THREADS);
 }
 
@@ -33,7 +41,7 @@ int nnacl_set_num_threads(int count) {
 
 bool nnacl_cores_are_uneven(size_t threads) {
   if (threads <= 1) return false;
-  if (even_cores == 0) even_cores = nnacl_usable_cores().even;
+  if (even_cores == 0) count_usable_cores();
   return threads > even_cores;
 }
 
