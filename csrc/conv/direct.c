@@ -48,9 +48,11 @@ static void find_weights(const Direct *job, size_t group, Span steps, Span colum
   }
 }
 
-static void take_block_moments(const Direct *job, size_t index, const Block *block, Span channels) {
+static void take_block_moments(const void *context, size_t index, Span channels) {
+  const Direct *job = context;
+  const Block block = nnacl_nth_block(&job->blocking, index);
   take_moment_part(job->kernels, &job->moments, index, job->data.dest,
-                   block_pixels(&job->sweep, block), channels);
+                   block_pixels(&job->sweep, &block), channels);
 }
 
 static bool cuts_blocks(const Direct *job) {
@@ -113,7 +115,7 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
   if (!job->moments.data || cuts_blocks(job)) return;
   const size_t together = columns.count == job->columns ? groups.count : 1;
   for (size_t g = groups.first; g < groups.first + groups.count; g += together) {
-    take_block_moments(job, index, &block,
+    take_block_moments(job, index,
                        (Span){g * job->columns + columns.first, together * columns.count});
   }
 }
@@ -122,15 +124,6 @@ static void convolve_tasks(const void *context, size_t begin, size_t end, float 
   const Direct *job = context;
   for (size_t task = begin; task < end; task++)
     convolve_part(job, nth_part(&job->split, task), workspace);
-}
-
-static void moment_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
-  const Direct *job = context;
-  for (size_t task = begin; task < end; task++) {
-    const Part part = nth_part(&job->split, task);
-    const Block block = nnacl_nth_block(&job->blocking, part.grid);
-    take_block_moments(job, part.grid, &block, part.rows);
-  }
 }
 
 static Work work_of(const Call *call, const Direct *job) {
@@ -156,14 +149,6 @@ static Work work_of(const Call *call, const Direct *job) {
                 columns,
                 product,
                 start + copying};
-}
-
-static void finish_moments(Call *call, Direct *job) {
-  if (cuts_blocks(job)) {
-    job->split = split_moments(call, job->moments, job->blocking.blocks, job->blocking.pixels);
-    nnacl_parallel(call, split_job(moment_tasks, job, &job->split, 0));
-  }
-  nnacl_merge_moments(call, job->moments, job->data.moments);
 }
 
 static bool has_taps_in_order(const Axis *axis) {
@@ -207,5 +192,9 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   job.a_steps_at = workspace_table(&workspace, job.depth_piece);
   job.split = nnacl_split(call, work);
   nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
-  if (data.moments) finish_moments(call, &job);
+  if (!data.moments) return;
+  if (cuts_blocks(&job))
+    nnacl_take_block_moments(call, (BlockMoments){take_block_moments, &job, job.blocking.blocks,
+                                                  job.blocking.pixels, s->dest_c});
+  nnacl_merge_moments(call, job.moments, data.moments);
 }

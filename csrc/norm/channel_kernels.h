@@ -1,8 +1,9 @@
-// What a norm derives from its sums, where each channel is a group of its own. statistics.c has the
-// same formulas for larger groups.
+// What a norm derives from its sums, where each channel is a group of its own. statistics.c does
+// larger groups.
 #pragma once
 
 #include "base/size.h"
+#include "norm/formulas.h"
 #include "norm/kernels.h"
 #include "simd/vector.h"
 
@@ -24,10 +25,10 @@ static bool channel_statistics(const ChannelStatistics *statistics) {
     if (s.pilots) {
       const dvec running_mean = CONVERT(dvec, mean), running_var = variance;
       const dvec pilot = LOAD_DOUBLES(s.pilots + c, n), sum = LOAD_DOUBLES(s.sums + c, n);
-      const dvec exact_mean = 0 + (pilot * rows + sum) * share, shift = pilot - exact_mean;
+      const dvec exact_mean = 0 + TOTAL_OF(pilot, sum, rows) * share, shift = pilot - exact_mean;
       const dvec squares = LOAD_DOUBLES(s.sums + s.channels + c, n);
       mean = CONVERT(vec, exact_mean);
-      variance = 0 + (squares + shift * (2 * sum + shift * rows)) * share;
+      variance = 0 + SHIFTED_SQUARES(squares, sum, shift, rows) * share;
       // Rounding may leave it below zero. GCC would compare such wide vectors lane by lane.
       variance = (variance + (dvec)((DoubleBits)variance & INT64_MAX)) / 2;
       if (s.running_mean) {
@@ -56,8 +57,9 @@ static void channel_grad_terms(const ChannelGradTerms *terms) {
     if (t.dweight) vec_store_n(t.dweight + c, CONVERT(vec, 0 + moment * inverse), n);
     if (t.dbias) vec_store_n(t.dbias + c, CONVERT(vec, 0 + total), n);
     if (!t.line) continue;
-    const dvec slope = (0 + weight * moment) * share * inverse * inverse * inverse;
+    const dvec slope = LINE_SLOPE(0 + weight * moment, share, inverse),
+               offset = LINE_OFFSET(0 + weight * total, share, inverse);
     vec_store_n(t.line + c, CONVERT(vec, slope), n);
-    vec_store_n(t.line + t.channels + c, CONVERT(vec, (0 + weight * total) * share * inverse), n);
+    vec_store_n(t.line + t.channels + c, CONVERT(vec, offset), n);
   }
 }

@@ -13,6 +13,25 @@ MomentParts nnacl_moment_parts(Call *call, size_t count, size_t channels) {
 }
 
 typedef struct {
+  BlockMoments blocks;
+  Split split;
+} Taking;
+
+static void take_some(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
+  const Taking *job = context;
+  for (size_t task = begin; task < end; task++) {
+    const Part part = nth_part(&job->split, task);
+    job->blocks.take(job->blocks.context, part.grid, part.rows);
+  }
+}
+
+void nnacl_take_block_moments(Call *call, BlockMoments blocks) {
+  const Side channels = {blocks.channels, blocks.channels, 16, (double)blocks.rows / 2};
+  const Taking job = {blocks, split_side(call, blocks.blocks, channels, 300)};
+  nnacl_parallel(call, split_job(take_some, &job, &job.split, 0));
+}
+
+typedef struct {
   const Kernels *kernels;
   MomentParts from, to;
   Split split;

@@ -2,7 +2,7 @@
 // in the cache; moment_kernels.h has their form.
 #pragma once
 
-#include "base/split.h"
+#include "base/call.h"
 #include "norm/kernels.h"
 #include "norm/shape.h"
 
@@ -24,11 +24,14 @@ static inline void take_moment_part(const Kernels *kernels, const MomentParts *p
                               stride, parts->data + index * MOMENT_ROWS * stride + channels.first);
 }
 
-// For a job that takes the moments of whole blocks, where several tasks have written each.
-static inline Split split_moments(const Call *call, MomentParts parts, size_t blocks, size_t rows) {
-  return split_side(call, blocks, (Side){parts.channels, parts.channels, 16, (double)rows / 2},
-                    300);
-}
+typedef struct {
+  void (*take)(const void *context, size_t block, Span channels);
+  const void *context;
+  size_t blocks, rows, channels;  // the rows of the largest block
+} BlockMoments;
+
+// A job that takes the moments of whole blocks, where several tasks have written each.
+void nnacl_take_block_moments(Call *call, BlockMoments blocks);
 
 // Writes all but the row of counts.
 void nnacl_merge_moments(Call *call, MomentParts parts, float *moments);

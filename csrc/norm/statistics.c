@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "net/operations.h"
+#include "norm/formulas.h"
 #include "norm/moments.h"
 #include "norm/shape.h"
 #include "norm/sum.h"
@@ -70,10 +71,10 @@ static void group_statistics(const Norm *n, const float *moments, const float *w
   const float *pilots = moments + start + first, *sums = moments + n->entries + 2 * start + first,
               *squares = sums + n->channels;
   double rows = (double)n->rows, share = 1 / (rows * (double)n->group), mean = 0, variance = 0;
-  for (size_t c = 0; c < n->group; c++) mean += (pilots[c] * rows + sums[c]) * share;
+  for (size_t c = 0; c < n->group; c++) mean += TOTAL_OF(pilots[c], sums[c], rows) * share;
   for (size_t c = 0; c < n->group; c++) {
     double shift = pilots[c] - mean;
-    variance += (squares[c] + shift * (2 * sums[c] + shift * rows)) * share;
+    variance += SHIFTED_SQUARES(squares[c], sums[c], shift, rows) * share;
   }
   const float inverse_deviation = 1 / sqrtf((float)((variance < 0 ? 0 : variance) + eps));
   for (size_t c = first; c < first + n->group; c++) {
@@ -167,7 +168,6 @@ static void parameter_gradients(const Norm *n, const float *sums, const float *i
   }
 }
 
-// What dx owes to x's part in its own statistics: a line in x - mean.
 static void statistics_gradients(const Norm *n, const float *sums, const float *inverses,
                                  const float *weight, float *line) {
   float *slope = line, *offset = line + n->entries;
@@ -180,8 +180,8 @@ static void statistics_gradients(const Norm *n, const float *sums, const float *
         moment += (double)weight[k] * sums[2 * start + n->channels + k];
       }
       for (size_t k = c; k < c + n->group; k++) {
-        offset[start + k] = (float)(total * share * inverse);
-        slope[start + k] = (float)(moment * share * inverse * inverse * inverse);
+        offset[start + k] = (float)LINE_OFFSET(total, share, inverse);
+        slope[start + k] = (float)LINE_SLOPE(moment, share, inverse);
       }
     }
   }

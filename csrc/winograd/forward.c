@@ -56,12 +56,13 @@ static Block some_lines(const Blocking *blocking, Block block, Span lines) {
   return block;
 }
 
-static void take_block_moments(const Winograd *job, size_t index, const Block *block,
-                               Span channels) {
+static void take_block_moments(const void *context, size_t index, Span channels) {
+  const Winograd *job = context;
   const Tiling *t = &job->tiling;
+  const Block block = nnacl_nth_block(&t->blocking, index);
   for (size_t run = 0; run < runs_per_block(t); run++) {
     take_moment_part(t->kernels, &job->moments, index * runs_per_block(t) + run, job->data.dest,
-                     nnacl_nth_run(t, block, run), channels);
+                     nnacl_nth_run(t, &block, run), channels);
   }
 }
 
@@ -105,32 +106,13 @@ static void convolve_part(const Winograd *job, Part part, float *workspace) {
     return;
   }
   nnacl_store_tiles(t, &block, p.c, channels, job->data.dest, job->data.epilogue, places);
-  if (job->moments.data && !cuts_blocks(job)) take_block_moments(job, index, &block, channels);
+  if (job->moments.data && !cuts_blocks(job)) take_block_moments(job, index, channels);
 }
 
 static void convolve_tasks(const void *context, size_t begin, size_t end, float *workspace) {
   const Winograd *job = context;
   for (size_t task = begin; task < end; task++)
     convolve_part(job, nth_part(&job->split, task), workspace);
-}
-
-static void moment_tasks(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
-  const Winograd *job = context;
-  for (size_t task = begin; task < end; task++) {
-    const Part part = nth_part(&job->split, task);
-    const Block block = nnacl_nth_block(&job->tiling.blocking, part.grid);
-    take_block_moments(job, part.grid, &block, part.rows);
-  }
-}
-
-static void finish_moments(Call *call, Winograd *job) {
-  const Tiling *t = &job->tiling;
-  if (cuts_blocks(job)) {
-    const size_t pixels = t->blocking.pixels * t->form.outputs * t->form.outputs;
-    job->split = split_moments(call, job->moments, t->blocking.blocks, pixels);
-    nnacl_parallel(call, split_job(moment_tasks, job, &job->split, 0));
-  }
-  nnacl_merge_moments(call, job->moments, job->data.moments);
 }
 
 static Side result_channels(const Tiling *t, size_t most) {
@@ -209,5 +191,9 @@ void nnacl_winograd(Call *call, const Sweep *s, SweepData data) {
   if (data.moments)
     job.moments = nnacl_moment_parts(call, t->blocking.blocks * runs_per_block(t), s->dest_c);
   nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
-  if (data.moments) finish_moments(call, &job);
+  if (!data.moments) return;
+  if (cuts_blocks(&job))
+    nnacl_take_block_moments(
+        call, (BlockMoments){take_block_moments, &job, t->blocking.blocks, pixels, s->dest_c});
+  nnacl_merge_moments(call, job.moments, data.moments);
 }
