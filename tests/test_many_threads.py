@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnacl_py as nn
-from nnacl_py import _core
+from nnacl_py import _core, ops
 from nnacl_py import functional as F
 
 from .layer_cases import randomized
@@ -129,6 +129,29 @@ def test_embeddings_and_dense_layers(rng):
         y = layer(y)
     jobs = assert_same_bits(nn.Model(ids, y), rng.integers(7, size=(3, 150)), rng)
     assert {"take_grad", "matmul", "layer_norm_grad"} <= {operation for operation, _ in jobs}
+
+
+def test_partial_gradients_and_norm_sums_are_added_in_one_job(rng):
+    layers = normed((384, 1, {}), (384, 3, {"groups": 384}))
+    trainer = nn.Trainer(nn.Sequential([*layers, nn.Flatten(), nn.Dense(2)], (12, 12, 8)))
+    x, y = rng.standard_normal((32, 12, 12, 8)), rng.integers(2, size=32)
+    jobs = jobs_of(logged(lambda: trainer.step(x, y), 16))
+    assert [threads for operation, threads in jobs if operation == "conv_backward"] == [16, 16]
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("pixels", [7, 30])
+@pytest.mark.parametrize("shape", [(1, 1, 40, 80), (3, 3, 5, 48), (2, 3, 48, 16)])
+def test_small_weights_give_the_same_bits_wherever_they_lie(shape, pixels, rng):
+    """Only those that start on a whole vector are read unpacked."""
+    x, w = reals(rng, (2, pixels, pixels, shape[2])), reals(rng, shape)
+    room, results = np.empty(w.size + 16, np.float32), set()
+    for start in range(16):
+        moved = room[start : start + w.size].reshape(shape)
+        moved[...] = w
+        nn.set_num_threads(1 + start % 2 * 4)
+        results.add(ops.conv2d(x, moved).tobytes())
+    assert len(results) == 1
 
 
 def deep_trainer(depth, optimizer):

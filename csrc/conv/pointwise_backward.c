@@ -101,6 +101,8 @@ void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
   job.c_rows_at = workspace_table(&workspace, longest);
   job.steps_at = workspace_table(&workspace, longest);
   const double reading = (double)pixels / 2;
+  // Each task that shares a block gathers all its dy, and none of them can fetch ahead.
+  const double gathering = 3 * reading;
   const Blockwise pass = {.run_block = run_block,
                           .context = &job,
                           .groups = 1,
@@ -108,7 +110,7 @@ void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
                           .chunks = nnacl_pixel_chunks(1, blocks, sweep_pixels(s) / CHUNK_PIXELS),
                           .workspace = workspace,
                           .x = {in, in, panel, reading},
-                          .dy = {out, out, panel, 3 * reading},
+                          .dy = {out, out, panel, gathering},
                           .product_cycles = reading / (double)call->kernels->lanes,
                           .dx_cycles = reading};
   nnacl_blockwise_backward(call, s, &pass, data);
