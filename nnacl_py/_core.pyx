@@ -15,6 +15,7 @@ cdef extern from "nnacl.h" nogil:
 
 cdef extern from "matmul/gemm.h":
     size_t c_packed_length "packed_length"(size_t depth, size_t columns)
+    size_t c_quantised_length "quantised_length"(int precision, size_t depth, size_t columns)
     double nnacl_speed_of(int precision)
 
 cdef extern from "copy/copy.h" nogil:
@@ -74,6 +75,11 @@ def speed_of(str precision):
 
 def packed_length(size_t depth, size_t columns):
     return c_packed_length(depth, columns)
+
+
+def quantised_length(str precision, size_t depth, size_t columns):
+    """The words of a matrix that is quantised once; 0 if its products would run in floats."""
+    return c_quantised_length(choices("matmul", "precision").index(precision), depth, columns)
 
 
 def get_num_threads():

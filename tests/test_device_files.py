@@ -34,7 +34,7 @@ def content(tmp_path_factory):
 
 
 def test_a_released_file_goes_on_training_in_c_and_in_python(tmp_path):
-    """Once operations have to change, C may refuse the file, and the changelog must say so."""
+    """Operations have been added since."""
     path = ROOT / "tests/data/version3.nnacl"
     in_c, in_python, batches = Device(path), nn.Trainer.load(path), exported("gru", tmp_path)[2]
     for side in (in_c, in_python):

@@ -8,7 +8,7 @@ from nnacl_py import functional as F
 from nnacl_py._model.model import network_of
 
 from .pretrained_folders import batch, change_json, change_tensors, disturb, write_folder
-from .support import Scale, assert_close, assert_same_arrays, small_data
+from .support import Scale, assert_close, assert_same_arrays, compiled_calls, small_data
 from .test_composed_layers import Block
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -19,6 +19,19 @@ def own_model():
     block = Block(6)
     body = [nn.Conv2D(2, 3), nn.BatchNorm(), nn.Flatten(), nn.Dense(6, activation="tanh"), Scale()]
     return nn.Sequential([*body, block, block, nn.Dense(3)], (6, 6, 2))
+
+
+def test_a_residual_sum_over_an_adapter_needs_no_pass_of_its_own(rng):
+    x = nn.Input((40,))
+    tuned = disturb(
+        nn.lora.add(nn.Model(x, x + nn.Dense(40)(x)), rank=2, alpha=2, targets="dense")
+    )
+    p, x = tuned.params, rng.random((7, 40), np.float32)
+    with compiled_calls() as calls:
+        found = tuned.predict(x)
+    adapted = p["dense.weight"] + p["dense.lora_A.weight"] @ p["dense.lora_B.weight"]
+    assert_close(found, x + x @ adapted + p["dense.bias"])
+    assert not [call for call in calls if call.arguments.get("kind") == "add"]
 
 
 def test_values_and_gradients_by_hand(rng):

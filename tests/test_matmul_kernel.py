@@ -14,11 +14,18 @@ CUT_SHAPES = {
     "depth into blocks": ((), 75, 900, 150),
     "depth into chunks": ((), 19, 5001, 37),
     "chunks of several blocks, in a batch": ((3,), 13, 1700, 80),
-    "chunks of long rows": ((), 2, 1100, 1100),
+    "chunks of long rows": ((), 13, 1100, 1100),
     "a in several copies": ((), 830, 380, 70),
     "a in one copy for several blocks": ((), 100, 30, 2200),
     "arrays beyond the cache": ((), 400, 700, 700),
     "batch": ((4, 5), 30, 17, 66),
+}
+# These go through their large operand in the order in which it lies.
+STREAMED_SHAPES = {
+    "thin": ((2,), 101, 900, 7),
+    "thin on narrow vectors": ((), 80, 131, 2),
+    "one strip": ((), 8, 1001, 330),
+    "one strip in chunks": ((), 2, 1100, 1100),
 }
 
 
@@ -156,6 +163,25 @@ def test_bits_depend_on_shapes_alone(isa, rng, shape):
             flag = np.full(1, current, np.int32)
             found = product(left, right, b=b_memory, packed=form, packed_is_current=flag)
             assert np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("shape", STREAMED_SHAPES.values(), ids=STREAMED_SHAPES)
+def test_streamed_products_are_exact_and_their_bits_depend_on_layouts_too(isa, rng, shape):
+    batch, rows, depth, columns = shape
+    for flips in np.ndindex(2, 2):
+
+        def operands(draw, flips=flips):
+            b = np.broadcast_to(draw(rng, (depth, columns)), (*batch, depth, columns))
+            return laid_out(draw(rng, (*batch, rows, depth)), flips[0]), laid_out(b, flips[1])
+
+        assert_exact(rng, *operands(integers), bias=True, addend=True, in_place=True, clamp=True)
+        a, b = operands(reals)
+        _core.set_num_threads(1)
+        expected = product(a, b)
+        _core.set_num_threads(5)
+        form = packed(laid_out(b.view.reshape(-1, depth, columns)[0], flips[1]))
+        for current in np.arange(2, dtype=np.int32).reshape(2, 1):
+            assert np.array_equal(product(a, b, packed=form, packed_is_current=current), expected)
 
 
 @pytest.mark.parametrize("rows", [1, 5])

@@ -46,6 +46,52 @@ def test_both_passes_use_a_packed_form_and_keep_their_bits(isa, monkeypatch):
     assert_same_arrays(model.state_dict(), plain.state_dict())
 
 
+def wide_and_frozen():
+    layers = [nn.Dense(500), nn.Dense(210, name="ice"), nn.Dense(3)]
+    model = nn.Sequential(layers, (40,))
+    model.get_layer("ice").trainable = False
+    return model
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_frozen_weights_are_quantised_once_with_the_same_bits(precision, isa, monkeypatch, rng):
+    x, y = rng.standard_normal((150, 40), np.float32), np.arange(150) % 3
+
+    def trained():
+        model = wide_and_frozen()
+        trainer = nn.Trainer(model, precision=precision)
+        for threads, rows in [(1, 150), (5, 150), (2, 70)]:
+            nn.set_num_threads(threads)
+            trainer.step(x[:rows], y[:rows])
+            model.params["ice.weight"][3] = threads
+        return trainer.model
+
+    model = trained()
+    forms = forms_of(model.get_layer("ice"))
+    assert [form.is_current[0] for form in forms] == [packed.CURRENT_INTEGERS] * 2
+    monkeypatch.setattr(packing, "MOST_PACKED_FLOATS", 0)
+    monkeypatch.setattr(packing, "SHARE_FOR_INT8", 0)
+    assert_same_arrays(model.state_dict(), trained().state_dict())
+
+
+def test_products_read_the_quantised_form(isa, rng):
+    model, x = wide_and_frozen(), rng.standard_normal((150, 40), np.float32)
+    assert np.ptp(model.predict(x, batch_size=150, precision="int16"), axis=0).all()
+    forms_of(model.get_layer("ice"))[0].array[...] = 0
+    assert not np.ptp(model.predict(x, batch_size=150, precision="int16"), axis=0).any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "forms"),
+    [({"precision": "int8"}, 1), ({"precision": "int16"}, 0), ({"memory_limit": 10**8}, 0)],
+)
+def test_copies_take_at_most_half_as_much_as_large_weights(settings, forms, monkeypatch, rng):
+    monkeypatch.setattr(packing, "MOST_PACKED_FLOATS", 10**7 if "memory_limit" in settings else 0)
+    trainer = nn.Trainer(model := wide_and_frozen(), **settings)
+    trainer.step(rng.standard_normal((150, 40), np.float32), np.arange(150) % 3)
+    assert len(forms_of(model.get_layer("ice"))) == forms
+
+
 def thaw_and_train(model):
     model.trainable = True
     nn.Trainer(model).step(X, Y)

@@ -170,12 +170,17 @@ INLINE void activate_all(const ActivationKind kind, const bool gradient, Activat
   const bool overlaps = kind != ACTIVATION_SIN && kind != ACTIVATION_COS &&
                         kind != ACTIVATION_SQRT && !(gradient && kind == ACTIVATION_LOG);
   size_t at = 0;
-  // A clamp's gradient does nothing but wait for memory.
-  const bool prefetches = gradient && kind == ACTIVATION_CLAMP && length > 2 * FLOATS_AHEAD;
+  const bool prefetches = length > 2 * FLOATS_AHEAD;
   for (; overlaps && at + VECTORS_AT_ONCE * LANES <= length; at += VECTORS_AT_ONCE * LANES) {
-    UNROLL for (size_t i = 0; i < VECTORS_AT_ONCE * LANES; i += LINE_FLOATS) {
-      if (prefetches)
-        prefetch_ahead(dy + at + i, FLOATS_AHEAD), prefetch_ahead(x + at + i, FLOATS_AHEAD);
+    UNROLL for (size_t line = 0; line < VECTORS_AT_ONCE * LANES; line += LINE_FLOATS) {
+      const size_t i = at + line;
+      if (!prefetches) break;
+      // A clamp's gradient does nothing but wait for memory.
+      if (gradient && kind == ACTIVATION_CLAMP) {
+        prefetch_ahead(dy + i, FLOATS_AHEAD), prefetch_ahead(x + i, FLOATS_AHEAD);
+      } else {
+        prefetch_stream(x + i), prefetch_stream(gradient ? dy + i : result + i);
+      }
     }
     activate_vectors(VECTORS_AT_ONCE, kind, gradient, f, dy, x, result, at, LANES);
   }
@@ -197,8 +202,45 @@ INTERLEAVED static void activate_grad(Activation f, const float *dy, const float
   EACH_ACTIVATION(GRADIENT_LOOP)
 }
 
-static void multiply(const float *a, const float *b, float *y, size_t length) {
-  EACH_VECTOR(i, n, length, vec_store_n(y + i, vec_load_n(a + i, n) * vec_load_n(b + i, n), n));
+// Results may be in the memory of the inputs, so all of those are read first.
+INLINE void gate_vectors(const size_t vectors, const ActivationKind kind, const bool gradient,
+                         Activation f, const Gating *g, size_t at, size_t n) {
+  vec products[VECTORS_AT_ONCE], slopes[VECTORS_AT_ONCE];
+  UNROLL for (size_t j = 0; j < vectors; j++) {
+    const size_t i = at + j * LANES;
+    const vec gate = vec_load_n(g->gate + i, n), x = vec_load_n(g->x + i, n);
+    const vec factor = gradient ? vec_load_n(g->dy + i, n) : x;
+    products[j] = activation_of(kind, f.alpha, f.beta, gate) * factor;
+    slopes[j] = gradient ? gradient_of(kind, f.alpha, f.beta, factor * x, gate) : x;
+    prefetch_stream(g->gate + i), prefetch_stream(g->x + i);
+    prefetch_stream(gradient ? g->dy + i : g->y + i);
+  }
+  UNROLL for (size_t j = 0; j < vectors; j++) {
+    if (g->y) vec_store_n(g->y + at + j * LANES, products[j], n);
+    if (gradient && g->dgate) vec_store_n(g->dgate + at + j * LANES, slopes[j], n);
+  }
+}
+
+INLINE size_t gate_whole_vectors(const ActivationKind kind, Activation f, const Gating *g,
+                                 size_t at, size_t end) {
+  for (; at + 2 * LANES <= end; at += 2 * LANES) {
+    if (g->dy) {
+      gate_vectors(2, kind, true, f, g, at, LANES);
+    } else {
+      gate_vectors(2, kind, false, f, g, at, LANES);
+    }
+  }
+  return at;
+}
+
+// Only the usual gates have loops of their own.
+INTERLEAVED static void gate(Activation f, const Gating *gating, size_t at, size_t length) {
+  const Gating g = *gating;
+  const size_t end = at + length;
+  if (f.kind == ACTIVATION_SILU) at = gate_whole_vectors(ACTIVATION_SILU, f, &g, at, end);
+  if (f.kind == ACTIVATION_GELU) at = gate_whole_vectors(ACTIVATION_GELU, f, &g, at, end);
+  if (f.kind == ACTIVATION_GELU_TANH) at = gate_whole_vectors(ACTIVATION_GELU_TANH, f, &g, at, end);
+  for (; at < end; at += LANES) gate_vectors(1, f.kind, g.dy, f, &g, at, size_min(LANES, end - at));
 }
 
 // Leaky ReLU with a slope for each channel: forward when `values` is x, backward when it is dy.
@@ -213,4 +255,4 @@ static void sloped(const float *values, const float *x, const float *slopes, flo
   }
 }
 
-DEFINE_KERNELS(activation) = {activate, activate_grad, multiply, sloped};
+DEFINE_KERNELS(activation) = {activate, activate_grad, gate, sloped};

@@ -41,10 +41,16 @@ typedef struct {
   X(double, alpha)             \
   X(double, beta)
 
+// y = activation(gate) * x. With dy, y is the gradient of x instead, and either result may be NULL.
+typedef struct {
+  const float *gate, *x, *dy;
+  float *y, *dgate;
+} Gating;
+
 struct activation_kernels {
   void (*activate)(Activation, const float *x, float *y, size_t length);
   void (*activate_grad)(Activation, const float *dy, const float *x, float *dx, size_t length);
-  void (*multiply)(const float *a, const float *b, float *y, size_t length);
+  void (*gate)(Activation, const Gating *, size_t first, size_t length);
   void (*sloped)(const float *values, const float *x, const float *slopes, float *y, size_t rows,
                  size_t channels);
 };

@@ -3,6 +3,7 @@
 
 #include "base/elementary.h"
 #include "simd/math.h"
+#include "simd/prefetch.h"
 
 // The weighted, smoothed target of the n classes from i on.
 INLINE vec class_targets(const Entropy *e, const float *probabilities, uint32_t label, size_t i,
@@ -22,6 +23,7 @@ INLINE float label_entropy(const Entropy *e, const float *logits, uint32_t label
   vec sum = vec_zero();
   EACH_VECTOR(i, n, e->classes, {
     vec power = vec_keep(vec_first_lanes(n), vec_exp(vec_load_n(logits + i, n) - largest));
+    prefetch_run(logits, e->classes + i, 1);  // the next row
     vec_store_n(dy + i, power, n);
     sum += power;
   });

@@ -96,6 +96,12 @@ static bool pays(Precision precision, size_t rows, size_t depth, size_t columns)
 
 Format nnacl_float_format(const Kernels *kernels) { return format_of(kernels, PRECISION_FLOAT32); }
 
+static size_t whole_vectors(size_t depth) { return round_up(depth, 16); }
+
+Format nnacl_thin_format(const Kernels *kernels) {
+  return (Format){&kernels->gemm->thin, whole_vectors, {768, 4, 768, 4, 16, true}, 1, 12, false};
+}
+
 Format nnacl_format_for(Call *call, Precision precision, size_t rows, size_t depth,
                         size_t columns) {
   if (!pays(precision, rows, depth, columns)) precision = PRECISION_FLOAT32;

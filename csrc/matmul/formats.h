@@ -44,6 +44,7 @@ typedef struct {
 static inline bool reads_floats(const Format *format) { return format->kernels->reads_floats; }
 
 Format nnacl_float_format(const Kernels *);
+Format nnacl_thin_format(const Kernels *);  // floats too
 
 // The format for a product of this shape. The call fails if this CPU lacks a way that is named.
 Format nnacl_format_for(Call *, Precision, size_t rows, size_t depth, size_t columns);

@@ -8,6 +8,8 @@ enum {
   PACKED_A_COLUMNS = 2048,  // that share one copy of a
   SHARED_WORDS = 1 << 20,   // the most of an operand that is packed for all tasks
   SHALLOW_DEPTH = 64,
+  STREAMED_DEPTH = 32,  // rows of b that the CPU's prefetcher can follow at once
+  THIN_DEPTH = 128,
   CACHED_FLOATS = 262144,
 
   // Chunks of the depth.
@@ -115,6 +117,14 @@ static void multiply(Call *call, Tasks *job, size_t workspace) {
   nnacl_parallel(call, split_job(nnacl_multiply_tasks, job, &job->split, workspace));
 }
 
+static Job packing_job(const Tasks *job, size_t workspace) {
+  const Cut lines = shared_lines(job);
+  const size_t items = divide_up(job->all.depth, job->block_depth) * lines.pieces;
+  const double cycles =
+      (double)(lines.piece * job->block_depth) * (packing_cycles(job) + WAITING_CYCLES);
+  return (Job){nnacl_pack_shared, job, items, (size_t)cycles, workspace};
+}
+
 // Many small tasks would each pack the same blocks. So the smaller operand may first be packed for
 // all, though no arithmetic then hides the wait for it. False if the product is yet to be done.
 static bool multiply_sharing(Call *call, Tasks job) {
@@ -125,12 +135,10 @@ static bool multiply_sharing(Call *call, Tasks job) {
   job.sharing = all->rows < all->columns ? SHARES_A : SHARES_B;
   const size_t blocks = divide_up(all->depth, job.block_depth), words = shared_words(&job, blocks);
   const size_t workspace = cut(call, &job);
-  const Cut lines = shared_lines(&job);
-  const double cycles =
-      (double)(lines.piece * job.block_depth) * (packing_cycles(&job) + WAITING_CYCLES);
-  const Job packing = {nnacl_pack_shared, &job, blocks * lines.pieces, (size_t)cycles, workspace};
-  const double shared = (double)divide_up(packing.items, call_threads(call)) * cycles +
-                        CYCLES_PER_THREAD + job.split.cycles;
+  const Job packing = packing_job(&job, workspace);
+  const double shared =
+      (double)(divide_up(packing.items, call_threads(call)) * packing.item_cycles) +
+      CYCLES_PER_THREAD + job.split.cycles;
   // A plan has room for both ways, as it knows neither the threads nor a later batch's sizes.
   if (!call->planning && (job.chunks > 1 || words > SHARED_WORDS || shared >= unshared))
     return false;
@@ -142,14 +150,32 @@ static bool multiply_sharing(Call *call, Tasks job) {
   return !call->planning;
 }
 
+// The chunks of a long depth have other blocks than a b that was quantised before.
+static bool multiply_quantised(Call *call, Tasks job) {
+  if (!job.all.quantised_b || !job.format.packs_once || job.chunks > 1) return false;
+  job.sharing = SHARES_B, job.shared = (float *)job.all.quantised_b;
+  multiply(call, &job, cut(call, &job));
+  return !call->planning;  // it may not be current when the product runs
+}
+
+static size_t deepest_block(const Tasks *job) {
+  const Gemm *all = &job->all;
+  // One strip reads a large b once and in place, which is fastest along its rows.
+  const bool streams_b = all->rows <= STRIP_ROWS && all->b.across == 1 &&
+                         all->columns > NARROW_COLUMNS && all->depth * all->columns > CACHED_FLOATS;
+  if (streams_b && reads_floats(&job->format)) return STREAMED_DEPTH;
+  // A product far deeper than tall is mostly a weight gradient, whose a is transposed.
+  const Blocks *blocks = &job->format.blocks;
+  return all->depth / 4 > all->rows ? blocks->depth_with_strips : blocks->depth;
+}
+
 static void multiply_chunks(Call *call, Tasks *job) {
   const Gemm *all = &job->all;
   // Like the chunks, the blocks' depth settles the order of the sums.
   job->chunks = depth_chunks(all);
-  // A product far deeper than tall is mostly a weight gradient, whose a is transposed.
   const Blocks *blocks = &job->format.blocks;
-  const size_t deepest = all->depth / 4 > all->rows ? blocks->depth_with_strips : blocks->depth;
-  job->block_depth = even_piece(divide_up(all->depth, job->chunks), deepest, blocks->depth_unit);
+  job->block_depth =
+      even_piece(divide_up(all->depth, job->chunks), deepest_block(job), blocks->depth_unit);
   fold_batch_into_rows(&job->all);
   job->packs_a =
       !reads_floats(&job->format) || (all->a.across != 1 && all->columns > NARROW_COLUMNS);
@@ -158,10 +184,17 @@ static void multiply_chunks(Call *call, Tasks *job) {
       all->a.across == 1 && all->columns > NARROW_COLUMNS && !blocks->has_tall_bands;
   job->band_rows = is_short ? BAND_ROWS / 4 : BAND_ROWS;
   job->packs_bands = job->packs_a && (all->a.across == 1 || blocks->has_tall_bands);
+  if (multiply_quantised(call, *job)) return;
   const size_t workspace = cut(call, job);
   if (multiply_sharing(call, *job)) return;
   if (job->chunks > 1) job->chunk_sums = nnacl_scratch(call, job->chunks * result_length(all));
   multiply(call, job, workspace);
+}
+
+// Many long rows repay packing b for the thin kernel, and adding up its lanes.
+static bool is_thin(const Kernels *kernels, const Gemm *all) {
+  return all->columns <= kernels->lanes / 2 && all->a.across == 1 && all->rows > FEW_ROWS &&
+         all->depth >= THIN_DEPTH;
 }
 
 void nnacl_gemm(Call *call, const Gemm *product) {
@@ -169,11 +202,26 @@ void nnacl_gemm(Call *call, const Gemm *product) {
   job.format =
       nnacl_format_for(call, product->precision, product->rows, product->depth, product->columns);
   if (call->status != NNACL_OK) return;
-  job.b_is_packed = product->packed_b && reads_floats(&job.format);
-  if (job.b_is_packed) job.all.b = (Matrix){.data = product->packed_b};
+  job.is_thin = reads_floats(&job.format) && is_thin(call->kernels, product);
+  if (job.is_thin) job.format = nnacl_thin_format(call->kernels);
+  job.b_is_packed = product->packed_b && reads_floats(&job.format) && !job.is_thin;
+  if (job.b_is_packed) job.all.b = (Matrix){product->packed_b, 0, product->b.across};
   if (product->depth > 0) multiply_chunks(call, &job);
   if (job.chunks == 1) return;
   const size_t pieces = product->items * product->rows * divide_up(product->columns, SUM_COLUMNS);
   const size_t cycles = 20 + (job.chunks + 1) * size_min(product->columns, SUM_COLUMNS) / 4;
   nnacl_parallel(call, (Job){nnacl_add_chunks, &job, pieces, cycles, 0});
+}
+
+size_t nnacl_quantise_b(Call *call, Precision precision, Matrix b, size_t depth, size_t columns,
+                        float *quantised) {
+  Tasks job = {.kernels = call->kernels,
+               .all = {.rows = SIZE_LIMIT, .depth = depth, .columns = columns, .b = b},
+               .format = nnacl_format_for(call, precision, SIZE_LIMIT, depth, columns),
+               .sharing = SHARES_B,
+               .shared = quantised};
+  if (!job.format.packs_once || depth == 0 || columns == 0) return 0;
+  job.block_depth = even_piece(depth, deepest_block(&job), job.format.blocks.depth_unit);
+  if (quantised) nnacl_parallel(call, packing_job(&job, 0));
+  return shared_words(&job, divide_up(depth, job.block_depth));
 }

@@ -11,7 +11,8 @@ typedef struct {
   Walk batch;
   size_t items, rows, depth, columns;
   Matrix a, b;
-  const float *packed_b;  // if not NULL, b again, as nnacl_pack_block lays out floats
+  const float *packed_b;     // if not NULL, b again, as nnacl_pack_block lays out floats
+  const float *quantised_b;  // or as nnacl_quantise_b does, for this precision
   Epilogue epilogue;
   float *y;
   Precision precision;
@@ -25,6 +26,16 @@ static inline size_t packed_length(size_t depth, size_t columns) {
 }
 
 void nnacl_gemm(Call *call, const Gemm *product);
+
+// Packs all of b as a product in integers would, and gives the words that this takes: 0 where the
+// product would run in floats. Without `quantised`, it only counts them.
+size_t nnacl_quantise_b(Call *call, Precision, Matrix b, size_t depth, size_t columns,
+                        float *quantised);
+
+static inline size_t quantised_length(Precision precision, size_t depth, size_t columns) {
+  Call call = nnacl_planning_call();
+  return nnacl_quantise_b(&call, precision, (Matrix){0}, depth, columns, NULL);
+}
 
 // Has a product read its b from packed panels of `depth` rows, from their row `first_row` on.
 void nnacl_point_at_panels(const Kernels *kernels, const float *packed, size_t first_row,

@@ -5,6 +5,7 @@
 
 #include "matmul/block_walk.h"
 #include "matmul/kernels.h"
+#include "matmul/thin_kernels.h"
 
 extern DEFINE_KERNELS(matmul);
 
@@ -51,4 +52,8 @@ static void add_chunks(const float *chunks, size_t count, size_t apart, const Ep
   });
 }
 
-DEFINE_KERNELS(gemm) = {{multiply, pack_a, pack_b, .reads_floats = true}, add_chunks};
+DEFINE_KERNELS(gemm) = {
+    .float32 = {multiply, pack_a, pack_b, .reads_floats = true},
+    .thin = {multiply_thin, NULL, pack_thin_b, .reads_floats = true},
+    .add_chunks = add_chunks,
+};

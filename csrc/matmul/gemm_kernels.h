@@ -70,6 +70,7 @@ typedef struct {
 
 struct gemm_kernels {
   FormatKernels float32;
+  FormatKernels thin;  // for an a that is not transposed, and a b that it has packed itself
   // y = the sum of `count` rows that lie `apart`.
   void (*add_chunks)(const float *chunks, size_t count, size_t apart, const Epilogue *, float *y,
                      size_t length);

@@ -202,7 +202,7 @@ static void supply_b(const Tasks *job, const Task *task, Block block, float *wor
                           product);
   } else if (job->sharing == SHARES_B) {
     nnacl_point_at_panels(kernels, shared_line(job, steps, columns.first), 0, words, product);
-  } else if (task->b.data && reads_floats(&job->format) &&
+  } else if (task->b.data && reads_floats(&job->format) && !job->is_thin &&
              reads_in_place(kernels, task->b, task->rows.count, columns.count)) {
     const Matrix b = from(task->b, steps.first, columns.first);
     product->b = (Panels){b.data, b.down, kernels->panel};

@@ -19,7 +19,7 @@ typedef struct {
   Format format;
   Split split;
   size_t chunks, block_depth, block_columns, band_rows;
-  bool b_is_packed, packs_a, fetches_a, fetches_b, fetches_y;
+  bool is_thin, b_is_packed, packs_a, fetches_a, fetches_b, fetches_y;
   bool packs_bands;   // of a one by one, where otherwise a task packs all its rows at once
   bool keeps_strips;  // of all a task's rows, where otherwise each band overwrites the last
   Sharing sharing;

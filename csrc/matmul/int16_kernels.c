@@ -40,13 +40,10 @@ INLINE Squares with_square(Squares so_far, vec x) {
 // vector, and each round also packs two vectors into one.
 INLINE Squares folded(Squares lines[LANES]) {
   UNROLL for (int half = LANES / 2; half > 0; half /= 2) {
-    const ivec is_low = (vec_lane_numbers() & half) == 0, other = vec_lane_numbers() ^ half;
     UNROLL for (int i = 0; i < half; i++) {
-      const Squares a = lines[i], b = lines[i + half];
-      lines[i] = joined(
-          (Squares){vec_select(is_low, a.sum, b.sum), vec_select(is_low, a.largest, b.largest)},
-          (Squares){vec_permute(vec_select(is_low, b.sum, a.sum), other),
-                    vec_permute(vec_select(is_low, b.largest, a.largest), other)});
+      const Halves sum = halves_of(lines[i].sum, lines[i + half].sum, half);
+      const Halves largest = halves_of(lines[i].largest, lines[i + half].largest, half);
+      lines[i] = joined((Squares){sum.own, largest.own}, (Squares){sum.other, largest.other});
     }
   }
   return lines[0];

@@ -1,5 +1,5 @@
-// What the integer formats share. They quantise each line on its own: one row of a, or one column
-// of b, within a block of the depth.
+// For kernels that take each line on its own, as the integer formats do. A line is one row of a, or
+// one column of b, within a block of the depth.
 #pragma once
 
 #include "base/size.h"
@@ -24,6 +24,18 @@ INLINE size_t distance_ahead(size_t lines, size_t later) { return lines > BAND_R
 
 INLINE vec load_up_to(const float *p, size_t at, size_t end) {
   return at >= end ? vec_zero() : vec_load_n(p + at, size_min(end - at, LANES));
+}
+
+// One round of summing up two vectors at once. Lanes without the bit `half` belong to a, and the
+// rest to b. Each has its own value, and the one that lies `half` away.
+typedef struct {
+  vec own, other;
+} Halves;
+
+INLINE Halves halves_of(vec a, vec b, const int half) {
+  const ivec is_of_a = (vec_lane_numbers() & half) == 0;
+  return (Halves){vec_select(is_of_a, a, b),
+                  vec_permute(vec_select(is_of_a, b, a), vec_lane_numbers() ^ half)};
 }
 
 // Writes the first `rows` columns of a square as rows.

@@ -4,6 +4,7 @@
 #include "matmul/gemm.h"
 
 enum { PACKING_STEPS = 256, PACKING_COLUMNS = 256 };
+enum { NOT_CURRENT, CURRENT_FLOATS, CURRENT_INTEGERS };
 
 // The last two axes of an operand, once all of it is known to lie in its buffer.
 static Matrix matrix_argument(Call *call, Floats buffer, Shape shape, size_t rows, size_t columns,
@@ -23,8 +24,8 @@ static Matrix matrix_argument(Call *call, Floats buffer, Shape shape, size_t row
 }
 
 // y = clamp(a @ b + bias + addend). The strides are those of the batch's axes and then of the
-// matrix's. Where the whole batch has one b, pack_matrix may have packed it. That form gives the
-// same bits, and is used in each run in float32 in which it is current.
+// matrix's. Where the whole batch has one b, pack_matrix or quantise_matrix may have packed it, and
+// `packed_is_current` says which in each run. Either form gives the same bits.
 #define MATMUL(X)                        \
   X(Shape, batch)                        \
   X(size_t, rows)                        \
@@ -56,10 +57,18 @@ OPERATION(matmul, MATMUL) {
       .epilogue = {BUFFER(bias, args->columns), BUFFER(addend, length), args->clamp},
       .y = BUFFER(y, length),
       .precision = args->precision};
-  const float *packed = BUFFER(packed, packed_length(args->depth, args->columns));
+  const float *packed = args->packed.data;
   const int32_t *is_current = BUFFER(packed_is_current, 1);
   if (!require(call, length < SIZE_LIMIT && !packed == !is_current) || length == 0) return;
-  if (running(call) && packed && *is_current) product.packed_b = packed;
+  if (packed) {
+    const bool fits_floats = args->packed.length == packed_length(args->depth, args->columns);
+    const bool fits_integers =
+        args->packed.length == quantised_length(args->precision, args->depth, args->columns);
+    if (!require(call, fits_floats || fits_integers)) return;
+    if (fits_floats && running(call) && *is_current == CURRENT_FLOATS) product.packed_b = packed;
+    if (fits_integers && (call->planning || *is_current == CURRENT_INTEGERS))
+      product.quantised_b = packed;
+  }
   for (size_t axis = args->batch.rank; args->depth > 0 && axis-- > 0;) {
     const ptrdiff_t b_stride = product.packed_b ? 0 : args->b_strides.of[axis];
     add_outer_axis(&product.batch,
@@ -104,4 +113,15 @@ OPERATION(pack_matrix, PACK_MATRIX) {
   nnacl_parallel(call, (Job){pack_tasks, &job, tasks, cycles, 0});
   const size_t used = depth * round_up(columns, call->kernels->lanes);
   if (running(call)) memset(job.packed + used, 0, (length - used) * sizeof(float));
+}
+
+// The layout also belongs to the precision.
+#define QUANTISE_MATRIX(X) \
+  PACK_MATRIX(X)           \
+  X(OptionalPrecision, precision)
+OPERATION(quantise_matrix, QUANTISE_MATRIX) {
+  const size_t depth = args->depth, columns = args->columns;
+  const Matrix b = matrix_argument(call, args->b, (Shape){0}, depth, columns, &args->b_strides);
+  float *packed = BUFFER(packed, quantised_length(args->precision, depth, columns));
+  if (call->status == NNACL_OK) nnacl_quantise_b(call, args->precision, b, depth, columns, packed);
 }

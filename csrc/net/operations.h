@@ -1,4 +1,5 @@
-// Every operation that a program can hold. Each one's definition lists its arguments.
+// Every operation that a program can hold. Each one's definition lists its arguments. Exported
+// programs name them by their place, so a new one goes last.
 #pragma once
 
 #include "base/call.h"
@@ -72,7 +73,8 @@
   X(blend)                   \
   X(sum_squares)             \
   X(add_up)                  \
-  X(clip)
+  X(clip)                    \
+  X(quantise_matrix)
 
 #define DECLARE_OPERATION(name) const Operation *nnacl_op_##name(void);
 EACH_OPERATION(DECLARE_OPERATION)

@@ -3,6 +3,7 @@
 
 #include "base/elementary.h"
 #include "simd/math.h"
+#include "simd/prefetch.h"
 
 // Returns the inverse of the row's deviation. `normal` is y before the weight and bias.
 static float layer_norm(const float *x, const float *weight, const float *bias, float eps,
@@ -13,6 +14,7 @@ static float layer_norm(const float *x, const float *weight, const float *bias, 
   EACH_VECTOR(i, n, length, {
     vec centred = vec_keep(vec_first_lanes(n), vec_load_n(x + i, n) - rough_mean);
     sum += centred;
+    prefetch_stream(x + i);
     squares = vec_fma(centred, centred, squares);
   });
   const float error = vec_sum(sum) / (float)length;
@@ -20,6 +22,8 @@ static float layer_norm(const float *x, const float *weight, const float *bias, 
   const float inverse_deviation = 1 / sqrtf((variance < 0 ? 0 : variance) + eps);
   EACH_VECTOR(i, n, length, {
     vec value = (vec_load_n(x + i, n) - rough_mean - error) * inverse_deviation;
+    prefetch_stream(y + i);
+    if (normal) prefetch_stream(normal + i);
     if (normal) vec_store_n(normal + i, value, n);
     vec_store_n(y + i, vec_fma(value, vec_load_n(weight + i, n), vec_load_n(bias + i, n)), n);
   });
@@ -29,10 +33,15 @@ static float layer_norm(const float *x, const float *weight, const float *bias, 
 static float rms_norm(const float *x, const float *weight, float eps, float *normal, float *y,
                       size_t length) {
   vec squares = vec_zero();
-  EACH_VECTOR(i, n, length, squares = vec_fma(vec_load_n(x + i, n), vec_load_n(x + i, n), squares));
+  EACH_VECTOR(i, n, length, {
+    squares = vec_fma(vec_load_n(x + i, n), vec_load_n(x + i, n), squares);
+    prefetch_stream(x + i);
+  });
   const float inverse_deviation = 1 / sqrtf(vec_sum(squares) / (float)length + eps);
   EACH_VECTOR(i, n, length, {
     vec value = vec_load_n(x + i, n) * inverse_deviation;
+    prefetch_stream(y + i);
+    if (normal) prefetch_stream(normal + i);
     if (normal) vec_store_n(normal + i, value, n);
     vec_store_n(y + i, value * vec_load_n(weight + i, n), n);
   });
@@ -46,6 +55,7 @@ static void layer_norm_grad(bool centres, const float *dy, const float *normal, 
   EACH_VECTOR(i, n, length, {
     vec g = vec_load_n(dy + i, n) * vec_load_n(weight + i, n);
     sum += g;
+    prefetch_stream(normal + i);
     dot = vec_fma(g, vec_load_n(normal + i, n), dot);
   });
   const float mean = centres ? vec_sum(sum) / (float)length : 0;
@@ -53,6 +63,8 @@ static void layer_norm_grad(bool centres, const float *dy, const float *normal, 
   EACH_VECTOR(i, n, length, {
     vec g = vec_load_n(dy + i, n) * vec_load_n(weight + i, n);
     vec own = (g - mean - vec_load_n(normal + i, n) * slope) * inverse_deviation;
+    prefetch_stream(dy + i);
+    if (addend) prefetch_stream(addend + i);
     vec_store_n(dx + i, addend ? own + vec_load_n(addend + i, n) : own, n);
   });
 }

@@ -15,6 +15,7 @@ typedef struct {
 } Seal;
 
 Seal nnacl_seal(const void *program, size_t bytes);
+bool nnacl_runs_version(uint64_t version);
 
 // One lasting array, or several that overlap.
 typedef struct {

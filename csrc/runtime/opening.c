@@ -252,7 +252,7 @@ static int find_program(Opening *o) {
   if (memcmp(found.magic, own.magic, sizeof own.magic) != 0)
     return nnacl_fail(NNACL_BAD_FILE, "it holds no program for C; load it in Python and %s",
                       advice);
-  if (found.version != own.version)
+  if (!nnacl_runs_version(found.version))
     return nnacl_fail(NNACL_BAD_FILE,
                       "its program is for another version of this library; load it with "
                       "Trainer.load() in the nnacl_py of this version, and %s",

@@ -1,4 +1,4 @@
-// Tells a whole program of this version from any other bytes.
+// Tells a whole program that this version can run from any other bytes.
 #include "runtime/model.h"
 
 // Count this up whenever the file's layout changes, or an operation's meaning while its arguments
@@ -22,7 +22,9 @@ static uint64_t with_text(uint64_t hash, const char *text) {
   return text ? hashed(hash, text, strlen(text) + 1) : hash;
 }
 
-static uint64_t version(void) {
+// Operations are only added at the end, so an earlier version's hash turns up on the way to this
+// one's. It stops there, if that is `wanted`.
+static uint64_t version(const uint64_t *wanted) {
   uint64_t hash = with_text(with_text(HASH_START, REVISION), FORMULA_WORDS TARGET_WORDS);
   const Operation *operation;
   for (size_t number = 0; (operation = nnacl_operation(number)); number++) {
@@ -32,13 +34,16 @@ static uint64_t version(void) {
       const uint8_t form[] = {field->kind, field->written, field->optional};
       hash = hashed(with_text(with_text(hash, field->name), field->words), form, sizeof form);
     }
+    if (wanted && hash == *wanted) break;
   }
   return hash;
 }
 
+bool nnacl_runs_version(uint64_t other) { return version(&other) == other; }
+
 Seal nnacl_seal(const void *program, size_t bytes) {
   return (Seal){{'n', 'n', 'a', 'c', 'l', 'p', 'r', 'g'},
-                version(),
+                version(NULL),
                 bytes,
                 hashed(HASH_START, program, bytes)};
 }

@@ -24,6 +24,10 @@ INLINE void prefetch_run(const float *p, size_t distance, const size_t length) {
       __builtin_prefetch(bytes_on(p, (distance + i) * sizeof(float)), 0, 2);
 }
 
+// For a loop that goes through long arrays, and computes too much for the CPU's own prefetcher to
+// get ahead of it.
+INLINE void prefetch_stream(const float *p) { prefetch_run(p, 1024, 1); }
+
 // Spreads two stretches of upcoming memory over a kernel's tiles.
 typedef struct {
   const float *next[2];

@@ -2,7 +2,7 @@
 
 from .._graph.graph import Graph, Rule, Substitutes, outputs_of
 from .._graph.node import Node
-from .._graph.sizes import differ
+from .._graph.sizes import differ, is_fixed
 from .._graph.tensor import Tensor
 from .._operations.activation import NO_CLAMP, Activate, Clamping
 from .._operations.convolution import Convolve, ConvolveBackward, ConvolveGradInput
@@ -23,6 +23,8 @@ TAKE_ADDEND = (
     Product,
     TakeGrad,
 )
+# A product this shallow, such as an adapter's, is over before its result's memory has arrived.
+SHALLOW_DEPTH = 32
 
 
 def private_maker(tensor: Tensor, graph: Graph) -> Node | None:
@@ -47,11 +49,34 @@ def _follows_side_results(tensor: Tensor, node: Node, graph: Graph) -> bool:
     return False
 
 
+def _is_shallow(node: Node | None) -> bool:
+    if node is None or not isinstance(node.op, Product) or node.op.a_axes is not None:
+        return False
+    return is_fixed(depth := node["a"].sizes[-1:]) and depth[0] <= SHALLOW_DEPTH
+
+
+def _sum_under_adapter(node: Node, graph: Graph) -> Substitutes | None:
+    """Gives a third term to the product to which a shallow one is added."""
+    if node.op.kind != "add" or node.op.clamp != NO_CLAMP:
+        return None
+    for own, other in ((node["a"], node["b"]), (node["b"], node["a"])):
+        adapter = private_maker(own, graph)
+        if not (adapter and _is_shallow(adapter) and "addend" in adapter.inputs):
+            continue
+        base = private_maker(adapter["addend"], graph)
+        is_free = base and isinstance(base.op, Product) and "addend" not in base.inputs
+        if base and is_free and not differ(own.sizes, other.sizes):
+            return {node["y"]: adapter.changed(addend=base.changed(addend=other).result).result}
+    return None
+
+
 def _sum_into_maker(node: Node, graph: Graph) -> Substitutes | None:
     if node.op.kind != "add":
         return None
-    # The later one, by when the other exists.
-    a, b = sorted(node.inputs.values(), key=lambda t: t.node.order if t.node else ())
+    # The later one, by when the other exists; or a shallow one, which then writes to the cache.
+    a, b = sorted(
+        node.inputs.values(), key=lambda t: (_is_shallow(t.node), t.node.order) if t.node else ()
+    )
     for own, other in ((b, a), (a, b)):
         maker = private_maker(own, graph)
         if maker is None or not isinstance(maker.op, TAKE_ADDEND):
@@ -107,6 +132,6 @@ def _gate_into_product(node: Node, graph: Graph) -> Substitutes | None:
 
 SUMS: dict[type, list[Rule]] = {Binary: [_sum_into_maker]}
 ALL: dict[type, list[Rule]] = {
-    Binary: [_sum_into_maker, _gate_into_product],
+    Binary: [_sum_into_maker, _sum_under_adapter, _gate_into_product],
     Activate: [_clamp_into_neighbour, _activation_into_norm],
 }

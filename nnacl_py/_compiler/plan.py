@@ -70,7 +70,7 @@ class _PythonCall:
 class Plan:
     """Each section is one program for the driver, and all of them share a frame.
 
-    Unless it ``packs``, it reads frozen weights where they are, and keeps no second copy.
+    Under a memory limit, or unless it ``packs``, it keeps no second copy of frozen weights.
     """
 
     def __init__(self, sections: Mapping[str, Section], trace: Trace, packs: bool = True) -> None:
@@ -83,7 +83,7 @@ class Plan:
         self.frame = _core.Frame()
         self.most_floats: float = math.inf  # that the limit leaves for the arena
         self.repeated_steps = 0
-        steps, ports = _scheduled(sections, precision, packs)
+        steps, ports = _scheduled(sections, precision, packs and self._limit is None)
         name, plain = next(iter(steps.items()))
         if len(steps) == 1:
             steps[name] = with_norms_repeated(plain, trace.value)

@@ -95,6 +95,8 @@ static Role read_buffer(Reader *reader, const Field *field, Placement placement,
   while (take(reader, ":")) {
     if (take(reader, "loose")) {
       role.loose = true;
+    } else if (take(reader, "own")) {
+      role.own = true;
     } else if (take(reader, "partial")) {
       role.partial = true;
     } else if (take(reader, "rounded")) {

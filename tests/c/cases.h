@@ -11,6 +11,7 @@
 //   :<size     integers from 0 to below that size
 //   :0.5       that number throughout
 //   :loose     may be longer than the operation needs
+//   :own       is laid out in each instruction set's own way, so only its bounds are checked
 //   :partial   may get NaN, from a function that is not defined everywhere
 //   :rounded   has errors in proportion to its largest value, as Winograd's results do
 #pragma once
@@ -28,7 +29,7 @@ typedef enum { FLOAT32, INT32, FLOAT64, INT64 } Element;
 
 typedef struct {
   Element element;
-  bool loose, partial, rounded;
+  bool loose, own, partial, rounded;
 } Role;
 
 typedef struct {

@@ -53,6 +53,9 @@ static const char *const CASES[] = {
     "activation_grad kind=any length=r*c alpha=2 beta=-1 dy=r*c x=r*c:positive dx=r*c",
     "gated kind=silu length=r*c alpha=0 beta=0 gate=r*c x=r*c y=r*c",
     "gated_grad kind=gelu length=r*c alpha=0 beta=0 gate=r*c x=r*c dy=r*c dgate=r*c dx=r*c",
+    "gated kind=elu length=r*c alpha=2 beta=0 gate=r*c x=r*c y=r*c",
+    "gated_grad kind=softplus length=r*c alpha=0 beta=0 gate=r*c x=r*c dy=r*c dgate=r*c",
+    "gated_grad kind=gelu_tanh length=r*c alpha=0 beta=0 gate=r*c x=r*c dy=r*c dx=r*c",
     "sloped rows=r channels=c values=r*c x=r*c slopes=c y=r*c",
     "slope_grad rows=r channels=c dy=r*c x=r*c dslopes=c",
 
@@ -207,6 +210,12 @@ static const char *const CASES[] = {
     "few_rows_matmul rows=r depth=300 columns=c transposed=f clamp=0,6 a=300*r b=300*c y=r*c",
     "widen rows=4 columns=c count=r indices=r:<4 words=c scales=4 scales_by_row=1 y=r*c",
     "widen rows=2 columns=c count=2 words=c:1065369472 y=2*c",
+    "matmul batch= rows=r+64 depth=c+127 columns=2 a_strides=c+127,1 b_strides=2,1 bias=2"
+    " a=r*c+127*r+64*c+8128:loose b=2*c+254:loose addend=2*r+128 y=2*r+128:rounded",
+    "matmul batch= rows=r+64 depth=c+127 columns=2 a_strides=c+127,1 b_strides=1,c+127"
+    " a=r*c+127*r+64*c+8128:loose b=2*c+254:loose y=2*r+128:rounded",
+    "quantise_matrix depth=33 columns=70 b_strides=70,1 precision=shorts b=2310:loose"
+" packed=4608:own",
     "pack_matrix depth=r columns=64 b_strides=64,1 b=64*r:1:loose packed=64*r",
     "pack_matrix depth=c columns=69 b_strides=1,c b=69*c:0:loose packed=80*c",
 
@@ -289,6 +298,7 @@ enum { CASE_COUNT = sizeof CASES / sizeof *CASES };
 static bool agree(const Buffer *found, const Buffer *expected, Role role, bool is_written) {
   if (!is_written)
     return memcmp(found->data, expected->data, found->length * element_bytes(role.element)) == 0;
+  if (role.own) return true;
   const double tolerance = role.element == FLOAT32 ? 2e-3 : role.element == FLOAT64 ? 1e-12 : 0;
   double largest = 0;
   for (size_t i = 0; role.rounded && i < expected->length; i++)
