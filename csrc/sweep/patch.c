@@ -54,10 +54,11 @@ Blocking nnacl_round_blocking(const Sweep *s, size_t wanted) {
   Blocking b = nnacl_blocking(s, wanted);
   Slicing *cut = b.across.slices > 1 ? &b.across : b.down.slices > 1 ? &b.down : &b.batch;
   const size_t others = b.blocks / cut->slices, blocks = round_count(b.blocks);
-  if (b.blocks >= AMPLE_BLOCKS || blocks % others || blocks / others > cut->units) return b;
-  cut->slices = blocks / others;
-  if (cut == &b.across)
-    cut->unit = SHORT_ROWS_MULTIPLE, cut->units = divide_up(cut->length, cut->unit);
+  if (b.blocks >= AMPLE_BLOCKS || blocks % others) return b;
+  const size_t unit = cut == &b.across ? SHORT_ROWS_MULTIPLE : 1;
+  const Slicing round = {cut->length, unit, divide_up(cut->length, unit), blocks / others};
+  // Some blocks would otherwise be half as large as the rest, and slow.
+  if (round.units == round.slices || round.units >= 2 * round.slices) *cut = round;
   return counted(b);
 }
 
