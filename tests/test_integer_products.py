@@ -191,6 +191,35 @@ def test_gradients_stay_near_float32s_at_any_thread_count(narrow, limit, isa, rn
     assert_same_arrays(gradients(narrow, 3), found)
 
 
+@pytest.mark.parametrize(("precision", "limit"), [("int16", 1e-3), ("int8", 4e-2)])
+@pytest.mark.parametrize("storage", ["float32", "bfloat16"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_what_a_heads_classes_have_in_common_does_not_spoil_its_gradient(
+    transposed, storage, precision, limit, isa, rng
+):
+    """Pretrained vocabularies share large values, which cancel only over all the probabilities."""
+    rows, width, classes = 100, 128, 2200
+    weight = reals(rng, (width, classes)) / 10 + 3 * reals(rng, (width, 1))
+    stored = np.ascontiguousarray(weight.T if transposed else weight)
+    arguments = {"weight": stored}
+    if storage != "float32":
+        parameter = CompactParameter.rounded(stored, storage, int(not transposed))
+        arguments, stored = compact_arguments(parameter), parameter.value
+    weight = (stored.T if transposed else stored).astype(float)
+    x, labels = reals(rng, (rows, width)) / 10, rng.integers(classes, size=rows, dtype=np.int32)
+    bias = 3 * reals(rng, classes)
+    arguments |= {"rows": rows, "width": width, "classes": classes, "chunk_rows": rows}
+    arguments |= {"x": x, "labels": labels, "bias": bias, "dx": np.empty_like(x)}
+    arguments |= {"value": np.empty(1, "f"), "logits": np.empty((rows, classes), "f")}
+    arguments |= {"transposed": transposed, "precision": precision, "smoothing": 0, "scale": 1}
+    run("head_cross_entropy", **arguments)
+    slopes = np.exp(x @ weight + bias)
+    slopes /= slopes.sum(1, keepdims=True)
+    slopes[np.arange(rows), labels] -= 1
+    exact = slopes @ weight.T
+    assert np.linalg.norm(arguments["dx"] - exact) < limit * np.linalg.norm(exact)
+
+
 @pytest.mark.parametrize("precision", ["int16", "int8", "bfloat16"])
 def test_predict_takes_a_precision(precision, rng):
     model, x = language_model(), rng.integers(2100, size=(2, 90))

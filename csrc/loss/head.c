@@ -2,9 +2,13 @@
 // at a time, whose logits turn into their gradient in place.
 #include "loss/cross_entropy.h"
 #include "matmul/compact.h"
+#include "matmul/compact_kernels.h"
 #include "matmul/gemm.h"
 #include "net/operations.h"
 #include "norm/sum.h"
+
+// The classes whose weights are averaged: this many runs of as many.
+enum { SAMPLED = 16 };
 
 typedef struct {
   size_t width, classes;
@@ -12,6 +16,7 @@ typedef struct {
   Precision precision;
   const float *weight, *bias;
   Compact compact;  // in place of the weight
+  float *centres;   // of the classes' weights, for a narrow precision
   float *dweight, *dbias;
   float *x, *logits, *bias_terms;  // of one chunk; x then becomes its gradient
   int32_t *labels;
@@ -38,10 +43,36 @@ static void apply_weight(Call *call, const VocabularyHead *head, bool back, size
                   .columns = columns,
                   .a = {a, depth, 1},
                   .b = {head->weight, transposed ? 1 : columns, transposed ? depth : 1},
+                  .centres_b = back,
+                  .b_centres = head->centres,
                   .compact_b = head->compact,
                   .compact_is_transposed = transposed,
                   .epilogue = {.bias = bias},
                   .y = y});
+}
+
+// Any centre gives the same gradient but for rounding, so a sample of the classes will do.
+static void find_centres(Call *call, const VocabularyHead *head) {
+  const size_t width = head->width, count = size_min(SAMPLED, head->classes), used = call->used;
+  float *widened = nnacl_scratch(call, head->weight ? 0 : count * width);
+  if (running(call)) memset(head->centres, 0, width * sizeof(float));
+  for (size_t run = 0; running(call) && run < SAMPLED; run++) {
+    const Span classes = {(head->classes - count) / SAMPLED * run, count}, all = {0, width};
+    Matrix sample = head->transposed ? (Matrix){widened, width, 1}
+                                     : (Matrix){widened, 1, head->weight ? head->classes : count};
+    if (head->weight) {
+      sample.data = head->weight + classes.first * sample.down;
+    } else {
+      call->kernels->compact->widen(&head->compact, head->transposed ? classes : all,
+                                    head->transposed ? all : classes, widened);
+    }
+    for (size_t j = 0; j < width; j++) {
+      float sum = 0;
+      for (size_t i = 0; i < count; i++) sum += sample.data[i * sample.down + j * sample.across];
+      head->centres[j] += sum / (float)(SAMPLED * count);
+    }
+  }
+  call->used = used;
 }
 
 static void add_to_dweight(Call *call, const VocabularyHead *head, size_t rows, bool is_first) {
@@ -106,6 +137,7 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
                                                          args->transposed ? classes : width,
                                                          args->transposed ? width : classes),
                                .precision = args->precision,
+                               .centres = nnacl_scratch(call, width),
                                .bias = BUFFER(bias, classes),
                                .dweight = BUFFER(dweight, size_mul(width, classes)),
                                .dbias = BUFFER(dbias, classes),
@@ -123,6 +155,7 @@ OPERATION(head_cross_entropy, HEAD_CROSS_ENTROPY) {
   if (!require(call,
                width > 0 && classes > 0 && most > 0 && !head.weight != !head.compact.elements))
     return;
+  if (dx && args->precision != PRECISION_FLOAT32) find_centres(call, &head);
   if (call->planning) {  // the labels will settle the chunks' sizes
     for (size_t count = 0; count <= most; count++) take_chunk(call, &head, &sum, count, true);
     return;

@@ -85,8 +85,8 @@ static size_t cut(const Call *call, Tasks *job) {
   const size_t columns = all->rows <= FEW_ROWS ? NARROW_COLUMNS : vectors * lanes;
   job->block_columns = even_columns(job, size_max(columns, SMALL_BLOCK_FLOATS / job->block_depth));
   size_t workspace = job->b_is_packed || job->sharing == SHARES_B ? 0 : words * job->block_columns;
-  if (all->compact_b.elements)
-    job->widened_at = workspace_floats(&workspace, job->kernels->panel * job->block_depth);
+  if (all->compact_b.elements || all->centres_b)
+    job->copy_at = workspace_floats(&workspace, job->kernels->panel * job->block_depth);
   size_t most_rows = all->rows, most_columns = job->block_columns, kept_rows = job->band_rows;
   if (job->packs_a && job->sharing != SHARES_A) {
     job->keeps_strips = has_strips || (all->columns > job->block_columns && job->format.packs_once);
@@ -202,6 +202,7 @@ void nnacl_gemm(Call *call, const Gemm *product) {
   job.format =
       nnacl_format_for(call, product->precision, product->rows, product->depth, product->columns);
   if (call->status != NNACL_OK) return;
+  job.all.centres_b &= !reads_floats(&job.format);
   job.is_thin = reads_floats(&job.format) && is_thin(call->kernels, product);
   if (job.is_thin) job.format = nnacl_thin_format(call->kernels);
   job.b_is_packed = product->packed_b && reads_floats(&job.format) && !job.is_thin;

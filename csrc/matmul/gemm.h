@@ -13,6 +13,10 @@ typedef struct {
   Matrix a, b;
   const float *packed_b;     // if not NULL, b again, as nnacl_pack_block lays out floats
   const float *quantised_b;  // or as nnacl_quantise_b does, for this precision
+  // For an a whose rows each sum to zero, narrow formats can take a typical value off each column
+  // of b. Rounding spoils those sums, and what b's rows have in common would magnify that.
+  bool centres_b;
+  const float *b_centres;
   Epilogue epilogue;
   float *y;
   Precision precision;

@@ -40,6 +40,21 @@ static void pack_b(Matrix b, size_t depth, size_t columns, float *panels) {
   (plain ? ISA_SYMBOL(matmul).pack : ISA_SYMBOL(matmul).pack_transposed)(&packing);
 }
 
+static Matrix centred(Matrix b, size_t depth, size_t columns, const float *centres, float *y) {
+  const bool plain = b.across == 1;
+  const Runs runs = {b.data, plain ? depth : columns, plain ? columns : depth,
+                     plain ? b.down : b.across};
+  for (size_t run = 0; run < runs.count; run++) {
+    const float *x = runs.data + run * runs.apart;
+    EACH_VECTOR(i, n, runs.length, {
+      const vec centre = plain ? vec_load_n(centres + i, n) : vec_splat(centres[run]);
+      prefetch_run(x + i, COPY_STEPS * runs.apart, 1);
+      vec_store_n(y + run * runs.length + i, vec_load_n(x + i, n) - centre, n);
+    });
+  }
+  return (Matrix){y, plain ? columns : 1, plain ? 1 : depth};
+}
+
 static void add_chunks(const float *chunks, size_t count, size_t apart, const Epilogue *epilogue,
                        float *y, size_t length) {
   const Epilogue e = *epilogue;
@@ -55,5 +70,6 @@ static void add_chunks(const float *chunks, size_t count, size_t apart, const Ep
 DEFINE_KERNELS(gemm) = {
     .float32 = {multiply, pack_a, pack_b, .reads_floats = true},
     .thin = {multiply_thin, NULL, pack_thin_b, .reads_floats = true},
+    .centred = centred,
     .add_chunks = add_chunks,
 };

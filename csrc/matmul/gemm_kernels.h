@@ -71,6 +71,8 @@ typedef struct {
 struct gemm_kernels {
   FormatKernels float32;
   FormatKernels thin;  // for an a that is not transposed, and a b that it has packed itself
+  // Copies b, less each column's centre, in the order in which it lies. y may be a contiguous b.
+  Matrix (*centred)(Matrix b, size_t depth, size_t columns, const float *centres, float *y);
   // y = the sum of `count` rows that lie `apart`.
   void (*add_chunks)(const float *chunks, size_t count, size_t apart, const Epilogue *, float *y,
                      size_t length);

@@ -173,22 +173,32 @@ static bool reads_in_place(const Kernels *kernels, Matrix b, size_t rows, size_t
           (rows <= FEW_ROWS && b.down <= NEAR_STRIDE && kernels->panel >= NARROW_COLUMNS));
 }
 
-// A compact b is widened one panel at a time, and packed while that is in the cache.
-static void pack_b(const Tasks *job, Matrix b, Block block, float *panels, float *widened) {
-  const size_t depth = block.steps.count, panel = job->kernels->panel;
-  if (b.data) {
-    job->format.kernels->pack_b(from(b, block.steps.first, block.columns.first), depth,
-                                block.columns.count, panels);
-    return;
+static Matrix widened_b(const Tasks *job, Block block, float *y) {
+  const Compact *b = &job->all.compact_b;
+  if (job->all.compact_is_transposed) {
+    job->kernels->compact->widen(b, block.columns, block.steps, y);
+    return (Matrix){y, 1, block.steps.count};
   }
-  const bool transposed = job->all.compact_is_transposed;
-  for (size_t first = 0; first < block.columns.count; first += panel) {
+  job->kernels->compact->widen(b, block.steps, block.columns, y);
+  return (Matrix){y, block.columns.count, 1};
+}
+
+// A b that must be widened or centred goes through `copy` one panel at a time, and is packed while
+// that is in the cache.
+static void pack_b(const Tasks *job, Matrix b, Block block, float *panels, float *copy) {
+  const float *centres = job->all.centres_b ? job->all.b_centres : NULL;
+  const size_t depth = block.steps.count,
+               piece = b.data && !centres ? block.columns.count : job->kernels->panel;
+  for (size_t first = 0; first < block.columns.count; first += piece) {
     const Span columns = {block.columns.first + first,
-                          size_min(panel, block.columns.count - first)};
-    job->kernels->compact->widen(&job->all.compact_b, transposed ? columns : block.steps,
-                                 transposed ? block.steps : columns, widened);
-    b = (Matrix){widened, transposed ? 1 : columns.count, transposed ? depth : 1};
-    job->format.kernels->pack_b(b, depth, columns.count, panels + first * job->format.words(depth));
+                          size_min(piece, block.columns.count - first)};
+    Matrix floats = b.data ? from(b, block.steps.first, columns.first)
+                           : widened_b(job, (Block){block.steps, columns}, copy);
+    if (centres)
+      floats =
+          job->kernels->gemm->centred(floats, depth, columns.count, centres + columns.first, copy);
+    job->format.kernels->pack_b(floats, depth, columns.count,
+                                panels + first * job->format.words(depth));
   }
 }
 
@@ -208,7 +218,7 @@ static void supply_b(const Tasks *job, const Task *task, Block block, float *wor
     product->b = (Panels){b.data, b.down, kernels->panel};
     product->b_rest = (Panels){b.data + columns.count / kernels->panel * kernels->panel, b.down, 0};
   } else {
-    pack_b(job, task->b, block, workspace, workspace + job->widened_at);
+    pack_b(job, task->b, block, workspace, workspace + job->copy_at);
     nnacl_point_at_panels(kernels, workspace, 0, words, product);
   }
 }
@@ -299,7 +309,7 @@ void nnacl_pack_shared(const void *context, size_t begin, size_t end, float *wor
       job->format.kernels->pack_a(from(job->all.a, lines.first, steps.first), lines.count,
                                   steps.count, packed);
     } else {
-      pack_b(job, job->all.b, (Block){steps, lines}, packed, workspace + job->widened_at);
+      pack_b(job, job->all.b, (Block){steps, lines}, packed, workspace + job->copy_at);
     }
   }
 }

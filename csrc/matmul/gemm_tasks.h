@@ -25,7 +25,7 @@ typedef struct {
   Sharing sharing;
   float *shared;      // each block of the depth in turn, with all its lines
   float *chunk_sums;  // a y for each chunk of the depth, if there are several
-  size_t strips_at, widened_at;
+  size_t strips_at, copy_at;
 } Tasks;
 
 static inline size_t result_length(const Gemm *all) {
