@@ -10,6 +10,7 @@ enum {
   SHALLOW_DEPTH = 64,
   STREAMED_DEPTH = 32,  // rows of b that the CPU's prefetcher can follow at once
   THIN_DEPTH = 128,
+  SHORT_TILE_ROWS = 4,  // the fewest that keep the FMA units busy
   CACHED_FLOATS = 262144,
 
   // Chunks of the depth.
@@ -64,7 +65,7 @@ static Work work_of(const Tasks *job, size_t most_rows, size_t most_columns) {
                                                 : packing * (job->packs_bands ? 1 : 3);
   const double column = job->sharing == SHARES_B ? packing / 8 : packing;
   return (Work){all->items * job->chunks,
-                {all->rows, most_rows, STRIP_ROWS, row},
+                {all->rows, most_rows, all->a.across == 1 ? SHORT_TILE_ROWS : STRIP_ROWS, row},
                 {all->columns, most_columns, job->kernels->panel, column},
                 steps / 2 / (double)job->kernels->lanes / job->format.speed,
                 TASK_CYCLES + 24 * row};
