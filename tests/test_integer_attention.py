@@ -109,8 +109,8 @@ def test_what_is_not_finite_reaches_the_results(name, spoilt, value, isa, rng):
 
 
 @pytest.mark.parametrize("precision", ["int16", "int8"])
-def test_only_long_sequences_take_integers_and_only_with_vnni(precision, isa, rng):
+def test_only_long_sequences_take_integers_and_only_with_avx512(precision, isa, rng):
     for name, is_long in [("causal", True), ("padding", False)]:
         given = inputs(CASES[name], rng)
-        way = "shorts" if is_long and _core.speed_of("vnni") else "float32"
+        way = "shorts" if is_long and isa == "avx512" else "float32"
         assert_same_arrays(both_passes(precision, **given), both_passes(way, **given))

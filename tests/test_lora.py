@@ -23,9 +23,7 @@ def own_model():
 
 def test_a_residual_sum_over_an_adapter_needs_no_pass_of_its_own(rng):
     x = nn.Input((40,))
-    tuned = disturb(
-        nn.lora.add(nn.Model(x, x + nn.Dense(40)(x)), rank=2, alpha=2, targets="dense")
-    )
+    tuned = disturb(nn.lora.add(nn.Model(x, x + nn.Dense(40)(x)), rank=2, alpha=2, targets="dense"))
     p, x = tuned.params, rng.random((7, 40), np.float32)
     with compiled_calls() as calls:
         found = tuned.predict(x)

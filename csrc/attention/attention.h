@@ -90,8 +90,10 @@ static inline Scores some_keys(const Head *head, Scores all, size_t nth) {
   return all;
 }
 
+// With a single task each, no thread could help another whose sequence is longer.
 static inline bool shares_out_evenly(const Call *call, size_t tasks) {
-  return round_up(tasks, call_threads(call)) - tasks <= tasks / 16;
+  const size_t threads = call_threads(call);
+  return threads == 1 || (tasks > threads && round_up(tasks, threads) - tasks <= tasks / 16);
 }
 
 // Heads that share their keys go to one task, which copies those once, unless threads would idle.

@@ -110,13 +110,14 @@ Format nnacl_format_for(Call *call, Precision precision, size_t rows, size_t dep
   return format;
 }
 
-// Each weight is quantised for just `size` multiplications, which only a tile of twice the speed
-// repays. Bytes are too coarse for scores, so int8 takes int16 too.
+// Each weight is quantised for just `size` multiplications, which only VNNI repays. The rule goes
+// by the instruction set, within which results must repeat, and so takes the one that mostly has
+// it. Bytes are too coarse for scores, so int8 takes int16 too.
 Format nnacl_attention_format(Call *call, Precision precision, size_t keys, size_t size) {
   if (precision == PRECISION_INT16 || precision == PRECISION_INT8) {
     const bool is_large = 24 / (double)size_max(size, 1) + 96 / (double)size_max(keys, 1) < 1;
-    const bool pays = is_large && format_of(call->kernels, PRECISION_VNNI).speed > 0;
-    precision = pays ? PRECISION_VNNI : PRECISION_FLOAT32;
+    if (is_large && call->kernels->lanes > 8) return fastest(call->kernels, PRECISION_INT16);
+    precision = PRECISION_FLOAT32;
   }
   return nnacl_format_for(call, precision, keys, size, keys);
 }
