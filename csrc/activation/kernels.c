@@ -237,9 +237,11 @@ INLINE size_t gate_whole_vectors(const ActivationKind kind, Activation f, const 
 INTERLEAVED static void gate(Activation f, const Gating *gating, size_t at, size_t length) {
   const Gating g = *gating;
   const size_t end = at + length;
+#ifndef FEWER_VARIANTS
   if (f.kind == ACTIVATION_SILU) at = gate_whole_vectors(ACTIVATION_SILU, f, &g, at, end);
   if (f.kind == ACTIVATION_GELU) at = gate_whole_vectors(ACTIVATION_GELU, f, &g, at, end);
   if (f.kind == ACTIVATION_GELU_TANH) at = gate_whole_vectors(ACTIVATION_GELU_TANH, f, &g, at, end);
+#endif
   for (; at < end; at += LANES) gate_vectors(1, f.kind, g.dy, f, &g, at, size_min(LANES, end - at));
 }
 
