@@ -5,6 +5,8 @@ import errno
 import itertools
 import os
 import shutil
+import signal
+import warnings
 from pathlib import Path
 
 import pytest
@@ -69,7 +71,23 @@ class _Death(BaseException):
     pass
 
 
-def is_killed(write, turn):
+def _is_killed_in_a_fork(write, turn):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside threads
+        child = os.fork()
+    if not child:
+        try:
+            _arm(pytest.MonkeyPatch(), turn, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+            write()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0, None
+
+
+def _seems_killed(write, turn):
     """From that turn on the writer changes nothing, not even to tidy up. Its files are closed."""
 
     def die(*arguments):
@@ -79,6 +97,10 @@ def is_killed(write, turn):
         struck = _arm(patch, turn, die, lasts=True)
         write()
     return bool(struck), None
+
+
+# Only a real kill loses what a writer has buffered, but Windows cannot fork.
+is_killed = _is_killed_in_a_fork if hasattr(os, "fork") else _seems_killed
 
 
 def each_fault(strike, folder, write):
