@@ -144,9 +144,9 @@ INLINE vec gradient_of(ActivationKind kind, float alpha, float beta, vec dy, vec
 }
 
 #ifdef FEWER_VARIANTS
-enum { VECTORS_AT_ONCE = 2 };
+enum { VECTORS_AT_ONCE = 2, GATES_HAVE_LOOPS = false };
 #else
-enum { VECTORS_AT_ONCE = 4 };
+enum { VECTORS_AT_ONCE = 4, GATES_HAVE_LOOPS = true };
 #endif
 enum { FLOATS_AHEAD = 1024 };
 
@@ -223,7 +223,7 @@ INLINE void gate_vectors(const size_t vectors, const ActivationKind kind, const 
 
 INLINE size_t gate_whole_vectors(const ActivationKind kind, Activation f, const Gating *g,
                                  size_t at, size_t end) {
-  for (; at + 2 * LANES <= end; at += 2 * LANES) {
+  for (; GATES_HAVE_LOOPS && at + 2 * LANES <= end; at += 2 * LANES) {
     if (g->dy) {
       gate_vectors(2, kind, true, f, g, at, LANES);
     } else {
@@ -237,11 +237,9 @@ INLINE size_t gate_whole_vectors(const ActivationKind kind, Activation f, const 
 INTERLEAVED static void gate(Activation f, const Gating *gating, size_t at, size_t length) {
   const Gating g = *gating;
   const size_t end = at + length;
-#ifndef FEWER_VARIANTS
   if (f.kind == ACTIVATION_SILU) at = gate_whole_vectors(ACTIVATION_SILU, f, &g, at, end);
   if (f.kind == ACTIVATION_GELU) at = gate_whole_vectors(ACTIVATION_GELU, f, &g, at, end);
   if (f.kind == ACTIVATION_GELU_TANH) at = gate_whole_vectors(ACTIVATION_GELU_TANH, f, &g, at, end);
-#endif
   for (; at < end; at += LANES) gate_vectors(1, f.kind, g.dy, f, &g, at, size_min(LANES, end - at));
 }
 
