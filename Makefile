@@ -95,12 +95,12 @@ $(BUILD)/command: always
 	@mkdir -p $(@D)
 	@line='$(strip $(CC) $(C_FLAGS) $(ISAS))'; [ "$$line" = "$$(cat $@ 2>/dev/null)" ] || echo "$$line" > $@
 
-$(BUILD)/%.o: %.c $(BUILD)/command
+$(BUILD)/%.o: %.c library.mk $(BUILD)/command
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(ISAS:%=-DHAS_%) -MMD -MP -c $< -o $@
 
 define KERNEL_RULE
-$(BUILD)/%.$(1).o: %.c $(BUILD)/command
+$(BUILD)/%.$(1).o: %.c library.mk $(BUILD)/command
 	@mkdir -p $$(@D)
 	$$(CC) $$(C_FLAGS) -DISA=$(1) $(ISA_FLAGS_$(1)) -MMD -MP -c $$< -o $$@
 endef

@@ -16,11 +16,12 @@ from glob import glob
 from pathlib import Path
 
 WINDOWS_CPUS = {"win-amd64": "x86_64", "win-arm64": "aarch64", "win32": "x86"}
+SETTINGS = Path("library.mk")
 
 
 def read_settings() -> dict[str, list[str]]:
     values: dict[str, str] = {}
-    text = Path("library.mk").read_text(encoding="utf-8")
+    text = SETTINGS.read_text(encoding="utf-8")
     for name, value in re.findall(r"^(\w+) =(.*)$", text, re.MULTILINE):
         values[name] = re.sub(r"\$\((\w+)\)", lambda other: values[other[1]], value)
     return {name: value.split() for name, value in values.items()}
@@ -99,7 +100,7 @@ class CBuild:
 
     def compiling(self, source: Path, output: Path, flags: list[str], *inputs: Path) -> Step:
         command = [*self.command, *flags, "-MMD", "-MP", "-c", source.as_posix()]
-        return Step(self.folder / output, command, [source, self.stamp, *inputs])
+        return Step(self.folder / output, command, [source, SETTINGS, self.stamp, *inputs])
 
     def objects(self, listed_as: str) -> list[Step]:
         """For the sources that library.mk lists under this name."""
