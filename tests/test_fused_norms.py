@@ -26,14 +26,10 @@ def results(model, x, dy):
     return {"y": y, "x": dx} | {key: grad.copy() for key, grad in model.grads.items()}
 
 
-@pytest.mark.parametrize(
-    ("shape", "widths", "kernel"),
-    [((4, 17, 18, 16), (16, 24), 3), ((1, 5, 333, 17), (33, 16), 3), ((3, 19, 20, 20), (18,), 5)],
-)
-def test_winograd_with_norms_on_both_sides(shape, widths, kernel, rng):
+def check_against_torch(model, shape, rng):
     from .torch_reference import Twin
 
-    model = randomized(stack(shape[1:], widths, kernel), rng)
+    model = randomized(model, rng)
     for name, array in model.params.items():
         if name.startswith("batch_norm") and name.endswith("bias"):
             array[...] = np.where(np.arange(len(array)) % 4, 20, -20)  # far from the kink
@@ -47,6 +43,34 @@ def test_winograd_with_norms_on_both_sides(shape, widths, kernel, rng):
         assert_close(found[name], array, 2e-4, floor, name)
     nn.set_num_threads(5)
     assert_same_arrays(results(model, x, dy), found)
+
+
+@pytest.mark.parametrize(
+    ("shape", "widths", "kernel"),
+    [((4, 17, 18, 16), (16, 24), 3), ((1, 5, 333, 17), (33, 16), 3), ((3, 19, 20, 20), (18,), 5)],
+)
+def test_winograd_with_norms_on_both_sides(shape, widths, kernel, rng):
+    check_against_torch(stack(shape[1:], widths, kernel), shape, rng)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "settings"),
+    [
+        ((3, 21, 19, 40), 3, {"padding": 1, "use_bias": False}),
+        ((2, 37, 30, 27), 3, {"padding": 1, "stride": 2}),
+        ((1, 3, 1200, 5), 3, {"padding": 1}),
+        ((30, 3, 3, 70), 3, {"padding": 1, "use_bias": False}),
+        ((2, 9, 40, 33), 3, {"padding": ((5, 0), (0, 4)), "stride": (3, 1)}),
+        ((2, 40, 11, 24), 5, {"padding": 2}),
+    ],
+)
+def test_depthwise_with_norms_on_both_sides(shape, kernel, settings, rng):
+    layers = [
+        nn.BatchNorm(activation="relu"),
+        nn.DepthwiseConv2D(kernel, **settings),
+        nn.BatchNorm(activation="relu"),
+    ]
+    check_against_torch(nn.Sequential(layers, shape[1:]), shape, rng)
 
 
 @pytest.mark.parametrize("place", [0, 1, 777_777, -1])

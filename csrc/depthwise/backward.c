@@ -2,13 +2,10 @@
 #include <string.h>
 
 #include "depthwise/depthwise.h"
-#include "depthwise/kernels.h"
+#include "depthwise/strip.h"
 #include "sweep/blockwise.h"
-#include "sweep/patch.h"
 
 enum {
-  BLOCK_FLOATS = 32768,  // of dx
-  FEWEST_PIXELS = 36,
   WANTED_BLOCKS = 16,  // at least, since threads that share a block cut its channels, which is slow
   CUTTING_CHANNELS = 64,  // whose work takes as long as a cut costs
   PIECE_PIXELS = 64,      // whose cache lines stay in the first level from one vector to the next
@@ -18,8 +15,16 @@ typedef struct {
   const Kernels *kernels;
   Sweep forward, hull;
   Blocking blocking;
-  size_t patch_at, x_offsets_at, dy_offsets_at;
+  size_t copy_at, phases_at, offsets_at;
 } DepthwiseBackwardJob;
+
+// A block's pixels in one stride phase, and all the taps that reach them.
+typedef struct {
+  const size_t *x_offsets, *copy_offsets;
+  const float *copy;
+  size_t pixels, taps_h, taps_w, first_weight;
+  ptrdiff_t w_tap_h, w_tap_w;
+} Phase;
 
 // The window over dy that holds the windows of all the stride phases.
 static Axis hull_of_phases(const Axis *forward) {
@@ -35,88 +40,90 @@ static Axis hull_of_phases(const Axis *forward) {
   return hull;
 }
 
+// `offsets` has room for two tables of the block's pixels.
+static Phase phase_of(const DepthwiseBackwardJob *job, const Sweep *s, Block block, const Patch *dy,
+                      size_t *offsets) {
+  block.rows = span_below(block.rows, s->h.count);
+  block.columns = span_below(block.columns, s->w.count);
+  block.pixels = block.images.count * block.rows.count * block.columns.count;
+  nnacl_dest_offsets(s, &block, offsets);
+  nnacl_window_offsets(s, &block, dy, offsets + block.pixels);
+  return (Phase){.x_offsets = offsets,
+                 .copy_offsets = offsets + block.pixels,
+                 .copy = dy->data + (size_t)(s->h.origin - job->hull.h.origin) * dy->row +
+                         (size_t)(s->w.origin - job->hull.w.origin) * dy->pixel,
+                 .pixels = block.pixels,
+                 .taps_h = s->h.taps,
+                 .taps_w = s->w.taps,
+                 .first_weight = sweep_weight_tap(s, 0, 0) * s->dest_c,
+                 .w_tap_h = (ptrdiff_t)((size_t)s->h.weight_step * s->kernel_w * s->dest_c),
+                 .w_tap_w = (ptrdiff_t)((size_t)s->w.weight_step * s->dest_c)};
+}
+
 // Large kernels go a few taps at a time, each adding to the dx of those before.
-static void run_taps(const DepthwiseBackwardJob *job, const Sweep *phase, DepthwiseBackward all) {
-  for (size_t r = 0; r < phase->h.taps; r += DEPTHWISE_TAPS) {
-    for (size_t c = 0; c < phase->w.taps; c += DEPTHWISE_TAPS) {
-      DepthwiseBackward some = all;
-      size_t tap = sweep_weight_tap(phase, r, c) * phase->dest_c;
-      some.taps_h = size_min(DEPTHWISE_TAPS, phase->h.taps - r);
-      some.taps_w = size_min(DEPTHWISE_TAPS, phase->w.taps - c);
-      some.dy += r * all.dy_row + c * all.dy_pixel;
-      some.w += tap, some.dw += tap;
-      if (r + c > 0) some.addend = all.dx, some.ahead_step = 0;
-      if (r + some.taps_h < phase->h.taps || c + some.taps_w < phase->w.taps) some.norm_sums = NULL;
-      job->kernels->depthwise->depthwise_backward(&some);
+static void run_taps(const Kernels *kernels, const BackwardData *data, const Phase *phase,
+                     DepthwiseBackward *run, const Strip *strip) {
+  for (size_t r = 0; r < phase->taps_h; r += DEPTHWISE_TAPS) {
+    for (size_t c = 0; c < phase->taps_w; c += DEPTHWISE_TAPS) {
+      const size_t tap =
+          phase->first_weight + r * (size_t)phase->w_tap_h + c * (size_t)phase->w_tap_w;
+      run->taps_h = size_min(DEPTHWISE_TAPS, phase->taps_h - r);
+      run->taps_w = size_min(DEPTHWISE_TAPS, phase->taps_w - c);
+      run->copy = phase->copy + r * run->copy_row + c * STRIP_CHANNELS;
+      run->w = data->weights + tap, run->dw = data->dw + tap;
+      run->addend = r + c > 0 ? data->dx : data->addend;
+      const bool is_last = r + run->taps_h == phase->taps_h && c + run->taps_w == phase->taps_w;
+      run->norm_sums = is_last ? data->norm_sums : NULL;
+      kernels->depthwise->depthwise_backward(run, strip);
     }
   }
 }
 
-static void run_phase(const DepthwiseBackwardJob *job, const Sweep *phase, Block block,
-                      const Patch *dy, const BackwardTask *task, size_t *ahead, float *workspace) {
-  block.rows = span_below(block.rows, phase->h.count);
-  block.columns = span_below(block.columns, phase->w.count);
-  block.pixels = block.images.count * block.rows.count * block.columns.count;
-  if (block.pixels == 0) return;
-  size_t *x_offsets = (size_t *)(workspace + job->x_offsets_at),
-         *dy_offsets = (size_t *)(workspace + job->dy_offsets_at);
-  nnacl_dest_offsets(phase, &block, x_offsets);
-  nnacl_window_offsets(phase, &block, dy, dy_offsets);
-  const size_t channels = phase->dest_c, piece = even_piece(block.pixels, PIECE_PIXELS, 1);
-  const BackwardData *data = &task->data;
-  const size_t c = task->x.first;
-  const Affine norm =
-      job->forward.source_norm ? affine_from(job->forward.source_norm, c) : (Affine){0};
-  DepthwiseBackward run = {
-      .x = data->x + c,
-      .dy = dy->data + (size_t)(phase->h.origin - job->hull.h.origin) * dy->row +
-            (size_t)(phase->w.origin - job->hull.w.origin) * dy->pixel,
-      .w = data->weights + c,
-      .addend = data->addend ? data->addend + c : NULL,
-      .dx = data->dx + c,
-      .dw = data->dw + c,
-      .norm_sums = data->norm_sums ? data->norm_sums + c : NULL,
-      .norm = job->forward.source_norm ? &norm : NULL,
-      .channels = task->x.count,
-      .dy_row = dy->row,
-      .dy_pixel = dy->pixel,
-      .sums_apart = channels,
-      .w_tap_h = (ptrdiff_t)((size_t)phase->h.weight_step * phase->kernel_w * channels),
-      .w_tap_w = (ptrdiff_t)((size_t)phase->w.weight_step * channels),
-      .ahead_step = task->x.count == channels ? job->kernels->lanes : 0};
-  for (size_t first = 0; first < block.pixels; first += piece) {
-    run.x_offsets = x_offsets + first, run.dy_offsets = dy_offsets + first;
-    run.pixels = size_min(piece, block.pixels - first);
-    run.ahead = *ahead;
-    *ahead += run.pixels * channels;
-    run_taps(job, phase, run);
+static void run_phase(const Kernels *kernels, const BackwardData *data, const Phase *phase,
+                      DepthwiseBackward *run, const Strip *strip) {
+  run->w_tap_h = phase->w_tap_h, run->w_tap_w = phase->w_tap_w;
+  for (size_t first = 0; first < phase->pixels; first += run->pixels) {
+    const size_t left = phase->pixels - first;
+    run->pixels = left < PIECE_PIXELS + PIECE_PIXELS / 2 ? left : PIECE_PIXELS;
+    run->x_offsets = phase->x_offsets + first, run->copy_offsets = phase->copy_offsets + first;
+    run_taps(kernels, data, phase, run, strip);
   }
-}
-
-// Where to start prefetching x and dx: a piece on or, since phases interleave, a whole block on.
-static size_t first_upcoming(const Sweep *s, const Block *block) {
-  size_t phases = s->h.stride * s->w.stride;
-  size_t row = block->images.first * s->h.source + block->rows.first * s->h.stride;
-  size_t distance =
-      phases > 1 ? block->pixels * phases : even_piece(block->pixels, PIECE_PIXELS, 1);
-  return (row * s->w.source + block->columns.first * s->w.stride + distance) * s->source_c;
 }
 
 static void run_block(const void *context, const BackwardTask *task, size_t index,
                       float *workspace) {
   const DepthwiseBackwardJob *job = context;
+  const Kernels *kernels = job->kernels;
   const Sweep *s = &job->forward;
+  const BackwardData *data = &task->data;
   for (size_t tap = 0; !task->adds && tap < sweep_depth(s); tap++)
-    memset(task->data.dw + tap * s->dest_c + task->x.first, 0, task->x.count * sizeof(float));
+    memset(data->dw + tap * s->dest_c + task->x.first, 0, task->x.count * sizeof(float));
   const Block block = nnacl_nth_block(&job->blocking, index);
-  const Patch dy = nnacl_patch(job->kernels, &job->hull, &block, task->data.dy, task->x,
-                               workspace + job->patch_at);
-  size_t ahead = first_upcoming(s, &block);
-  for (size_t r = 0; r < s->h.stride; r++) {
-    for (size_t c = 0; c < s->w.stride; c++) {
-      Sweep phase = sweep_phase(s, r, c);
-      run_phase(job, &phase, block, &dy, task, &ahead, workspace);
-    }
+  Patch dy;
+  const Gathering gathering =
+      start_gathering(&job->hull, &block, data->dy, workspace + job->copy_at, &dy);
+  Phase *phases = (Phase *)(workspace + job->phases_at);
+  const size_t count = s->h.stride * s->w.stride;
+  size_t *offsets = (size_t *)(workspace + job->offsets_at), pixels = 0;
+  for (size_t i = 0; i < count; pixels += phases[i++].pixels) {
+    const Sweep phase = sweep_phase(s, i / s->w.stride, i % s->w.stride);
+    phases[i] = phase_of(job, &phase, block, &dy, offsets + 2 * pixels);
+  }
+  // The taps' loop has more time to ask for dy than the copying has, if dy is laid out like x.
+  const bool is_like_x = s->h.count == s->h.source && s->w.count == s->w.source;
+  const float *coming_dy = is_like_x ? data->dy : data->x;
+  DepthwiseBackward run = {.x = data->x,
+                           .coming = {data->x, data->dx, coming_dy,
+                                      is_like_x && data->dy_norm ? data->dy_norm->x : coming_dy},
+                           .dx = data->dx,
+                           .norm = s->source_norm,
+                           .channels = s->dest_c,
+                           .copy_row = dy.row};
+  for (size_t done = 0; done < task->x.count; done += STRIP_CHANNELS) {
+    Strip strip = strip_at(task->x, done, block.pixels * s->dest_c, pixels * s->dest_c);
+    if (is_like_x) strip.copied_ahead = 0;
+    kernels->depthwise->gather(&gathering, &strip);
+    for (size_t i = 0; i < count; i++) run_phase(kernels, data, &phases[i], &run, &strip);
   }
 }
 
@@ -126,13 +133,14 @@ void nnacl_depthwise_backward(Call *call, const Sweep *s, BackwardData data) {
   job.hull.w = hull_of_phases(&s->w);
   job.hull.source_norm = NULL;
   job.hull.source_norm_grad = data.dy_norm;
-  size_t pixels = BLOCK_FLOATS / size_mul3(s->dest_c, s->h.stride, s->w.stride), workspace = 0;
-  pixels = size_min(pixels, divide_up(sweep_pixels(&job.hull), WANTED_BLOCKS));
-  job.blocking = nnacl_round_blocking(&job.hull, size_max(pixels, FEWEST_PIXELS));
-  job.patch_at =
-      workspace_floats(&workspace, nnacl_patch_floats(&job.hull, &job.blocking, s->dest_c));
-  job.x_offsets_at = workspace_table(&workspace, job.blocking.pixels);
-  job.dy_offsets_at = workspace_table(&workspace, job.blocking.pixels);
+  const size_t share = divide_up(sweep_pixels(&job.hull), WANTED_BLOCKS);
+  job.blocking = nnacl_round_blocking(
+      &job.hull, size_clamp(share, FEWEST_STRIP_PIXELS, strip_block_pixels(s)));
+  size_t workspace = 0;
+  const size_t phases = size_mul(s->h.stride, s->w.stride);
+  job.copy_at = workspace_floats(&workspace, strip_floats(&job.hull, &job.blocking));
+  job.phases_at = workspace_floats(&workspace, size_mul(phases, sizeof(Phase) / sizeof(float)));
+  job.offsets_at = workspace_table(&workspace, size_mul3(2, phases, job.blocking.pixels));
   const size_t blocks = job.blocking.blocks;
   const double cycles =
       (double)job.blocking.pixels * (double)(sweep_depth(s) + 4 * s->h.stride * s->w.stride) / 4;
@@ -143,7 +151,7 @@ void nnacl_depthwise_backward(Call *call, const Sweep *s, BackwardData data) {
                           .blocks = blocks,
                           .chunks = nnacl_pixel_chunks(1, blocks, blocks),
                           .workspace = workspace,
-                          .x = {s->dest_c, s->dest_c, NARROWEST_CHANNELS, cycles},
+                          .x = {s->dest_c, s->dest_c, STRIP_CHANNELS, cycles},
                           .dy = {1, 1, 1, CUTTING_CHANNELS * cycles}};
   nnacl_blockwise_backward(call, s, &pass, data);
 }

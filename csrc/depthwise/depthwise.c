@@ -151,8 +151,8 @@ static void backward_blocks(const void *context, size_t begin, size_t end,
 // Cutting the channels costs about as much as a cache line more of each pixel.
 static Split split_channels(const Call *call, const Sweep *s, size_t grids, size_t pixels) {
   const double cycles = (double)pixels * (double)(sweep_depth(s) + 6) / 8;
-  const Side channels = {s->dest_c, s->dest_c, NARROWEST_CHANNELS, cycles};
-  return split_side(call, grids, channels, NARROWEST_CHANNELS * cycles);
+  const Side channels = {s->dest_c, s->dest_c, STRIP_CHANNELS, cycles};
+  return split_side(call, grids, channels, STRIP_CHANNELS * cycles);
 }
 
 static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {
@@ -216,7 +216,11 @@ static const float *repeated_input(Call *call, const Sweep *s, const float *x) {
 void nnacl_depthwise_forward(Call *call, const Sweep *s, SweepData data) {
   Sweep wide = without_multiplier(s);
   data.source = repeated_input(call, s, data.source);
-  run_sweep(call, &wide, data, false);
+  if (nnacl_goes_by_strips(&wide)) {
+    nnacl_forward_strips(call, &wide, data);
+  } else {
+    run_sweep(call, &wide, data, false);
+  }
 }
 
 void nnacl_depthwise_grad_input(Call *call, const Sweep *s, SweepData data) {

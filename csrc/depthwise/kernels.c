@@ -2,6 +2,7 @@
 #include "depthwise/kernels.h"
 
 #include "depthwise/backward_kernels.h"
+#include "depthwise/strip_kernels.h"
 #include "simd/prefetch.h"
 
 enum { DEPTHWISE_PIXELS = 4, SLIDING_PIXELS = 8, MOST_SLIDING_TAPS = 7, DEPTHWISE_VECTORS = 4 };
@@ -218,4 +219,5 @@ static void depthwise_taps_grad(const DepthwiseTaps *rectangle) {
   if (p.taps == DEPTHWISE_TAPS) depthwise_taps_channels(DEPTHWISE_TAPS, &p);
 }
 
-DEFINE_KERNELS(depthwise) = {depthwise, depthwise_taps_grad, depthwise_backward};
+DEFINE_KERNELS(depthwise) = {depthwise, depthwise_taps_grad, gather, convolve_strip,
+                             depthwise_backward};

@@ -1,29 +1,20 @@
 // A batch norm's statistics, taken a block at a time by the layer that writes its input.
-// Moments are four rows: a pilot value, the sums of d and d * d, where d = x - pilot, and the
-// count.
 #pragma once
 
 #include "base/size.h"
 #include "norm/kernels.h"
-#include "simd/vector.h"
+#include "norm/moment_sums.h"
 
-enum {
-  MOMENT_VECTORS = 4,
-  PILOT_SAMPLES = 4,
-  ROWS_PER_SUM = 32,  // longer sums drift where values repeat, as they do after a ReLU
-};
+enum { MOMENT_VECTORS = 4 };
 
 INLINE void moments_of_strip(const size_t vectors, const float *x, size_t rows, size_t stride,
                              float *moments, size_t n) {
   vec pilots[MOMENT_VECTORS], sums[MOMENT_VECTORS], squares[MOMENT_VECTORS];
   UNROLL for (size_t j = 0; j < vectors; j++) {
     pilots[j] = vec_zero();
-    UNROLL for (size_t i = 0; i < PILOT_SAMPLES; i++) {
-      size_t row = rows * (3 * i + 2) / (3 * PILOT_SAMPLES + 1);  // seldom on an image's edge
-      pilots[j] += vec_load_n(x + row * stride + j * LANES, n) * (1.f / PILOT_SAMPLES);
-    }
-    vec_store_n(moments + j * LANES, pilots[j], n);
-    vec_store_n(moments + 3 * stride + j * LANES, vec_splat((float)rows), n);
+    UNROLL for (size_t i = 0; i < PILOT_SAMPLES; i++) pilots[j] +=
+        vec_load_n(x + pilot_row(rows, i) * stride + j * LANES, n) * (1.f / PILOT_SAMPLES);
+    start_moments(pilots[j], rows, stride, moments + j * LANES, n);
   }
   for (size_t first = 0; first < rows; first += ROWS_PER_SUM) {
     UNROLL for (size_t j = 0; j < vectors; j++) sums[j] = squares[j] = vec_zero();
@@ -34,12 +25,8 @@ INLINE void moments_of_strip(const size_t vectors, const float *x, size_t rows, 
         squares[j] = vec_fma(d, d, squares[j]);
       }
     }
-    UNROLL for (size_t j = 0; j < vectors; j++) {
-      float *sum = moments + stride + j * LANES, *square = sum + stride;
-      if (first) sums[j] += vec_load_n(sum, n), squares[j] += vec_load_n(square, n);
-      vec_store_n(sum, sums[j], n);
-      vec_store_n(square, squares[j], n);
-    }
+    UNROLL for (size_t j = 0; j < vectors; j++)
+        add_to_moments(sums[j], squares[j], first > 0, stride, moments + j * LANES, n);
   }
 }
 

@@ -1,5 +1,5 @@
 // The moments of a layer's result, for the batch norm after it. Each part's are taken while it is
-// in the cache; moment_kernels.h has their form.
+// in the cache; moment_sums.h has their form.
 #pragma once
 
 #include "base/call.h"
@@ -16,12 +16,16 @@ typedef struct {
 
 MomentParts nnacl_moment_parts(Call *call, size_t count, size_t channels);
 
+static inline float *nth_moment_part(const MomentParts *parts, size_t index) {
+  return parts->data + index * MOMENT_ROWS * parts->channels;
+}
+
 // `x` is the whole result.
 static inline void take_moment_part(const Kernels *kernels, const MomentParts *parts, size_t index,
                                     const float *x, Span rows, Span channels) {
   const size_t stride = parts->channels;
   kernels->norm->take_moments(x + rows.first * stride + channels.first, rows.count, channels.count,
-                              stride, parts->data + index * MOMENT_ROWS * stride + channels.first);
+                              stride, nth_moment_part(parts, index) + channels.first);
 }
 
 typedef struct {

@@ -26,6 +26,9 @@ enum { FIRST_BYTES_ARE_UNSIGNED = 1 };
                            _mm512_set4_epi32(0x0f0e0d0cu << 8 * at, 0x0b0a0908u << 8 * at,  \
                                              0x07060504u << 8 * at, 0x03020100u << 8 * at))
 #define LARGER_SIZE(size, x) _mm512_range_ps(size, x, 11)
+#define KEEP_BETWEEN(low, y, high, v) \
+  _mm512_maskz_mov_ps(                \
+      _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(y, low, _CMP_GT_OQ), y, high, _CMP_NGE_UQ), v)
 #define DOT_SHORTS_INSTRUCTION(a, b) _mm512_madd_epi16((__m512i)a, (__m512i)b)
 
 INLINE vec vec_splat(float x) { return _mm512_set1_ps(x); }

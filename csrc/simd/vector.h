@@ -74,10 +74,15 @@ INLINE vec vec_clamp(vec x, float low, float high) {
   return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
 }
 
+#ifndef KEEP_BETWEEN
+#define KEEP_BETWEEN(low, y, high, v) vec_keep(y > low, vec_drop(y >= high, v))
+#endif
+
 // dy where a clamp's input or output, y, lies strictly inside it. Nothing is at or above NaN, so
 // ReLU passes the gradient at +inf too.
 INLINE vec clamp_grad(Clamp clamp, vec dy, vec y) {
-  return vec_keep(y > clamp.low, vec_drop(y >= (clamp.high < INFINITY ? clamp.high : NAN), dy));
+  const vec low = vec_splat(clamp.low), high = vec_splat(clamp.high < INFINITY ? clamp.high : NAN);
+  return KEEP_BETWEEN(low, y, high, dy);
 }
 
 INLINE ivec vec_lane_numbers(void) {

@@ -89,7 +89,7 @@ size_t nnacl_patch_floats(const Sweep *s, const Blocking *b, size_t channels) {
   if (is_stored(s) && stays_inside(&s->h, (Span){0, s->h.count}) &&
       stays_inside(&s->w, (Span){0, s->w.count}))
     return 0;
-  return size_mul4(b->images, axis_reach(&s->h, b->rows), axis_reach(&s->w, b->columns), channels);
+  return copied_patch_floats(s, b, channels);
 }
 
 static void copy_pixels(const Kernels *kernels, const Sweep *s, const float *source, size_t at,
@@ -121,39 +121,53 @@ static size_t shared_padding(Span inside, size_t extent) {
   return size_min(inside.first, extent - inside.first - inside.count);
 }
 
-Patch nnacl_patch(const Kernels *kernels, const Sweep *s, const Block *block, const float *source,
-                  Span channels, float *copy) {
-  const size_t source_row = s->w.source * s->source_c, source_image = s->h.source * source_row;
+static size_t source_offset(const Sweep *s, size_t image, ptrdiff_t row, ptrdiff_t column) {
+  return ((image * s->h.source + (size_t)row) * s->w.source + (size_t)column) * s->source_c;
+}
+
+PatchLayout nnacl_patch_layout(const Sweep *s, const Block *block, size_t channels) {
   const ptrdiff_t top = axis_start(&s->h, block->rows.first),
                   left = axis_start(&s->w, block->columns.first);
-  // Wraps below zero where the corner is in the padding.
-  const size_t corner = block->images.first * source_image + (size_t)top * source_row +
-                        (size_t)left * s->source_c + channels.first;
-  if (is_stored(s) && stays_inside(&s->h, block->rows) && stays_inside(&s->w, block->columns)) {
-    return (Patch){source + corner, source_image, source_row, s->source_c};
-  }
-
   const size_t height = axis_reach(&s->h, block->rows.count),
                width = axis_reach(&s->w, block->columns.count);
   const Span rows = span_inside(top, 1, height, s->h.source),
              columns = span_inside(left, 1, width, s->w.source);
-  const size_t row_floats = (width - shared_padding(columns, width)) * channels.count;
-  const Patch patch = {copy, (height - shared_padding(rows, height)) * row_floats, row_floats,
-                       channels.count};
-  float *filled = copy, *end = copy + (block->images.count - 1) * patch.image +
-                               (height - 1) * patch.row + width * patch.pixel;
-  for (size_t image = 0; image < block->images.count && columns.count; image++) {
-    for (size_t row = rows.first; row < rows.first + rows.count; row++) {
-      float *pixels = copy + image * patch.image + row * patch.row + columns.first * patch.pixel;
+  const size_t row = (width - shared_padding(columns, width)) * channels,
+               image = (height - shared_padding(rows, height)) * row;
+  return (PatchLayout){
+      .floats = (block->images.count - 1) * image + (height - 1) * row + width * channels,
+      .image = image,
+      .row = row,
+      .first = rows.first * row + columns.first * channels,
+      .source_first = source_offset(s, block->images.first, top + (ptrdiff_t)rows.first,
+                                    left + (ptrdiff_t)columns.first),
+      .rows = columns.count ? rows.count : 0,
+      .columns = columns.count};
+}
+
+Patch nnacl_patch(const Kernels *kernels, const Sweep *s, const Block *block, const float *source,
+                  Span channels, float *copy) {
+  const size_t source_row = s->w.source * s->source_c, source_image = s->h.source * source_row;
+  if (is_stored(s) && stays_inside(&s->h, block->rows) && stays_inside(&s->w, block->columns)) {
+    const size_t corner =
+        source_offset(s, block->images.first, axis_start(&s->h, block->rows.first),
+                      axis_start(&s->w, block->columns.first));
+    return (Patch){source + corner + channels.first, source_image, source_row, s->source_c};
+  }
+  const PatchLayout layout = nnacl_patch_layout(s, block, channels.count);
+  float *filled = copy;
+  for (size_t image = 0; image < block->images.count; image++) {
+    for (size_t row = 0; row < layout.rows; row++) {
+      float *pixels = copy + layout.first + image * layout.image + row * layout.row;
       memset(filled, 0, (size_t)(pixels - filled) * sizeof(float));
       copy_pixels(kernels, s, source,
-                  corner + image * source_image + row * source_row + columns.first * s->source_c,
-                  columns.count, channels, pixels);
-      filled = pixels + columns.count * patch.pixel;
+                  layout.source_first + image * source_image + row * source_row + channels.first,
+                  layout.columns, channels, pixels);
+      filled = pixels + layout.columns * channels.count;
     }
   }
-  memset(filled, 0, (size_t)(end - filled) * sizeof(float));
-  return patch;
+  memset(filled, 0, (size_t)(copy + layout.floats - filled) * sizeof(float));
+  return (Patch){copy, layout.image, layout.row, channels.count};
 }
 
 static size_t nearest_inside(const Axis *axis, ptrdiff_t place) {

@@ -43,6 +43,20 @@ static inline Span block_pixels(const Sweep *forward, const Block *block) {
   return (Span){block_dest_offset(forward, block) / forward->dest_c, block->pixels};
 }
 
+// A copy of the source under a block, and the part of it that is no padding.
+typedef struct {
+  size_t floats, image, row;
+  size_t first, source_first;  // where that part starts, in the copy and in the source
+  size_t rows, columns;
+} PatchLayout;
+
+PatchLayout nnacl_patch_layout(const Sweep *sweep, const Block *block, size_t channels);
+
+static inline size_t copied_patch_floats(const Sweep *s, const Blocking *b, size_t channels) {
+  return size_mul4(b->images, axis_reach(&s->h, b->rows), axis_reach(&s->w, b->columns), channels);
+}
+
+// None, if no block needs a copy.
 size_t nnacl_patch_floats(const Sweep *sweep, const Blocking *blocking, size_t channels);
 Patch nnacl_patch(const Kernels *kernels, const Sweep *sweep, const Block *block,
                   const float *source, Span channels, float *copy);

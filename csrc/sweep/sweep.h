@@ -26,7 +26,7 @@ typedef struct {
   const float *source, *weights;
   float *dest;
   Epilogue epilogue;
-  float *moments;  // unless NULL, those of the result; norm/moment_kernels.h has their form
+  float *moments;  // unless NULL, those of the result; norm/moment_sums.h has their form
 } SweepData;
 
 typedef struct {

@@ -63,6 +63,10 @@ static const char *const CASES[] = {
     "conv_forward" POINTWISE
     "in_w=3 kernel_w=3 stride_w=2 pad_left=1 pad_right=1 groups=c" SOURCE_NORM
     "clamp=-99,99 x=3*r*c weight=3*c y=2*r*c moments=3*c",
+    "conv_forward" SQUARE_3 "in_h=2 in_w=3 groups=c" SOURCE_NORM
+    "clamp=-99,99 x=6*r*c weight=9*c bias=c addend=6*r*c y=6*r*c",
+    "conv_forward" SQUARE_3 "in_h=4 in_w=3 stride_h=2 stride_w=3 groups=c" SOURCE_NORM
+    "x=12*r*c weight=9*c y=2*r*c moments=3*c:rounded",
     "conv_grad_weights" POINTWISE "out_c=1" SOURCE_NORM "dy=r x=r*c dweight=c",
     "conv_grad_input" POINTWISE "groups=c dy=r*c weight=c addend=r*c dx=r*c",
     "conv_backward" POINTWISE "out_c=3 dy=3*r x=r*c weight=3*c dx=r*c dweight=3*c" SOURCE_NORM
