@@ -79,11 +79,18 @@ void nnacl_conv_grad_input(Call *call, const Sweep *given, SweepData data) {
     nnacl_depthwise_grad_input(call, forward, data);
     return;
   }
-  for (size_t r = 0; r < row_phases; r++) {
-    for (size_t c = 0; c < column_phases; c++) {
-      Sweep phase = sweep_phase(forward, r, c);
+  const size_t phases = row_phases * column_phases;
+  Sweep waiting[PHASES_AT_ONCE];
+  for (size_t i = 0, count = 0; i < phases; i++) {
+    const Sweep phase = sweep_phase(forward, i / column_phases, i % column_phases);
+    if (phases == 1 || nnacl_is_widely_dilated(&phase)) {
       run_sweep(call, &phase, data);
+    } else if (sweep_pixels(&phase) > 0) {
+      waiting[count++] = phase;
     }
+    if (count == 0 || (count < PHASES_AT_ONCE && i + 1 < phases)) continue;
+    nnacl_direct_phases(call, waiting, count, data);
+    count = 0;
   }
 }
 

@@ -13,6 +13,9 @@ void nnacl_conv_grad_weights(Call *call, const Sweep *forward, WeightsGradData d
 void nnacl_pointwise_backward(Call *call, const Sweep *forward, BackwardData data);
 
 void nnacl_direct(Call *call, const Sweep *sweep, SweepData data);
+// Several stride phases of an input gradient in one job, since they interleave in memory.
+enum { PHASES_AT_ONCE = 4 };
+void nnacl_direct_phases(Call *call, const Sweep *phases, size_t count, SweepData data);
 void nnacl_direct_grad_weights(Call *call, const Sweep *forward, WeightsGradData data);
 
 bool nnacl_is_widely_dilated(const Sweep *sweep);

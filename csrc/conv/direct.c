@@ -29,6 +29,7 @@ typedef struct {
   float *packed;
   bool reads_unpacked;  // the weights serve as they lie
   MomentParts moments;
+  size_t phase, phases;  // its place among those that run in one job
   size_t patch_at, weights_at, unpooled_at, a_rows_at, c_rows_at, a_steps_at;
 } Direct;
 
@@ -59,6 +60,18 @@ static bool cuts_blocks(const Direct *job) {
   return job->sweep.groups == 1 && job->split.rows.pieces > 1;
 }
 
+// Stride phases share out the memory in which their blocks interleave.
+static Upcoming upcoming_dest(const Direct *job, size_t index) {
+  const Sweep *s = &job->sweep;
+  if (job->phases == 1 || index >= job->blocking.blocks)
+    return nnacl_upcoming_dest(s, &job->blocking, index, job->data.dest);
+  const Block block = nnacl_nth_block(&job->blocking, index);
+  const Upcoming all = {job->data.dest + block_dest_offset(s, &block),
+                        block.pixels * job->phases * s->dest_c};
+  const size_t left = (size_t)(job->data.dest + dest_length(s, s->batch) - all.data);
+  return upcoming_share((Upcoming){all.data, size_min(all.length, left)}, job->phases, job->phase);
+}
+
 static void convolve_part(const Direct *job, Part part, float *workspace) {
   const Sweep *s = &job->sweep;
   const size_t index = part.grid;
@@ -69,8 +82,7 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
   Upcoming source = {0}, dest = {0};
   if (job->split.rows.pieces == 1 && columns.first == 0)
     source = nnacl_upcoming_source(s, &job->blocking, index + 1, job->data.source);
-  if (job->split.rows.pieces * job->split.columns.pieces == 1)
-    dest = nnacl_upcoming_dest(s, &job->blocking, index + 1, job->data.dest);
+  if (job->split.rows.pieces * job->split.columns.pieces == 1) dest = upcoming_dest(job, index + 1);
   size_t channels = s->source_c / s->groups;
   size_t *a_rows = (size_t *)(workspace + job->a_rows_at),
          *c_rows = (size_t *)(workspace + job->c_rows_at);
@@ -163,12 +175,14 @@ static bool weights_serve_unpacked(const Call *call, const Sweep *s, const float
          serves_unpacked(call->kernels, &(Patch){.data = weights, .pixel = s->dest_c}, s->dest_c);
 }
 
-void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
+// Packs the weights too. Gives the workspace.
+static size_t plan(Call *call, const Sweep *s, SweepData data, Direct *planned) {
   Direct job = {.kernels = call->kernels,
                 .sweep = *s,
                 .data = data,
                 .depth = sweep_depth(s),
                 .columns = s->dest_c / s->groups,
+                .phases = 1,
                 .reads_unpacked = weights_serve_unpacked(call, s, data.weights)};
   size_t pixels = size_clamp(BLOCK_FLOATS / (s->source_c + s->dest_c), FEWEST_PIXELS, MOST_PIXELS);
   job.blocking =
@@ -191,10 +205,48 @@ void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
   job.c_rows_at = workspace_table(&workspace, job.blocking.pixels);
   job.a_steps_at = workspace_table(&workspace, job.depth_piece);
   job.split = nnacl_split(call, work);
+  *planned = job;
+  return workspace;
+}
+
+void nnacl_direct(Call *call, const Sweep *s, SweepData data) {
+  Direct job;
+  const size_t workspace = plan(call, s, data, &job);
   nnacl_parallel(call, split_job(convolve_tasks, &job, &job.split, workspace));
   if (!data.moments) return;
   if (cuts_blocks(&job))
     nnacl_take_block_moments(call, (BlockMoments){take_block_moments, &job, job.blocking.blocks,
                                                   job.blocking.pixels, s->dest_c});
   nnacl_merge_moments(call, job.moments, data.moments);
+}
+
+typedef struct {
+  Direct each[PHASES_AT_ONCE];
+  size_t count, items;
+} Phases;
+
+// An item has the same share of each phase's tasks, and so one part of dy and of dx.
+static void convolve_phases(const void *context, size_t begin, size_t end, float *workspace) {
+  const Phases *job = context;
+  for (size_t item = begin; item < end; item++) {
+    for (const Direct *phase = job->each; phase < job->each + job->count; phase++) {
+      const Span tasks = nth_mixed_share(phase->split.tasks, job->items, item);
+      convolve_tasks(phase, tasks.first, tasks.first + tasks.count, workspace);
+    }
+  }
+}
+
+void nnacl_direct_phases(Call *call, const Sweep *phases, size_t count, SweepData data) {
+  Phases job = {.count = count, .items = 1};
+  const size_t used = call->used;
+  size_t workspace = 0, cycles = 0;
+  for (size_t i = 0; i < count; i++) {
+    workspace = size_max(workspace, plan(call, &phases[i], data, &job.each[i]));
+    job.each[i].phase = i, job.each[i].phases = count;
+    const Split *split = &job.each[i].split;
+    job.items = size_max(job.items, split->tasks);
+    cycles = size_add(cycles, size_mul(split->tasks, split->task_cycles));
+  }
+  nnacl_parallel(call, (Job){convolve_phases, &job, job.items, cycles / job.items, workspace});
+  call->used = used;
 }

@@ -25,13 +25,20 @@ typedef struct {
   size_t patch_at, dy_at, packed_at, a_rows_at, c_rows_at, a_steps_at;
 } DirectWeights;
 
-// In one go if the block's pixels follow on, and else row by row.
-static void pack_dy(const DirectWeights *job, const Block *block, Span channels, float *workspace) {
+// It is packed in one go if the block's pixels follow on, and else row by row.
+static void supply_dy(const DirectWeights *job, const Block *block, Span channels, float *workspace,
+                      Product *product) {
   const Patch dy =
       nnacl_patch(job->kernels, &job->dy, block, job->data.dy, channels, workspace + job->dy_at);
   const Axis *h = &job->sweep.h, *w = &job->sweep.w;
   const size_t run =
       h->count == h->dest && w->count == w->dest ? block->pixels : block->columns.count;
+  if (run == block->pixels && dy.pixel <= job->kernels->panel &&
+      serves_unpacked(job->kernels, &dy, channels.count)) {
+    product->b = dy.data, product->b_down = dy.pixel;
+    return;
+  }
+  product->b = workspace + job->packed_at;
   for (size_t pixel = 0, line = 0; pixel < block->pixels; pixel += run, line++) {
     const float *first =
         dy.data + line / block->rows.count * dy.image + line % block->rows.count * dy.row;
@@ -47,7 +54,7 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
   size_t *a_rows = (size_t *)(workspace + job->a_rows_at),
          *c_rows = (size_t *)(workspace + job->c_rows_at);
   size_t *a_steps = (size_t *)(workspace + job->a_steps_at);
-  float *packed = workspace + job->packed_at, *dw = job->data.dw + chunk * job->rows * s->dest_c;
+  float *dw = job->data.dw + chunk * job->rows * s->dest_c;
   strided_offsets(rows.first * s->dest_c, s->dest_c, rows.count, c_rows);
   Span blocks = nth_mixed_share(job->blocking.blocks, job->chunks, chunk);
   for (size_t i = 0; i < blocks.count; i++) {
@@ -66,11 +73,10 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
     }
     for (size_t g = 0; g < groups.count; g++) {
       size_t channel = (groups.first + g) * job->columns + columns.first;
-      pack_dy(job, &block, (Span){channel, columns.count}, workspace);
       Epilogue add_to_earlier = {NULL, i > 0 ? dw + channel : NULL, NO_CLAMP};
-      job->kernels->matmul->multiply(&(Product){
+      Product product = {
           patch.data + g * channels,
-          packed,
+          NULL,
           dw + channel,
           a_rows,
           a_steps,
@@ -80,7 +86,9 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
           columns.count,
           add_to_earlier,
           {upcoming_share(next_x, groups.count, g), upcoming_share(next_dy, groups.count, g)},
-          0});
+          0};
+      supply_dy(job, &block, (Span){channel, columns.count}, workspace, &product);
+      job->kernels->matmul->multiply(&product);
     }
   }
 }

@@ -1,6 +1,7 @@
 // A 1x1 convolution's whole backward pass, in one trip over its pixels. Each block of x and dy
 // serves both products from the cache, and the next is fetched while they run.
 #include "conv/conv.h"
+#include "copy/kernels.h"
 #include "sweep/blockwise.h"
 #include "sweep/patch.h"
 
@@ -10,13 +11,15 @@ enum {
   MOST_PIXELS = 192,
   CHUNK_PIXELS = 128,  // at least, or adding the chunks would cost too much
 };
+static const double WORTH_TRANSPOSING = 1.15;
 
 typedef struct {
   const Kernels *kernels;
   Sweep forward, backward;
   Blocking blocking;
   const float *packed_weights;
-  size_t x_at, dy_at, packed_at, steps_at, a_rows_at, c_rows_at;
+  bool transposes;  // dw is summed in the workspace, with x's channels across the lanes
+  size_t x_at, dy_at, dw_at, packed_at, steps_at, a_rows_at, c_rows_at;
 } PointwiseBackward;
 
 static const size_t *table(float *workspace, size_t at, size_t stride, size_t count) {
@@ -24,26 +27,41 @@ static const size_t *table(float *workspace, size_t at, size_t stride, size_t co
   return (size_t *)(workspace + at);
 }
 
+static float *dw_of(const PointwiseBackward *job, const BackwardTask *task) {
+  return task->data.dw + task->x.first * job->forward.dest_c + task->dy.first;
+}
+
 static void add_to_dw(const PointwiseBackward *job, const BackwardTask *task, const Block *block,
                       Patch dy, Product product, float *workspace) {
   const Sweep *s = &job->forward;
   const Patch x = nnacl_patch(job->kernels, s, block, task->data.x, task->x, workspace + job->x_at);
-  if (serves_unpacked(job->kernels, &dy, task->dy.count)) {
-    product.b = dy.data, product.b_down = dy.pixel;
+  const Patch a = job->transposes ? dy : x, b = job->transposes ? x : dy;
+  product.rows = job->transposes ? task->dy.count : task->x.count;
+  product.columns = job->transposes ? task->x.count : task->dy.count;
+  product.a = a.data, product.depth = block->pixels;
+  if (serves_unpacked(job->kernels, &b, product.columns)) {
+    product.b = b.data, product.b_down = b.pixel;
   } else {
     float *packed = workspace + job->packed_at;
     job->kernels->matmul->pack(
-        &(Packing){dy.data, packed, dy.pixel, 0, block->pixels, block->pixels, task->dy.count});
+        &(Packing){b.data, packed, b.pixel, 0, block->pixels, block->pixels, product.columns});
     product.b = packed;
   }
-  product.rows = task->x.count, product.depth = block->pixels, product.columns = task->dy.count;
-  product.a = x.data;
-  product.c = task->data.dw + task->x.first * s->dest_c + task->dy.first;
+  product.c = job->transposes ? workspace + job->dw_at : dw_of(job, task);
   product.a_rows = table(workspace, job->a_rows_at, 1, product.rows);
-  product.a_steps = table(workspace, job->steps_at, x.pixel, product.depth);
-  product.c_rows = table(workspace, job->c_rows_at, s->dest_c, product.rows);
+  product.a_steps = table(workspace, job->steps_at, a.pixel, product.depth);
+  product.c_rows =
+      table(workspace, job->c_rows_at, job->transposes ? product.columns : s->dest_c, product.rows);
   product.epilogue = (Epilogue){NULL, task->adds ? product.c : NULL, NO_CLAMP};
   job->kernels->matmul->multiply(&product);
+}
+
+static void store_transposed_dw(const void *context, const BackwardTask *task, float *workspace) {
+  const PointwiseBackward *job = context;
+  const ptrdiff_t rows = (ptrdiff_t)task->x.count;
+  job->kernels->copy->transpose(&(MatrixCopy){workspace + job->dw_at, dw_of(job, task), rows,
+                                              (ptrdiff_t)task->dy.count, 1, rows,
+                                              (ptrdiff_t)job->forward.dest_c, 1});
 }
 
 static void store_dx(const PointwiseBackward *job, const BackwardTask *task, const Block *block,
@@ -82,6 +100,12 @@ static void run_block(const void *context, const BackwardTask *task, size_t inde
   if (data->dx) store_dx(job, task, &block, dy, for_dx, workspace);
 }
 
+// Of the FMA's peak, for a product with this many columns. A tile of one vector waits for its
+// loads.
+static double share_of_peak(size_t columns, size_t lanes) {
+  return (double)columns / (double)round_up(columns, lanes) * (columns <= lanes ? 0.75 : 1);
+}
+
 void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
   const size_t in = s->source_c, out = s->dest_c, panel = call->kernels->panel;
   PointwiseBackward job = {
@@ -95,8 +119,11 @@ void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
   size_t workspace = 0;
   job.x_at = workspace_floats(&workspace, nnacl_patch_floats(s, &job.blocking, in));
   job.dy_at = workspace_floats(&workspace, nnacl_patch_floats(&job.backward, &job.blocking, out));
+  const size_t lanes = call->kernels->lanes;
+  job.transposes = share_of_peak(in, lanes) > WORTH_TRANSPOSING * share_of_peak(out, lanes);
+  job.dw_at = workspace_floats(&workspace, job.transposes ? weights_length(s) : 0);
   job.packed_at =
-      workspace_floats(&workspace, size_mul(pixels, round_up(out, call->kernels->lanes)));
+      workspace_floats(&workspace, size_mul(pixels, round_up(job.transposes ? in : out, lanes)));
   job.a_rows_at = workspace_table(&workspace, longest);
   job.c_rows_at = workspace_table(&workspace, longest);
   job.steps_at = workspace_table(&workspace, longest);
@@ -104,6 +131,7 @@ void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
   // Each task that shares a block gathers all its dy, and none of them can fetch ahead.
   const double gathering = 3 * reading;
   const Blockwise pass = {.run_block = run_block,
+                          .store_dw = job.transposes ? store_transposed_dw : NULL,
                           .context = &job,
                           .groups = 1,
                           .blocks = blocks,
@@ -111,7 +139,7 @@ void nnacl_pointwise_backward(Call *call, const Sweep *s, BackwardData data) {
                           .workspace = workspace,
                           .x = {in, in, panel, reading},
                           .dy = {out, out, panel, gathering},
-                          .product_cycles = reading / (double)call->kernels->lanes,
+                          .product_cycles = reading / (double)lanes,
                           .dx_cycles = reading};
   nnacl_blockwise_backward(call, s, &pass, data);
 }
