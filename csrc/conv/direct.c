@@ -115,7 +115,8 @@ static void convolve_part(const Direct *job, Part part, float *workspace) {
           columns.count,
           epilogue_at(job->data.epilogue, channel, channel),
           {upcoming_share(source, shares, share), upcoming_share(dest, shares, share)},
-          0};
+          0,
+          may_pair_steps(channels, job->depth, job->columns)};
       find_weights(job, group, steps, columns, workspace + job->weights_at, &product);
       if (piece > 0) product.epilogue.bias = NULL, product.epilogue.addend = product.c;
       if (piece + 1 < job->depth_pieces) product.epilogue.clamp = NO_CLAMP;

@@ -86,7 +86,8 @@ static void sum_tile(const DirectWeights *job, size_t chunk, Span groups, Span r
           columns.count,
           add_to_earlier,
           {upcoming_share(next_x, groups.count, g), upcoming_share(next_dy, groups.count, g)},
-          0};
+          0,
+          false};
       supply_dy(job, &block, (Span){channel, columns.count}, workspace, &product);
       job->kernels->matmul->multiply(&product);
     }

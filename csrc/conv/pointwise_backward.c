@@ -70,7 +70,8 @@ static void store_dx(const PointwiseBackward *job, const BackwardTask *task, con
   const size_t at = block->columns.first * s->source_c + task->x.first;
   product.rows = block->pixels, product.depth = s->dest_c, product.columns = task->x.count;
   product.a = dy.data, product.b = job->packed_weights + task->x.first * s->dest_c;
-  product.c = task->data.dx + at;
+  product.c = task->data.dx + at,
+  product.pairs_steps = may_pair_steps(s->dest_c, s->dest_c, s->source_c);
   product.a_rows = table(workspace, job->a_rows_at, dy.pixel, product.rows);
   product.a_steps = table(workspace, job->steps_at, 1, product.depth);
   product.c_rows = table(workspace, job->c_rows_at, s->source_c, product.rows);

@@ -3,22 +3,12 @@
 #include "matmul/kernels.h"
 
 #include "base/size.h"
+#include "matmul/ahead.h"
 #include "matmul/packed.h"
+#include "matmul/paired_kernels.h"
 #include "matmul/tile.h"
-#include "simd/prefetch.h"
 
-enum {
-  NARROW_TILE_ROWS = 8,
-  SHORT_TILE_ROWS = 4,
-  LINES_AT_ONCE = 10,  // a core that asks for more has to wait for the first
-  FEWEST_STEPS = 8,
-};
-
-// A tile pauses to prefetch after every few steps of the depth.
-typedef struct {
-  Prefetcher memory;
-  size_t steps;
-} Ahead;
+enum { NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4 };
 
 // Fewer than eight sums would leave the FMA units waiting on each other.
 INLINE size_t tile_height(size_t width) {
@@ -113,24 +103,23 @@ INLINE size_t whole_tiles(size_t rows, size_t height) {
   return rows / height - (height == TILE_ROWS && rows > TILE_ROWS && rows % TILE_ROWS == 2);
 }
 
-// Narrow products do few FMAs for each line of memory, and must ask for it all the while.
-static Ahead plan_prefetches(const Product *p) {
-  const size_t lines = (p->upcoming[0].length + p->upcoming[1].length) / LINE_FLOATS;
-  if (lines == 0) return (Ahead){.steps = p->depth};
+static size_t fetching_tiles(const Product *p) {
   const size_t vectors = divide_up(p->columns, LANES),
                wide = (size_max(vectors, 2) - 2) / TILE_VECTORS;
-  const size_t tiles =
-      size_max(1, wide * whole_tiles(p->rows, TILE_ROWS) +
-                      whole_tiles(p->rows, tile_height(vectors - wide * TILE_VECTORS)));
-  const size_t steps =
-      size_max(FEWEST_STEPS, round_up(LINES_AT_ONCE * tiles * p->depth / lines, 2));
-  return (Ahead){start_prefetching(p->upcoming, tiles * divide_up(p->depth, steps)), steps};
+  return size_max(1, wide * whole_tiles(p->rows, TILE_ROWS) +
+                         whole_tiles(p->rows, tile_height(vectors - wide * TILE_VECTORS)));
 }
 
 static void multiply(const Product *p) {
   static void (*const panels[])(const Product *, size_t, size_t, Ahead *) = {
       multiply_panel_1, multiply_panel_2, multiply_panel_3, multiply_panel_4, multiply_panel_5};
-  Ahead ahead = plan_prefetches(p);
+#ifdef HAS_PAIRED_TILE
+  if (p->pairs_steps) {
+    multiply_paired(p);
+    return;
+  }
+#endif
+  Ahead ahead = plan_prefetches(p, fetching_tiles(p));
   size_t column = 0;
   // A lone last vector would make a poor tile, so it joins the panel before it.
   for (; column + PANEL + LANES < p->columns; column += PANEL)

@@ -50,6 +50,19 @@ INLINE vec vec_max(vec bound, vec x) { return _mm512_max_ps(bound, x); }
 
 INLINE vec vec_permute(vec v, ivec from) { return _mm512_permutexvar_ps((__m512i)from, v); }
 
+#define HAS_PAIRED_TILE
+
+// Lanes from LANES on are the second vector's.
+INLINE vec vec_permute_two(vec first, vec second, ivec from) {
+  return _mm512_permutex2var_ps(first, (__m512i)from, second);
+}
+
+INLINE vec vec_splat_pair(const float *p) {
+  double pair;
+  __builtin_memcpy(&pair, p, sizeof pair);
+  return (vec)_mm512_set1_pd(pair);
+}
+
 // Four perfect shuffles of the 256 values.
 INLINE void vec_transpose(vec rows[LANES]) {
   __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
