@@ -8,7 +8,7 @@
 #include "matmul/paired_kernels.h"
 #include "matmul/tile.h"
 
-enum { NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4 };
+enum { NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, ROWS_AHEAD = 8 };
 
 // Fewer than eight sums would leave the FMA units waiting on each other.
 INLINE size_t tile_height(size_t width) {
@@ -136,6 +136,8 @@ static void pack(const Packing *packing) {
     const float *source = p.source + row * p.stride;
     float *packed = p.packed + (p.first_row + row) * PANEL;
     for (size_t column = 0; column < whole; column += PANEL, packed += PANEL * p.depth) {
+      UNROLL for (int j = 0; j < PANEL; j += LINE_FLOATS)
+          prefetch_ahead(source + column + j, ROWS_AHEAD * p.stride);
       UNROLL for (int j = 0; j < PANEL; j += LANES)
           vec_store(packed + j, vec_load(source + column + j));
     }
@@ -158,6 +160,7 @@ static void pack_transposed(const Packing *packing) {
     EACH_VECTOR(row, rows, p.rows, {
       vec square[LANES];
       UNROLL for (size_t i = 0; i < LANES; i++) {
+        if (row % LINE_FLOATS == 0) prefetch_ahead(source, (LANES + i) * p.stride + row);
         square[i] = i < columns ? vec_load_n(source + i * p.stride + row, rows) : vec_zero();
       }
       vec_transpose(square);
