@@ -59,9 +59,9 @@ def replayed(stretches: Sequence[Stretch]) -> dict[str, float]:
     return seconds
 
 
-def timed(step: Work, cores: int) -> list[Stretch]:
+def timed(step: Work, cores: int, room: int = MOST_STRETCHES) -> list[Stretch]:
     nn.set_num_threads(cores)
-    return _core.timed_tasks(step, MOST_STRETCHES)
+    return _core.timed_tasks(step, room)
 
 
 def typical(logs: Sequence[Sequence[Stretch]]) -> list[Stretch]:
@@ -73,12 +73,13 @@ def typical(logs: Sequence[Sequence[Stretch]]) -> list[Stretch]:
 def estimate(step: Work, rounds: int) -> dict[str, Any]:
     threads = nn.get_num_threads()
     step()
+    room = {cores: len(timed(step, cores)) for cores in CORES}  # more would flush the caches
     alone, logs = [], collections.defaultdict(list)
     for _ in range(rounds):
         nn.set_num_threads(1)
         alone.append(timeit.timeit(step, number=1))
         for cores in CORES:
-            logs[cores].append(timed(step, cores))
+            logs[cores].append(timed(step, cores, room[cores]))
     nn.set_num_threads(threads)
     return {"alone": statistics.median(alone)} | {
         str(cores): replayed(typical(logs[cores])) for cores in CORES

@@ -1,5 +1,7 @@
 #include "base/task_log.h"
 
+#include <string.h>
+
 #include "system/system.h"
 
 static struct {
@@ -19,6 +21,7 @@ static void end_stretch(size_t thread) {
 }
 
 void nnacl_start_task_log(Stretch *stretches, size_t capacity) {
+  memset(stretches, 0, capacity * sizeof *stretches);  // or tasks would be charged its page faults
   task_log.stretches = stretches, task_log.capacity = capacity;
   task_log.count = 0, task_log.operation = NULL;
   task_log.since = nnacl_clock_seconds();
