@@ -1,5 +1,7 @@
 """Products that round their operands, and weights that are held in fewer bits."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -120,6 +122,23 @@ def test_a_transformer_stays_near_float32_at_any_thread_count(way, rng):
         assert_close(found[key], exact[key], 3e-2, name=key)
         assert (found[key] != exact[key]).any()
     assert_same_arrays(step("bfloat16", 3), found)
+
+
+def test_both_ways_give_the_same_bits(isa, rng, monkeypatch):
+    """CPUs of one instruction set differ in which is faster, and must still agree."""
+    if not _core.speed_of("pairs"):
+        pytest.skip("this CPU lacks the instruction; the other instruction sets have its twin")
+    for rows, depth, columns in [*SHAPES, (5, 3000, 5), (2, 700, 900)]:
+        a, b = rng.standard_normal((rows, depth), "f"), rng.standard_normal((depth, columns), "f")
+        for flips in [(False, False), (True, True)]:
+            assert (multiplied(a, b, "pairs", flips) == multiplied(a, b, "rounded", flips)).all()
+    x = nn.Input((None, 24))
+    model = nn.Model(x, nn.MultiHeadAttention(2, causal=True)(x))
+    x, found = rng.standard_normal((2, 131, 24), "f"), []
+    for way in ("pairs", "rounded"):
+        monkeypatch.setattr(passes, "in_precision", lambda g, _, way=way: in_precision(g, way))
+        found.append(gradients(copy.deepcopy(model), x, "bfloat16"))
+    assert_same_arrays(*found)
 
 
 def test_the_precision_is_checked():

@@ -14,7 +14,8 @@ typedef vec Sum;
 
 extern DEFINE_KERNELS(gemm);
 
-typedef uint16_t halves __attribute__((vector_size(LANES * sizeof(uint16_t))));
+typedef uint64_t Neighbours __attribute__((vector_size(sizeof(vec))));
+typedef uint32_t Pairs __attribute__((vector_size(sizeof(vec) / 2)));
 
 // Rounds rows that lie `apart` in x to rows that lie `y_apart` in y, which may be x.
 typedef void Rounding(const float *x, size_t apart, size_t rows, size_t width, float *y,
@@ -86,9 +87,10 @@ static Strips pack_paired_a(Matrix a, size_t rows, size_t depth, float *strips) 
   for (size_t row = 0; row < rows; row++) {
     char *to = (char *)(strips + row * depth);
     EACH_VECTOR(i, n, depth, {
-      const uvec rounded = (uvec)vec_round_bfloat16(vec_load_n(a.data + row * a.down + i, n));
-      const halves bits = CONVERT(halves, rounded >> 16);
-      memcpy(to + i * sizeof(uint16_t), &bits, round_up(n, 2) * sizeof(uint16_t));
+      const Neighbours rounded =
+          (Neighbours)vec_round_bfloat16(vec_load_n(a.data + row * a.down + i, n));
+      const Pairs pairs = CONVERT(Pairs, rounded | rounded >> 48);
+      memcpy(to + i * sizeof(uint16_t), &pairs, round_up(n, 2) * sizeof(uint16_t));
     });
   }
   return (Strips){{strips, depth, 1}, STRIP_ROWS * depth};

@@ -1,4 +1,5 @@
-// A bfloat16 is the upper half of a float. A pair is two of them in one word, the first below.
+// A bfloat16 is the upper half of a float. A pair is two of them in one word. The first is above,
+// as x86 adds that product first, so pairs give the same bits as one step after the other.
 #pragma once
 
 #include "simd/vector.h"
@@ -13,7 +14,7 @@ INLINE vec vec_round_bfloat16(vec x) {
 }
 
 INLINE vec vec_pair_up(vec first, vec second) {
-  return (vec)((uvec)vec_round_bfloat16(first) >> 16 | (uvec)vec_round_bfloat16(second));
+  return (vec)((uvec)vec_round_bfloat16(first) | (uvec)vec_round_bfloat16(second) >> 16);
 }
 
 // sum + the products of the two halves of each pair. An instruction set that defines
