@@ -34,7 +34,7 @@ def rounded(x):
 def way(request, isa, monkeypatch):
     """Has "bfloat16" run in each of its ways, not only in the fastest."""
     if not _core.speed_of(request.param):
-        pytest.skip("this CPU lacks the instruction; the other instruction sets have its twin")
+        pytest.skip("this CPU lacks the instruction; the portable kernels have its twin")
     ways = {"bfloat16": request.param}
     monkeypatch.setattr(passes, "in_precision", lambda g, p: in_precision(g, ways.get(p, p)))
     return request.param
@@ -127,7 +127,7 @@ def test_a_transformer_stays_near_float32_at_any_thread_count(way, rng):
 def test_both_ways_give_the_same_bits(isa, rng, monkeypatch):
     """CPUs of one instruction set differ in which is faster, and must still agree."""
     if not _core.speed_of("pairs"):
-        pytest.skip("this CPU lacks the instruction; the other instruction sets have its twin")
+        pytest.skip("this CPU lacks the instruction; the portable kernels have its twin")
     for rows, depth, columns in [*SHAPES, (5, 3000, 5), (2, 700, 900)]:
         a, b = rng.standard_normal((rows, depth), "f"), rng.standard_normal((depth, columns), "f")
         for flips in [(False, False), (True, True)]:

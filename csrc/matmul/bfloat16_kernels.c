@@ -3,7 +3,10 @@
 #include <string.h>
 
 #include "simd/bfloat16.h"
+#include "simd/prefetch.h"
 
+#if defined(DOT_PAIRS_INSTRUCTION) || defined(HAS_PAIRS_TWIN)
+#define HAS_PAIRS
 enum { STEPS_PER_WORD = 2, HAS_SCALES = false };
 typedef vec Sum;
 #define add_products vec_dot_pairs
@@ -11,11 +14,9 @@ typedef vec Sum;
 #define FEWER_VARIANTS  // only tests choose the instruction's twin
 #endif
 #include "matmul/block_walk.h"
+#endif
 
 extern DEFINE_KERNELS(gemm);
-
-typedef uint64_t Neighbours __attribute__((vector_size(sizeof(vec))));
-typedef uint32_t Pairs __attribute__((vector_size(sizeof(vec) / 2)));
 
 // Rounds rows that lie `apart` in x to rows that lie `y_apart` in y, which may be x.
 typedef void Rounding(const float *x, size_t apart, size_t rows, size_t width, float *y,
@@ -35,18 +36,6 @@ static void round_rows(const float *x, size_t apart, size_t rows, size_t width, 
   }
 }
 
-// Row i of y gets the rows 2i and 2i + 1.
-static void pair_rows(const float *x, size_t apart, size_t rows, size_t width, float *y,
-                      size_t y_apart) {
-  for (size_t row = 0; row < rows; row += 2, y += y_apart) {
-    EACH_VECTOR(i, n, width, {
-      const vec first = vec_load_n(x + row * apart + i, n);
-      const vec second = row + 1 < rows ? vec_load_n(x + (row + 1) * apart + i, n) : vec_zero();
-      vec_store_n(y + i, vec_pair_up(first, second), n);
-    });
-  }
-}
-
 static void pack_b(Rounding *round, Matrix b, size_t depth, size_t columns, float *panels) {
   // A few whole vectors are rounded straight from their rows, as attention's are.
   const bool is_direct = b.across == 1 && columns % LANES == 0 && columns <= 4 * LINE_FLOATS;
@@ -63,10 +52,6 @@ static void pack_rounded_b(Matrix b, size_t depth, size_t columns, float *panels
   pack_b(round_rows, b, depth, columns, panels);
 }
 
-static void pack_paired_b(Matrix b, size_t depth, size_t columns, float *panels) {
-  pack_b(pair_rows, b, depth, columns, panels);
-}
-
 static Strips pack_rounded_a(Matrix a, size_t rows, size_t depth, float *strips) {
   if (a.across == 1) {
     round_rows(a.data, a.down, rows, depth, strips, depth);
@@ -75,6 +60,26 @@ static Strips pack_rounded_a(Matrix a, size_t rows, size_t depth, float *strips)
   const Strips packed = ISA_SYMBOL(gemm).float32.pack_a(a, rows, depth, strips);
   round_rows(strips, 0, 1, round_up(rows, STRIP_ROWS) * depth, strips, 0);
   return packed;
+}
+
+#ifdef HAS_PAIRS
+typedef uint64_t Neighbours __attribute__((vector_size(sizeof(vec))));
+typedef uint32_t Pairs __attribute__((vector_size(sizeof(vec) / 2)));
+
+// Row i of y gets the rows 2i and 2i + 1.
+static void pair_rows(const float *x, size_t apart, size_t rows, size_t width, float *y,
+                      size_t y_apart) {
+  for (size_t row = 0; row < rows; row += 2, y += y_apart) {
+    EACH_VECTOR(i, n, width, {
+      const vec first = vec_load_n(x + row * apart + i, n);
+      const vec second = row + 1 < rows ? vec_load_n(x + (row + 1) * apart + i, n) : vec_zero();
+      vec_store_n(y + i, vec_pair_up(first, second), n);
+    });
+  }
+}
+
+static void pack_paired_b(Matrix b, size_t depth, size_t columns, float *panels) {
+  pack_b(pair_rows, b, depth, columns, panels);
 }
 
 static Strips pack_paired_a(Matrix a, size_t rows, size_t depth, float *strips) {
@@ -95,12 +100,15 @@ static Strips pack_paired_a(Matrix a, size_t rows, size_t depth, float *strips) 
   }
   return (Strips){{strips, depth, 1}, STRIP_ROWS * depth};
 }
+#endif
 
 static void multiply_floats(const BlockProduct *p) { ISA_SYMBOL(gemm).float32.multiply(p); }
 
 DEFINE_KERNELS(bfloat16) = {
     .rounded = {multiply_floats, pack_rounded_a, pack_rounded_b, false},
+#ifdef HAS_PAIRS
     .pairs = {multiply, pack_paired_a, pack_paired_b, false},
+#endif
 #ifdef DOT_PAIRS_INSTRUCTION
     .has_instruction = true,
 #endif

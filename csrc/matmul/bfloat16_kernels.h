@@ -5,6 +5,6 @@
 
 struct bfloat16_kernels {
   FormatKernels rounded;  // as floats, for the FMA
-  FormatKernels pairs;    // two steps of the depth in each word
+  FormatKernels pairs;    // two steps of the depth in each word; all NULL on most instruction sets
   bool has_instruction;   // for pairs, though only some CPUs do; otherwise they run on its twin
 };

@@ -38,14 +38,16 @@ static Format format_of(const Kernels *kernels, Precision precision) {
   const bool has_vnni = cpu_has(kernels->lanes > 8 ? VNNI_512 : VNNI_256);
   // From Zen 3 on, the additions have ports of their own.
   const double shorts_speed = !int16->has_instruction ? 0.3 : cpu_has(ZEN) ? 1.3 : 0.9;
+  // The blocks of ROUNDED and PAIRS are equally deep, so that both give the same bits.
   switch (precision) {
     case PRECISION_ROUNDED:  // each block of b has a rounded again, so they are wider
       return (Format){&bfloat16->rounded, as_many, {384, 24, 256, 8, 16, false}, 0.9, 12, false};
     case PRECISION_PAIRS: {  // does twice the FMA's work on AMD's CPUs, but half of it on Intel's
-      const double speed = !bfloat16->has_instruction ? 0.3
-                           : !cpu_has(BFLOAT16_512)   ? 0
-                           : cpu_has(ZEN)             ? 2
-                                                      : 0.5;
+      const double speed = !bfloat16->pairs.multiply    ? 0
+                           : !bfloat16->has_instruction ? 0.3
+                           : !cpu_has(BFLOAT16_512)     ? 0
+                           : cpu_has(ZEN)               ? 2
+                                                        : 0.5;
       return (Format){&bfloat16->pairs, as_many, floats, speed, 12, false};
     }
     case PRECISION_SHORTS:

@@ -150,25 +150,36 @@ static void pack(const Packing *packing) {
   });
 }
 
+// Up to a square of the source, whose columns lie `stride` apart, to rows that lie `width` apart.
+INLINE void pack_square(const float *source, size_t stride, size_t columns, size_t rows,
+                        float *packed, size_t width) {
+  vec square[LANES];
+  UNROLL for (size_t i = 0; i < LANES; i++) {
+    prefetch_ahead(source, (LANES + i) * stride);
+    square[i] = i < columns ? vec_load_n(source + i * stride, rows) : vec_zero();
+  }
+  vec_transpose(square);
+  UNROLL for (size_t i = 0; i < LANES; i++) {
+    if (i < rows) vec_store(packed + i * width, square[i]);
+  }
+}
+
 // The source is columns of rows.
 static void pack_transposed(const Packing *packing) {
   const Packing p = *packing;
-  EACH_VECTOR(column, columns, p.columns, {
+  for (size_t column = 0; column < p.columns; column += LANES) {
     const float *source = p.source + column * p.stride;
+    const size_t columns = size_min(LANES, p.columns - column);
     const size_t start = packed_offset(p.depth, p.columns, p.first_row, column);
     const size_t width = packed_offset(p.depth, p.columns, p.first_row + 1, column) - start;
-    EACH_VECTOR(row, rows, p.rows, {
-      vec square[LANES];
-      UNROLL for (size_t i = 0; i < LANES; i++) {
-        if (row % LINE_FLOATS == 0) prefetch_ahead(source, (LANES + i) * p.stride + row);
-        square[i] = i < columns ? vec_load_n(source + i * p.stride + row, rows) : vec_zero();
-      }
-      vec_transpose(square);
-      UNROLL for (size_t i = 0; i < LANES; i++) {
-        if (i < rows) vec_store(p.packed + start + (row + i) * width, square[i]);
-      }
-    });
-  });
+    size_t row = 0;
+    for (; columns == LANES && row + LANES <= p.rows; row += LANES)
+      pack_square(source + row, p.stride, LANES, LANES, p.packed + start + row * width, width);
+    for (; row < p.rows; row += LANES) {
+      pack_square(source + row, p.stride, columns, size_min(LANES, p.rows - row),
+                  p.packed + start + row * width, width);
+    }
+  }
 }
 
 DEFINE_KERNELS(matmul) = {multiply, pack, pack_transposed};

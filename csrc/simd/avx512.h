@@ -52,7 +52,6 @@ INLINE vec vec_permute(vec v, ivec from) { return _mm512_permutexvar_ps((__m512i
 
 #define HAS_PAIRED_TILE
 
-// Lanes from LANES on are the second vector's.
 INLINE vec vec_permute_two(vec first, vec second, ivec from) {
   return _mm512_permutex2var_ps(first, (__m512i)from, second);
 }

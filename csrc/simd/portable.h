@@ -11,11 +11,13 @@
 // TILE_VECTORS is the width of the matrix tile, whose six rows of sums must fit in registers.
 #ifdef NNACL_PORTABLE_WIDE  // lets tests run AVX-512's geometry on any CPU
 enum { LANES = 16, TILE_VECTORS = 4 };
+#define HAS_PAIRED_TILE
 #else
 enum { LANES = 4, TILE_VECTORS = 2 };
 // These kernels wait for arithmetic, not for loads or loops, so some variants would only add code.
 #define FEWER_VARIANTS
 #endif
+#define HAS_PAIRS_TWIN  // of the bfloat16 instruction, so that tests reach its tile on any CPU
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
 
 // Also a comparison's result: all ones in the lanes where it holds.
@@ -79,3 +81,19 @@ INLINE void vec_transpose(vec rows[LANES]) {
     }
   }
 }
+
+#ifdef HAS_PAIRED_TILE
+// Lanes from LANES on are the second vector's.
+INLINE vec vec_permute_two(vec first, vec second, ivec from) {
+  vec result = first;
+  for (int i = 0; i < LANES; i++) result[i] = (from[i] < LANES ? first : second)[from[i] % LANES];
+  return result;
+}
+
+// Two floats, again and again.
+INLINE vec vec_splat_pair(const float *p) {
+  vec result = {0};
+  for (int i = 0; i < LANES; i++) result[i] = p[i % 2];
+  return result;
+}
+#endif
