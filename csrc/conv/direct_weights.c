@@ -25,7 +25,7 @@ typedef struct {
   size_t patch_at, dy_at, packed_at, a_rows_at, c_rows_at, a_steps_at;
 } DirectWeights;
 
-// It is packed in one go if the block's pixels follow on, and else row by row.
+// Where the block's pixels follow on, dy serves as it lies or is packed in one go; else row by row.
 static void supply_dy(const DirectWeights *job, const Block *block, Span channels, float *workspace,
                       Product *product) {
   const Patch dy =

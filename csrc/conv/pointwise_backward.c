@@ -70,7 +70,7 @@ static void store_dx(const PointwiseBackward *job, const BackwardTask *task, con
   const size_t at = block->columns.first * s->source_c + task->x.first;
   product.rows = block->pixels, product.depth = s->dest_c, product.columns = task->x.count;
   product.a = dy.data, product.b = job->packed_weights + task->x.first * s->dest_c;
-  product.c = task->data.dx + at,
+  product.c = task->data.dx + at;
   product.pairs_steps = may_pair_steps(s->dest_c, s->dest_c, s->source_c);
   product.a_rows = table(workspace, job->a_rows_at, dy.pixel, product.rows);
   product.a_steps = table(workspace, job->steps_at, 1, product.depth);
@@ -101,8 +101,7 @@ static void run_block(const void *context, const BackwardTask *task, size_t inde
   if (data->dx) store_dx(job, task, &block, dy, for_dx, workspace);
 }
 
-// Of the FMA's peak, for a product with this many columns. A tile of one vector waits for its
-// loads.
+// Of the FMA's peak, with this many columns. A tile of one vector waits for its loads.
 static double share_of_peak(size_t columns, size_t lanes) {
   return (double)columns / (double)round_up(columns, lanes) * (columns <= lanes ? 0.75 : 1);
 }

@@ -8,7 +8,7 @@
 enum {
   WANTED_BLOCKS = 16,  // at least, since threads that share a block cut its channels, which is slow
   CUTTING_CHANNELS = 64,  // whose work takes as long as a cut costs
-  PIECE_PIXELS = 64,      // whose cache lines stay in the first level from one vector to the next
+  PIECE_PIXELS = 64,      // whose lines stay in the first-level cache for all vectors and taps
 };
 
 typedef struct {

@@ -11,8 +11,8 @@ typedef enum { AS_IT_IS, NORMALIZED, DIFFERENTIATED, MASKED } Mapping;
 // A vector of channels of one row, from element `at` of the source on.
 INLINE void gather_row(const Mapping mapping, const Gathering *g, size_t at, size_t c, size_t n,
                        float *copy, size_t ahead) {
-  const Affine *map = mapping == NORMALIZED ? g->norm : &g->grad->affine;
   const bool is_grad = mapping == DIFFERENTIATED || mapping == MASKED;
+  const Affine *map = is_grad ? &g->grad->affine : g->norm;
   const AffineVectors a = mapping == AS_IT_IS ? (AffineVectors){0} : load_affine(map, c, n);
   const vec slope = is_grad ? vec_load_n(g->grad->slope + c, n) : a.mean,
             offset = is_grad ? vec_load_n(g->grad->offset + c, n) : a.mean;
