@@ -111,7 +111,13 @@ def draw_chart(results: dict[str, Any], path: Path) -> None:
         bars = axes.barh(list(ratios), list(ratios.values()), color=colour, label=label)
         place = {"padding": 3} if key == "auto" else {"padding": -26, "color": "white"}
         axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios.values()], **place)
-    axes.legend(loc="lower right", frameon=False)
+    mixed = {
+        name: r["peer"] / r["auto"] / r["autocast"] for name, r in rows.items() if r.get("autocast")
+    }
+    if mixed:
+        below = [list(rows).index(name) + 0.42 for name in mixed]  # clear of the bars' labels
+        axes.plot(list(mixed.values()), below, "^", color="#e08a00", label="PyTorch's autocast")
+    axes.legend(loc="best", frameon=False)
     axes.axvline(1, color="#d1603d", linestyle="--")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
