@@ -40,7 +40,8 @@ def test_the_variational_autoencoder_rebuilds_unseen_digits():
 
 @pytest.mark.slow
 def test_the_resnet20_recipe(tmp_path):
-    assert accuracy("train_resnet20", write_idx_folder(tmp_path), "--epochs", 6) > 0.5
+    # After fewer epochs, the sums' last bits move the accuracy by tens of points.
+    assert accuracy("train_resnet20", write_idx_folder(tmp_path), "--epochs", 14) > 0.8
 
 
 @pytest.mark.slow
