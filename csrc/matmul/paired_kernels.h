@@ -20,9 +20,9 @@ INLINE void store_pairs(const int width, Sums sums, const Product *p, size_t row
       const size_t column = j * PAIRED_COLUMNS, n = size_min(LANES, p->columns - column),
                    at = p->c_rows[row + i] + column;
       vec sum = vec_permute_two(left, right, evens) + vec_permute_two(left, right, evens + 1);
-      if (e.bias) sum += vec_load_tail(e.bias + column, n);
-      if (e.addend) sum += vec_load_tail(e.addend + at, n);
-      vec_store_tail(p->c + at, vec_clamp(sum, e.clamp.low, e.clamp.high), n);
+      if (e.bias) sum += vec_load_n(e.bias + column, n);
+      if (e.addend) sum += vec_load_n(e.addend + at, n);
+      vec_store_n(p->c + at, vec_clamp(sum, e.clamp.low, e.clamp.high), n);
     }
   }
 }
