@@ -12,11 +12,11 @@ typedef enum { AS_IT_IS, NORMALIZED, DIFFERENTIATED, MASKED } Mapping;
 INLINE void gather_row(const Mapping mapping, const Gathering *g, size_t at, size_t c, size_t n,
                        float *copy, size_t ahead) {
   const bool is_grad = mapping == DIFFERENTIATED || mapping == MASKED;
-  const Affine *map = is_grad ? &g->grad->affine : g->norm;
-  const AffineVectors a = mapping == AS_IT_IS ? (AffineVectors){0} : load_affine(map, c, n);
-  const vec slope = is_grad ? vec_load_n(g->grad->slope + c, n) : a.mean,
-            offset = is_grad ? vec_load_n(g->grad->offset + c, n) : a.mean;
-  const Clamp clamp = mapping == AS_IT_IS ? NO_CLAMP : map->clamp;
+  const AffineVectors a = mapping == NORMALIZED ? load_affine(g->norm, c, n) : (AffineVectors){0};
+  const NormGradVectors grad = is_grad ? load_norm_grad(g->grad, c, n) : (NormGradVectors){0};
+  const Clamp clamp = mapping == AS_IT_IS ? NO_CLAMP
+                      : is_grad           ? g->grad->affine.clamp
+                                          : g->norm->clamp;
   const float *x = is_grad ? g->grad->x : g->source;
   for (size_t i = 0; i < g->columns; i++, at += g->source_pixel, copy += STRIP_CHANNELS) {
     vec value = vec_load_n(x + at, n);
@@ -24,12 +24,8 @@ INLINE void gather_row(const Mapping mapping, const Gathering *g, size_t at, siz
     if (is_grad) prefetch_ahead(g->source + at, ahead);
     if (mapping == NORMALIZED)
       value = vec_clamp(vec_fma(value - a.mean, a.scale, a.shift), clamp.low, clamp.high);
-    if (is_grad) {
-      const vec centred = value - a.mean;
-      value = vec_load_n(g->source + at, n);
-      if (mapping == MASKED) value = clamp_grad(clamp, value, vec_fma(centred, a.scale, a.shift));
-      value = vec_fma(value, a.scale, vec_fma(centred, slope, offset));
-    }
+    if (is_grad)
+      value = input_gradient(mapping == MASKED, &grad, clamp, value, vec_load_n(g->source + at, n));
     vec_store(copy, value);
   }
 }
@@ -74,12 +70,6 @@ INLINE vec window_sum(const float *x, size_t row, Window weights) {
   return sum;
 }
 
-INLINE vec finished(vec sum, const Epilogue *e, size_t c, size_t at, size_t n) {
-  if (e->bias) sum += vec_load_n(e->bias + c, n);
-  if (e->addend) sum += vec_load_n(e->addend + at, n);
-  return vec_clamp(sum, e->clamp.low, e->clamp.high);
-}
-
 // Some pixels of channel c and those after it in its vector, which lie at x in the copy.
 INLINE void convolve_pixels(const bool plain, const StripConvolution *p, const float *x,
                             Span pixels, size_t c, size_t n, size_t ahead) {
@@ -87,9 +77,10 @@ INLINE void convolve_pixels(const bool plain, const StripConvolution *p, const f
   UNROLL for (size_t tap = 0; tap < DEPTHWISE_TAPS * DEPTHWISE_TAPS; tap++)
       weights[tap / DEPTHWISE_TAPS][tap % DEPTHWISE_TAPS] =
           vec_load_n(p->weights + tap * p->channels + c, n);
-#define RESULT(i, at)                                          \
-  (plain ? window_sum(x + p->offsets[i], p->copy_row, weights) \
-         : finished(window_sum(x + p->offsets[i], p->copy_row, weights), &p->epilogue, c, at, n))
+#define RESULT(i, at)                                        \
+  (plain                                                     \
+       ? window_sum(x + p->offsets[i], p->copy_row, weights) \
+       : vec_finish(window_sum(x + p->offsets[i], p->copy_row, weights), &p->epilogue, c, at, n))
   vec pilot = vec_zero(), sum = pilot, squares = pilot;
   if (p->moments && pixels.first > 0) pilot = vec_load_n(p->moments + c, n);
   for (size_t i = 0; p->moments && pixels.first == 0 && i < PILOT_SAMPLES; i++) {

@@ -61,9 +61,7 @@ static void add_chunks(const float *chunks, size_t count, size_t apart, const Ep
   EACH_VECTOR(i, n, length, {
     vec sum = vec_zero();
     for (size_t chunk = 0; chunk < count; chunk++) sum += vec_load_n(chunks + chunk * apart + i, n);
-    if (e.bias) sum += vec_load_n(e.bias + i, n);
-    if (e.addend) sum += vec_load_n(e.addend + i, n);
-    vec_store_n(y + i, vec_clamp(sum, e.clamp.low, e.clamp.high), n);
+    vec_store_n(y + i, vec_finish(sum, &e, i, i, n), n);
   });
 }
 

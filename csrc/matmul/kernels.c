@@ -3,9 +3,9 @@
 #include "matmul/kernels.h"
 
 #include "base/size.h"
-#include "matmul/ahead.h"
 #include "matmul/packed.h"
 #include "matmul/paired_kernels.h"
+#include "matmul/product_tile.h"
 #include "matmul/tile.h"
 
 enum { NARROW_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, ROWS_AHEAD = 8 };
@@ -26,10 +26,7 @@ INLINE void multiply_tile(const int height, const int width, const Product *p, s
                extra_down = p->b_down ? p->b_down : LANES;
   Sums sums;
   clear_sums(height, width, sums);
-  UNROLL for (int i = 0; i < height; i++) {
-    a[i] = p->a + p->a_rows[row + size_min(i, rows - 1)];
-    PIN_POINTER(a[i]);
-  }
+  point_at_rows(height, p, row, rows, a);
 
   const size_t *step = p->a_steps, *end = step + p->depth;
   do {

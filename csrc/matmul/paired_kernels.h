@@ -3,7 +3,7 @@
 // one broadcast serves both steps. Its sums have an order of their own.
 #pragma once
 
-#include "matmul/ahead.h"
+#include "matmul/product_tile.h"
 #include "matmul/tile.h"
 
 #ifdef HAS_PAIRED_TILE
@@ -20,14 +20,11 @@ INLINE void store_pairs(const int width, Sums sums, const Product *p, size_t row
       const size_t column = j * PAIRED_COLUMNS, n = size_min(LANES, p->columns - column),
                    at = p->c_rows[row + i] + column;
       vec sum = vec_permute_two(left, right, evens) + vec_permute_two(left, right, evens + 1);
-      if (e.bias) sum += vec_load_n(e.bias + column, n);
-      if (e.addend) sum += vec_load_n(e.addend + at, n);
-      vec_store_n(p->c + at, vec_clamp(sum, e.clamp.low, e.clamp.high), n);
+      vec_store_n(p->c + at, vec_finish(sum, &e, column, at, n), n);
     }
   }
 }
 
-// Only `rows` rows exist; the rest repeat the last.
 INLINE void paired_tile(const int width, const Product *p, size_t row, size_t rows, Ahead *ahead) {
   PIN_POINTER(p);
   const ivec lanes = vec_lane_numbers(), interleaved = lanes / 2 + lanes % 2 * LANES;
@@ -35,10 +32,7 @@ INLINE void paired_tile(const int width, const Product *p, size_t row, size_t ro
   const float *a[PAIRED_ROWS], *b = p->b;
   Sums sums;
   clear_sums(PAIRED_ROWS, width, sums);
-  UNROLL for (int i = 0; i < PAIRED_ROWS; i++) {
-    a[i] = p->a + p->a_rows[row + size_min(i, rows - 1)];
-    PIN_POINTER(a[i]);
-  }
+  point_at_rows(PAIRED_ROWS, p, row, rows, a);
   const size_t *step = p->a_steps, *end = step + p->depth;
   do {
     PIN_POINTER(ahead);

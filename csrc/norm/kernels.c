@@ -172,19 +172,16 @@ static void normalize(const Affine *map, const float *x, const float *addend, fl
   normalize_all(map, x + f.floats, addend ? addend + f.floats : NULL, y + f.floats, f.rest);
 }
 
-// The clamp's mask is recomputed from x, which spares a read of y.
 INLINE void normalize_grad_rows(const bool masked, const NormGrad *norm, const float *dy, float *dx,
                                 size_t row, const size_t count, Extent e) {
   EACH_VECTOR(c, n, e.channels, {
-    AffineVectors a = load_affine(&norm->affine, c, n);
-    vec slope = vec_load_n(norm->slope + c, n), offset = vec_load_n(norm->offset + c, n);
+    const NormGradVectors map = load_norm_grad(norm, c, n);
     UNROLL for (size_t i = 0; i < count; i++) {
       const size_t from = (row + i) * e.stride + c, at = (row + i) * e.channels + c;
       prefetch_ahead(norm->x + from, prefetch_distance(e.stride));
       prefetch_ahead(dy + from, prefetch_distance(e.stride));
-      vec centred = vec_load_n(norm->x + from, n) - a.mean, g = vec_load_n(dy + from, n);
-      if (masked) g = clamp_grad(norm->affine.clamp, g, vec_fma(centred, a.scale, a.shift));
-      vec_store_n(dx + at, vec_fma(g, a.scale, vec_fma(centred, slope, offset)), n);
+      const vec x = vec_load_n(norm->x + from, n), g = vec_load_n(dy + from, n);
+      vec_store_n(dx + at, input_gradient(masked, &map, norm->affine.clamp, x, g), n);
     }
   });
 }

@@ -39,13 +39,13 @@ typedef struct {
 
 static void merge_some(const void *context, size_t begin, size_t end, float *workspace UNUSED) {
   const Merge *job = context;
-  const size_t channels = job->from.channels, floats = MOMENT_ROWS * channels;
+  const size_t channels = job->from.channels;
   for (size_t task = begin; task < end; task++) {
     const Part part = nth_part(&job->split, task);
     const Span parts = nth_piece(job->from.count, PARTS_AT_ONCE, part.grid);
-    job->kernels->norm->merge_moments(job->from.data + parts.first * floats + part.rows.first,
+    job->kernels->norm->merge_moments(nth_moment_part(&job->from, parts.first) + part.rows.first,
                                       (Extent){parts.count, part.rows.count, channels},
-                                      job->to.data + part.grid * floats + part.rows.first);
+                                      nth_moment_part(&job->to, part.grid) + part.rows.first);
   }
 }
 

@@ -74,6 +74,13 @@ INLINE vec vec_clamp(vec x, float low, float high) {
   return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
 }
 
+// The epilogue of one vector of sums, from this channel and this place in the result on.
+INLINE vec vec_finish(vec sum, const Epilogue *e, size_t channel, size_t at, size_t n) {
+  if (e->bias) sum += vec_load_n(e->bias + channel, n);
+  if (e->addend) sum += vec_load_n(e->addend + at, n);
+  return vec_clamp(sum, e->clamp.low, e->clamp.high);
+}
+
 #ifndef KEEP_BETWEEN
 #define KEEP_BETWEEN(low, y, high, v) vec_keep(y > low, vec_drop(y >= high, v))
 #endif

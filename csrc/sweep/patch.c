@@ -181,8 +181,8 @@ static size_t source_end(const Sweep *s, const Blocking *blocking, size_t index)
       &s->h, axis_start(&s->h, b.rows.first) + (ptrdiff_t)axis_reach(&s->h, b.rows.count) - 1);
   size_t column = nearest_inside(&s->w, axis_start(&s->w, b.columns.first) +
                                             (ptrdiff_t)axis_reach(&s->w, b.columns.count) - 1);
-  return (((b.images.first + b.images.count - 1) * s->h.source + row) * s->w.source + column + 1) *
-         s->source_c;
+  return source_offset(s, b.images.first + b.images.count - 1, (ptrdiff_t)row,
+                       (ptrdiff_t)column + 1);
 }
 
 Upcoming nnacl_upcoming_source(const Sweep *s, const Blocking *blocking, size_t block,

@@ -1,4 +1,4 @@
-// Spreads the requests for a Product's upcoming memory over its tiles.
+// What a Product's tiles share: finding their rows, and asking for the upcoming memory.
 #pragma once
 
 #include "matmul/kernels.h"
@@ -8,6 +8,15 @@ enum {
   LINES_AT_ONCE = 10,  // a core that asks for more has to wait for the first
   FEWEST_STEPS = 8,
 };
+
+// Only `rows` of a tile's rows exist; the rest repeat the last.
+INLINE void point_at_rows(const int height, const Product *p, size_t row, size_t rows,
+                          const float *a[]) {
+  UNROLL for (int i = 0; i < height; i++) {
+    a[i] = p->a + p->a_rows[row + size_min(i, rows - 1)];
+    PIN_POINTER(a[i]);
+  }
+}
 
 // A tile pauses to prefetch after every few steps of the depth: an even number, or all.
 typedef struct {
