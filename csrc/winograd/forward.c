@@ -77,7 +77,8 @@ static void convolve_part(const Winograd *job, Part part, float *workspace) {
   PlaneProduct p = {.c = planes_at(job->m, workspace + job->m_at, 0, 0),
                     .planes = t->planes,
                     .rows = block.pixels,
-                    .columns = columns.count};
+                    .columns = columns.count,
+                    .fetches_a = job->v.data};
   for (size_t first = 0; first < t->source_c; first += p.depth, p.adds = true) {
     p.depth = size_min(job->depth_piece, t->source_c - first);
     if (job->v.data) {

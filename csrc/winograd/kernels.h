@@ -54,6 +54,7 @@ typedef struct {
   size_t planes, rows, depth, columns;
   bool adds;
   Upcoming upcoming[2];
+  bool fetches_a;  // instead, a plane ahead: another job wrote it, so it is in no near cache
 } PlaneProduct;
 
 struct winograd_kernels {

@@ -75,9 +75,14 @@ static void multiply_planes(bool over_tiles, const PlaneProduct *p) {
       plane_panel_1, plane_panel_2, plane_panel_3, plane_panel_4};
   const size_t vectors = divide_up(p->columns, LANES);
   const size_t tiles = size_max(p->rows / (vectors == 1 ? TALLEST_TILE : 8), 1);
-  Prefetcher ahead =
-      start_prefetching(p->upcoming, p->planes * tiles * divide_up(vectors, TILE_VECTORS));
+  const size_t per_plane = tiles * divide_up(vectors, TILE_VECTORS);
+  Prefetcher ahead = start_prefetching(p->upcoming, p->planes * per_plane);
   for (size_t plane = 0; plane < p->planes; plane++) {
+    if (p->fetches_a && plane + 1 < p->planes) {
+      const Upcoming next[2] = {
+          {p->a.data + (plane + 1) * p->a.plane, divide_up(p->depth, STRIP_CHANNELS) * p->a.strip}};
+      ahead = start_prefetching(next, per_plane);
+    }
     for (size_t done = 0, width; done < vectors; done += width) {
       width = size_min(vectors - done, TILE_VECTORS);
       // A lone last vector would make a poor tile. Panels must start at a strip.
