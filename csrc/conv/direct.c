@@ -144,7 +144,9 @@ static Work work_of(const Call *call, const Direct *job) {
   const size_t pixels = job->blocking.pixels, panel = job->kernels->panel;
   const double steps = (double)job->depth + 8, product = steps / 2 / (double)job->kernels->lanes;
   const double copying = (double)nnacl_patch_floats(s, &job->blocking, s->source_c / s->groups) / 4;
-  const size_t unit = job->blocking.blocks > 1 ? panel : narrowest_tile(job->kernels);
+  const size_t two_vectors = size_min(panel, size_max(2 * job->kernels->lanes, 16));
+  const size_t unit =
+      job->blocking.blocks > 1 ? panel : column_unit(call, job->columns, two_vectors);
   Side columns = {job->columns, even_piece(job->columns, MOST_COLUMNS, panel), unit, 0};
   const double column = steps * (job->blocking.blocks > 1 ? .125 : .5),
                pixel = 4 + steps / (job->blocking.blocks > 1 ? 16 : 4);

@@ -56,7 +56,7 @@ static double packing_cycles(const Tasks *job) {
 // In float32, a vector of sums takes half a cycle for each step. Reading a in place costs as much
 // as half a vector more, and reading a shared line an eighth of packing it. Nothing hides the wait
 // for a transposed a.
-static Work work_of(const Tasks *job, size_t most_rows, size_t most_columns) {
+static Work work_of(const Call *call, const Tasks *job, size_t most_rows, size_t most_columns) {
   const Gemm *all = &job->all;
   const double steps = (double)(all->depth / job->chunks + 8),
                packing = steps * packing_cycles(job);
@@ -64,9 +64,12 @@ static Work work_of(const Tasks *job, size_t most_rows, size_t most_columns) {
                      : job->sharing == SHARES_A ? packing / 8
                                                 : packing * (job->packs_bands ? 1 : 3);
   const double column = job->sharing == SHARES_B ? packing / 8 : packing;
+  const size_t panel = job->kernels->panel;
+  const bool packs_floats = job->packs_a && reads_floats(&job->format) && !job->b_is_packed;
   return (Work){all->items * job->chunks,
                 {all->rows, most_rows, all->a.across == 1 ? SHORT_TILE_ROWS : STRIP_ROWS, row},
-                {all->columns, most_columns, job->kernels->panel, column},
+                {all->columns, most_columns,
+                 packs_floats ? column_unit(call, all->columns, panel) : panel, column},
                 steps / 2 / (double)job->kernels->lanes / job->format.speed,
                 TASK_CYCLES + 24 * row};
 }
@@ -97,7 +100,7 @@ static size_t cut(const Call *call, Tasks *job) {
     }
     job->strips_at = workspace_floats(&workspace, words * kept_rows);
   }
-  job->split = nnacl_split(call, work_of(job, most_rows, most_columns));
+  job->split = nnacl_split(call, work_of(call, job, most_rows, most_columns));
   return workspace;
 }
 

@@ -91,11 +91,6 @@ static inline Sweep sweep_phase(const Sweep *forward, size_t row_phase, size_t c
                  forward->dest_pool};
 }
 
-// The columns of a task that packs its own. Tiles of fewer would wait for their broadcasts.
-static inline size_t narrowest_tile(const Kernels *kernels) {
-  return size_min(kernels->panel, size_max(2 * kernels->lanes, 16));
-}
-
 // Packs rows `steps` (tap by tap, channel by channel) and some columns of one group's weights.
 void nnacl_pack_weights(const Kernels *kernels, const Sweep *sweep, const float *weights,
                         size_t group, Span steps, Span columns, float *packed);
