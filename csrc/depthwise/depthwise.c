@@ -13,6 +13,7 @@ enum {
   BLOCK_FLOATS = 32768,  // of the source
   PIECE_FLOATS = 4096,   // of dy, which all the taps read while it is in the first-level cache
   FEWEST_PIECE_PIXELS = 36,
+  COPYING_TAPS = 5,  // take as long as copying a pixel
 };
 
 static Blocking source_blocking(const Sweep *s) {
@@ -20,13 +21,12 @@ static Blocking source_blocking(const Sweep *s) {
   return nnacl_round_blocking(s, size_clamp(pixels, FEWEST_PIECE_PIXELS, MOST_PART_ROWS));
 }
 
-static size_t normalized_floats(const Sweep *s, const Blocking *blocking) {
-  return s->source_norm ? nnacl_patch_floats(s, blocking, s->source_c) : 0;
+static size_t copied_floats(const Sweep *s, const Blocking *blocking, bool copies) {
+  return copies ? nnacl_patch_floats(s, blocking, s->source_c) : 0;
 }
 
-static void narrow_axis(Axis *axis, Span positions, bool copied) {
-  axis->origin = copied ? 0 : axis_start(axis, positions.first);
-  axis->source = copied ? axis_reach(axis, positions.count) : axis->source;
+static void narrow_axis(Axis *axis, Span positions) {
+  axis->origin = axis_start(axis, positions.first);
   axis->count = positions.count;
   axis->dest_first = positions.first;
 }
@@ -35,19 +35,25 @@ static Patch whole_source(size_t height, size_t width, size_t channels, const fl
   return (Patch){data, height * width * channels, width * channels, channels};
 }
 
-// One block as a sweep of its own. Moves `source` to the block's first image or, if there is a
-// norm, to a normalised copy. Returns the offset of the first image's results.
+// One block as a sweep of its own. Moves `source` to the block's first image or, given room, to a
+// normalised copy with padded rows. Returns the offset of the first image's results.
 static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Span channels,
                               Patch *source, float *copy) {
-  if (s->source_norm) {
+  if (copy) {
     *source = nnacl_patch(kernels, s, &block, source->data, channels, copy);
   } else {
     source->data += block.images.first * source->image + channels.first;
   }
   size_t offset = sweep_dest_offset(s, block.images.first, 0, 0) + channels.first;
   s->batch = block.images.count;
-  narrow_axis(&s->h, block.rows, s->source_norm);
-  narrow_axis(&s->w, block.columns, s->source_norm);
+  narrow_axis(&s->h, block.rows);
+  narrow_axis(&s->w, block.columns);
+  if (!copy) return offset;
+  s->w.origin = 0, s->w.source = axis_reach(&s->w, s->w.count);
+  // Rows of padding are still left out.
+  const Span rows = span_inside(s->h.origin, 1, axis_reach(&s->h, s->h.count), s->h.source);
+  source->data += rows.first * source->row;
+  s->h.origin = -(ptrdiff_t)rows.first, s->h.source = rows.count;
   return offset;
 }
 
@@ -60,6 +66,7 @@ typedef struct {
   MomentParts moments;
   Split split;
   size_t channels;  // of a task
+  bool copies;
 } Depthwise;
 
 // The arrays then start at the task's first channel. `offset` is that of its results.
@@ -103,9 +110,9 @@ static void forward_blocks(const void *context, size_t begin, size_t end, float 
     Depthwise job = *all;
     const Part part = nth_part(&job.split, task);
     const Block block = nnacl_nth_block(&job.blocking, part.grid);
-    narrow_to_channels(
-        &job, part.rows,
-        narrow_to_block(job.kernels, &job.sweep, block, part.rows, &job.source, workspace));
+    narrow_to_channels(&job, part.rows,
+                       narrow_to_block(job.kernels, &job.sweep, block, part.rows, &job.source,
+                                       job.copies ? workspace : NULL));
     for (size_t image = 0; image < block.images.count; image++) {
       for (size_t row = 0; row < block.rows.count; row++)
         sweep_row(&job, &job.sweep, image, row, (Span){0, block.columns.count});
@@ -155,6 +162,12 @@ static Split split_channels(const Call *call, const Sweep *s, size_t grids, size
   return split_side(call, grids, channels, STRIP_CHANNELS * cycles);
 }
 
+// Pixels near a row's ends each see other taps, and so go one by one, at half the speed.
+static bool repays_padding(const Sweep *s) {
+  return is_dense(&s->h) && is_dense(&s->w) && s->w.count >= s->w.taps &&
+         size_mul(s->w.taps - 1, sweep_depth(s)) / COPYING_TAPS >= s->w.count;
+}
+
 static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {
   if (s->batch == 0) return;
   const Sweep positions = backward ? fullest_phase(s) : *s;
@@ -164,11 +177,12 @@ static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward)
                    .sweep = *s,
                    .data = data,
                    .blocking = source_blocking(&positions),
-                   .source = source};
+                   .source = source,
+                   .copies = !backward && (s->source_norm || repays_padding(s))};
   if (data.moments) job.moments = nnacl_moment_parts(call, job.blocking.blocks, s->dest_c);
   job.split = split_channels(call, s, job.blocking.blocks, job.blocking.pixels);
   nnacl_parallel(call, split_job(backward ? backward_blocks : forward_blocks, &job, &job.split,
-                                 normalized_floats(s, &job.blocking)));
+                                 copied_floats(s, &job.blocking, job.copies)));
   if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
 }
 
@@ -226,7 +240,9 @@ void nnacl_depthwise_forward(Call *call, const Sweep *s, SweepData data) {
 void nnacl_depthwise_grad_input(Call *call, const Sweep *s, SweepData data) {
   size_t multiplier = s->dest_c / s->source_c, length = size_mul(input_values(s), multiplier);
   if (multiplier == 1) {
-    run_sweep(call, s, data, true);
+    const Sweep only_phase = sweep_phase(s, 0, 0);
+    const bool has_phases = s->h.stride > 1 || s->w.stride > 1;
+    run_sweep(call, has_phases ? s : &only_phase, data, has_phases);
     return;
   }
   Sweep wide = without_multiplier(s);
@@ -289,7 +305,8 @@ static void sum_block(DepthwiseWeights job, size_t index, Span channels, float *
   Sweep *s = &job.sweep;
   const Block block = nnacl_nth_block(&job.blocking, index);
   job.channels = channels.count;
-  job.data.dy += narrow_to_block(job.kernels, s, block, channels, &job.x, workspace);
+  job.data.dy +=
+      narrow_to_block(job.kernels, s, block, channels, &job.x, s->source_norm ? workspace : NULL);
   Blocking pieces = nnacl_blocking(s, size_max(PIECE_FLOATS / s->dest_c, FEWEST_PIECE_PIXELS));
   for (size_t i = 0; i < pieces.blocks; i++) {
     Block piece = nnacl_nth_block(&pieces, i);
@@ -321,7 +338,7 @@ void nnacl_depthwise_grad_weights(Call *call, const Sweep *forward, WeightsGradD
   job.x = whole_source(s->h.source, s->w.source, s->dest_c, repeated_input(call, forward, data.x));
   job.data.dw = nnacl_chunk_gradients(call, s, job.chunks, data.dw);
   job.split = split_channels(call, s, job.chunks, sweep_pixels(s) / job.chunks);
-  nnacl_parallel(call,
-                 split_job(sum_chunks, &job, &job.split, normalized_floats(s, &job.blocking)));
+  nnacl_parallel(call, split_job(sum_chunks, &job, &job.split,
+                                 copied_floats(s, &job.blocking, s->source_norm)));
   nnacl_add_chunk_gradients(call, s, job.chunks, job.data.dw, data.dw, NO_PARTIALS);
 }

@@ -57,6 +57,9 @@ static inline size_t weights_length(const Sweep *s) {
 static inline bool is_depthwise(const Sweep *s) {
   return s->groups > 1 && s->groups == s->source_c;
 }
+static inline bool is_dense(const Axis *axis) {
+  return axis->stride == 1 && axis->spacing == 1 && axis->dest_step == 1;
+}
 static inline bool is_pointwise(const Axis *axis) {
   return axis->taps == 1 && axis->stride == 1 && axis->count == axis->source;
 }

@@ -5,10 +5,6 @@
 
 enum { FEWEST_CHANNELS = 8, TAP_ROWS = 32, TAP_COLUMNS = 64 };
 
-static bool is_dense(const Axis *axis) {
-  return axis->stride == 1 && axis->spacing == 1 && axis->dest_step == 1;
-}
-
 bool nnacl_winograd_fits(const Sweep *s) {
   return s->h.taps == s->w.taps && (s->h.taps == 3 || s->h.taps == 5) && is_dense(&s->h) &&
          is_dense(&s->w) && size_min(s->source_c, s->dest_c) / s->groups >= FEWEST_CHANNELS;
