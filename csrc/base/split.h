@@ -41,11 +41,10 @@ static inline size_t call_threads(const Call *call) {
   return call->planning ? 1 : (size_t)nnacl_get_num_threads();
 }
 
-// For the columns of a product whose tasks pack their own. A tile of one vector would wait for its
-// broadcasts, but where each thread has a panel, single vectors even out the shares.
-static inline size_t column_unit(const Call *call, size_t columns, size_t narrowest) {
-  const Kernels *kernels = call->kernels;
-  return columns >= call_threads(call) * kernels->panel ? size_max(kernels->lanes, 16) : narrowest;
+// For the columns of a product whose tasks pack their own. Narrow tiles wait for their broadcasts,
+// so `usual` is wide. But where each thread has a panel anyway, cache lines even out the shares.
+static inline size_t column_unit(const Call *call, size_t columns, size_t usual) {
+  return columns >= call_threads(call) * call->kernels->panel ? size_min(usual, 16) : usual;
 }
 
 Split nnacl_split_among(size_t most_threads, Work work);

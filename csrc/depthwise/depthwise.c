@@ -13,7 +13,7 @@ enum {
   BLOCK_FLOATS = 32768,  // of the source
   PIECE_FLOATS = 4096,   // of dy, which all the taps read while it is in the first-level cache
   FEWEST_PIECE_PIXELS = 36,
-  COPYING_TAPS = 5,  // take as long as copying a pixel
+  COPYING_TAPS = 5,  // as many take as long as copying a pixel
 };
 
 static Blocking source_blocking(const Sweep *s) {
@@ -35,8 +35,8 @@ static Patch whole_source(size_t height, size_t width, size_t channels, const fl
   return (Patch){data, height * width * channels, width * channels, channels};
 }
 
-// One block as a sweep of its own. Moves `source` to the block's first image or, given room, to a
-// normalised copy with padded rows. Returns the offset of the first image's results.
+// One block as a sweep of its own. Moves `source` to the block's first image or, unless `copy` is
+// NULL, to a copy with its padding and any norm. Returns the offset of the first image's results.
 static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Span channels,
                               Patch *source, float *copy) {
   if (copy) {
@@ -162,7 +162,7 @@ static Split split_channels(const Call *call, const Sweep *s, size_t grids, size
   return split_side(call, grids, channels, STRIP_CHANNELS * cycles);
 }
 
-// Pixels near a row's ends each see other taps, and so go one by one, at half the speed.
+// Without a padded copy, the pixels near a row's ends each see other taps, and so go one by one.
 static bool repays_padding(const Sweep *s) {
   return is_dense(&s->h) && is_dense(&s->w) && s->w.count >= s->w.taps &&
          size_mul(s->w.taps - 1, sweep_depth(s)) / COPYING_TAPS >= s->w.count;
@@ -240,6 +240,7 @@ void nnacl_depthwise_forward(Call *call, const Sweep *s, SweepData data) {
 void nnacl_depthwise_grad_input(Call *call, const Sweep *s, SweepData data) {
   size_t multiplier = s->dest_c / s->source_c, length = size_mul(input_values(s), multiplier);
   if (multiplier == 1) {
+    // At stride 1 it is one more forward pass, which may pad its source.
     const Sweep only_phase = sweep_phase(s, 0, 0);
     const bool has_phases = s->h.stride > 1 || s->w.stride > 1;
     run_sweep(call, has_phases ? s : &only_phase, data, has_phases);

@@ -54,7 +54,7 @@ typedef struct {
   size_t planes, rows, depth, columns;
   bool adds;
   Upcoming upcoming[2];
-  bool fetches_a;  // instead, a plane ahead: another job wrote it, so it is in no near cache
+  bool fetches_a;  // asks for a's next plane instead, as another job's results are far away
 } PlaneProduct;
 
 struct winograd_kernels {
