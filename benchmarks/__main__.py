@@ -60,12 +60,15 @@ def machine(threads: int) -> str:
     return f"{cpu}, {nn.isa()}, {threads} threads, PyTorch {importlib.metadata.version('torch')}"
 
 
-def steps(duel: Duel, chosen: list[cases.Step]) -> dict[str, Any]:
+def steps(duel: Duel, peak: Callable[[], float], chosen: list[cases.Step]) -> dict[str, Any]:
+    """Each round also times the FMA peak, which the machine's neighbours can halve for seconds."""
     results = {}
     for case in chosen:
         profile = nn.Trainer(ours.network(case.network, case.shape)).profile(*case.inputs(), 1)
         flops = sum(layer.flops for layer in profile.layers)
-        results[str(case)] = duel("step", case, 0.8) | {"flops": flops}
+        peaks = list[float]()
+        times = duel("step", case, 0.8, lambda: peaks.append(peak()))  # noqa: B023
+        results[str(case)] = times | {"flops": flops, "peak": statistics.median(peaks)}
     return results
 
 
@@ -98,7 +101,7 @@ def footprints(threads: int, count: int) -> dict[str, Any]:
 
 def main() -> None:
     parts: dict[str, tuple[Callable[[], Any], Callable[[Any], str]]] = {
-        "steps": (lambda: steps(duel, cases.STEPS), lambda r: report.steps(r, peak)),
+        "steps": (lambda: steps(duel, gauge, cases.STEPS), report.steps),
         "transformers": (lambda: measuring.measure(duel, gauge), measuring.report),
         "torch-compile": (
             lambda: torch_compile.measure(args.threads, args.rounds),
@@ -111,7 +114,7 @@ def main() -> None:
         "convolutions": (lambda: convolutions(duel, cases.CONVS), report.convolutions),
         "products": (lambda: products.measure(gauge, args.rounds), report.products),
         "gradients": (lambda: gradients(duel), report.gradients),
-        "other-steps": (lambda: steps(duel, cases.OTHER_STEPS), lambda r: report.steps(r, peak)),
+        "other-steps": (lambda: steps(duel, gauge, cases.OTHER_STEPS), report.steps),
         "other-convolutions": (
             lambda: convolutions(duel, cases.OTHER_CONVS),
             report.convolutions,

@@ -17,7 +17,7 @@ def digits(value: float) -> str:
     return f"{value:.3g}" if value < 999 else f"{value:,.0f}"
 
 
-def steps(results: dict[str, Any], peak: float) -> str:
+def steps(results: dict[str, Any]) -> str:
     header = ("Network, input", "Ours, ms", "PyTorch, ms", "Ratio", "Of FMA peak")
     return table(
         header,
@@ -27,7 +27,7 @@ def steps(results: dict[str, Any], peak: float) -> str:
                 digits(r["ours"] * 1e3),
                 digits(r["peer"] * 1e3),
                 f"{r['ratio']:.2f}×",
-                f"{r['flops'] / r['ours'] / 1e9 / peak:.0%}",
+                f"{r['flops'] / r['ours'] / 1e9 / r['peak']:.0%}",
             )
             for name, r in results.items()
         ),
