@@ -21,6 +21,14 @@ static Blocking source_blocking(const Sweep *s) {
   return nnacl_round_blocking(s, size_clamp(pixels, FEWEST_PIECE_PIXELS, MOST_PART_ROWS));
 }
 
+// Without a padded copy, the pixels near a row's ends each see other taps, and so go one by one.
+static bool repays_padding(const Sweep *s) {
+  return is_dense(&s->h) && is_dense(&s->w) && s->w.count >= s->w.taps &&
+         size_mul(s->w.taps - 1, sweep_depth(s)) / COPYING_TAPS >= s->w.count;
+}
+
+static bool forward_copies(const Sweep *s) { return s->source_norm || repays_padding(s); }
+
 static size_t copied_floats(const Sweep *s, const Blocking *blocking, bool copies) {
   return copies ? nnacl_patch_floats(s, blocking, s->source_c) : 0;
 }
@@ -35,11 +43,11 @@ static Patch whole_source(size_t height, size_t width, size_t channels, const fl
   return (Patch){data, height * width * channels, width * channels, channels};
 }
 
-// One block as a sweep of its own. Moves `source` to the block's first image or, unless `copy` is
-// NULL, to a copy with its padding and any norm. Returns the offset of the first image's results.
+// One block as a sweep of its own. Moves `source` to the block's first image or, if it `copies`,
+// to a copy with its padding and any norm. Returns the offset of the first image's results.
 static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Span channels,
-                              Patch *source, float *copy) {
-  if (copy) {
+                              Patch *source, bool copies, float *copy) {
+  if (copies) {
     *source = nnacl_patch(kernels, s, &block, source->data, channels, copy);
   } else {
     source->data += block.images.first * source->image + channels.first;
@@ -48,7 +56,7 @@ static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Spa
   s->batch = block.images.count;
   narrow_axis(&s->h, block.rows);
   narrow_axis(&s->w, block.columns);
-  if (!copy) return offset;
+  if (!copies) return offset;
   s->w.origin = 0, s->w.source = axis_reach(&s->w, s->w.count);
   // Rows of padding are still left out.
   const Span rows = span_inside(s->h.origin, 1, axis_reach(&s->h, s->h.count), s->h.source);
@@ -59,14 +67,13 @@ static size_t narrow_to_block(const Kernels *kernels, Sweep *s, Block block, Spa
 
 typedef struct {
   const Kernels *kernels;
-  Sweep sweep;  // the forward one
+  Sweep sweep;  // the forward one, if it goes by phases
   SweepData data;
   Blocking blocking;
   Patch source;
   MomentParts moments;
   Split split;
   size_t channels;  // of a task
-  bool copies;
 } Depthwise;
 
 // The arrays then start at the task's first channel. `offset` is that of its results.
@@ -106,13 +113,14 @@ static void sweep_row(const Depthwise *job, const Sweep *s, size_t image, size_t
 
 static void forward_blocks(const void *context, size_t begin, size_t end, float *workspace) {
   const Depthwise *all = context;
+  const bool copies = forward_copies(&all->sweep);
   for (size_t task = begin; task < end; task++) {
     Depthwise job = *all;
     const Part part = nth_part(&job.split, task);
     const Block block = nnacl_nth_block(&job.blocking, part.grid);
-    narrow_to_channels(&job, part.rows,
-                       narrow_to_block(job.kernels, &job.sweep, block, part.rows, &job.source,
-                                       job.copies ? workspace : NULL));
+    narrow_to_channels(
+        &job, part.rows,
+        narrow_to_block(job.kernels, &job.sweep, block, part.rows, &job.source, copies, workspace));
     for (size_t image = 0; image < block.images.count; image++) {
       for (size_t row = 0; row < block.rows.count; row++)
         sweep_row(&job, &job.sweep, image, row, (Span){0, block.columns.count});
@@ -162,12 +170,6 @@ static Split split_channels(const Call *call, const Sweep *s, size_t grids, size
   return split_side(call, grids, channels, STRIP_CHANNELS * cycles);
 }
 
-// Without a padded copy, the pixels near a row's ends each see other taps, and so go one by one.
-static bool repays_padding(const Sweep *s) {
-  return is_dense(&s->h) && is_dense(&s->w) && s->w.count >= s->w.taps &&
-         size_mul(s->w.taps - 1, sweep_depth(s)) / COPYING_TAPS >= s->w.count;
-}
-
 static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward) {
   if (s->batch == 0) return;
   const Sweep positions = backward ? fullest_phase(s) : *s;
@@ -177,13 +179,23 @@ static void run_sweep(Call *call, const Sweep *s, SweepData data, bool backward)
                    .sweep = *s,
                    .data = data,
                    .blocking = source_blocking(&positions),
-                   .source = source,
-                   .copies = !backward && (s->source_norm || repays_padding(s))};
+                   .source = source};
   if (data.moments) job.moments = nnacl_moment_parts(call, job.blocking.blocks, s->dest_c);
   job.split = split_channels(call, s, job.blocking.blocks, job.blocking.pixels);
   nnacl_parallel(call, split_job(backward ? backward_blocks : forward_blocks, &job, &job.split,
-                                 copied_floats(s, &job.blocking, job.copies)));
+                                 copied_floats(s, &job.blocking, !backward && forward_copies(s))));
   if (data.moments) nnacl_merge_moments(call, job.moments, data.moments);
+}
+
+// The input gradient. At stride 1 its only phase is one more forward pass, which may pad its
+// source.
+static void run_phases(Call *call, const Sweep *forward, SweepData data) {
+  if (forward->h.stride > 1 || forward->w.stride > 1) {
+    run_sweep(call, forward, data, true);
+    return;
+  }
+  const Sweep phase = sweep_phase(forward, 0, 0);
+  run_sweep(call, &phase, data, false);
 }
 
 typedef struct {
@@ -240,17 +252,14 @@ void nnacl_depthwise_forward(Call *call, const Sweep *s, SweepData data) {
 void nnacl_depthwise_grad_input(Call *call, const Sweep *s, SweepData data) {
   size_t multiplier = s->dest_c / s->source_c, length = size_mul(input_values(s), multiplier);
   if (multiplier == 1) {
-    // At stride 1 it is one more forward pass, which may pad its source.
-    const Sweep only_phase = sweep_phase(s, 0, 0);
-    const bool has_phases = s->h.stride > 1 || s->w.stride > 1;
-    run_sweep(call, has_phases ? s : &only_phase, data, has_phases);
+    run_phases(call, s, data);
     return;
   }
   Sweep wide = without_multiplier(s);
   float *repeats = nnacl_scratch(call, length);
   nnacl_copy(call, NULL, repeats, length);
-  run_sweep(call, &wide,
-            (SweepData){data.source, data.weights, repeats, {NULL, NULL, NO_CLAMP}, NULL}, true);
+  run_phases(call, &wide,
+             (SweepData){data.source, data.weights, repeats, {NULL, NULL, NO_CLAMP}, NULL});
   Repetition job = {repeats, data.epilogue.addend, data.dest, multiplier};
   nnacl_parallel(call, (Job){add_repeats, &job, input_values(s), multiplier, 0});
 }
@@ -307,7 +316,7 @@ static void sum_block(DepthwiseWeights job, size_t index, Span channels, float *
   const Block block = nnacl_nth_block(&job.blocking, index);
   job.channels = channels.count;
   job.data.dy +=
-      narrow_to_block(job.kernels, s, block, channels, &job.x, s->source_norm ? workspace : NULL);
+      narrow_to_block(job.kernels, s, block, channels, &job.x, s->source_norm, workspace);
   Blocking pieces = nnacl_blocking(s, size_max(PIECE_FLOATS / s->dest_c, FEWEST_PIECE_PIXELS));
   for (size_t i = 0; i < pieces.blocks; i++) {
     Block piece = nnacl_nth_block(&pieces, i);
