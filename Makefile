@@ -41,8 +41,9 @@ SHARED_FLAGS = -Wl,-install_name,$(abspath $(PREFIX))/lib/$(SHARED)
 HIDE_OTHERS = sed 's/^/_/' $(PUBLIC)/names > $(PUBLIC)/symbols && nmedit -s $(PUBLIC)/symbols
 else
 SHARED = libnnacl.so.0
-# The pool's threads outlive a dlclose.
-SHARED_FLAGS = -Wl,-soname,$(SHARED) -Wl,-z,nodelete
+# The pool's threads outlive a dlclose. The library calls its own functions, even in a process that
+# has another copy of them.
+SHARED_FLAGS = -Wl,-soname,$(SHARED) -Wl,-z,nodelete -Wl,-Bsymbolic
 HIDE_OTHERS = $(shell $(CC) -print-prog-name=objcopy) --keep-global-symbols=$(PUBLIC)/names
 endif
 

@@ -44,8 +44,11 @@ class BuildWithLibrary(build_ext):
         return str(Path(*fullname.split("."))) + (".pyd" if self.c.is_for_windows else ".abi3.so")
 
     def link_flags(self) -> list[str]:
+        if self.c.is_for_macos:
+            return ["-undefined", "dynamic_lookup"]
         if not self.c.is_for_windows:
-            return ["-undefined", "dynamic_lookup"] if self.c.is_for_macos else []
+            # Or the extension would call the functions of a libnnacl that the process also has.
+            return ["-Wl,-Bsymbolic"]
         # The extension also exports the C interface, and Windows exports only what is listed.
         header = Path("csrc/include/nnacl.h").read_text(encoding="utf-8")
         names = re.findall(r"^\w[\w *]*?(\w+)\(", header, re.MULTILINE)

@@ -11,6 +11,7 @@ import pytest
 
 import nnacl_py as nn
 from benchmarks.from_c import write_batches
+from nnacl_py import _core
 from nnacl_py._training.stepping import stepper_of
 
 from .commands import nnacl, refusal  # noqa: F401
@@ -49,6 +50,17 @@ def test_the_installed_libraries_define_the_headers_names_alone(prefix):
     for flag, name in (("-g", "libnnacl.a"), ("-D", "libnnacl.so")):
         listing = output("nm", flag, "--defined-only", prefix / "lib" / name)
         assert set(re.findall(r"^\w+ \w (\w+)$", listing, re.M)) == public
+
+
+@needs_linux
+def test_no_library_calls_another_copy_of_its_own_functions(prefix):
+    """A C program that links libnnacl and embeds Python has two, perhaps of different releases."""
+    for library in (prefix / "lib/libnnacl.so", _core.__file__):
+        defined = set(output("nm", "-D", "--defined-only", "-j", library).split())
+        looked_up = set(output("readelf", "--relocs", "--wide", library).split())
+        assert "nnacl_get_num_threads" in defined
+        assert any(name.startswith("pthread_create") for name in looked_up)
+        assert not defined & looked_up
 
 
 @needs_linux
