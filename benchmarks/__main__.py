@@ -6,7 +6,6 @@ import importlib.metadata
 import json
 import os
 import re
-import statistics
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -61,14 +60,11 @@ def machine(threads: int) -> str:
 
 
 def steps(duel: Duel, peak: Callable[[], float], chosen: list[cases.Step]) -> dict[str, Any]:
-    """Each round also times the FMA peak, which the machine's neighbours can halve for seconds."""
     results = {}
     for case in chosen:
         profile = nn.Trainer(ours.network(case.network, case.shape)).profile(*case.inputs(), 1)
         flops = sum(layer.flops for layer in profile.layers)
-        peaks = list[float]()
-        times = duel("step", case, 0.8, lambda: peaks.append(peak()))  # noqa: B023
-        results[str(case)] = times | {"flops": flops, "peak": statistics.median(peaks)}
+        results[str(case)] = duel("step", case, 0.8, peak=peak) | {"flops": flops}
     return results
 
 
@@ -134,9 +130,8 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
 
     gauge: Callable[[], float] = peak_gauge(args.threads, args.out)
-    peak: float = statistics.median(gauge() for _ in range(25))
-    results: dict[str, Any] = {"machine": machine(args.threads), "fma_peak_gflops": peak}
-    print(f"{results['machine']}. FMA peak {peak:.0f} GFLOP/s.", flush=True)
+    results: dict[str, Any] = {"machine": machine(args.threads)}
+    print(f"{results['machine']}.", flush=True)
     nn.set_num_threads(args.threads)
     duel: Duel = Duel(args.threads, args.rounds)
     with contextlib.closing(duel):

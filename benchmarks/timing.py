@@ -70,9 +70,13 @@ class Duel:
         self.peer.shutdown()
 
     def __call__(
-        self, kind: str, case: Any, budget: float, between: Callable[[], Any] = int
+        self, kind: str, case: Any, budget: float, **others: Callable[[], float]
     ) -> dict[str, float]:
-        """``kind`` names both sides' function, after their package if they have one."""
+        """``kind`` names both sides' function, after their package if they have one.
+
+        Each round also takes the other figures, since the machine's neighbours can halve its speed
+        for seconds.
+        """
         expected = self.peer.submit(_prepare, "peer", self.threads, kind, case, None).result()
         weights = expected.pop("weights", None)
         found = self.ours.submit(_prepare, "ours", self.threads, kind, case, weights).result()
@@ -81,9 +85,10 @@ class Duel:
             np.testing.assert_allclose(
                 found[name], values, rtol=0, atol=tolerance, err_msg=f"{case}"
             )
-        rounds = []
-        for _ in range(self.rounds):
-            between()
-            rounds.append([side.submit(_time, budget).result() for side in (self.ours, self.peer)])
-        ours, peer = map(statistics.median, zip(*rounds))
-        return {"ours": ours, "peer": peer, "ratio": peer / ours}
+        gauges = others | {
+            "ours": lambda: self.ours.submit(_time, budget).result(),
+            "peer": lambda: self.peer.submit(_time, budget).result(),
+        }
+        rounds = [[gauge() for gauge in gauges.values()] for _ in range(self.rounds)]
+        medians = dict(zip(gauges, map(statistics.median, zip(*rounds))))
+        return medians | {"ratio": medians["peer"] / medians["ours"]}

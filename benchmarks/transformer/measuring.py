@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -41,21 +40,18 @@ def _growth_with_length(threads: int) -> float:
 
 def _timed(duel: Duel, peak: Callable[[], float], case: Workload) -> dict[str, Any]:
     """Each round also times the FMA peak, and our step in the narrower precisions."""
-    peaks, seconds = list[float](), {name: list[float]() for name in NARROW}
 
     @functools.cache  # not before the peer has made its model, which may write the checkpoint
     def step(precision: str) -> Callable[[], Any]:
         (work := ours.step(case.with_settings(precision=precision), None)[0])()
         return work
 
-    def between() -> None:
-        peaks.append(peak())
-        for name in NARROW:
-            seconds[name].append(median_seconds(step(name), ROUND_SECONDS))
+    def seconds(precision: str) -> float:
+        return median_seconds(step(precision), ROUND_SECONDS)
 
-    times = duel("transformer.step", case, ROUND_SECONDS, between)
-    share = case.flops / times["ours"] / 1e9 / statistics.median(peaks)
-    return times | {name: statistics.median(seconds[name]) for name in NARROW} | {"share": share}
+    narrow = {name: functools.partial(seconds, name) for name in NARROW}
+    times = duel("transformer.step", case, ROUND_SECONDS, peak=peak, **narrow)
+    return times | {"share": case.flops / times["ours"] / 1e9 / times["peak"]}
 
 
 def _autocast_pays() -> bool:
