@@ -1,7 +1,6 @@
 """What averaging adds to a step: mpiexec -n 2 python -m benchmarks.allreduce"""
 
 import functools
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ from mpi4py import MPI
 import nnacl_py as nn
 
 from . import cases, ours, report
+from .timing import medians_in_turns
 
 WORLD = MPI.COMM_WORLD
 
@@ -31,7 +31,7 @@ def row(case: cases.Step) -> list[str]:
         functools.partial(parallel.step, *case.inputs()),
         functools.partial(WORLD.Allreduce, MPI.IN_PLACE, values),
     ]
-    medians = map(statistics.median, zip(*([seconds(work) for work in works] for _ in range(15))))
+    medians = medians_in_turns([functools.partial(seconds, work) for work in works], 15)
     return [
         str(case),
         f"{values.nbytes / 1e6:.1f}",

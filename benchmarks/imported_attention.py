@@ -3,7 +3,7 @@
 Run it as ``python -m benchmarks.imported_attention``.
 """
 
-import statistics
+import functools
 import tempfile
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 import nnacl_py as nn
 from nnacl_py._model.model import runner_of
 
-from .timing import median_seconds
+from .timing import median_seconds, medians_in_turns
 
 ROWS, LENGTH, WIDTH, HEADS, BLOCKS, VOCABULARY, ROUNDS = 2, 1024, 128, 4, 2, 256, 3
 
@@ -30,15 +30,10 @@ def compare(models: dict[str, nn.Model]) -> None:
     x, y = np.random.default_rng(0).integers(VOCABULARY, size=(2, ROWS, LENGTH))
     trainers = {name: nn.Trainer(model) for name, model in models.items()}
     losses = [trainer.step(x, y) for trainer in trainers.values()]
-    rounds = [
-        [median_seconds(lambda t=t: t.step(x, y), 0.6) for t in trainers.values()]  # type: ignore[misc]
-        for _ in range(ROUNDS)
-    ]
-    for (name, model), loss, seconds in zip(models.items(), losses, zip(*rounds)):
-        megabytes, milliseconds = (
-            runner_of(model).arena.memory.nbytes / 1e6,
-            1e3 * statistics.median(seconds),
-        )
+    steps = [functools.partial(trainer.step, x, y) for trainer in trainers.values()]
+    times = medians_in_turns([functools.partial(median_seconds, s, 0.6) for s in steps], ROUNDS)
+    for (name, model), loss, seconds in zip(models.items(), losses, times):
+        megabytes, milliseconds = runner_of(model).arena.memory.nbytes / 1e6, 1e3 * seconds
         print(f"{name:10} {milliseconds:5.0f} ms {megabytes:5.0f} MB   first loss {loss:.5f}")
 
 

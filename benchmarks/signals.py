@@ -5,7 +5,6 @@ Both sides start from the same weights, and must give the same losses before the
 
 import argparse
 import functools
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,7 +16,7 @@ import numpy as np
 import nnacl_py as nn
 
 from .__main__ import machine, peak_gauge
-from .timing import KEEP_MEMORY, SETTLE_SECONDS, fresh_process, median_seconds
+from .timing import KEEP_MEMORY, SETTLE_SECONDS, fresh_process, median_seconds, medians_in_turns
 
 CLASSES = 10
 
@@ -137,17 +136,17 @@ def main() -> None:
         fresh_process() as ours,
         fresh_process(KEEP_MEMORY) as peer,
     ):
-        peak = peak_gauge(args.threads, Path(folder))
+        gauges = [
+            peak_gauge(args.threads, Path(folder)),
+            lambda: ours.submit(timed, 0.4).result(),
+            lambda: peer.submit(timed, 0.4).result(),
+        ]
         for name in args.only:
             case = WORKLOADS[name]
             weights, expected = peer.submit(prepare_peer, case, args.threads).result()
             flops, losses = ours.submit(prepare_ours, case, args.threads, weights).result()
             np.testing.assert_allclose(losses, expected, rtol=1e-3, err_msg=name)
-            rounds = [
-                [peak(), *(side.submit(timed, 0.4).result() for side in (ours, peer))]
-                for _ in range(args.rounds)
-            ]
-            most, own, other = map(statistics.median, zip(*rounds))
+            most, own, other = medians_in_turns(gauges, args.rounds)
             print(
                 f"| {name} | {'×'.join(map(str, case.shape))} | {flops / 1e9:.1f} "
                 f"| {own * 1e3:.1f} | {flops / own / 1e9 / most:.0%} "

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -33,6 +33,12 @@ def median_seconds(work: Callable[[], Any], budget: float) -> float:
             work()
         samples.append((time.perf_counter() - before) / len(group))
     return statistics.median(samples)
+
+
+def medians_in_turns(gauges: Collection[Callable[[], float]], rounds: int) -> list[float]:
+    """Each round reads every gauge, as the machine's neighbours can halve its speed for seconds."""
+    readings = [[gauge() for gauge in gauges] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*readings)]
 
 
 def _prepare(side: str, threads: int, kind: str, case: Any, weights: Any) -> dict[str, Any]:
@@ -74,8 +80,7 @@ class Duel:
     ) -> dict[str, float]:
         """``kind`` names both sides' function, after their package if they have one.
 
-        Each round also takes the other figures, since the machine's neighbours can halve its speed
-        for seconds.
+        The other figures are taken in the same rounds.
         """
         expected = self.peer.submit(_prepare, "peer", self.threads, kind, case, None).result()
         weights = expected.pop("weights", None)
@@ -89,6 +94,5 @@ class Duel:
             "ours": lambda: self.ours.submit(_time, budget).result(),
             "peer": lambda: self.peer.submit(_time, budget).result(),
         }
-        rounds = [[gauge() for gauge in gauges.values()] for _ in range(self.rounds)]
-        medians = dict(zip(gauges, map(statistics.median, zip(*rounds))))
+        medians = dict(zip(gauges, medians_in_turns(gauges.values(), self.rounds)))
         return medians | {"ratio": medians["peer"] / medians["ours"]}

@@ -13,7 +13,7 @@ import nnacl_py as nn
 
 from . import cases, ours
 from .report import digits, table
-from .timing import KEEP_MEMORY, fresh_process, median_seconds
+from .timing import KEEP_MEMORY, fresh_process, median_seconds, medians_in_turns
 
 Work = Callable[[], Any]
 Wrap = Callable[[Any], Any]
@@ -79,9 +79,8 @@ def _network_step(name: str, wrap: Wrap) -> Work:
 
 
 def _in_turns(sides: Sequence[Work], rounds: int) -> list[float]:
-    turns = range(rounds * TURNS_PER_ROUND)
-    times = [[median_seconds(work, TURN_SECONDS) for work in sides] for _ in turns]
-    return [*map(statistics.median, zip(*times))]
+    gauges = [functools.partial(median_seconds, work, TURN_SECONDS) for work in sides]
+    return medians_in_turns(gauges, rounds * TURNS_PER_ROUND)
 
 
 def _compiled(name: str, threads: int, rounds: int) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 Alone: python -m benchmarks.windows
 """
 
-import statistics
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 import nnacl_py as nn
 
 from .report import digits, table
-from .timing import median_seconds
+from .timing import median_seconds, medians_in_turns
 
 HEADS, HEAD_SIZE, ROUNDS = 4, 64, 3
 LENGTHS, WINDOWS = (1024, 4096), (128, 512, None)
@@ -35,8 +35,8 @@ def measure() -> dict[int, list[float]]:
     results = {}
     for length in LENGTHS:
         works = [_both_passes(length, window) for window in WINDOWS]
-        rounds = [[median_seconds(work, 0.1) for work in works] for _ in range(ROUNDS)]
-        results[length] = list(map(statistics.median, zip(*rounds)))
+        gauges = [functools.partial(median_seconds, work, 0.1) for work in works]
+        results[length] = medians_in_turns(gauges, ROUNDS)
     return results
 
 
